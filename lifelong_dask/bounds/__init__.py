@@ -1,0 +1,3 @@
+"""The formulas of every guarantee. Private."""
+
+__all__: list[str] = []

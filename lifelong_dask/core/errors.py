@@ -1,0 +1,41 @@
+"""The errors and warnings that users are meant to see."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class LifelongError(Exception):
+    """A failure whose message names its cause. The command line exits with status 1."""
+
+
+class InputError(LifelongError, ValueError):
+    """A fault in the data or in the call. The command line exits with status 2."""
+
+
+class DamagedStoreError(InputError):
+    """Stored data is missing or no longer matches its checksum."""
+
+
+class DataWarning(UserWarning):
+    """Something in the data was handled in a way that the user should know of."""
+
+
+class ConvergenceWarning(UserWarning):
+    """An iterative fit stopped before it met its tolerance."""
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    quoted = [repr(str(name)) for name in names]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
+    choices = list(known)
+    close = difflib.get_close_matches(name, choices, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return InputError(f"Unknown {what} {name!r}.{hint} Choose from {listing(choices, 30)}.")
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,7 @@
+"""Sizes beyond which we refuse at once, where going on would exhaust memory or time."""
+
+MAX_FEATURES = 1_000
+MAX_CATEGORIES = 500
+MAX_TASK_ROWS = 5_000_000
+# Newton's method for PL-L and every step of ELLA factorise a square matrix of this side.
+MAX_BASIS_ENTRIES = 4_000

@@ -1,0 +1,96 @@
+"""Raw tasks wherever they are, and the form of them that fits in memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from lifelong_dask.core.arrays import Ints, Keys
+from lifelong_dask.core.hashing import draw
+from lifelong_dask.core.sources import TaskSource
+from lifelong_dask.core.summary import Summary
+from lifelong_dask.core.table import Table
+from lifelong_dask.encoding.encoder import Encoding
+
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Window:
+    """The tasks whose draw for some purpose lies between two limits: a stretch of a shuffled order."""
+
+    purpose: tuple[object, ...]
+    lowest: int
+    highest: int
+
+    def select(self, keys: Keys) -> Ints:
+        draws = draw(keys, *self.purpose)
+        inside = np.flatnonzero((draws >= np.uint64(self.lowest)) & (draws <= np.uint64(self.highest)))
+        return inside[np.argsort(draws[inside])]
+
+
+class TaskData(Protocol):
+    """Tasks that have at least one labelled row, with their labelled rows."""
+
+    @property
+    def summary(self) -> Summary: ...
+
+    @property
+    def roster(self) -> tuple[Keys, Ints]:
+        """Every task's key and number of rows."""
+
+    def within(self, window: Window) -> "TaskData": ...
+
+    def map(self, function: Callable[..., _Result], *arguments: Any) -> list[_Result]:
+        """`function(table, *arguments)` for each of the tables that hold the tasks."""
+
+    def encoded(self, encoding: Encoding) -> TaskSource: ...
+
+    def collect(self) -> Table:
+        """All of it in memory."""
+
+
+class MemoryData:
+    def __init__(self, table: Table, target: str) -> None:
+        self._raw, self._target = table, target
+        self._table = table.labelled(target)
+
+    @cached_property
+    def summary(self) -> Summary:
+        return Summary.of(self._raw, self._target)
+
+    @property
+    def roster(self) -> tuple[Keys, Ints]:
+        return self._table.keys, self._table.sizes
+
+    def within(self, window: Window) -> "MemoryData":
+        return MemoryData(self._table.take(window.select(self._table.keys)), self._target)
+
+    def map(self, function: Callable[..., _Result], *arguments: Any) -> list[_Result]:
+        return [function(self._table, *arguments)]
+
+    def encoded(self, encoding: Encoding) -> TaskSource:
+        return encoding.tasks(self._table)
+
+    def collect(self) -> Table:
+        return self._table
+
+
+class Shuffle:
+    """The tasks in a random order that depends on their ids and the purpose alone."""
+
+    def __init__(self, data: TaskData, *purpose: object) -> None:
+        keys, sizes = data.roster
+        draws = draw(keys, *purpose)
+        order = np.argsort(draws)
+        self._data, self._purpose, self._draws, self.sizes = data, purpose, draws[order], sizes[order]
+
+    def between(self, first: int, last: int) -> TaskData:
+        return self._data.within(Window(self._purpose, int(self._draws[first]), int(self._draws[last - 1])))
+
+    def sample(self, first: int, last: int, most_tasks: int, most_rows: int) -> Table:
+        """As many of those tasks as the limits allow (but ten, however long), in memory and in order."""
+        fitting = int(np.searchsorted(np.cumsum(self.sizes[first:last]), most_rows, side="right"))
+        return self.between(first, min(last, first + min(most_tasks, max(fitting, 10)))).collect()

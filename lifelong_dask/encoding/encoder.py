@@ -1,0 +1,142 @@
+"""An encoding: learned from the training tasks' summary, and applied to any rows after that."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from lifelong_dask.core.arrays import Floats
+from lifelong_dask.core.block import Block
+from lifelong_dask.core.errors import InputError
+from lifelong_dask.core.limits import MAX_FEATURES
+from lifelong_dask.core.sources import Design, MemoryTasks
+from lifelong_dask.core.summary import Record, Summary
+from lifelong_dask.core.table import Column, Table
+from lifelong_dask.encoding.recipe import Recipe
+from lifelong_dask.encoding.terms import Feature, Term
+
+
+class Encoding(Record):
+    """The design matrix has the features' terms in order, then the constant if there is one."""
+
+    recipe: Recipe
+    features: tuple[Feature, ...]
+    target: Feature
+
+    @staticmethod
+    def learn(recipe: Recipe, summary: Summary) -> "Encoding":
+        features = [Feature.learn(name, summary.columns[name], summary.rows) for name in recipe.features]
+        dim = sum(len(feature.terms) for feature in features)
+        if dim > MAX_FEATURES:
+            widest = max(features, key=lambda feature: len(feature.terms))
+            cause = f" Column {widest.name!r} alone gives {len(widest.terms)}." if widest.levels else ""
+            raise InputError(f"Encoding gives {dim:,} features; the limit is {MAX_FEATURES:,}.{cause}")
+        if not dim and not recipe.intercept:
+            raise InputError("There is nothing to fit: no feature and no intercept.")
+        if recipe.standardize:
+            features = [_standardised(feature, recipe.intercept) for feature in features]
+        return Encoding(recipe=recipe, features=tuple(features), target=_target(recipe, summary))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(tuple(term.mean for term in (*self.terms, *self.target.terms)))
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return [term for feature in self.features for term in feature.terms]
+
+    @property
+    def term_names(self) -> list[str]:
+        return [name for feature in self.features for name in feature.term_names]
+
+    @property
+    def dim(self) -> int:
+        return len(self.terms) + self.recipe.intercept
+
+    @property
+    def unit(self) -> float:
+        """One unit of the encoded target, in the user's units."""
+        return 1.0 if self.recipe.classes else 1.0 / self.target.terms[0].factor
+
+    @property
+    def origin(self) -> float:
+        return 0.0 if self.recipe.classes else self.target.terms[0].centre
+
+    @property
+    def design(self) -> Design:
+        constant = [(1.0, 0.0, False)] * self.recipe.intercept
+        means, spreads, continuous = np.array([*map(_encoded, self.terms), *constant]).T
+        target_mean, target_spread, _ = _encoded(self.target.terms[0])
+        classification = self.recipe.classes is not None
+        return Design(classification, means, spreads, continuous > 0, target_mean, target_spread or 1.0)
+
+    def matrix(self, columns: Mapping[str, Column], rows: int) -> Floats:
+        return design_matrix(self.features, columns, rows, self.recipe.intercept)
+
+    def labels(self, columns: Mapping[str, Column]) -> Floats:
+        y = self.target.encode(columns[self.target.name])[0]
+        return np.sign(y) if self.recipe.classes else y
+
+    def block(self, table: Table) -> Block:
+        known, columns, rows, keys = table.known_statistics, table.columns, table.rows, table.keys
+        return Block(
+            table.sizes,
+            self.dim,
+            lambda: (self.matrix(columns, rows), self.labels(columns)),
+            None if known is None else lambda: known(self, keys),
+        )
+
+    def tasks(self, table: Table) -> MemoryTasks:
+        return MemoryTasks(self.block(table), self.design)
+
+    def decode(self, scores: Floats) -> Floats:
+        return scores * self.unit + self.origin
+
+    def coefficients(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Slopes and intercepts in the units of the user's columns, for weights along the last axis."""
+        slopes = weights[..., : len(self.terms)] * [term.factor for term in self.terms] * self.unit
+        constant = weights[..., -1] * self.unit if self.recipe.intercept else 0.0
+        return slopes, self.origin + constant - slopes @ np.array([term.centre for term in self.terms])
+
+
+def design_matrix(
+    features: Sequence[Feature], columns: Mapping[str, Column], rows: int, intercept: bool
+) -> Floats:
+    parts = [feature.encode(columns[feature.name]) for feature in features]
+    return np.ascontiguousarray(np.concatenate([*parts, np.ones((int(intercept), rows))]).T)
+
+
+def _encoded(term: Term) -> tuple[float, float, bool]:
+    return (term.mean - term.centre) * term.factor, term.spread * term.factor, term.continuous
+
+
+def _standardised(feature: Feature, intercept: bool) -> Feature:
+    terms = []
+    for term in feature.terms:
+        # Centring adds a constant to the model, so it needs an intercept.
+        size = term.spread if intercept else math.hypot(term.mean, term.spread)
+        scaling = {"centre": term.mean if intercept else 0.0, "factor": 1 / size if size else 0.0}
+        terms.append(term.model_copy(update=scaling))
+    return feature.model_copy(update={"terms": tuple(terms)})
+
+
+def _target(recipe: Recipe, summary: Summary) -> Feature:
+    name, column = recipe.target, summary.columns[recipe.target]
+    if recipe.classes and column.kind == "text":
+        negative, positive = map(str, recipe.classes)
+        share = (column.counts or {}).get(positive, 0) / summary.rows
+        term = Term(role="level", level=positive, mean=share, spread=0.5, centre=0.5, factor=2.0)
+        return Feature(name=name, kind="text", terms=(term,), levels=(negative, positive))
+    centre, size = 0.0, recipe.target_scale
+    if recipe.classes:
+        low, high = map(float, recipe.classes)
+        centre, size = (low + high) / 2, (high - low) / 2
+    elif recipe.standardize:
+        centre = column.mean if recipe.intercept else 0.0
+        size = math.hypot(column.mean - centre, column.deviation) or 1.0
+    term = Term(role="value", mean=column.mean, spread=column.deviation, centre=centre, factor=1 / size)
+    return Feature(name=name, kind="number", terms=(term,))

@@ -1,0 +1,3 @@
+"""Splits, metrics and validation. Private."""
+
+__all__: list[str] = []

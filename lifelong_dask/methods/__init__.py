@@ -1,0 +1,3 @@
+"""The learners and their solvers. Private."""
+
+__all__: list[str] = []

@@ -1,0 +1,97 @@
+"""PL-F's unknowns as one free vector, and the hyperprior on them. All in standardised units.
+
+The covariance is S R S, with deviations S and correlations R. R's Cholesky factor is a unit lower
+triangle with its rows scaled to length one, so every vector gives a valid covariance.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lifelong_dask.core.arrays import Floats, Mask
+
+import os
+# The slopes' log deviations scatter this much around a common centre, which is learned: a slope varies
+# between tasks only as far as the data insist.
+_SCATTER = float(os.environ.get("SC", 0.75))
+# How far that centre, and the intercept's log deviation, may stray from their guesses.
+_LATITUDE = float(os.environ.get("LAT", 1.0))
+_ETA = float(os.environ.get("ETA", 0.5))
+_GUESS = float(os.environ.get("GUESS", 0.4))
+# Keeps exactly linear data from a singular fit.
+_LEAST_NOISE = 1e-10
+
+
+@dataclass(frozen=True)
+class Unknowns:
+    """The vector is [mean, log deviations, the triangle's free entries, log noise]."""
+
+    width: int
+    slopes: Mask
+    # The typical size of a standardised score.
+    unit: float
+    flat: bool
+
+    @cached_property
+    def triangle(self) -> tuple[np.ndarray, ...]:
+        return np.tril_indices(len(self.slopes), -1)
+
+    @cached_property
+    def _guess(self) -> Floats:
+        return np.log(_GUESS * self.unit / np.where(self.slopes, math.sqrt(max(self.slopes.sum(), 1)), 1.0))
+
+    @cached_property
+    def _scale_precision(self) -> Floats:
+        common = _LATITUDE**2 * np.outer(self.slopes, self.slopes)
+        return np.linalg.inv(common + np.diag(np.where(self.slopes, _SCATTER, _LATITUDE) ** 2)) * (not self.flat)
+
+    @property
+    def _concentration(self) -> float:
+        """The power of det R in the hyperprior (LKJ), which pulls the correlations toward zero."""
+        return 0.0 if self.flat else _ETA * len(self.slopes)
+
+    def start(self) -> Floats:
+        return np.concatenate([np.zeros(self.width), self._guess, np.zeros(len(self.triangle[0])), [-0.7]])
+
+    def _parts(self, vector: Floats) -> tuple[Floats, Floats, Floats]:
+        dim = len(self.slopes)
+        triangle = np.eye(dim)
+        triangle[self.triangle] = vector[self.width + dim : -1]
+        lengths = np.sqrt(np.square(triangle).sum(axis=1))
+        return np.clip(vector[self.width : self.width + dim], -30, 10), triangle / lengths[:, None], lengths
+
+    def root(self, vector: Floats) -> Floats:
+        log_deviations, directions, _ = self._parts(vector)
+        return np.exp(log_deviations)[:, None] * directions
+
+    def noise(self, vector: Floats) -> float:
+        return _LEAST_NOISE + math.exp(min(vector[-1], 20))
+
+    def log_posterior(
+        self, vector: Floats, precisions: Floats, value: float, by_mean: Floats, by_root: Floats, by_log_noise: float
+    ) -> tuple[float, Floats]:
+        """Add the hyperprior to a log likelihood, and carry its derivatives over to the vector."""
+        log_deviations, directions, lengths = self._parts(vector)
+        mean, excess = vector[: self.width], log_deviations - self._guess
+        restraint = self._scale_precision @ excess
+        value -= (precisions @ mean**2 + excess @ restraint) / 2 + 2 * self._concentration * np.log(lengths).sum()
+        by_direction = np.exp(log_deviations)[:, None] * by_root
+        radial = (by_direction * directions).sum(axis=1)
+        by_triangle = (by_direction - (radial + 2 * self._concentration)[:, None] * directions) / lengths[:, None]
+        by_noise = by_log_noise * (1 - _LEAST_NOISE / self.noise(vector))
+        parts = [by_mean - precisions * mean, radial - restraint, by_triangle[self.triangle], [by_noise]]
+        return value, np.concatenate(parts)
+
+    def curvatures(self, vector: Floats, information: Floats, tasks: int, rows: int) -> Floats:
+        """Fisher's information on each entry after the mean, were all tasks alike."""
+        log_deviations, _, lengths = self._parts(vector)
+        dim = len(self.slopes)
+        root, average = self.root(vector), information[:dim, :dim] / tasks
+        seen = np.diag(average) * np.exp(2 * log_deviations)
+        by_column = np.einsum("ij,ij->j", root, average @ root)
+        row, column = self.triangle
+        by_triangle = (tasks * seen[row] * by_column[column] + 2 * self._concentration) / lengths[row] ** 2
+        by_deviation = 2 * tasks * np.minimum(seen, 1.0) ** 2 + np.diag(self._scale_precision)
+        return np.concatenate([by_deviation, by_triangle, [max(rows - tasks * by_column.sum(), 1) / 2]]) + 0.1

@@ -1,0 +1,147 @@
+"""PL-G: the mean of the Gaussian hyperposterior that minimises the bound of Theorem 1."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from lifelong_dask.core.arrays import Floats, Ints, kernel
+from lifelong_dask.core.block import Block
+from lifelong_dask.core.sources import TaskSource
+from lifelong_dask.methods.base import Convergence, Settings, Starts
+from lifelong_dask.methods.linear import solve_definite
+from lifelong_dask.methods.ridge import MeanPrior
+
+_MAX_NEWTON_STEPS = 100
+# The value, the gradient and, if asked for, the Hessian.
+_Objective = Callable[[Floats, bool], tuple[float, Floats, Floats]]
+
+
+def fit_pl_g(tasks: TaskSource, settings: Settings, starts: Starts) -> MeanPrior:
+    census, dim = tasks.census, tasks.design.dim
+    if not tasks.design.classification:
+        risk, distance = tasks.shared_sum(_risk_and_distance, settings.C)
+        form = 2 / census.tasks * risk + census.kappa * distance
+        form.flat[:: dim + 2] += census.alpha / settings.sigma
+        return MeanPrior(solve_definite(form[:-1, :-1], form[:-1, -1]), settings.C)
+
+    form = census.kappa * tasks.shared_sum(distance_form, settings.C)
+    curvature = form[:-1, :-1] + census.alpha / settings.sigma * np.eye(dim)
+
+    def objective(w: Floats, second_order: bool) -> tuple[float, Floats, Floats]:
+        risk, slope, bend = tasks.sum(_convex_risk, settings.C, w, second_order)
+        pull = curvature @ w - form[:-1, -1]
+        value = risk / census.tasks + (w @ (pull - form[:-1, -1]) + form[-1, -1]) / 2
+        return value, slope / census.tasks + pull, bend / census.tasks + curvature
+
+    start = starts.fewer_tasks.mean if isinstance(starts.fewer_tasks, MeanPrior) else np.zeros(dim)
+    mean, convergence = (_newton if settings.solver == "newton" else _conjugate_gradients)(objective, start)
+    return MeanPrior(mean, settings.C, convergence=convergence)
+
+
+def _weighted_form(rows: Floats, roots: Floats) -> Floats:
+    scaled = rows * roots[:, None]
+    return scaled.T @ scaled
+
+
+def distance_form(block: Block, C: float) -> Floats:
+    """Σ ‖(A − I) w + b‖² as a quadratic form in [w, −1]."""
+    spectrum = block.spectrum
+    return _weighted_form(spectrum.rows, C * np.sqrt(spectrum.values) / (1 + C * spectrum.values))
+
+
+def _risk_and_distance(block: Block, C: float) -> tuple[Floats, Floats]:
+    spectrum = block.spectrum
+    return _weighted_form(spectrum.rows, 1 / (1 + C * spectrum.values)), distance_form(block, C)
+
+
+def gibbs_rows(block: Block, C: float) -> Floats:
+    """For each row [A x, xᵀb, s]: its Gibbs score is normal with mean (A x)ᵀw + xᵀb and deviation s."""
+    spectrum = block.spectrum
+    return _gibbs_rows(block.X, block.starts, spectrum.rows, spectrum.starts, C / (1 + C * spectrum.values))
+
+
+@kernel
+def _gibbs_rows(X: Floats, starts: Ints, spectra: Floats, tops: Ints, gains: Floats) -> Floats:
+    dim = X.shape[1]
+    out = np.zeros((len(X), dim + 2))
+    for task in range(len(starts) - 1):
+        for row in range(starts[task], starts[task + 1]):
+            for direction in range(tops[task], tops[task + 1]):
+                along = 0.0
+                for column in range(dim):
+                    along += spectra[direction, column] * X[row, column]
+                along *= gains[direction]
+                for column in range(dim + 1):
+                    out[row, column] += along * spectra[direction, column]
+            variance = 0.0
+            for column in range(dim):
+                out[row, column] = X[row, column] - out[row, column]
+                variance += X[row, column] ** 2 + out[row, column] ** 2
+            out[row, dim + 1] = math.sqrt(variance)
+    return out
+
+
+def margin_rows(block: Block, C: float) -> Floats:
+    """The normalised margin z of each row, as coefficients of [w, 1]. A row of zeros has z = 0."""
+    rows = gibbs_rows(block, C)
+    deviations = rows[:, -1]
+    return rows[:, :-1] * (block.y / np.where(deviations > 0, deviations, np.inf))[:, None]
+
+
+def _convex_risk(block: Block, C: float, w: Floats, second_order: bool) -> tuple[float, Floats, Floats]:
+    margins = block.per_row(margin_rows, C)
+    risk, slope, curved = _risk_derivatives(margins, block.starts, w)
+    return risk, slope, curved.T @ curved if second_order else np.zeros(())
+
+
+@kernel
+def _risk_derivatives(margins: Floats, starts: Ints, w: Floats) -> tuple[float, Floats, Floats]:
+    """Σ Φ_cvx(z)/m, its gradient, and rows whose Gram matrix is its Hessian."""
+    dim, peak = len(w), 1 / math.sqrt(2 * math.pi)
+    risk, slope, curved, used = 0.0, np.zeros(dim), np.empty((len(margins), dim)), 0
+    for task in range(len(starts) - 1):
+        share = 1.0 / (starts[task + 1] - starts[task])
+        for row in range(starts[task], starts[task + 1]):
+            z = margins[row, dim]
+            for column in range(dim):
+                z += margins[row, column] * w[column]
+            density = peak
+            if z <= 0:
+                risk += share * (0.5 - z * peak)
+            else:
+                density = peak * math.exp(-z * z / 2)
+                risk += share * 0.5 * math.erfc(z / math.sqrt(2))
+                root = math.sqrt(share * z * density)
+                for column in range(dim):
+                    curved[used, column] = root * margins[row, column]
+                used += 1
+            for column in range(dim):
+                slope[column] -= share * density * margins[row, column]
+    return risk, slope, curved[:used]
+
+
+def _newton(objective: _Objective, w: Floats) -> tuple[Floats, Convergence]:
+    value, gradient, hessian = objective(w, True)
+    steps, reason = 0, "the iteration limit was reached"
+    while steps < _MAX_NEWTON_STEPS:
+        steps += 1
+        step = -solve_definite(hessian, gradient)
+        decrement = -gradient @ step
+        if decrement < 1e-11:
+            # Convergence is quadratic here, so this last step needs no check.
+            ending = Convergence(value, float(np.linalg.norm(gradient)), steps, True, "Newton's step vanished")
+            return w + step, ending
+        length = 1.0
+        while (trial := objective(w + length * step, True))[0] > value - 1e-4 * length * decrement:
+            length /= 2
+        w, (value, gradient, hessian) = w + length * step, trial
+    return w, Convergence(value, float(np.linalg.norm(gradient)), steps, False, reason)
+
+
+def _conjugate_gradients(objective: _Objective, w: Floats) -> tuple[Floats, Convergence]:
+    from scipy.optimize import minimize
+
+    result = minimize(lambda w: objective(w, False)[:2], w, jac=True, method="CG", options={"gtol": 1e-9})
+    norm = float(np.linalg.norm(result.jac))
+    return result.x, Convergence(result.fun, norm, result.nit, norm < 1e-6, result.message)

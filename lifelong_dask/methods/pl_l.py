@@ -1,0 +1,54 @@
+"""PL-L: the subspace in which ridge regression does best on the observed tasks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lifelong_dask.core.arrays import Floats
+from lifelong_dask.core.block import Block
+from lifelong_dask.core.sources import TaskSource
+from lifelong_dask.methods.base import Adapted, Prior, Settings, Starts
+from lifelong_dask.methods.subspace_objective import SubspaceObjective, subspace_weights
+from lifelong_dask.methods.subspace_solvers import curvilinear, newton
+
+
+@dataclass(frozen=True)
+class SubspacePrior(Prior):
+    subspace: Floats
+    C: float
+
+    def adapt(self, support: Block) -> Adapted:
+        return Adapted(subspace_weights(support, self.subspace, self.C) @ self.subspace.T)
+
+
+def fit_pl_l(tasks: TaskSource, settings: Settings, starts: Starts) -> SubspacePrior:
+    objective = SubspaceObjective(tasks, settings.C, settings.sigma)
+    candidates = [start.subspace for start in starts if isinstance(start, SubspacePrior)]
+    if starts.smaller_c is None:
+        # At the smallest C, a subspace from fewer tasks sits near a saddle that takes long to leave.
+        candidates = [spectral_start(tasks, settings)]
+    if len(candidates) > 1:
+        candidates.sort(key=lambda M: objective.value_and_gradient(M)[0])
+    if settings.solver == "curvilinear":
+        M, convergence = curvilinear(objective, candidates[0])
+    else:
+        metric = tasks.shared_sum(_gram_sum) / tasks.census.tasks
+        metric = metric + np.diag(1 / settings.C + 1e-12 * np.diag(metric))
+        M, convergence = newton(objective, candidates[0], metric)
+    return SubspacePrior(np.ascontiguousarray(M), settings.C, convergence=convergence)
+
+
+def spectral_start(tasks: TaskSource, settings: Settings) -> Floats:
+    """The leading directions of the tasks' own ridge weights."""
+    _, directions = np.linalg.eigh(tasks.shared_sum(_weight_scatter, settings.C))
+    return np.ascontiguousarray(directions[:, ::-1][:, : settings.k])
+
+
+def _weight_scatter(block: Block, C: float) -> Floats:
+    weights = block.spectrum.ridge(np.zeros(block.dim), C)
+    return weights.T @ weights
+
+
+def _gram_sum(block: Block) -> Floats:
+    features = block.statistics.rows[:, :-1]
+    return features.T @ features

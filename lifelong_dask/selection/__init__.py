@@ -1,0 +1,3 @@
+"""What builds on validation: tuning, auto, feature selection and certification. Private."""
+
+__all__: list[str] = []
