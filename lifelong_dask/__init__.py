@@ -1,1 +1,76 @@
-"""x"""
+"""Learn a prior from many small related data sets, adapt it to a new one, and certify the result.
+
+The public names are those in `__all__`. They load on first use, so importing the package is instant.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from lifelong_dask._version import __version__
+from lifelong_dask.errors import ConvergenceWarning, DamagedStoreError, DataWarning, InputError, LifelongError
+
+if TYPE_CHECKING:
+    from lifelong_dask.api import (
+        certify,
+        fit,
+        info,
+        ingest,
+        online,
+        open_store,
+        plan,
+        predict,
+        prune,
+        reproduce,
+        run,
+        select_features,
+        synth,
+        update,
+        verify,
+    )
+    from lifelong_dask.estimators import (
+        LifelongClassifier,
+        LifelongRegressor,
+        TaskClassifier,
+        TaskRegressor,
+        load,
+    )
+
+__all__ = [
+    "ConvergenceWarning",
+    "DamagedStoreError",
+    "DataWarning",
+    "InputError",
+    "LifelongClassifier",
+    "LifelongError",
+    "LifelongRegressor",
+    "TaskClassifier",
+    "TaskRegressor",
+    "__version__",
+    "certify",
+    "fit",
+    "info",
+    "ingest",
+    "load",
+    "online",
+    "open_store",
+    "plan",
+    "predict",
+    "prune",
+    "reproduce",
+    "run",
+    "select_features",
+    "synth",
+    "update",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = "estimators" if name[0].isupper() or name == "load" else "api"
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

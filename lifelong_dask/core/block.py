@@ -82,6 +82,11 @@ class Block(Memo):
     def between(self, first: int, last: int) -> "Block":
         return self if (first, last) == (0, len(self)) else _View(self, first, last)
 
+    def head(self, count: int = 2_000) -> "Block":
+        """The first tasks, detached so that only they are ever decomposed."""
+        view = self.between(0, min(count, len(self)))
+        return Block(view.sizes, self.dim, lambda: (view.X, view.y), lambda: view.statistics)
+
     def spans(self) -> list[tuple[int, int]]:
         """Runs of tasks few enough for a d × d matrix each."""
         step = max(1, _PIECE_ENTRIES // (self.dim + 1) ** 2)

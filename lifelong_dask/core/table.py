@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from lifelong_dask.core.arrays import Ints, Keys, Mask, Texts, count_by_task, owners_of, rows_of, starts_of
 from lifelong_dask.core.block import Memo
-from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.hashing import mix, text_keys
 from lifelong_dask.core.limits import MAX_TASK_ROWS
 from lifelong_dask.core.statistics import Statistics
+from lifelong_dask.errors import InputError
 
 ColumnKind = Literal["number", "date", "text"]
 
@@ -46,7 +46,9 @@ class Column:
             return cls(parts[0].kind, np.concatenate([part.values for part in parts]))
         merged = cls.of_text(pa.array(np.concatenate([part.labels for part in parts]), pa.large_string()))
         recodings = np.split(merged.values, np.cumsum([len(part.labels) for part in parts])[:-1])
-        codes = [np.append(new, np.int32(-1))[part.values] for part, new in zip(parts, recodings, strict=True)]
+        codes = [
+            np.append(new, np.int32(-1))[part.values] for part, new in zip(parts, recodings, strict=True)
+        ]
         return cls("text", np.concatenate(codes), merged.labels)
 
     @property
@@ -120,7 +122,10 @@ class Table(Memo):
         return Table(
             np.concatenate([table.tasks for table in tables]),
             np.concatenate([table.sizes for table in tables]),
-            {name: Column.concatenate([table.columns[name] for table in tables]) for name in tables[0].columns},
+            {
+                name: Column.concatenate([table.columns[name] for table in tables])
+                for name in tables[0].columns
+            },
             np.concatenate([table.sources for table in tables]),
         )
 
@@ -154,6 +159,13 @@ class Table(Memo):
         rows = rows_of(self.starts, tasks)
         columns = {name: column.take(rows) for name, column in self.columns.items()}
         return Table(self.tasks[tasks], self.sizes[tasks], columns, self.sources[rows], self.known_statistics)
+
+    def between(self, first: int, last: int) -> "Table":
+        span = slice(self.starts[first], self.starts[last])
+        columns = {name: column.take(span) for name, column in self.columns.items()}
+        return Table(
+            self.tasks[first:last], self.sizes[first:last], columns, self.sources[span], self.known_statistics
+        )
 
     def select_rows(self, keep: Mask) -> "Table":
         """Some of the rows; tasks that keep none are left out."""

@@ -1,6 +1,6 @@
 """Raw tasks wherever they are, and the form of them that fits in memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
@@ -48,18 +48,21 @@ class TaskData(Protocol):
 
     def encoded(self, encoding: Encoding) -> TaskSource: ...
 
+    def tables(self) -> Iterator[Table]:
+        """Those tables here, one at a time."""
+
     def collect(self) -> Table:
         """All of it in memory."""
 
 
 class MemoryData:
-    def __init__(self, table: Table, target: str) -> None:
-        self._raw, self._target = table, target
+    def __init__(self, table: Table, target: str, summary: Summary | None = None) -> None:
+        self._raw, self._target, self._summary = table, target, summary
         self._table = table.labelled(target)
 
     @cached_property
     def summary(self) -> Summary:
-        return Summary.of(self._raw, self._target)
+        return self._summary or Summary.of(self._raw, self._target)
 
     @property
     def roster(self) -> tuple[Keys, Ints]:
@@ -73,6 +76,9 @@ class MemoryData:
 
     def encoded(self, encoding: Encoding) -> TaskSource:
         return encoding.tasks(self._table)
+
+    def tables(self) -> Iterator[Table]:
+        yield self._table
 
     def collect(self) -> Table:
         return self._table

@@ -8,13 +8,13 @@ import numpy as np
 
 from lifelong_dask.core.arrays import Floats
 from lifelong_dask.core.block import Block
-from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.limits import MAX_FEATURES
 from lifelong_dask.core.sources import Design, MemoryTasks
 from lifelong_dask.core.summary import Record, Summary
 from lifelong_dask.core.table import Column, Table
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.encoding.terms import Feature, Term
+from lifelong_dask.errors import InputError
 
 
 class Encoding(Record):

@@ -3,13 +3,11 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import Literal
 
-from lifelong_dask.core.errors import InputError, listing
 from lifelong_dask.core.limits import MAX_CATEGORIES
+from lifelong_dask.core.schema import TaskKind
 from lifelong_dask.core.summary import ColumnSummary, Record, Summary
-
-TaskKind = Literal["regression", "classification"]
+from lifelong_dask.errors import InputError, listing
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index)$|^(row ?(names?|number)?|unnamed.*)$)|[a-z]I[Dd]$")
 _FEWEST_ROWS_FOR_ID = 20
@@ -57,7 +55,10 @@ def target_classes(
 def without_row_ids(summary: Summary, names: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
     """The columns that do not look like a row id, and a note on each that does."""
     ids = [name for name in names if _is_row_id(name, summary.columns[name])]
-    notes = [f"Column {name!r} looks like a row id and is left out. List it as a feature to use it." for name in ids]
+    notes = [
+        f"Column {name!r} looks like a row id and is left out. List it as a feature to use it."
+        for name in ids
+    ]
     return tuple(name for name in names if name not in ids), notes
 
 

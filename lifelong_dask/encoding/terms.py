@@ -6,10 +6,10 @@ from typing import Literal
 import numpy as np
 
 from lifelong_dask.core.arrays import Floats
-from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.limits import MAX_CATEGORIES
 from lifelong_dask.core.summary import ColumnSummary, Record
 from lifelong_dask.core.table import Column, ColumnKind
+from lifelong_dask.errors import InputError
 
 # An indicator is scaled as a balanced one would be. Its own deviation would magnify rare categories.
 _INDICATOR_SPREAD = 0.5

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from lifelong_dask.core.arrays import Floats
 from lifelong_dask.core.block import Block
 
@@ -41,6 +43,13 @@ class Prediction(NamedTuple):
     # The label is the score plus `scale` times Student's t with `freedom` degrees of freedom.
     scale: Floats | None = None
     freedom: Floats | None = None
+
+    @staticmethod
+    def concatenate(parts: list["Prediction"]) -> "Prediction":
+        score, *others = zip(*parts, strict=True)
+        return Prediction(
+            np.concatenate(score), *(None if o[0] is None else np.concatenate(o) for o in others)
+        )
 
 
 @dataclass(frozen=True)

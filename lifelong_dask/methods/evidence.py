@@ -32,7 +32,7 @@ def gaussian_evidence(
 ) -> Evidence:
     statistics, dim = curves.widen(block).statistics, len(root)
     rows = statistics.rows
-    padded = np.zeros((rows.shape[1], dim))
+    padded = np.zeros((rows.shape[1], root.shape[1]))
     padded[:dim] = root
     whitened, pulls, distances, half_log_det = _whiten_tasks(
         rows, rows @ padded, rows @ np.append(-mean, 1.0), statistics.starts, block.sizes / noise

@@ -12,14 +12,17 @@ import numpy as np
 
 from lifelong_dask.core.arrays import Floats, Mask
 
-import os
 # The slopes' log deviations scatter this much around a common centre, which is learned: a slope varies
 # between tasks only as far as the data insist.
-_SCATTER = float(os.environ.get("SC", 0.75))
+_SCATTER = 0.6
 # How far that centre, and the intercept's log deviation, may stray from their guesses.
-_LATITUDE = float(os.environ.get("LAT", 1.0))
-_ETA = float(os.environ.get("ETA", 0.5))
-_GUESS = float(os.environ.get("GUESS", 0.4))
+_LATITUDE = 1.0
+# The guessed deviation of the intercept, and of all slopes together, as a share of a typical score.
+_GUESS = 0.4
+# A typical score: a standardised target, or a logit.
+_UNIT = {False: 1.0, True: 2.0}
+# The power of det R in the hyperprior (LKJ), for each weight, in regression and in classification.
+_DECORRELATION = {False: 0.15, True: 0.05}
 # Keeps exactly linear data from a singular fit.
 _LEAST_NOISE = 1e-10
 
@@ -30,9 +33,12 @@ class Unknowns:
 
     width: int
     slopes: Mask
-    # The typical size of a standardised score.
-    unit: float
+    classification: bool
     flat: bool
+
+    @property
+    def unit(self) -> float:
+        return _UNIT[self.classification]
 
     @cached_property
     def triangle(self) -> tuple[np.ndarray, ...]:
@@ -45,12 +51,13 @@ class Unknowns:
     @cached_property
     def _scale_precision(self) -> Floats:
         common = _LATITUDE**2 * np.outer(self.slopes, self.slopes)
-        return np.linalg.inv(common + np.diag(np.where(self.slopes, _SCATTER, _LATITUDE) ** 2)) * (not self.flat)
+        return np.linalg.inv(common + np.diag(np.where(self.slopes, _SCATTER, _LATITUDE) ** 2)) * (
+            not self.flat
+        )
 
     @property
     def _concentration(self) -> float:
-        """The power of det R in the hyperprior (LKJ), which pulls the correlations toward zero."""
-        return 0.0 if self.flat else _ETA * len(self.slopes)
+        return 0.0 if self.flat else _DECORRELATION[self.classification] * len(self.slopes)
 
     def start(self) -> Floats:
         return np.concatenate([np.zeros(self.width), self._guess, np.zeros(len(self.triangle[0])), [-0.7]])
@@ -70,16 +77,26 @@ class Unknowns:
         return _LEAST_NOISE + math.exp(min(vector[-1], 20))
 
     def log_posterior(
-        self, vector: Floats, precisions: Floats, value: float, by_mean: Floats, by_root: Floats, by_log_noise: float
+        self,
+        vector: Floats,
+        precisions: Floats,
+        value: float,
+        by_mean: Floats,
+        by_root: Floats,
+        by_log_noise: float,
     ) -> tuple[float, Floats]:
         """Add the hyperprior to a log likelihood, and carry its derivatives over to the vector."""
         log_deviations, directions, lengths = self._parts(vector)
         mean, excess = vector[: self.width], log_deviations - self._guess
         restraint = self._scale_precision @ excess
-        value -= (precisions @ mean**2 + excess @ restraint) / 2 + 2 * self._concentration * np.log(lengths).sum()
+        value -= (precisions @ mean**2 + excess @ restraint) / 2 + 2 * self._concentration * np.log(
+            lengths
+        ).sum()
         by_direction = np.exp(log_deviations)[:, None] * by_root
         radial = (by_direction * directions).sum(axis=1)
-        by_triangle = (by_direction - (radial + 2 * self._concentration)[:, None] * directions) / lengths[:, None]
+        by_triangle = (by_direction - (radial + 2 * self._concentration)[:, None] * directions) / lengths[
+            :, None
+        ]
         by_noise = by_log_noise * (1 - _LEAST_NOISE / self.noise(vector))
         parts = [by_mean - precisions * mean, radial - restraint, by_triangle[self.triangle], [by_noise]]
         return value, np.concatenate(parts)

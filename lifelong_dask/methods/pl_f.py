@@ -19,13 +19,14 @@ _ROUNDS = (3, 6, 15, 40, 100, 200, 400)
 # The shared weights' hyperprior is learned in the first rounds, and then held so that the search can end.
 _LEARNING_ROUNDS = 4
 # Stop when a preconditioned gradient step promises fewer nats than this.
-_TOLERANCE = 1e-3
-_LOGIT_UNIT = 2.0
+_TOLERANCE = 1e-2
 _MOST_FREEDOM = 1e6
 
 
 def fit_pl_f(tasks: TaskSource, settings: Settings, starts: Starts) -> GaussianPrior:
-    problem = _Problem(tasks, Curves.of(tasks.design) if settings.smooth else Curves(), settings.hyperprior == "flat")
+    problem = _Problem(
+        tasks, Curves.of(tasks.design) if settings.smooth else Curves(), settings.hyperprior == "flat"
+    )
     vector, iterations = problem.unknowns.start(), 0
     for turn, limit in enumerate((*_ROUNDS, 0)):
         evidence = problem.evidence(vector, informative=True)
@@ -39,7 +40,11 @@ def fit_pl_f(tasks: TaskSource, settings: Settings, starts: Starts) -> GaussianP
         vector, steps = search.descend(limit)
         iterations += steps
     reason = "the gradient vanished" if converged else "the iteration limit was reached"
-    return problem.prior(vector, evidence, Convergence(value, float(np.linalg.norm(gradient)), iterations, bool(converged), reason))
+    return problem.prior(
+        vector,
+        evidence,
+        Convergence(value, float(np.linalg.norm(gradient)), iterations, bool(converged), reason),
+    )
 
 
 class _Problem:
@@ -52,11 +57,10 @@ class _Problem:
         columns = np.flatnonzero(self._basis.any(axis=0))
         self._basis, varying = self._basis[:, columns], columns[columns < design.dim]
         self._spread = self._basis[: design.dim, : len(varying)]
-        unit = _LOGIT_UNIT if design.classification else 1.0
-        self.unknowns = Unknowns(len(columns), varying != design.intercept, unit, flat)
+        self.unknowns = Unknowns(len(columns), varying != design.intercept, design.classification, flat)
         self._groups = [(columns != design.intercept) & (columns < design.dim), columns >= design.dim]
         # The intercept's hyperprior is weak and fixed. The slopes' and the curves' are learned.
-        self.precisions = np.full(len(columns), 1e-8 if flat else 0.25 / unit**2)
+        self.precisions = np.full(len(columns), 1e-8 if flat else 0.25 / self.unknowns.unit**2)
         self._latest: tuple[Floats, Evidence] | None = None
 
     def _model(self, vector: Floats) -> tuple[Floats, Floats, float]:
@@ -70,7 +74,9 @@ class _Problem:
                 return self._latest[1]
         term = logistic_evidence if self.tasks.design.classification else gaussian_evidence
         raw = self.tasks.sum(term, self.curves, *self._model(vector), informative)
-        information = self._basis.T @ raw.information @ self._basis if raw.information.ndim else raw.information
+        information = (
+            self._basis.T @ raw.information @ self._basis if raw.information.ndim else raw.information
+        )
         evidence = raw._replace(
             by_mean=raw.by_mean @ self._basis, by_root=self._spread.T @ raw.by_root, information=information
         )
@@ -95,7 +101,9 @@ class _Problem:
             for group, guess in zip(self._groups, (0.5, 0.2), strict=True):
                 # One made-up weight of the guessed size keeps the estimate finite.
                 square = (guess * self.unknowns.unit) ** 2 / max(group.sum(), 1)
-                self.precisions[group] = (determined[group].sum() + 1) / (np.square(mean[group]).sum() + square)
+                self.precisions[group] = (determined[group].sum() + 1) / (
+                    np.square(mean[group]).sum() + square
+                )
 
     def prior(self, vector: Floats, evidence: Evidence, convergence: Convergence) -> GaussianPrior:
         mean, root, noise = self._model(vector)
@@ -125,10 +133,12 @@ class _Preconditioned:
         census, self._problem, self._origin = problem.tasks.census, problem, origin
         factor = np.linalg.cholesky(problem.mean_precision(evidence))
         self._mean_steps = solve_triangular(factor, np.eye(len(factor)), lower=True).T
-        self._steps = problem.unknowns.curvatures(origin, evidence.information, census.tasks, census.rows) ** -0.5
+        self._steps = (
+            problem.unknowns.curvatures(origin, evidence.information, census.tasks, census.rows) ** -0.5
+        )
         self.at_origin = self._loss(np.zeros(len(origin)))
         # A sum over many rows cannot be resolved more finely.
-        self.tolerance = max(_TOLERANCE * (1e-4 if problem.unknowns.flat else 1.0), 1e-9 * census.rows)
+        self.tolerance = max(_TOLERANCE * (1e-5 if problem.unknowns.flat else 1.0), 1e-9 * census.rows)
 
     def _vector(self, point: Floats) -> Floats:
         width = len(self._mean_steps)
@@ -142,7 +152,9 @@ class _Preconditioned:
     def descend(self, limit: int) -> tuple[Floats, int]:
         # SciPy's first trial step has length one; in these units that is a Fisher scoring step.
         length = float(np.linalg.norm(self.at_origin[1]))
-        length = min(length, length / np.abs(self._steps * self.at_origin[1][len(self._mean_steps) :]).max(initial=1.0))
+        length = min(
+            length, length / np.abs(self._steps * self.at_origin[1][len(self._mean_steps) :]).max(initial=1.0)
+        )
 
         def loss(point: Floats) -> tuple[float, Floats]:
             value, gradient = self._loss(length * point)

@@ -66,7 +66,9 @@ def _first_order(block: Block, M: Floats, C: float, epsilon: float) -> tuple[flo
     return value, vectors[:, -1].T @ a + vectors[:, -2].T @ v
 
 
-def _second_order(block: Block, M: Floats, N: Floats, C: float, epsilon: float) -> tuple[Floats, Floats, Floats]:
+def _second_order(
+    block: Block, M: Floats, N: Floats, C: float, epsilon: float
+) -> tuple[Floats, Floats, Floats]:
     _, (a, v), vectors, factors = _task_terms(_project(block, M), M, C, epsilon)
     tasks, k = a.shape
     charted = (vectors.reshape(-1, len(N)) @ N).reshape(tasks, k + 2, -1)
@@ -78,7 +80,9 @@ def _second_order(block: Block, M: Floats, N: Floats, C: float, epsilon: float) 
 
 
 @kernel
-def _task_terms(projected: Floats, M: Floats, C: float, epsilon: float) -> tuple[float, Floats, Floats, Floats]:
+def _task_terms(
+    projected: Floats, M: Floats, C: float, epsilon: float
+) -> tuple[float, Floats, Floats, Floats]:
     """The value; a and v; the rows of Yᵀ followed by ρ and s; and K's Cholesky factor."""
     tasks, (dim, k) = len(projected), M.shape
     basis = M.T.copy()

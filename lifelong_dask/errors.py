@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+__all__ = ["ConvergenceWarning", "DamagedStoreError", "DataWarning", "InputError", "LifelongError"]
+
 
 class LifelongError(Exception):
     """A failure whose message names its cause. The command line exits with status 1."""
@@ -39,3 +41,8 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that text from a file cannot steer a terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -1,0 +1,62 @@
+"""What all flows share: stages as Prefect tasks, the result as an artifact, and a server to talk to."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from filelock import FileLock
+from prefect import get_client, task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.settings import get_current_settings
+
+from lifelong_dask.commands import COMMANDS, computing
+from lifelong_dask.errors import InputError
+from lifelong_dask.report.terminal import markdown
+from lifelong_dask.report.views import VIEWS
+
+_Result = TypeVar("_Result")
+
+
+def as_task(name: str, stage: Callable[..., _Result], *arguments: Any) -> _Result:
+    """One Prefect task a stage, with plain Dask inside: a Prefect task costs about half a second."""
+    results: list[_Result] = []
+
+    # Arguments and results stay outside, where Prefect does not search, hash or copy them.
+    @task(name=name, cache_policy=NO_CACHE, persist_result=False)
+    def run_stage() -> None:
+        results.append(stage(*arguments))
+
+    run_stage()
+    return results[0]
+
+
+def record(
+    name: str, pipeline: Callable[..., dict[str, Any]], settings: dict[str, Any], **options: Any
+) -> dict[str, Any]:
+    with computing():
+        result = pipeline(COMMANDS[name].settings.checked(**settings), as_task, **options)
+    shown = markdown([*VIEWS[name](result), *result["notes"]])
+    create_markdown_artifact(shown, key=f"lifelong-{name}", description=COMMANDS[name].summary)
+    return result
+
+
+def first_start_lock() -> FileLock:
+    """Two servers that start at once on one Prefect home race to migrate its database."""
+    return FileLock(get_current_settings().home / "lifelong-start.lock")
+
+
+@contextmanager
+def prefect_ready() -> Iterator[None]:
+    if address := get_current_settings().api.url:
+        with get_client(sync_client=True) as client:
+            if error := client.api_healthcheck():
+                raise InputError(
+                    f"Cannot reach the Prefect server at {address} ({error}). Check PREFECT_API_URL, or use --no-prefect."
+                )
+    else:
+        print("Starting Prefect's embedded server (--no-prefect skips this) ...", file=sys.stderr, flush=True)
+        with first_start_lock(), get_client(sync_client=True) as client:
+            client.api_healthcheck()
+    yield

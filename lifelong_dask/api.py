@@ -1,0 +1,132 @@
+"""The commands as functions.
+
+Keyword arguments are the command's flags with underscores, and the result is what `--json` prints.
+A source can also be a pandas data frame. What the command prints as a note is a `DataWarning` here.
+"""
+
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from lifelong_dask.commands import COMMANDS, execute
+from lifelong_dask.errors import DataWarning
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+__all__ = [
+    "certify", "fit", "info", "ingest", "online", "open_store", "plan", "predict", "prune", "reproduce", "run",
+    "select_features", "synth", "update", "verify",
+]  # fmt: skip
+
+_Path: TypeAlias = str | os.PathLike[str]
+_Source: TypeAlias = "_Path | Sequence[_Path] | pd.DataFrame"
+_Result: TypeAlias = dict[str, Any]
+
+
+def _call(name: str, prefect: bool = False, **options: Any) -> _Result:
+    pandas = sys.modules.get("pandas")
+    with ExitStack() as stack:
+        for key, value in options.items():
+            if pandas and isinstance(value, pandas.DataFrame):
+                from lifelong_dask.datasets.formats import write_frame
+
+                options[key] = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "data frame.parquet"
+                write_frame(value, options[key])
+        result = execute(name, COMMANDS[name].settings.checked(**options), prefect)
+    for note in result.get("notes", ()):
+        warnings.warn(note, DataWarning, stacklevel=3)
+    return result
+
+
+def run(
+    source: "_Source | None" = None, out: _Path | None = None, *, prefect: bool = True, **options: Any
+) -> _Result:
+    """Measure whether transfer helps, and write the run's folder.
+
+    >>> result = run("exam", "runs/exam", methods=["ridge", "pl-f"], repeats=10)  # doctest: +SKIP
+    >>> print(result["answer"])  # doctest: +SKIP
+    """
+    return _call("run", prefect, source=source, out=out, **options)
+
+
+def reproduce(out: _Path, *, prefect: bool = True, **options: Any) -> _Result:
+    """Redraw the paper's Figure 1."""
+    return _call("reproduce", prefect, out=out, **options)
+
+
+def update(inbox: _Path, store: _Path, prior: _Path, *, prefect: bool = True, **options: Any) -> _Result:
+    """Take in the inbox's new and changed files, refit, and publish the prior."""
+    return _call("update", prefect, inbox=inbox, store=store, prior=prior, **options)
+
+
+def ingest(source: _Source, out: _Path, **options: Any) -> _Result:
+    """Shard tables into a store, or with `append=True` add them to one."""
+    return _call("ingest", source=source, out=out, **options)
+
+
+def synth(out: _Path, **options: Any) -> _Result:
+    """Write a synthetic environment. The result's `truth` holds its prior."""
+    return _call("synth", out=out, **options)
+
+
+def fit(source: _Source, out: _Path, **options: Any) -> _Result:
+    """Learn a prior and save it. `load(out)` then gives it as an estimator."""
+    return _call("fit", source=source, out=out, **options)
+
+
+def predict(prior: _Path, query: "_Path | pd.DataFrame", out: _Path, **options: Any) -> _Result:
+    """Adapt to each task in `support`, and write the query's rows with their predictions."""
+    return _call("predict", prior=prior, query=query, out=out, **options)
+
+
+def certify(source: _Source, **options: Any) -> _Result:
+    """Learn on some tasks, and give guarantees for a new task from the others."""
+    return _call("certify", source=source, **options)
+
+
+def select_features(source: _Source, **options: Any) -> _Result:
+    """Find the features that matter. The result's `features` can be passed to `fit`."""
+    return _call("select-features", source=source, **options)
+
+
+def plan(**options: Any) -> _Result:
+    """Sample sizes for an accuracy, or the reverse.
+
+    >>> plan(accuracy=0.1, hypotheses=1000)["bounds"][0]["size"]
+    530
+    """
+    return _call("plan", **options)
+
+
+def online(stream: "_Path | pd.DataFrame", **options: Any) -> _Result:
+    """Run the perceptron on one task's rows, in their order."""
+    return _call("online", stream=stream, **options)
+
+
+def info(path: _Path) -> _Result:
+    """Describe a store, a prior or a run's folder."""
+    return _call("info", path=path)
+
+
+def verify(store: _Path, **options: Any) -> _Result:
+    """Check every block. The result's `damaged` names those that fail."""
+    return _call("verify", store=store, **options)
+
+
+def prune(store: _Path) -> _Result:
+    """Remove a store's earlier versions and unfinished writes. Nothing else may be using the store."""
+    return _call("prune", store=store)
+
+
+def open_store(store: _Path) -> "xr.Dataset":
+    """The latest version of a store as one ragged data set, read into memory, with categories as text."""
+    from lifelong_dask.store.ragged import as_dataset
+
+    return as_dataset(os.fspath(store))

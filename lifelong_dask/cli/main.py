@@ -1,0 +1,79 @@
+"""The `lifelong` command."""
+
+import json
+import math
+import os
+import pkgutil
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from lifelong_dask.cli.arguments import build_parser
+from lifelong_dask.commands import COMMANDS, execute, precheck
+from lifelong_dask.errors import DamagedStoreError, InputError, LifelongError, listing, printable
+from lifelong_dask.settings import ScheduleSettings
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    # Our one message tells of a failure. Prefect still records its log.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        _dispatch(vars(build_parser().parse_args(arguments)))
+    except LifelongError as error:
+        _say(f"error: {error}")
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        _say("Interrupted. What was committed is whole, and the same command goes on from there.")
+        return 1
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    return 0
+
+
+def _dispatch(values: dict[str, Any]) -> None:
+    name, as_json, direct = values.pop("command"), values.pop("json", False), values.pop("no_prefect", False)
+    if name == "schedule":
+        when = ScheduleSettings.checked(
+            **{key: values.pop(key, None) for key in ScheduleSettings.model_fields}
+        )
+        flow = values.pop("flow")
+        options = COMMANDS[flow].settings.checked(**values)
+        precheck(flow, options)
+        announce = _print_json if as_json else lambda deployment: _say(deployment["message"])
+        pkgutil.resolve_name("lifelong_dask.flows._schedule:schedule")(flow, options, when, announce)
+        return
+    streaming = name == "online" and values.get("out") == "-"
+    if streaming and as_json:
+        raise InputError("--json and --out - cannot share standard output. Write the predictions to a file.")
+    result = execute(name, COMMANDS[name].settings.checked(**values), prefect=not direct)
+    for note in result.get("notes", ()):
+        _say(f"note: {note}")
+    if as_json:
+        _print_json(result)
+    else:
+        from lifelong_dask.report.terminal import show
+        from lifelong_dask.report.views import VIEWS
+
+        show(VIEWS[name](result), stderr=streaming)
+    if name == "verify" and not result["ok"]:
+        raise DamagedStoreError(f"Damaged blocks: {listing(entry['block'] for entry in result['damaged'])}.")
+
+
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def _print_json(result: Any) -> None:
+    print(json.dumps(_finite(result), indent=2, allow_nan=False), flush=True)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN, so a value that does not exist is null."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,152 @@
+"""Starting a local Dask cluster or attaching to one, and making sure that its workers can do the job."""
+
+import logging
+import os
+import pkgutil
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.machinery import ModuleSpec
+from typing import Any, Self
+
+from lifelong_dask._version import __version__
+from lifelong_dask.cluster.workers import DaskWorkers, InProcess, Workers
+from lifelong_dask.errors import InputError, LifelongError, listing
+from lifelong_dask.settings import ClusterOptions
+from lifelong_dask.store.files import file_system
+
+_DEFAULT_BUDGET = "150MB"
+_WORKER_WAIT_SECONDS = 600
+
+
+class Cluster:
+    """Connects on first use, so that small jobs start nothing."""
+
+    def __init__(self, options: ClusterOptions, client: Any = None) -> None:
+        if options.scheduler and (options.workers or options.memory_limit):
+            raise InputError(
+                "--workers and --memory-limit size a local cluster, so they do not go with --scheduler."
+            )
+        self._options, self._given, self._stack = options, client, ExitStack()
+        self._memory_limit = _bytes(options.memory_limit, "--memory-limit") if options.memory_limit else None
+        self._dask: DaskWorkers | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._stack.close()
+        if getattr(error[0], "__name__", "") == "KilledWorker":
+            raise LifelongError(
+                "Workers died again and again on the same piece of work, most likely for lack of memory. "
+                "Raise --memory-limit, or ingest with a smaller --block-rows."
+            ) from None
+
+    def fits_in_memory(self, cells: int) -> bool:
+        """Whether one process may hold data of this many cells, with the several copies that work makes."""
+        budget = _bytes(os.environ.get("LIFELONG_MEMORY_BUDGET") or _DEFAULT_BUDGET, "LIFELONG_MEMORY_BUDGET")
+        return 8 * cells <= min(budget, (self._memory_limit or sys.maxsize) // 12)
+
+    @property
+    def attached(self) -> bool:
+        return bool(self._given or self._options.scheduler)
+
+    @property
+    def requested(self) -> bool:
+        return bool(self.attached or self._options.workers or self._memory_limit)
+
+    def workers_for(self, cells: int) -> Workers:
+        return self.dask() if self.requested or not self.fits_in_memory(cells) else InProcess()
+
+    def dask(self) -> DaskWorkers:
+        if self._dask is None:
+            client = self._given or self._stack.enter_context(self._connect())
+            _check_versions(client)
+            self._dask = DaskWorkers(client)
+        return self._dask
+
+    @contextmanager
+    def _connect(self) -> Iterator[Any]:
+        import dask
+        from distributed import Client, LocalCluster
+
+        if address := self._options.scheduler:
+            try:
+                client = Client(address, set_as_default=False)
+            except (OSError, ValueError, TypeError) as error:
+                raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
+            with client:
+                yield client
+            return
+        # A heavy block may hold a worker for minutes, and that is no sign of its death.
+        with dask.config.set({"distributed.scheduler.worker-ttl": None}), _main_not_imported_by_workers():
+            local = LocalCluster(
+                n_workers=self._options.workers or dask.system.CPU_COUNT,
+                threads_per_worker=1,
+                memory_limit=self._memory_limit or "auto",
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                worker_dashboard_address=None,
+                silence_logs=logging.CRITICAL,
+            )
+            with local, Client(local, set_as_default=False) as client:
+                yield client
+
+
+@contextmanager
+def _main_not_imported_by_workers() -> Iterator[None]:
+    """A spawned process runs its parent's script again, unless that script's name is plain `__main__`.
+
+    Workers need nothing from it, so users need no `if __name__ == "__main__"` guard.
+    """
+    main = sys.modules["__main__"]
+    spec, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = spec
+
+
+def _bytes(size: str, name: str) -> int:
+    from dask.utils import parse_bytes
+
+    try:
+        if (count := parse_bytes(size)) > 0:
+            return int(count)
+    except ValueError:
+        pass
+    raise InputError(f"{name} must be a size such as 2GB, not {size!r}.")
+
+
+def _check_versions(client: Any) -> None:
+    try:
+        client.wait_for_workers(1, timeout=_WORKER_WAIT_SECONDS)
+    except TimeoutError:
+        raise LifelongError(
+            f"No worker joined the Dask scheduler within {_WORKER_WAIT_SECONDS} seconds."
+        ) from None
+    # A function of the standard library, which a worker can unpickle whatever it has installed.
+    found = client.run(pkgutil.resolve_name, "lifelong_dask._version:__version__", on_error="return")
+    for worker, version in found.items():
+        if version != __version__:
+            has = f"version {version}" if isinstance(version, str) else "no working copy"
+            raise InputError(
+                f"The worker {worker} has {has} of lifelong-dask, and this machine has version {__version__}. "
+                "Install the same version everywhere."
+            )
+
+
+def check_visible(workers: Workers, location: str) -> None:
+    if not isinstance(workers, DaskWorkers):
+        return
+    seen = workers.client.run(_exists, location, on_error="return")
+    if blind := [worker for worker, answer in seen.items() if answer is not True]:
+        raise InputError(
+            f"The workers {listing(blind, 3)} cannot see {location}. Use a path that every machine mounts at "
+            "the same place, or a store on a URL such as s3://bucket/store, with credentials on the workers."
+        )
+
+
+def _exists(location: str) -> bool:
+    fs, path = file_system(location)
+    return bool(fs.exists(path))

@@ -1,0 +1,195 @@
+"""A store's tasks as methods see them: sums over its blocks, each read where it is needed."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lifelong_dask.cluster.workers import Workers
+from lifelong_dask.core.arrays import Floats, Ints, Keys
+from lifelong_dask.core.block import Block
+from lifelong_dask.core.schema import Schema
+from lifelong_dask.core.sources import Census, block_sum, total
+from lifelong_dask.core.statistics import Statistics
+from lifelong_dask.core.summary import Summary
+from lifelong_dask.core.table import Table
+from lifelong_dask.encoding.data import Window
+from lifelong_dask.encoding.encoder import Encoding
+from lifelong_dask.encoding.portable import PortableStatistics, look_up
+from lifelong_dask.encoding.recipe import Recipe
+from lifelong_dask.store.blocks import BlockRef, read_block, read_roster
+from lifelong_dask.store.statistics import block_statistics, is_cached
+from lifelong_dask.store.tasks import Store
+
+_Result = TypeVar("_Result")
+
+
+class RecentlyUsed:
+    """What a process keeps between calls, up to a total cost. The latest entry stays whatever it costs."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._lock = capacity, threading.Lock()
+        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+
+    def get(self, key: Hashable, cost: int, make: Callable[[], _Result]) -> _Result:
+        with self._lock:
+            entry = self._entries.pop(key, None)
+            while self._entries and sum(held for _, held in self._entries.values()) + cost > self._capacity:
+                self._entries.popitem(last=False)
+        value = make() if entry is None else entry[0]
+        with self._lock:
+            self._entries[key] = value, cost
+        return value
+
+
+# Counted in cells of the design matrix, of which a block holds several copies.
+_BLOCKS = RecentlyUsed(6_000_000)
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One block, or the tasks of it that lie in some windows: all that a worker needs to read them."""
+
+    root: str
+    schema: Schema
+    block: BlockRef
+    columns: tuple[str, ...]
+    windows: tuple[Window, ...] = ()
+
+    def _select(self, keys: Keys) -> Ints:
+        chosen = np.arange(len(keys))
+        for window in self.windows:
+            chosen = np.sort(chosen[window.select(keys[chosen])])
+        return chosen
+
+    def _labelled(self) -> Table:
+        table = read_block(self.block, self.root, self.schema)
+        return replace(table, columns={name: table.columns[name] for name in self.columns}).labelled(
+            self.schema.target
+        )
+
+    def roster(self) -> tuple[Keys, Ints]:
+        keys, sizes = read_roster(self.block, self.root)
+        keys, sizes = keys[sizes > 0], sizes[sizes > 0]
+        chosen = self._select(keys)
+        return keys[chosen], sizes[chosen]
+
+    def table(self) -> Table:
+        table = self._labelled()
+        return table.take(self._select(table.keys)) if self.windows else table
+
+    def portable(self) -> PortableStatistics:
+        return block_statistics(self.block, self.root, self.columns, self._labelled)
+
+    def encoded(self, encoding: Encoding) -> Block:
+        key = (self.root, self.block.sha256, self.windows, encoding)
+        return _BLOCKS.get(key, self.block.rows * encoding.dim, partial(self._encode, encoding))
+
+    def _encode(self, encoding: Encoding) -> Block:
+        def rows() -> tuple[Floats, Floats]:
+            block = encoding.block(self.table())
+            return block.X, block.y
+
+        def statistics() -> Statistics:
+            portable = self.portable()
+            whole = portable.encoded(encoding)
+            return whole.take(self._select(portable.keys)) if self.windows else whole
+
+        return Block(self.roster()[1], encoding.dim, rows, statistics)
+
+
+def shards_of(store: Store, recipe: Recipe) -> list[Shard]:
+    columns = (*recipe.features, recipe.target)
+    return [Shard(store.root, store.schema, block, columns) for block in store.blocks if block.summary.tasks]
+
+
+def whole_table(shards: list[Shard]) -> Table:
+    """All tasks in memory in the order of their ids, with the store's statistics at hand."""
+    table = Table.concatenate([shard.table() for shard in shards])
+    portable = cache(lambda: [shard.portable() for shard in shards])
+    known = replace(table, known_statistics=lambda encoding, keys: look_up(portable(), encoding, keys))
+    return known.take(np.argsort(table.tasks))
+
+
+def fill_statistics(shard: Shard) -> bool:
+    """Whether they had to be computed."""
+    missing = not is_cached(shard.block, shard.root, shard.columns)
+    if missing:
+        shard.portable()
+    return missing
+
+
+class StoredData:
+    def __init__(self, shards: list[Shard], workers: Workers, summary: Summary | None = None) -> None:
+        self.shards, self._workers, self._summary = shards, workers, summary
+
+    @cached_property
+    def summary(self) -> Summary:
+        return self._summary or total(self.map(Summary.of, self.shards[0].schema.target))
+
+    @cached_property
+    def _rosters(self) -> list[tuple[Keys, Ints]]:
+        return self._workers.map(Shard.roster, self.shards)
+
+    @property
+    def roster(self) -> tuple[Keys, Ints]:
+        keys, sizes = zip(*self._rosters, strict=True)
+        return np.concatenate(keys), np.concatenate(sizes)
+
+    def within(self, window: Window) -> "StoredData":
+        pairs = zip(self.shards, self._rosters, strict=True)
+        shards = [
+            replace(s, windows=(*s.windows, window)) for s, (keys, _) in pairs if len(window.select(keys))
+        ]
+        return StoredData(shards, self._workers)
+
+    def map(self, function: Callable[..., _Result], *arguments: Any) -> list[_Result]:
+        return self._workers.map(_on_table, self.shards, function, *arguments)
+
+    def encoded(self, encoding: Encoding) -> "StoredTasks":
+        summary = self._summary
+        census = (
+            Census(summary.tasks, summary.rows, summary.inverse_rows)
+            if summary
+            else Census.of(self.roster[1])
+        )
+        return StoredTasks(self.shards, self._workers, encoding, census)
+
+    def tables(self) -> Iterator[Table]:
+        return (shard.table() for shard in self.shards)
+
+    def collect(self) -> Table:
+        table = Table.concatenate(self.map(_compacted))
+        windows = self.shards[0].windows
+        return table.take(windows[-1].select(table.keys) if windows else np.argsort(table.tasks))
+
+
+class StoredTasks:
+    def __init__(self, shards: list[Shard], workers: Workers, encoding: Encoding, census: Census) -> None:
+        self._shards, self._workers, self._encoding = shards, workers, encoding
+        self.design, self.census = encoding.design, census
+
+    def sum(self, term: Callable[..., _Result], *arguments: Any) -> _Result:
+        return self._workers.sum(_on_block, self._shards, self._encoding, term, *arguments)
+
+    # Nothing asks twice here: grids are searched on a sample in memory.
+    shared_sum = sum
+
+    def blocks(self) -> Iterator[Block]:
+        return (piece for shard in self._shards for piece in shard.encoded(self._encoding).pieces())
+
+
+def _on_table(shard: Shard, function: Callable[..., _Result], *arguments: Any) -> _Result:
+    return function(shard.table(), *arguments)
+
+
+def _on_block(shard: Shard, encoding: Encoding, term: Callable[..., _Result], *arguments: Any) -> _Result:
+    return block_sum(shard.encoded(encoding), term, *arguments)
+
+
+def _compacted(table: Table) -> Table:
+    return replace(table, columns={name: column.compact() for name, column in table.columns.items()})

@@ -1,0 +1,88 @@
+"""Mapping and summing over items, in this process or on Dask workers, with the same result to the last bit."""
+
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
+
+from lifelong_dask.core.sources import total
+
+_Result = TypeVar("_Result")
+_FAN_IN = 16
+
+
+class Workers(Protocol):
+    def map(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> list[_Result]:
+        """`function(item, *arguments)` for each item."""
+
+    def sum(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> _Result:
+        """Their sum, by a tree whose shape depends on the number of items alone."""
+
+
+def _tree(parts: list[Any], combine: Callable[[list[Any]], Any]) -> Any:
+    while len(parts) > 1:
+        parts = [combine(parts[first : first + _FAN_IN]) for first in range(0, len(parts), _FAN_IN)]
+    return parts[0]
+
+
+class InProcess:
+    def map(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> list[_Result]:
+        return [function(item, *arguments) for item in items]
+
+    def sum(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> _Result:
+        return _tree(self.map(function, items, *arguments), total)
+
+
+class _Call:
+    """Opaque to Dask, which would otherwise search the arguments for its own tasks and rebuild their tuples."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._function, self._arguments = function, arguments
+
+    def __call__(self, *results: Any) -> Any:
+        return self._function(*self._arguments, *results)
+
+
+def _total(*parts: Any) -> Any:
+    return total(parts)
+
+
+class DaskWorkers:
+    """Calls carry paths and hashes, never scattered data, so a lost worker's share is simply done again."""
+
+    def __init__(self, client: Any) -> None:
+        self.client = client
+
+    @property
+    def threads(self) -> int:
+        return sum(self.client.nthreads().values())
+
+    def submit(
+        self, function: Callable[..., Any], *arguments: Any, after: Sequence[Any] = (), priority: int = 0
+    ) -> Any:
+        """The results of the futures in `after` follow the arguments."""
+        key = f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
+        return self.client.submit(_Call(function, *arguments), *after, key=key, priority=priority)
+
+    def map(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> list[_Result]:
+        return self._gather([self.submit(function, item, *arguments) for item in items])
+
+    def sum(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> _Result:
+        parts = [self.submit(function, item, *arguments) for item in items]
+        return self._gather([_tree(parts, lambda group: self.submit(_total, after=group))])[0]
+
+    def _gather(self, futures: list[Any]) -> list[Any]:
+        try:
+            return list(self.client.gather(futures))
+        except BaseException:
+            self.client.cancel(futures)
+            raise
+
+    def as_completed(self, futures: dict[Any, int]) -> Iterator[tuple[int, Any]]:
+        """Each future's number and result as it finishes. The dictionary is emptied, which frees the results."""
+        from distributed import as_completed
+
+        try:
+            for future in as_completed(list(futures), loop=self.client.loop):
+                yield futures.pop(future), future.result()
+        finally:
+            self.client.cancel(list(futures))

@@ -1,0 +1,63 @@
+"""Fetching the catalogue's files, with checksums, a cache, retries and a mirror."""
+
+import logging
+import os
+import shutil
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlparse
+from urllib.request import url2pathname
+
+import pooch
+
+from lifelong_dask.errors import InputError
+
+_RETRIES = 2
+_TIMEOUT_SECONDS = 30
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("LIFELONG_HOME") or pooch.os_cache("lifelong-dask")).expanduser()
+
+
+@cache
+def checksums() -> dict[str, str]:
+    """By `<data set>/<file name>`."""
+    lines = files(__package__).joinpath("files.sha256").read_text().splitlines()
+    return {name: checksum for checksum, name in map(str.split, lines)}
+
+
+def fetch(name: str, address: str) -> Path:
+    mirror = os.environ.get("LIFELONG_DATA_MIRROR", "").rstrip("/")
+    remote = urlparse(mirror or address).scheme in ("http", "https")
+    if mirror:
+        folder = url2pathname(urlparse(mirror).path) if mirror.startswith("file:") else mirror
+        address = f"{mirror}/{quote(name)}" if remote else str(Path(folder).expanduser() / name)
+    pooch.get_logger().setLevel(logging.ERROR)
+    source = pooch.Pooch(
+        cache_folder() / "downloads",
+        "",
+        {name: checksums()[name]},
+        {name: address},
+        retry_if_failed=_RETRIES * remote,
+    )
+    try:
+        return Path(
+            source.fetch(name, downloader=pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS) if remote else _copy)
+        )
+    except (OSError, ValueError) as error:
+        cause = (
+            "it is corrupt: its SHA-256 checksum does not match"
+            if "hash of downloaded" in str(error)
+            else str(error)
+        )
+        raise InputError(
+            f"Could not fetch {name} from {address}: {cause}. To use a mirror, set LIFELONG_DATA_MIRROR to "
+            f"a folder or URL that holds {name}."
+        ) from None
+
+
+def _copy(address: str, destination: str, *_: Any) -> None:
+    shutil.copyfile(address, destination)

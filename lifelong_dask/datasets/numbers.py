@@ -1,0 +1,54 @@
+"""Numbers as people write them: either decimal mark, grouped digits, currency, percent, accounting minus."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lifelong_dask.core.arrays import Floats, Mask
+
+MARKS = (".", ",")
+_GAP = r"[ '’\x{a0}\x{202f}\x{2009}]"
+_CURRENCY = r"(?:[$€£¥₹]|USD|EUR|GBP|CHF)"
+_DRESSING = [
+    (r"[−–]", "-"),
+    (r"^\((.*)\)$", r"-\1"),
+    (rf"^([+-]?){_GAP}?{_CURRENCY}{_GAP}*", r"\1"),
+    (rf"{_GAP}*{_CURRENCY}$", ""),
+    (r"^([\d.,]*\d)-$", r"-\1"),
+    (rf"{_GAP}*%$", "e-2"),
+    (r"^\+", ""),
+    (r"^'", ""),
+]
+
+
+def matches(text: pa.Array, pattern: str) -> Mask:
+    return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def plain_numbers(text: pa.Array) -> Floats | None:
+    """The fast path: every cell is empty or as a program would print it."""
+    try:
+        return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+
+
+def read_numbers(text: pa.Array) -> dict[str, Floats]:
+    """Each cell's value under each decimal mark; NaN where it is no number under that mark."""
+    for pattern, replacement in _DRESSING:
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    return {mark: _read(text, mark, group) for mark, group in (MARKS, MARKS[::-1])}
+
+
+def _read(text: pa.Array, mark: str, group: str) -> Floats:
+    # Indian grouping has pairs before the last three digits.
+    whole = (
+        rf"(?:\d+|[1-9]\d{{0,2}}(?:(?:[{group}]|{_GAP})\d{{3}})+|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}})"
+    )
+    valid = matches(
+        text, rf"^-?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?|(?i:inf|infinity))$"
+    )
+    bare = pc.replace_substring_regex(text.filter(pa.array(valid)), rf"[{group}]|{_GAP}", "")
+    values = np.full(len(text), np.nan)
+    values[valid] = pc.replace_substring(bare, mark, ".").cast(pa.float64()).to_numpy()
+    return values

@@ -1,0 +1,54 @@
+"""Cutting each task's rows into support and query, or into folds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lifelong_dask.core.arrays import Ints
+from lifelong_dask.core.block import Block
+from lifelong_dask.core.hashing import shuffled_positions
+from lifelong_dask.core.table import Table
+from lifelong_dask.encoding.encoder import Encoding
+from lifelong_dask.errors import InputError, plural
+
+
+@dataclass(frozen=True)
+class Support:
+    """How much of a new task is there to adapt on: a share below 1, or a number of rows."""
+
+    amount: float = 0.5
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.amount < 1 or (self.amount >= 1 and float(self.amount).is_integer())):
+            raise InputError(
+                f"The support must be a share below 1 or a whole number of rows, not {self.amount:g}."
+            )
+
+    def __str__(self) -> str:
+        if 0 < self.amount < 1:
+            return f"{100 * self.amount:g}% of its rows"
+        return plural(int(self.amount), "row")
+
+    def sizes(self, sizes: Ints) -> Ints:
+        """Every task keeps at least one row to be scored on."""
+        wanted = np.floor(self.amount * sizes + 1e-9) if self.amount < 1 else self.amount
+        return np.minimum(wanted, sizes - 1).astype(np.int64)
+
+
+def positions(table: Table, *purpose: object) -> Ints:
+    return shuffled_positions(table.keys, table.sizes, *purpose)
+
+
+def split(block: Block, order: Ints, support: Support) -> tuple[Block, Block]:
+    """Support and query, given each row's position in its task's shuffle."""
+    shown = order < np.repeat(support.sizes(block.sizes), block.sizes)
+    return block.select_rows(shown), block.select_rows(~shown)
+
+
+def split_table(table: Table, encoding: Encoding, support: Support, *purpose: object) -> tuple[Block, Block]:
+    return split(encoding.block(table), positions(table, *purpose), support)
+
+
+def row_folds(order: Ints, sizes: Ints, folds: int) -> Ints:
+    """Each row's fold; a task's folds differ in size by at most one row."""
+    return order * folds // np.repeat(sizes, sizes)

@@ -1,0 +1,118 @@
+"""Results in plain words."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from lifelong_dask.errors import plural
+
+if TYPE_CHECKING:
+    from lifelong_dask.protocol.findings import Findings
+
+METRIC_TITLES = {"mse": "MSE", "auc": "AUC", "error": "error rate", "brier": "Brier score"}
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    if value is None or math.isnan(value):
+        return "–"
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value + 0.0:.{digits}g}"
+
+
+def with_error(value: float | None, error: float | None) -> str:
+    """To the precision that the error supports."""
+    if value is None or error is None or not error > 0 or not 1e-6 < error < 1e9:
+        return number(value)
+    places = max(0, 1 - math.floor(math.log10(error)))
+    return f"{value:,.{places}f} ± {error:,.{places}f}"
+
+
+def answer(findings: "Findings") -> str:
+    """Does transfer help here, by how much, and from how many tasks on."""
+    plan, verdict, title = findings.plan, findings.verdict, findings.metric.title
+    if not findings.contenders:
+        return "No transfer method was run, so this run does not say whether transfer helps."
+    if verdict is None:
+        return f"Cannot tell whether transfer helps: fewer than two future tasks have a {title}."
+    label, gains = plan.labels[verdict.method], findings.gains
+    gain, error, tasks = (part[verdict.method, -1] for part in (gains.mean, gains.error, gains.tasks))
+    verb = "lowers" if gain * findings.metric.sign >= 0 else "raises"
+    effect = (
+        f"{label} {verb} a new task's {title} by {with_error(abs(gain), error)} (standard error across "
+        f"{plural(int(tasks), 'task')}) from the {number(findings.curve('ridge')[0][-1])} of learning it alone"
+    )
+    observed = f"With {plural(plan.observed[-1], 'observed task')}"
+    if verdict.since is not None:
+        since = (
+            f"from {plural(plan.observed[verdict.since], 'observed task')} on"
+            + ", the fewest that were tried" * (verdict.since == 0)
+        )
+        return f"Yes, transfer helps. {observed}, {effect}. The gain is clear {since}."
+    if verdict.hurts:
+        return f"No, transfer does harm here. {observed}, even the best method, {effect}."
+    if not gain and not error:
+        return f"No gain from transfer was found. {observed}, the best method, {label}, chose to learn each task alone."
+    return f"No clear gain from transfer was found. {observed}, the best method, {effect}, which chance can explain."
+
+
+def caveats(findings: "Findings") -> Iterator[str]:
+    if findings.unscored:
+        total = len(findings.scores) * findings.plan.future
+        yield f"In {findings.unscored:,} of {total:,} cases a future task's query rows had one class only, so it has no AUC and is left out of the mean."
+    for label, (fits, failed) in zip(findings.plan.labels, findings.fits, strict=True):
+        if failed:
+            yield f"{failed:,} of {plural(int(fits), 'fit')} of {label} stopped before they converged."
+
+
+def certificate_sentences(certificate: dict[str, Any]) -> Iterator[str]:
+    main, gain = certificate["held_out"], certificate["gain"]
+    sure = f"With {100 * (1 - main['delta']):g}% confidence"
+    yield (
+        f"{certificate['method']} was learned on {plural(certificate['training_tasks'], 'task')} and measured on "
+        f"{main['tasks']:,} others, each adapting on {certificate['support']}."
+    )
+    for section in filter(None, (main, certificate.get("brier"))):
+        title, limit = METRIC_TITLES[section["metric"]], section["one_task_limit"]
+        capped = (
+            ""
+            if section["metric"] != "mse" and section["cap"] >= 1
+            else f", capped at {number(section['cap'])},"
+        )
+        bit = (
+            f" The cap bit on {section['capped_tasks']:,} of {plural(section['tasks'], 'task')}."
+            if capped
+            else ""
+        )
+        vacuous = (
+            " That is the cap itself, so the bound is vacuous." if section["bound"] >= section["cap"] else ""
+        )
+        yield (
+            f"{sure}, a new task's expected {title}{capped} is at most {number(section['bound'])}.{vacuous} Measured: "
+            f"{number(section['measured'])}; a constant predictor scores {number(section['constant_predictor'])}.{bit}"
+        )
+        if limit is None:
+            yield f"There is no limit for one new task's {title}: that takes at least {math.ceil(1 / section['delta'] - 1 - 1e-9):,} held-out tasks."
+        else:
+            yield f"One new task's own {title} is at most {number(limit)} with probability {100 * (1 - section['delta']):g}%."
+    clipped = f"clipped to ±{number(gain['clip'])} a task, which bit on {gain['clipped_tasks']:,}"
+    title = METRIC_TITLES[gain["metric"]]
+    if gain["certified"]:
+        yield f"{sure}, transfer beats no transfer: the expected gain in {title} is at least {number(gain['bound'], 3)} (measured {number(gain['measured'], 3)}; {clipped})."
+    else:
+        yield f"A gain over no transfer is not certified: the gain in {title} is {number(gain['measured'], 3)} as measured, but may be as low as {number(gain['bound'], 3)} ({clipped})."
+
+
+def theorem_sentences(section: dict[str, Any]) -> Iterator[str]:
+    loss = (
+        f"min((error / {number(section['target_unit'])})², 1)" if "target_unit" in section else "the 0/1 loss"
+    )
+    yield (
+        f"For {section['method']} fitted to {section['tasks_used']} tasks ({section['observed_tasks']:,}), under {loss}, "
+        f"and a new task with {section['rows_a_task']}."
+    )
+    if section["grid_size"] > 1:
+        yield f"Choosing among {section['grid_size']} settings adds {number(section['grid_cost'], 3)} to the constant."
+    if section.get("estimate"):
+        yield "This is a Monte Carlo estimate for a predictor with a random subspace. It is no guarantee, and does not describe the saved prior."
+    yield f"The deterministic predictor's loss is at most twice the total: {number(section['deterministic'])}."
+    if section["vacuous"]:
+        yield "The total is not below 1, the largest possible loss, so the bound is vacuous."

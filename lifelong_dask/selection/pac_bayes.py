@@ -1,0 +1,79 @@
+"""Applying Theorem 1 with its conditions met: a fixed encoding, the support size, and a union over a grid."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from lifelong_dask.bounds.theorem_1 import BoundTerms, pl_g_bound, pl_l_estimate
+from lifelong_dask.core.sources import MemoryTasks
+from lifelong_dask.encoding.data import Shuffle, TaskData
+from lifelong_dask.evaluation.splits import Support, positions
+from lifelong_dask.methods.base import COLD, Settings
+from lifelong_dask.methods.pl_g import fit_pl_g
+from lifelong_dask.methods.pl_l import SubspacePrior
+from lifelong_dask.methods.registry import Method, describe, fit
+from lifelong_dask.selection.model import Model
+
+# The theorem holds for any random sample of the tasks, so its cost can be bounded.
+_MOST_TASKS = 20_000
+_MOST_ROWS = 500_000
+
+
+def pac_bayes_section(
+    data: TaskData,
+    model: Model,
+    method: Method,
+    support: Support | None,
+    delta: float,
+    seed: int,
+    fixed_encoding: bool,
+) -> dict[str, Any]:
+    """`data` holds tasks that did not shape the model's encoding. Other methods than PL-G and PL-L get nothing."""
+    if method.name not in ("pl-g", "pl-l"):
+        return {}
+    table = Shuffle(data, seed, "theorem").sample(0, data.summary.tasks, _MOST_TASKS, _MOST_ROWS)
+    block = model.encoding.block(table)
+    if support is not None:
+        kept = np.maximum(support.sizes(table.sizes), 1)
+        block = block.select_rows(positions(table, seed, "theorem") < np.repeat(kept, table.sizes))
+    tasks = MemoryTasks(block, model.encoding.design)
+    grid = method.candidates(block.dim)
+    if method.name == "pl-g":
+        means = [fit_pl_g(tasks, settings, COLD).mean for settings in grid]
+        bounds = [
+            pl_g_bound(tasks, w, s.C, s.sigma, delta / len(grid)) for w, s in zip(means, grid, strict=True)
+        ]
+        best = int(np.argmin([bound.total for bound in bounds]))
+        section = _described(bounds[best], grid[best], tasks, len(grid), delta) | {
+            "prior_mean": means[best].tolist()
+        }
+    else:
+        prior = fit(tasks, model.settings)
+        assert isinstance(prior, SubspacePrior)
+        rng = np.random.default_rng(seed)
+        terms = pl_l_estimate(tasks, prior.subspace, prior.C, model.settings.sigma, delta / len(grid), rng)
+        section = _described(terms, model.settings, tasks, len(grid), delta) | {"estimate": True}
+    section["tasks_used"] = "all" if fixed_encoding else "held-out"
+    if not model.classification:
+        section["target_unit"] = model.encoding.unit
+    section["rows_a_task"] = (
+        "as many rows as these tasks" if support is None else f"{support}, and at least one"
+    )
+    return {"theorem_1" if method.name == "pl-g" else "theorem_1_estimate": section}
+
+
+def _described(
+    terms: BoundTerms, settings: Settings, tasks: MemoryTasks, grid: int, delta: float
+) -> dict[str, Any]:
+    return asdict(terms) | {
+        "total": terms.total,
+        "vacuous": terms.total >= 1,
+        "deterministic": 2 * terms.total,
+        "method": describe(settings),
+        "delta": delta,
+        "grid_size": grid,
+        "grid_cost": tasks.census.alpha * float(np.log(grid)),
+        "observed_tasks": tasks.census.tasks,
+        "harmonic_mean_rows": tasks.census.harmonic_rows,
+    }

@@ -1,0 +1,128 @@
+"""Choosing the settings that were left out, and with `auto` the method too."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from lifelong_dask.core.arrays import Floats
+from lifelong_dask.core.sources import Design
+from lifelong_dask.core.summary import Record
+from lifelong_dask.errors import plural
+from lifelong_dask.evaluation.metrics import known_mean, mean_and_error
+from lifelong_dask.evaluation.validation import Validation, best_of
+from lifelong_dask.methods.base import Settings
+from lifelong_dask.methods.curves import Curves
+from lifelong_dask.methods.registry import AUTO, Method, describe
+
+# `auto` tries a method only where its cost stays bounded and it has something to offer.
+_MOST_FULL_COVARIANCE = 150
+_SUBSPACE_FEATURES = range(16, 121)
+# A gain below this share of the loss changes no choice, however steady it is.
+_NEGLIGIBLE = 0.002
+# With fewer scored tasks a standard error means little, and the means decide.
+_FEWEST_FOR_ERRORS = 5
+
+
+class Comparison(Record):
+    method: str
+    loss: float | None
+    # By how much the chosen method's loss is lower, with the standard error across tasks.
+    gain: float | None
+    error: float | None
+
+
+class Choice(Record):
+    """How the settings were chosen. The chosen method comes first among those compared."""
+
+    validation: str
+    metric: str
+    tasks: int
+    support: str
+    compared: tuple[Comparison, ...]
+    reason: str = ""
+
+    def sentence(self) -> str:
+        chosen, *others = self.compared
+        if chosen.loss is None:
+            return f"Chose {chosen.method} without validation: there are too few rows to score anything."
+        text = f"Chose {chosen.method} by {self.validation} on {plural(self.tasks, 'task')}"
+        text += f", each adapting on {self.support}" if self.validation.endswith("tasks") else ""
+        text += f": {self.metric} {chosen.loss:.4g}"
+        for other in others:
+            role = {"ridge": "no transfer", "pooled": "one pooled model"}.get(other.method.partition(":")[0])
+            if role and other.loss is not None:
+                error = "" if other.error is None else f" (difference {other.gain:.2g} ± {other.error:.2g})"
+                text += f"; {role} {other.loss:.4g}{error}"
+        return f"{text}. {self.reason}".strip()
+
+
+@dataclass(frozen=True)
+class Scored:
+    settings: Settings
+    losses: Floats
+
+    @property
+    def loss(self) -> float:
+        return float(known_mean(self.losses))
+
+    def beats(self, other: "Scored", errors: float) -> bool:
+        gain, error = mean_and_error(other.losses - self.losses)
+        return gain > _NEGLIGIBLE * other.loss and (not errors or gain > errors * error)
+
+
+def tune(validation: Validation, method: Method, dim: int) -> Scored:
+    losses = np.concatenate([validation.scores(chain) for chain in method.chains(dim)])
+    best = best_of(known_mean(losses, axis=1), validation.metric)
+    return Scored(method.candidates(dim)[best], losses[best])
+
+
+def choose(validation: Validation, method: Method, design: Design) -> tuple[Scored, Choice]:
+    if method.name == AUTO:
+        chosen, others, reason = _auto(validation, design)
+    else:
+        chosen, others, reason = tune(validation, method, design.dim), [], ""
+    compared = []
+    for scored in (chosen, *(other for other in others if other is not chosen)):
+        numbers = (scored.loss, *mean_and_error(scored.losses - chosen.losses))
+        loss, gain, error = (None if math.isnan(number) else number for number in numbers)
+        compared.append(Comparison(method=describe(scored.settings), loss=loss, gain=gain, error=error))
+    return chosen, Choice(
+        validation=str(validation.scheme),
+        metric=validation.metric.title,
+        tasks=int((~np.isnan(chosen.losses)).sum()),
+        support=str(validation.scheme.support),
+        compared=tuple(compared),
+        reason=reason,
+    )
+
+
+def _transfer_methods(design: Design) -> Iterator[tuple[str, float]]:
+    """The favourite first. Each later one comes with the standard errors by which it must win."""
+    if design.dim <= _MOST_FULL_COVARIANCE:
+        yield "pl-f", 0.0
+    if design.dim < design.dim + Curves.of(design).size <= _MOST_FULL_COVARIANCE:
+        yield "pl-f:smooth=true", 1.0
+    # These are each the best of a grid, which flatters them.
+    yield "pl-g:sigma=10", 2.0
+    yield "pooled", 2.0
+    if design.dim in _SUBSPACE_FEATURES:
+        yield "pl-l:k=3:sigma=10", 2.0
+
+
+def _auto(validation: Validation, design: Design) -> tuple[Scored, list[Scored], str]:
+    ridge = tune(validation, Method("ridge"), design.dim)
+    if len(validation.sample) == 1:
+        return ridge, [], "One task cannot show whether transfer helps, so nothing is transferred."
+    tried = [
+        (tune(validation, Method.parse(name), design.dim), bar) for name, bar in _transfer_methods(design)
+    ]
+    everything, best = [ridge, *(scored for scored, _ in tried)], tried[0][0]
+    tasks = int((~np.isnan(ridge.losses)).sum())
+    for scored, bar in tried[1:]:
+        if tasks >= _FEWEST_FOR_ERRORS and scored.beats(best, bar):
+            best = scored
+    if best.beats(ridge, 1.5 if tasks >= _FEWEST_FOR_ERRORS else 0.0):
+        return best, everything, ""
+    return ridge, everything, "No method clearly beat learning each task alone, so nothing is transferred."

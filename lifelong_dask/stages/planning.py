@@ -1,0 +1,80 @@
+"""From what was asked for and the data at hand to a plan that can be carried out."""
+
+import numpy as np
+
+from lifelong_dask.cluster.workers import InProcess
+from lifelong_dask.errors import InputError, plural
+from lifelong_dask.evaluation.metrics import find_metric
+from lifelong_dask.evaluation.splits import Support
+from lifelong_dask.methods.registry import Method
+from lifelong_dask.protocol.plan import Plan
+from lifelong_dask.report.paper import PARAMETER_METHODS
+from lifelong_dask.settings import RunSettings
+from lifelong_dask.stages.dataset import Dataset
+
+_DEFAULT_METHODS = ("ridge", "pooled", "pl-g", "auto")
+
+
+def check_run(settings: RunSettings) -> None:
+    """What can be refused before any data is read."""
+    if settings.methods == () or settings.observed == ():
+        raise InputError("--methods and --observed cannot be empty.")
+    methods = [Method.parse(label) for label in settings.methods or ()]
+    if len(set(methods)) < len(methods):
+        raise InputError("A method is listed twice in --methods.")
+    Support(settings.support or 0)
+
+
+def make_plan(dataset: Dataset, settings: RunSettings) -> tuple[Plan, list[str]]:
+    """The plan, and remarks on it for the user."""
+    paper, recipe, dim = dataset.paper, dataset.recipe, dataset.encoding.dim
+    contrast, sizes = paper and paper.contrast, dataset.on(InProcess()).roster[1]
+    if contrast:
+        sizes = np.full(len(sizes) - 1, 2 * contrast.rows)
+    future = settings.future or (paper.future if paper else max(1, round(0.3 * len(sizes))))
+    pool = len(sizes) - future
+    if pool < 1:
+        raise InputError(
+            f"{dataset.name} has {plural(len(sizes), 'task')}, so {future:,} future ones leave none to observe."
+        )
+    usual = (
+        [n for n in paper.observed if n <= pool]
+        if paper
+        else np.geomspace(1, pool, 6).round().astype(int).tolist()
+    )
+    observed = sorted(set(settings.observed or usual))
+    if observed[-1] > pool:
+        raise InputError(
+            f"Cannot observe {observed[-1]:,} tasks: {dataset.name} has {len(sizes):,}, and {future:,} future ones leave {pool:,}."
+        )
+    methods = settings.methods or (PARAMETER_METHODS if paper else _DEFAULT_METHODS)
+    for label in methods:
+        Method.parse(label).check(dim)
+    classification = recipe.classes is not None
+    usual_metric = "mse" if not classification else paper.metric if paper else "auc"
+    validation = settings.validation or ("paper" if paper else "held-out")
+    if validation == "paper" and sizes.min() < 3:
+        raise InputError(
+            "The paper's validation cuts every task into thirds, so each needs 3 rows. Use --validation held-out."
+        )
+    support = settings.support if settings.support is not None else paper.support if paper else 0.5
+    short = int((sizes <= support).sum()) if support >= 1 else 0
+    if short == len(sizes):
+        raise InputError(
+            f"No task has more than {plural(int(support), 'row')}, so that support leaves none to score."
+        )
+    remarks = [
+        f"{plural(short, 'task')} cannot spare {support:g} support rows; these adapt on all rows but one."
+    ] * bool(short)
+    return Plan(
+        recipe=recipe,
+        dim=dim,
+        methods=methods,
+        observed=tuple(observed),
+        future=future,
+        support=support,
+        metric=find_metric(settings.metric or usual_metric, classification).name,
+        seed=settings.seed,
+        validation=validation,
+        contrast=contrast,
+    ), remarks

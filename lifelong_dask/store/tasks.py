@@ -1,0 +1,140 @@
+"""A store of tasks: blocks, and numbered manifests that say which of them make up each version."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from lifelong_dask.core.schema import Schema
+from lifelong_dask.core.sources import total
+from lifelong_dask.core.summary import Record, Summary
+from lifelong_dask.errors import DamagedStoreError, InputError, LifelongError
+from lifelong_dask.store.blocks import FORMAT_VERSION, BlockRef
+from lifelong_dask.store.files import (
+    absolute,
+    check_parent,
+    check_version,
+    create_exclusively,
+    file_system,
+    names_in,
+)
+
+_FOLDERS = {"blocks", "manifests", "statistics", "staging"}
+
+
+class SourceFile(Record):
+    number: int
+    path: str
+    sha256: str
+    # Size and times when it was read: if they are the same, it need not be hashed again.
+    stamp: tuple[int, ...] = ()
+
+
+class Manifest(Record):
+    table: Schema
+    blocks: tuple[BlockRef, ...]
+    sources: tuple[SourceFile, ...] = ()
+    # The known prior of a synthetic environment.
+    truth: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Store:
+    """One version of a store. It never changes; a commit makes the next."""
+
+    root: str
+    version: int
+    manifest: Manifest
+
+    @staticmethod
+    def latest(location: str | Path) -> "Store | None":
+        root = absolute(location)
+        versions = [
+            int(name[:-5]) for name in names_in(f"{root}/manifests") if re.fullmatch(r"\d{8}\.json", name)
+        ]
+        if not versions:
+            return None
+        address = manifest_address(root, max(versions))
+        fs, path = file_system(address)
+        try:
+            document = json.loads(fs.cat_file(path))
+            check_version(location, document["format_version"], FORMAT_VERSION)
+            if document["sha256"] != _checksum(document["manifest"]):
+                raise ValueError("its checksum does not match")
+            return Store(root, max(versions), Manifest.model_validate(document["manifest"]))
+        except InputError:
+            raise
+        except (ValueError, ValidationError, KeyError, TypeError) as error:
+            raise DamagedStoreError(
+                f"{address} is damaged: {error}. Removing it brings back the version before it."
+            ) from None
+
+    @staticmethod
+    def open(location: str | Path) -> "Store":
+        store = Store.latest(location)
+        if store is None:
+            raise InputError(
+                f"{location} is not a store, or nothing was ever committed to it. `lifelong ingest` makes one."
+            )
+        return store
+
+    @staticmethod
+    def commit(root: str, after: "Store | None", manifest: Manifest) -> "Store":
+        version, body = after.version + 1 if after else 1, manifest.model_dump(mode="json")
+        document = {
+            "format": "lifelong-dask tasks",
+            "format_version": FORMAT_VERSION,
+            "sha256": _checksum(body),
+            "manifest": body,
+        }
+        try:
+            create_exclusively(manifest_address(root, version), json.dumps(document).encode())
+        except FileExistsError:
+            raise LifelongError(
+                f"Another writer committed to {root} first. Its version is whole and nothing of this one was "
+                "added. Run the command again, with --append for ingest."
+            ) from None
+        return Store(root, version, manifest)
+
+    @property
+    def schema(self) -> Schema:
+        return self.manifest.table
+
+    @property
+    def blocks(self) -> tuple[BlockRef, ...]:
+        return self.manifest.blocks
+
+    @cached_property
+    def summary(self) -> Summary:
+        return total(block.summary for block in self.blocks)
+
+    @property
+    def cells(self) -> int:
+        return sum(block.rows for block in self.blocks) * len(self.schema.kinds)
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the content alone: not of the files' names, their order or the sharding."""
+        return f"{sum(block.fingerprint for block in self.blocks) % 2**64:016x}"
+
+
+def manifest_address(root: str, version: int) -> str:
+    return f"{root}/manifests/{version:08}.json"
+
+
+def _checksum(body: Any) -> str:
+    return hashlib.sha256(json.dumps(body).encode()).hexdigest()
+
+
+def check_new_store(root: str) -> None:
+    """The place must be free, or hold only what an interrupted writer left."""
+    fs, path = file_system(root)
+    if fs.isfile(path) or {name for name in names_in(root) if not name.startswith(".")} - _FOLDERS:
+        raise InputError(f"{root} exists and is not a store. Choose another place.")
+    if "://" not in root:
+        check_parent(Path(root))
