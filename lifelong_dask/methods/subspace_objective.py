@@ -54,11 +54,11 @@ def subspace_weights(block: Block, M: Floats, C: float) -> Floats:
 
 
 def _project(block: Block, M: Floats) -> Floats:
-    """For each task the rows (GM)ᵀ, each followed by its entry of Mᵀh, and then the row [h, q]."""
+    """Indexed by row, task and entry: each row of (GM)ᵀ followed by its entry of Mᵀh, and then [h, q]."""
     dim, k = M.shape
     selector = np.zeros((k + 1, dim + 1))
     selector[:k, :dim], selector[k, dim] = M.T, 1.0
-    return selector @ block.moments
+    return (selector @ block.moments.reshape(-1, dim + 1).T).reshape(k + 1, len(block), dim + 1)
 
 
 def _first_order(block: Block, M: Floats, C: float, epsilon: float) -> tuple[float, Floats]:
@@ -84,7 +84,7 @@ def _task_terms(
     projected: Floats, M: Floats, C: float, epsilon: float
 ) -> tuple[float, Floats, Floats, Floats]:
     """The value; a and v; the rows of Yᵀ followed by ρ and s; and K's Cholesky factor."""
-    tasks, (dim, k) = len(projected), M.shape
+    tasks, (dim, k) = projected.shape[1], M.shape
     basis = M.T.copy()
     value, weights = 0.0, np.empty((2, tasks, k))
     vectors, factors = np.empty((tasks, k + 2, dim)), np.empty((tasks, k, k))
@@ -92,24 +92,24 @@ def _task_terms(
         own, K, a, v = vectors[task], factors[task], weights[0, task], weights[1, task]
         for row in range(k):
             for entry in range(dim):
-                own[row, entry] = projected[task, row, entry] + basis[row, entry] / C
+                own[row, entry] = projected[row, task, entry] + basis[row, entry] / C
             for column in range(row + 1):
                 product = 0.0
                 for entry in range(dim):
                     product += own[row, entry] * basis[column, entry]
                 K[row, column] = product
-            a[row] = projected[task, row, dim]
+            a[row] = projected[row, task, dim]
         cholesky.factorise(K, k)
         cholesky.solve(K, a, k)
         for row in range(k):
             v[row] = 2 * epsilon * a[row]
         cholesky.solve(K, v, k)
-        value += projected[task, k, dim]
+        value += projected[k, task, dim]
         for entry in range(dim):
-            own[k, entry], own[k + 1, entry] = projected[task, k, entry], -projected[task, k, entry]
+            own[k, entry], own[k + 1, entry] = projected[k, task, entry], -projected[k, task, entry]
         for row in range(k):
             v[row] -= a[row]
-            value += a[row] * (epsilon * a[row] - projected[task, row, dim])
+            value += a[row] * (epsilon * a[row] - projected[row, task, dim])
             for entry in range(dim):
                 own[k, entry] -= own[row, entry] * a[row]
                 own[k + 1, entry] += 2 * epsilon * a[row] * basis[row, entry] - own[row, entry] * v[row]

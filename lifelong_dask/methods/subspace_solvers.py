@@ -19,7 +19,7 @@ def orthonormal(basis: Floats, columns: int | None = None) -> Floats:
 
 
 def newton(
-    objective: SubspaceObjective, M: Floats, metric: Floats, tolerance: float = 1e-9, limit: int = 300
+    objective: SubspaceObjective, M: Floats, metric: Floats, tolerance: float = 1e-7, limit: int = 300
 ) -> tuple[Floats, Convergence]:
     """Levenberg–Marquardt steps on the exact Hessian, with angles measured in `metric`.
 
@@ -35,13 +35,13 @@ def newton(
         steps += 1
         whitened = root @ M
         frame = orthonormal(whitened, dim)
-        # N Z lengths: the whitened basis moves by frame[:, k:] Z lengths, a turn through the angles Z.
+        # A step N Z turns the whitened basis through angles whose tangents are Z lengths⁻¹.
         N, lengths = inverse_root @ frame[:, k:], frame[:, :k].T @ whitened
         slope = (gradient.T @ N).ravel()
         hessian = objective.hessian(M, N)
-        angles = (lengths.T @ lengths)[:, None, :, None] * np.eye(dim - k)[None, :, None, :]
+        angles = np.linalg.inv(lengths.T @ lengths)[:, None, :, None] * np.eye(dim - k)[None, :, None, :]
         angles = angles.reshape(hessian.shape)
-        turning = np.linalg.norm(np.linalg.solve(lengths.T, slope.reshape(k, -1)))
+        turning = np.linalg.norm(lengths @ slope.reshape(k, -1))
         damping = max(damping, turning * (1.0 if steps == 1 else 0.1), 1e-13 * abs(value), 1e-300)
         while True:
             _, step, indefinite = lapack.dposv(
@@ -79,10 +79,9 @@ def curvilinear(
         steps += 1
         W = gradient @ M.T - M @ gradient.T
         for _ in range(30):
-            trial = np.linalg.solve(identity + length / 2 * W, M - length / 2 * gradient)
-            if steps % 20 == 0:
-                # The curve keeps MᵀM = I, but rounding adds up.
-                trial = trial @ (1.5 * np.eye(M.shape[1]) - 0.5 * trial.T @ trial)
+            trial = np.linalg.solve(identity + length / 2 * W, M - length / 2 * W @ M)
+            # The curve keeps MᵀM = I, but with long steps rounding adds up.
+            trial = 1.5 * trial - 0.5 * trial @ (trial.T @ trial)
             trial_value, trial_gradient = objective.value_and_gradient(trial)
             if trial_value <= reference - 1e-4 * length * norm**2:
                 break

@@ -185,6 +185,9 @@ class Repeat:
         )
         tasks, scores = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
         order = np.argsort(tasks)
+        if Method.parse(label).name == AUTO:
+            tried = (own.fitted.values() for (_, metric), own in self._validations.items() if metric is None)
+            priors += [prior for by_setting in tried for by_fold in by_setting for prior in by_fold]
         fits = sum((part.fits for part in validated), _tally(priors))
         return Outcome(settings, tasks[order], scores[:, order], fits)
 

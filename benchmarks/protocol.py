@@ -1,0 +1,67 @@
+"""The parameter-transfer protocol against the plain formulas, and Dask's workers against bare processes."""
+
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import numpy as np
+
+from benchmarks import plain
+from benchmarks.common import catalogued, one_core, target, timed
+from lifelong_dask.cluster.connection import Cluster
+from lifelong_dask.cluster.repeats import Experiment, fan_out_repeats, whole_repeat
+from lifelong_dask.commands import computing
+from lifelong_dask.protocol.repeat import Repeat
+from lifelong_dask.settings import ClusterOptions
+
+_SPEED_UPS = {"schools": 30, "landmine": 5, "animals": 5}
+_REPEATS = 3
+_LONG_RUN = 300
+
+
+def against_plain(name: str) -> None:
+    with catalogued(name) as (dataset, plan), one_core():
+        data = dataset.in_memory()
+        ways = {
+            "tuned": lambda index: np.nanmean(Repeat(data, plan, index).run().task_scores, axis=-1),
+            "plain": lambda index: plain.protocol(Repeat(data, plan, index)),
+            "plain, inverses kept": lambda index: plain.protocol(Repeat(data, plan, index), plain.remembering()),
+        }
+        ways["tuned"](_REPEATS)
+        seconds, scores = dict.fromkeys(ways, 0.0), {}
+        for index in range(_REPEATS):
+            for way, run in ways.items():
+                elapsed, scores[way, index] = timed(run, index)
+                seconds[way] += elapsed / _REPEATS
+    gap = max(np.abs(scores["tuned", index] - scores["plain", index]).max() for index in range(_REPEATS))
+    print(f"{name}: seconds a repeat", {way: round(value, 3) for way, value in seconds.items()}, f"largest difference {gap:.1g}")
+    target(f"{name}: plain / tuned", seconds["plain"] / seconds["tuned"], at_least=_SPEED_UPS[name])
+
+
+def _bare_repeats(experiment: Experiment, indices: range) -> None:
+    with computing():
+        for index in indices:
+            whole_repeat(experiment, index)
+
+
+def against_bare_processes() -> None:
+    """Both are warmed up first, so that start-up is left out."""
+    with catalogued("schools") as (dataset, plan):
+        experiment = Experiment(dataset.shards, plan)
+        with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+            for count in (10, _LONG_RUN):
+                halves = [range(first, count, 2) for first in range(2)]
+                bare, _ = timed(list, pool.map(partial(_bare_repeats, experiment), halves))
+        with Cluster(ClusterOptions(workers=2)) as cluster:
+            workers = cluster.dask()
+            for count in (10, _LONG_RUN):
+                jobs = [(experiment, index) for index in range(count)]
+                dask, _ = timed(lambda jobs: list(fan_out_repeats(workers, jobs)), jobs)
+    print(f"{_LONG_RUN} repeats of schools: two bare processes {bare:.1f} s, two Dask workers {dask:.1f} s")
+    target("Dask's share of the bare throughput", bare / dask, at_least=0.85)
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or [*_SPEED_UPS, "dask"]:
+        against_bare_processes() if part == "dask" else against_plain(part)
