@@ -79,8 +79,8 @@ class Starts(NamedTuple):
 
     # The same settings on the first of the same tasks.
     fewer_tasks: Prior | None = None
-    # The same tasks at the previous C.
-    smaller_c: Prior | None = None
+    # The same tasks at the next smaller or larger C.
+    neighbour: Prior | None = None
 
 
 COLD = Starts()

@@ -1,5 +1,6 @@
 """PL-L: the subspace in which ridge regression does best on the observed tasks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,8 @@ from lifelong_dask.core.sources import TaskSource
 from lifelong_dask.methods.base import Adapted, Prior, Settings, Starts
 from lifelong_dask.methods.subspace_objective import SubspaceObjective, subspace_weights
 from lifelong_dask.methods.subspace_solvers import curvilinear, newton
+
+_CLOSE_RIVAL = 0.005
 
 
 @dataclass(frozen=True)
@@ -24,9 +27,8 @@ class SubspacePrior(Prior):
 def fit_pl_l(tasks: TaskSource, settings: Settings, starts: Starts) -> SubspacePrior:
     objective = SubspaceObjective(tasks, settings.C, settings.sigma)
     candidates = [start.subspace for start in starts if isinstance(start, SubspacePrior)]
-    if starts.smaller_c is None:
-        # At the smallest C, a subspace from fewer tasks sits near a saddle that takes long to leave.
-        candidates = [spectral_start(tasks, settings)]
+    if starts.neighbour is None:
+        candidates.append(spectral_start(tasks, settings))
     if len(candidates) > 1:
         candidates.sort(key=lambda M: objective.value_and_gradient(M)[0])
     if settings.solver == "curvilinear":
@@ -36,6 +38,20 @@ def fit_pl_l(tasks: TaskSource, settings: Settings, starts: Starts) -> SubspaceP
         metric = metric + np.diag(1 / settings.C + 1e-12 * np.diag(metric))
         M, convergence = newton(objective, candidates[0], metric)
     return SubspacePrior(np.ascontiguousarray(M), settings.C, convergence=convergence)
+
+
+def revise_path(tasks: TaskSource, chain: Sequence[Settings], priors: list[Prior]) -> None:
+    """Go back down the path while the next C's subspace is a close rival, which may lie in a deeper basin."""
+    for step in reversed(range(len(chain) - 1)):
+        settings, own, rival = chain[step], priors[step].convergence, priors[step + 1]
+        assert own is not None
+        assert isinstance(rival, SubspacePrior)
+        excess = SubspaceObjective(tasks, settings.C, settings.sigma).value_and_gradient(rival.subspace)[0] - own.objective
+        if excess > _CLOSE_RIVAL * own.objective:
+            return
+        revised = fit_pl_l(tasks, settings, Starts(neighbour=rival))
+        if revised.convergence and revised.convergence.objective < own.objective:
+            priors[step] = revised
 
 
 def spectral_start(tasks: TaskSource, settings: Settings) -> Floats:

@@ -13,7 +13,7 @@ from lifelong_dask.methods.base import COLD, Prior, Settings, Starts
 from lifelong_dask.methods.ella import fit_ella
 from lifelong_dask.methods.pl_f import fit_pl_f
 from lifelong_dask.methods.pl_g import fit_pl_g
-from lifelong_dask.methods.pl_l import fit_pl_l
+from lifelong_dask.methods.pl_l import fit_pl_l, revise_path
 from lifelong_dask.methods.ridge import fit_arr, fit_pooled, fit_ridge
 
 AUTO = "auto"
@@ -35,7 +35,8 @@ class _Learner:
     grids: Mapping[str, Sequence[float]]
     # Never tuned; the first is the default.
     options: Mapping[str, Sequence[str | bool]] = field(default_factory=dict)
-    chained: bool = False
+    # For a method that is warm-started along C: a second look at the whole path.
+    revise: Callable[[TaskSource, Chain, list[Prior]], None] | None = None
 
 
 _LEARNERS = {
@@ -44,7 +45,7 @@ _LEARNERS = {
     "arr": _Learner(fit_arr, {"C": FINE_C}),
     "pl-g": _Learner(fit_pl_g, {"sigma": _SIGMA, "C": FINE_C}, {"solver": ("newton", "cg")}),
     "pl-l": _Learner(
-        fit_pl_l, {"k": _K, "sigma": _SIGMA, "C": PAPER_C}, {"solver": ("newton", "curvilinear")}, True
+        fit_pl_l, {"k": _K, "sigma": _SIGMA, "C": PAPER_C}, {"solver": ("newton", "curvilinear")}, revise_path
     ),
     "ella": _Learner(fit_ella, {"k": _K, "mu": _MU}),
     "pl-f": _Learner(fit_pl_f, {}, {"smooth": (False, True), "hyperprior": ("shrink", "flat")}),
@@ -102,7 +103,7 @@ class Method:
         grids |= {key: [value] for key, value in given.items()}
         values: Iterator[tuple[Any, ...]] = itertools.product(*grids.values())
         settings = [Settings(self.name, **dict(zip(grids, row, strict=True))) for row in values]
-        length = len(grids["C"]) if learner.chained else 1
+        length = len(grids["C"]) if learner.revise else 1
         return [tuple(settings[first : first + length]) for first in range(0, len(settings), length)]
 
     def candidates(self, dim: int, paper: bool = False) -> list[Settings]:
@@ -160,4 +161,6 @@ def fit_chain(tasks: TaskSource, chain: Chain, fewer_tasks: Sequence[Prior] = ()
     priors: list[Prior] = []
     for settings, earlier in itertools.zip_longest(chain, fewer_tasks):
         priors.append(fit(tasks, settings, Starts(earlier, priors[-1] if priors else None)))
+    if revise := _LEARNERS[chain[0].method].revise:
+        revise(tasks, chain, priors)
     return priors

@@ -11,6 +11,7 @@ the gradient is s aᵀ + ρ vᵀ. Along M + tD the weights move by a' = K⁻¹(D
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -61,15 +62,29 @@ def _project(block: Block, M: Floats) -> Floats:
     return (selector @ block.moments.reshape(-1, dim + 1).T).reshape(k + 1, len(block), dim + 1)
 
 
+def _slot(block: Block) -> list[Any]:
+    return [(None, None)]
+
+
+def _terms_at(block: Block, M: Floats, C: float, epsilon: float) -> tuple[float, Floats, Floats, Floats]:
+    """The Hessian is wanted where the gradient just was, so a block remembers its latest terms."""
+    slot, point = block.cached(_slot), (M.tobytes(), C, epsilon)
+    latest, terms = slot[0]
+    if latest != point:
+        terms = _task_terms(_project(block, M), M, C, epsilon)
+        slot[0] = point, terms
+    return terms
+
+
 def _first_order(block: Block, M: Floats, C: float, epsilon: float) -> tuple[float, Floats]:
-    value, (a, v), vectors, _ = _task_terms(_project(block, M), M, C, epsilon)
+    value, (a, v), vectors, _ = _terms_at(block, M, C, epsilon)
     return value, vectors[:, -1].T @ a + vectors[:, -2].T @ v
 
 
 def _second_order(
     block: Block, M: Floats, N: Floats, C: float, epsilon: float
 ) -> tuple[Floats, Floats, Floats]:
-    _, (a, v), vectors, factors = _task_terms(_project(block, M), M, C, epsilon)
+    _, (a, v), vectors, factors = _terms_at(block, M, C, epsilon)
     tasks, k = a.shape
     charted = (vectors.reshape(-1, len(N)) @ N).reshape(tasks, k + 2, -1)
     moves, responses = _couplings(a, v, charted, factors, M.T @ N, epsilon)
