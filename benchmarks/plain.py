@@ -22,7 +22,9 @@ Operator = Callable[[Task, float], tuple[Floats, Floats]]
 
 
 def tasks_of(block: Block) -> list[Task]:
-    return list(zip(np.split(block.X, block.starts[1:-1]), np.split(block.y, block.starts[1:-1]), strict=True))
+    return list(
+        zip(np.split(block.X, block.starts[1:-1]), np.split(block.y, block.starts[1:-1]), strict=True)
+    )
 
 
 def operator(task: Task, C: float) -> tuple[Floats, Floats]:
@@ -74,7 +76,9 @@ def pl_g_regression(tasks: Sequence[Task], C: float, sigma: float, invert: Opera
     return np.linalg.solve(left, right)
 
 
-def pl_g_classification(tasks: Sequence[Task], C: float, sigma: float, invert: Operator = operator, tolerance: float = 1e-5) -> Floats:
+def pl_g_classification(
+    tasks: Sequence[Task], C: float, sigma: float, invert: Operator = operator, tolerance: float = 1e-5
+) -> Floats:
     (kappa, alpha), identity = _constants(tasks), np.eye(tasks[0][0].shape[1])
     terms = []
     for task in tasks:
@@ -87,8 +91,11 @@ def pl_g_classification(tasks: Sequence[Task], C: float, sigma: float, invert: O
         value, gradient = alpha / (2 * sigma) * w @ w, alpha / sigma * w
         for slopes, offsets, shift, b in terms:
             z, distance = slopes @ w + offsets, shift @ w + b
-            density = np.exp(-np.maximum(z, 0) ** 2 / 2) / np.sqrt(2 * np.pi)
-            value += np.where(z > 0, ndtr(-z), 0.5 - z * density).mean() / len(tasks) + kappa / 2 * distance @ distance
+            density = np.exp(-(np.maximum(z, 0) ** 2) / 2) / np.sqrt(2 * np.pi)
+            value += (
+                np.where(z > 0, ndtr(-z), 0.5 - z * density).mean() / len(tasks)
+                + kappa / 2 * distance @ distance
+            )
             gradient = gradient - density @ slopes / (len(z) * len(tasks)) + kappa * shift.T @ distance
         return value, gradient
 
@@ -116,11 +123,19 @@ def protocol(repeat: Repeat, invert: Operator = operator) -> Floats:
     observed, thirds = tasks_of(block), [tasks_of(block.select_rows(folds == fold)) for fold in range(3)]
     shown, hidden = split_table(repeat.future_sample, encoding, repeat.support, *repeat.purpose, "rows")
     support, query = tasks_of(shown), tasks_of(hidden)
-    folds = row_folds(shuffled_positions(repeat.future_sample.keys, shown.sizes, *repeat.purpose, "folds"), shown.sizes, 3)
-    alone = [(tasks_of(shown.select_rows(folds != fold)), tasks_of(shown.select_rows(folds == fold))) for fold in range(3)]
+    folds = row_folds(
+        shuffled_positions(repeat.future_sample.keys, shown.sizes, *repeat.purpose, "folds"), shown.sizes, 3
+    )
+    alone = [
+        (tasks_of(shown.select_rows(folds != fold)), tasks_of(shown.select_rows(folds == fold)))
+        for fold in range(3)
+    ]
 
     def scores(prior: Floats, C: float, adapted: Sequence[Task], scored: Sequence[Task]) -> list[float]:
-        return [score(b, adapt(a, prior, C, invert), plan.metric, encoding.unit) for a, b in zip(adapted, scored, strict=True)]
+        return [
+            score(b, adapt(a, prior, C, invert), plan.metric, encoding.unit)
+            for a, b in zip(adapted, scored, strict=True)
+        ]
 
     def best(validate: Callable[[float], list[list[float]]]) -> float:
         return PAPER_C[int(np.argmin([repeat.metric.sign * np.nanmean(validate(C)) for C in PAPER_C]))]
@@ -131,6 +146,14 @@ def protocol(repeat: Repeat, invert: Operator = operator) -> Floats:
         return float(np.nanmean(scores(learn(observed[:n], C), C, support, query)))
 
     pl_g = pl_g_classification if plan.recipe.classes else pl_g_regression
-    learners = [lambda t, C: arr(t, C, invert), lambda t, C: pl_g(t, C, 1, invert), lambda t, C: pl_g(t, C, 10, invert)]
-    ridge = np.nanmean(scores(zero, best(lambda C: [scores(zero, C, *fold) for fold in alone]), support, query))
-    return np.array([[ridge] * len(plan.observed), *([transfer(learn, n) for n in plan.observed] for learn in learners)])
+    learners = [
+        lambda t, C: arr(t, C, invert),
+        lambda t, C: pl_g(t, C, 1, invert),
+        lambda t, C: pl_g(t, C, 10, invert),
+    ]
+    ridge = np.nanmean(
+        scores(zero, best(lambda C: [scores(zero, C, *fold) for fold in alone]), support, query)
+    )
+    return np.array(
+        [[ridge] * len(plan.observed), *([transfer(learn, n) for n in plan.observed] for learn in learners)]
+    )

@@ -26,7 +26,9 @@ def against_plain(name: str) -> None:
         ways = {
             "tuned": lambda index: np.nanmean(Repeat(data, plan, index).run().task_scores, axis=-1),
             "plain": lambda index: plain.protocol(Repeat(data, plan, index)),
-            "plain, inverses kept": lambda index: plain.protocol(Repeat(data, plan, index), plain.remembering()),
+            "plain, inverses kept": lambda index: plain.protocol(
+                Repeat(data, plan, index), plain.remembering()
+            ),
         }
         ways["tuned"](_REPEATS)
         seconds, scores = dict.fromkeys(ways, 0.0), {}
@@ -35,7 +37,11 @@ def against_plain(name: str) -> None:
                 elapsed, scores[way, index] = timed(run, index)
                 seconds[way] += elapsed / _REPEATS
     gap = max(np.abs(scores["tuned", index] - scores["plain", index]).max() for index in range(_REPEATS))
-    print(f"{name}: seconds a repeat", {way: round(value, 3) for way, value in seconds.items()}, f"largest difference {gap:.1g}")
+    print(
+        f"{name}: seconds a repeat",
+        {way: round(value, 3) for way, value in seconds.items()},
+        f"largest difference {gap:.1g}",
+    )
     target(f"{name}: plain / tuned", seconds["plain"] / seconds["tuned"], at_least=_SPEED_UPS[name])
 
 

@@ -44,7 +44,10 @@ def _problem(objective: SubspaceObjective, manifold: Any) -> Any:
 
     wrap = pymanopt.function.numpy(manifold)
     return pymanopt.Problem(
-        manifold, wrap(lambda M: evaluate(M)[0]), riemannian_gradient=wrap(lambda M: evaluate(M)[1]), riemannian_hessian=wrap(hessian)
+        manifold,
+        wrap(lambda M: evaluate(M)[0]),
+        riemannian_gradient=wrap(lambda M: evaluate(M)[1]),
+        riemannian_hessian=wrap(hessian),
     )
 
 
@@ -56,8 +59,12 @@ def with_pymanopt(solver: Any) -> Callable[[TaskSource, tuple[Settings, ...]], l
         for settings in chain:
             objective = SubspaceObjective(tasks, settings.C, settings.sigma)
             tolerance = 1e-6 * objective.value_and_gradient(M)[0]
-            optimiser = solver(verbosity=0, max_iterations=20_000, min_gradient_norm=tolerance, max_cost_evaluations=10**7)
-            M = optimiser.run(_problem(objective, pymanopt.manifolds.Grassmann(*M.shape)), initial_point=M).point
+            optimiser = solver(
+                verbosity=0, max_iterations=20_000, min_gradient_norm=tolerance, max_cost_evaluations=10**7
+            )
+            M = optimiser.run(
+                _problem(objective, pymanopt.manifolds.Grassmann(*M.shape)), initial_point=M
+            ).point
             values.append(objective.value_and_gradient(M)[0])
         return values
 
@@ -75,13 +82,22 @@ def main() -> None:
         tasks = dataset.in_memory().encoded(dataset.encoding)
         chains = Method.parse("pl-l").chains(tasks.design.dim, paper=True)
         default(tasks, chains[0])
-        results = {name: timed(lambda solve: np.array([solve(tasks, c) for c in chains]), solve) for name, solve in solvers.items()}
+        results = {
+            name: timed(lambda solve: np.array([solve(tasks, c) for c in chains]), solve)
+            for name, solve in solvers.items()
+        }
     seconds, ours = results["default"]
     for name, (elapsed, values) in results.items():
         excess = ours / values - 1
-        print(f"{name}: {elapsed:.2f} s for {ours.size} fits; the default's objective is {excess.min():+.1e} to {excess.max():+.1e} of it")
+        print(
+            f"{name}: {elapsed:.2f} s for {ours.size} fits; the default's objective is {excess.min():+.1e} to {excess.max():+.1e} of it"
+        )
     target("cold curvilinear / default", results["cold curvilinear"][0] / seconds, at_least=20)
-    target("pymanopt's best / default", min(t for name, (t, _) in results.items() if "pymanopt" in name) / seconds, at_least=5)
+    target(
+        "pymanopt's best / default",
+        min(t for name, (t, _) in results.items() if "pymanopt" in name) / seconds,
+        at_least=5,
+    )
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ _Result: TypeAlias = dict[str, Any]
 
 
 def _call(name: str, prefect: bool = False, **options: Any) -> _Result:
-    pandas = sys.modules.get("pandas")
+    pandas, declared = sys.modules.get("pandas"), dict[str, Any]()
     with ExitStack() as stack:
         for key, value in options.items():
             if pandas and isinstance(value, pandas.DataFrame):
@@ -39,7 +39,10 @@ def _call(name: str, prefect: bool = False, **options: Any) -> _Result:
 
                 options[key] = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "data frame.parquet"
                 write_frame(value, options[key])
-        result = execute(name, COMMANDS[name].settings.checked(**options), prefect)
+                if key == "source" and "categorical" not in options:
+                    categories = value.select_dtypes("category").columns
+                    declared["categorical"] = [str(name) for name in categories]
+        result = execute(name, COMMANDS[name].settings.checked(**options, **declared), prefect)
     for note in result.get("notes", ()):
         warnings.warn(note, DataWarning, stacklevel=3)
     return result

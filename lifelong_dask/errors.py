@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+from lifelong_dask.phrases import listing
+
 __all__ = ["ConvergenceWarning", "DamagedStoreError", "DataWarning", "InputError", "LifelongError"]
 
 
@@ -26,23 +28,8 @@ class ConvergenceWarning(UserWarning):
     """An iterative fit stopped before it met its tolerance."""
 
 
-def listing(names: Iterable[object], most: int = 12) -> str:
-    quoted = [repr(str(name)) for name in names]
-    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest
-
-
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     choices = list(known)
     close = difflib.get_close_matches(name, choices, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return InputError(f"Unknown {what} {name!r}.{hint} Choose from {listing(choices, 30)}.")
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def printable(text: str) -> str:
-    """With control characters spelled out, so that text from a file cannot steer a terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -11,7 +11,8 @@ from typing import Any
 
 from lifelong_dask.cli.arguments import build_parser
 from lifelong_dask.commands import COMMANDS, execute, precheck
-from lifelong_dask.errors import DamagedStoreError, InputError, LifelongError, listing, printable
+from lifelong_dask.errors import DamagedStoreError, InputError, LifelongError
+from lifelong_dask.phrases import listing, printable
 from lifelong_dask.settings import ScheduleSettings
 
 

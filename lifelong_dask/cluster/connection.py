@@ -11,7 +11,8 @@ from typing import Any, Self
 
 from lifelong_dask._version import __version__
 from lifelong_dask.cluster.workers import DaskWorkers, InProcess, Workers
-from lifelong_dask.errors import InputError, LifelongError, listing
+from lifelong_dask.errors import InputError, LifelongError
+from lifelong_dask.phrases import listing
 from lifelong_dask.settings import ClusterOptions
 from lifelong_dask.store.files import file_system
 

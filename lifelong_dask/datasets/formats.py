@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 
 from lifelong_dask.datasets.delimited import DelimitedFile, open_bytes
 from lifelong_dask.datasets.sheet import HEADER_ROWS, Cells, Sheet, clean_name, find_header
-from lifelong_dask.errors import InputError, listing, unknown
+from lifelong_dask.errors import InputError, unknown
+from lifelong_dask.phrases import listing
 from lifelong_dask.settings import FormatOptions
 
 _SUFFIXES = {

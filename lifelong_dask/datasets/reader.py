@@ -22,7 +22,8 @@ from lifelong_dask.datasets.formats import (
 )
 from lifelong_dask.datasets.parsing import Reading, infer_kind, task_ids, typed_columns
 from lifelong_dask.datasets.sheet import Sheet
-from lifelong_dask.errors import InputError, listing, plural
+from lifelong_dask.errors import InputError
+from lifelong_dask.phrases import listing, plural
 from lifelong_dask.settings import ColumnOptions, FormatOptions
 
 # In data too large for memory, column types are decided on about this many cells and hold for the rest.

@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 
 from lifelong_dask.core.arrays import Floats, Ints, Mask
 from lifelong_dask.core.table import plain_name
-from lifelong_dask.errors import InputError, listing, unknown
+from lifelong_dask.errors import InputError, unknown
+from lifelong_dask.phrases import listing
 
 # The header is looked for among this many rows.
 HEADER_ROWS = 100

@@ -97,10 +97,21 @@ class Encoding(Record):
         return scores * self.unit + self.origin
 
     def coefficients(self, weights: Floats) -> tuple[Floats, Floats]:
-        """Slopes and intercepts in the units of the user's columns, for weights along the last axis."""
+        """Slopes and intercepts in the units of the user's columns, for weights along the last axis.
+
+        Where every category has a term, only their differences matter, so each is given against the average.
+        """
         slopes = weights[..., : len(self.terms)] * [term.factor for term in self.terms] * self.unit
         constant = weights[..., -1] * self.unit if self.recipe.intercept else 0.0
-        return slopes, self.origin + constant - slopes @ np.array([term.centre for term in self.terms])
+        intercepts = self.origin + constant - slopes @ np.array([term.centre for term in self.terms])
+        first = 0
+        for feature in self.features:
+            own, first = slopes[..., first : first + len(feature.terms)], first + len(feature.terms)
+            if len(feature.levels) > 2 and self.recipe.intercept:
+                average = own @ np.array([term.mean for term in feature.terms])
+                own -= np.asarray(average)[..., None]
+                intercepts = intercepts + average
+        return slopes, intercepts
 
 
 def design_matrix(

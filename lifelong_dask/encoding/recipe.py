@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from lifelong_dask.core.limits import MAX_CATEGORIES
 from lifelong_dask.core.schema import TaskKind
 from lifelong_dask.core.summary import ColumnSummary, Record, Summary
-from lifelong_dask.errors import InputError, listing
+from lifelong_dask.errors import InputError
+from lifelong_dask.phrases import listing
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index)$|^(row ?(names?|number)?|unnamed.*)$)|[a-z]I[Dd]$")
 _FEWEST_ROWS_FOR_ID = 20

@@ -9,7 +9,8 @@ from lifelong_dask.core.block import Block
 from lifelong_dask.core.hashing import shuffled_positions
 from lifelong_dask.core.table import Table
 from lifelong_dask.encoding.encoder import Encoding
-from lifelong_dask.errors import InputError, plural
+from lifelong_dask.errors import InputError
+from lifelong_dask.phrases import plural
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """What every method takes and gives."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -57,6 +57,10 @@ class Adapted:
     """The models of some tasks: a row of weights for each."""
 
     weights: Floats
+
+    def of_task(self, task: int) -> Self:
+        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return replace(self, **{name: value[task : task + 1].copy() for name, value in arrays.items()})
 
     def scores(self, query: Block) -> Floats:
         return query.scores(self.weights)

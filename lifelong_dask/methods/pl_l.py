@@ -46,7 +46,10 @@ def revise_path(tasks: TaskSource, chain: Sequence[Settings], priors: list[Prior
         settings, own, rival = chain[step], priors[step].convergence, priors[step + 1]
         assert own is not None
         assert isinstance(rival, SubspacePrior)
-        excess = SubspaceObjective(tasks, settings.C, settings.sigma).value_and_gradient(rival.subspace)[0] - own.objective
+        excess = (
+            SubspaceObjective(tasks, settings.C, settings.sigma).value_and_gradient(rival.subspace)[0]
+            - own.objective
+        )
         if excess > _CLOSE_RIVAL * own.objective:
             return
         revised = fit_pl_l(tasks, settings, Starts(neighbour=rival))

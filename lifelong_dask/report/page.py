@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from lifelong_dask._version import __version__
 from lifelong_dask.evaluation.splits import Support
+from lifelong_dask.phrases import number, with_error
 from lifelong_dask.protocol.findings import Findings
 from lifelong_dask.report import figures, wording
 
@@ -22,7 +23,7 @@ def _render(template: str, **values: Any) -> str:
     pages = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    pages.globals |= {"number": wording.number, "with_error": wording.with_error, "version": __version__}
+    pages.globals |= {"number": number, "with_error": with_error, "version": __version__}
     return pages.get_template(template).render(**values)
 
 

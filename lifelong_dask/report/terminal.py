@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lifelong_dask.errors import printable
+from lifelong_dask.phrases import printable
 from lifelong_dask.report.views import Grid
 
 

@@ -5,14 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lifelong_dask.errors import listing, plural
-from lifelong_dask.report.wording import (
-    METRIC_TITLES,
-    certificate_sentences,
-    number,
-    theorem_sentences,
-    with_error,
-)
+from lifelong_dask.phrases import listing, number, plural, with_error
+from lifelong_dask.report.wording import METRIC_TITLES, certificate_sentences, theorem_sentences
 
 
 class Grid(NamedTuple):

@@ -4,26 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from lifelong_dask.errors import plural
+from lifelong_dask.phrases import number, plural, with_error
 
 if TYPE_CHECKING:
     from lifelong_dask.protocol.findings import Findings
 
 METRIC_TITLES = {"mse": "MSE", "auc": "AUC", "error": "error rate", "brier": "Brier score"}
-
-
-def number(value: float | None, digits: int = 4) -> str:
-    if value is None or math.isnan(value):
-        return "–"
-    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value + 0.0:.{digits}g}"
-
-
-def with_error(value: float | None, error: float | None) -> str:
-    """To the precision that the error supports."""
-    if value is None or error is None or not error > 0 or not 1e-6 < error < 1e9:
-        return number(value)
-    places = max(0, 1 - math.floor(math.log10(error)))
-    return f"{value:,.{places}f} ± {error:,.{places}f}"
 
 
 def answer(findings: "Findings") -> str:

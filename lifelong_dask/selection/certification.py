@@ -10,12 +10,13 @@ from lifelong_dask.core.arrays import Floats
 from lifelong_dask.core.table import Table
 from lifelong_dask.encoding.data import Shuffle, TaskData
 from lifelong_dask.encoding.recipe import Recipe
-from lifelong_dask.errors import InputError, plural
+from lifelong_dask.errors import InputError
 from lifelong_dask.evaluation.metrics import BRIER, ERROR, MSE, Metric
 from lifelong_dask.evaluation.splits import Support, split_table
 from lifelong_dask.evaluation.validation import Scheme
 from lifelong_dask.methods.base import Prediction
 from lifelong_dask.methods.registry import Method
+from lifelong_dask.phrases import plural
 from lifelong_dask.selection.learning import Learner
 from lifelong_dask.selection.model import Model
 from lifelong_dask.selection.pac_bayes import pac_bayes_section

@@ -16,7 +16,7 @@ from lifelong_dask.evaluation.validation import SAMPLE_ROWS, SAMPLE_TASKS, Schem
 from lifelong_dask.methods.base import Prior, Settings
 from lifelong_dask.methods.gaussian_prior import GaussianPrior
 from lifelong_dask.methods.perceptron import mistakes_by_task
-from lifelong_dask.methods.registry import AUTO, Method, describe, fit
+from lifelong_dask.methods.registry import AUTO, Method, fit
 from lifelong_dask.methods.ridge import MeanPrior
 from lifelong_dask.selection.calibration import calibrate
 from lifelong_dask.selection.model import Model
@@ -54,8 +54,6 @@ class Learner:
             settings = chosen.settings
         prior = fit(tasks, settings)
         notes = [*training_notes(encoding, summary), *collinearity_notes(encoding, tasks)]
-        if prior.convergence and not prior.convergence.converged:
-            notes.append(f"{describe(settings)} did not converge: {prior.convergence.reason}.")
         means, deviations = weight_summary(prior, encoding, tasks)
         model = Model(
             encoding,

@@ -1,20 +1,22 @@
 """A learned prior with everything that it takes to use it on raw columns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import stdtrit
 
 from lifelong_dask.core.arrays import Floats, Ints, Texts, owners_of
 from lifelong_dask.core.block import Block
 from lifelong_dask.core.table import Column
 from lifelong_dask.encoding.encoder import Encoding
-from lifelong_dask.errors import InputError, listing
+from lifelong_dask.errors import InputError
 from lifelong_dask.methods.base import Adapted, Prediction, Prior, Settings
 from lifelong_dask.methods.gaussian_prior import GaussianPrior
 from lifelong_dask.methods.registry import describe
+from lifelong_dask.phrases import listing
 from lifelong_dask.selection.calibration import Calibration
 from lifelong_dask.selection.tuning import Choice
 
@@ -30,6 +32,10 @@ class Model:
     weight_means: Floats
     weight_deviations: Floats
     task_column: str = "task"
+    # For an estimator: all columns of the X that it was fitted on, whether those had names, and its labels' dtype.
+    inputs: tuple[str, ...] = ()
+    named_inputs: bool = True
+    label_type: str | None = None
     notes: tuple[str, ...] = ()
     choice: Choice | None = None
     calibration: Calibration | None = None
@@ -50,6 +56,15 @@ class Model:
     def curved_columns(self) -> list[str]:
         columns = self.prior.curves.columns if isinstance(self.prior, GaussianPrior) else ()
         return [self.encoding.term_names[column] for column in columns]
+
+    @property
+    def warnings(self) -> list[str]:
+        """The notes on the data, and one on the solver if it did not converge."""
+        ending = self.prior.convergence
+        failed = (
+            [f"{self.method} did not converge: {ending.reason}."] if ending and not ending.converged else []
+        )
+        return [*self.notes, *failed]
 
     @property
     def has_uncertainty(self) -> bool:
@@ -84,9 +99,11 @@ class Model:
         pairs = [(support.between(*span), query.between(*span)) for span in support.spans()]
         return Prediction.concatenate([self.complete(self.prior.adapt(s), s.sizes, q) for s, q in pairs])
 
-    def coefficients(self, support: Block) -> tuple[Floats, Floats]:
-        weights = np.concatenate([self.prior.adapt(piece).weights for piece in support.pieces()])
-        return self.encoding.coefficients(weights)
+    def coefficient_frame(self, tasks: Iterable[str], weights: Floats) -> pd.DataFrame:
+        values = np.column_stack(self.encoding.coefficients(weights))
+        return pd.DataFrame(
+            values, pd.Index(tasks, name=self.task_column), [*self.encoding.term_names, "(intercept)"]
+        )
 
     def interval(self, prediction: Prediction, level: float) -> tuple[Floats, Floats] | None:
         check_level(level)

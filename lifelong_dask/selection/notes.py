@@ -9,8 +9,8 @@ from lifelong_dask.core.arrays import Floats
 from lifelong_dask.core.sources import TaskSource
 from lifelong_dask.core.summary import Summary
 from lifelong_dask.encoding.encoder import Encoding
-from lifelong_dask.errors import listing, plural
 from lifelong_dask.methods.ridge import pooled_moments
+from lifelong_dask.phrases import listing, plural
 
 
 def training_notes(encoding: Encoding, summary: Summary) -> Iterator[str]:

@@ -9,12 +9,12 @@ import numpy as np
 from lifelong_dask.core.arrays import Floats
 from lifelong_dask.core.sources import Design
 from lifelong_dask.core.summary import Record
-from lifelong_dask.errors import plural
 from lifelong_dask.evaluation.metrics import known_mean, mean_and_error
 from lifelong_dask.evaluation.validation import Validation, best_of
 from lifelong_dask.methods.base import Settings
 from lifelong_dask.methods.curves import Curves
 from lifelong_dask.methods.registry import AUTO, Method, describe
+from lifelong_dask.phrases import number, plural, with_error
 
 # `auto` tries a method only where its cost stays bounded and it has something to offer.
 _MOST_FULL_COVARIANCE = 150
@@ -49,12 +49,11 @@ class Choice(Record):
             return f"Chose {chosen.method} without validation: there are too few rows to score anything."
         text = f"Chose {chosen.method} by {self.validation} on {plural(self.tasks, 'task')}"
         text += f", each adapting on {self.support}" if self.validation.endswith("tasks") else ""
-        text += f": {self.metric} {chosen.loss:.4g}"
+        text += f": {self.metric} {number(chosen.loss)}"
         for other in others:
             role = {"ridge": "no transfer", "pooled": "one pooled model"}.get(other.method.partition(":")[0])
             if role and other.loss is not None:
-                error = "" if other.error is None else f" (difference {other.gain:.2g} ± {other.error:.2g})"
-                text += f"; {role} {other.loss:.4g}{error}"
+                text += f"; {role} {number(other.loss)} (difference {with_error(other.gain, other.error)})"
         return f"{text}. {self.reason}".strip()
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from lifelong_dask.cluster.connection import Cluster
-from lifelong_dask.core.table import Table
 from lifelong_dask.encoding.data import TaskData
 from lifelong_dask.evaluation.splits import Support
 from lifelong_dask.evaluation.validation import Scheme
@@ -57,19 +57,15 @@ def fit(settings: FitSettings) -> dict[str, Any]:
         if settings.task_models:
             write_csv(settings.task_models, _task_models(data, model))
     priors.save(model, settings.out)
-    return prior_info(model, settings.out) | {"notes": [*dataset.notes, *model.notes]}
+    return prior_info(model, settings.out) | {"notes": [*dataset.notes, *model.warnings]}
 
 
 def _task_models(data: TaskData, model: Model) -> Iterator[pd.DataFrame]:
     for table in data.tables():
-        yield task_coefficients(table, model).reset_index(allow_duplicates=True)
-
-
-def task_coefficients(table: Table, model: Model) -> pd.DataFrame:
-    slopes, intercepts = model.coefficients(model.encoding.block(table))
-    frame = pd.DataFrame(slopes, pd.Index(table.tasks, name=model.task_column), model.encoding.term_names)
-    frame["(intercept)"] = intercepts
-    return frame
+        weights = np.concatenate(
+            [model.prior.adapt(piece).weights for piece in model.encoding.block(table).pieces()]
+        )
+        yield model.coefficient_frame(table.tasks, weights).reset_index(allow_duplicates=True)
 
 
 def certify(settings: CertifySettings) -> dict[str, Any]:
@@ -88,7 +84,7 @@ def certify(settings: CertifySettings) -> dict[str, Any]:
     return certificate | {
         "dataset": dataset.name,
         "prior": settings.out,
-        "notes": [*dataset.notes, *model.notes],
+        "notes": [*dataset.notes, *model.warnings],
     }
 
 

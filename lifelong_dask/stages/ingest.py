@@ -27,7 +27,8 @@ from lifelong_dask.datasets.reader import (
     wanted_names,
 )
 from lifelong_dask.datasets.synthetic import Environment
-from lifelong_dask.errors import InputError, listing, plural
+from lifelong_dask.errors import InputError
+from lifelong_dask.phrases import listing, plural
 from lifelong_dask.settings import IngestSettings, SynthSettings
 from lifelong_dask.stages.describe import store_info
 from lifelong_dask.stages.inputs import Inputs, Ledger, locate, stamp

@@ -10,7 +10,8 @@ from lifelong_dask.core.table import plain_name
 from lifelong_dask.datasets.catalogue import CATALOGUE
 from lifelong_dask.datasets.formats import table_stem
 from lifelong_dask.datasets.reader import table_files, with_defaults
-from lifelong_dask.errors import InputError, listing, unknown
+from lifelong_dask.errors import InputError, unknown
+from lifelong_dask.phrases import listing
 from lifelong_dask.settings import ColumnOptions
 from lifelong_dask.store.files import absolute, names_in
 from lifelong_dask.store.tasks import SourceFile, Store

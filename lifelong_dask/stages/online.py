@@ -18,7 +18,8 @@ from lifelong_dask.datasets.delimited import stream_sheets
 from lifelong_dask.datasets.parsing import infer_kind
 from lifelong_dask.datasets.reader import Chunk, file_chunks, table_files
 from lifelong_dask.datasets.sheet import cell_text
-from lifelong_dask.errors import InputError, plural
+from lifelong_dask.errors import InputError
+from lifelong_dask.phrases import plural
 from lifelong_dask.selection.model import Model
 from lifelong_dask.selection.notes import unfamiliar_notes
 from lifelong_dask.selection.online import OnlineLearner

@@ -3,10 +3,11 @@
 import numpy as np
 
 from lifelong_dask.cluster.workers import InProcess
-from lifelong_dask.errors import InputError, plural
+from lifelong_dask.errors import InputError
 from lifelong_dask.evaluation.metrics import find_metric
 from lifelong_dask.evaluation.splits import Support
 from lifelong_dask.methods.registry import Method
+from lifelong_dask.phrases import plural
 from lifelong_dask.protocol.plan import Plan
 from lifelong_dask.report.paper import PARAMETER_METHODS
 from lifelong_dask.settings import RunSettings

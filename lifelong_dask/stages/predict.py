@@ -20,7 +20,8 @@ from lifelong_dask.core.table import Column
 from lifelong_dask.datasets.formats import estimated_cells
 from lifelong_dask.datasets.reader import Chunk, Rows, file_chunks, table_files
 from lifelong_dask.datasets.sheet import cell_text
-from lifelong_dask.errors import InputError, listing, plural
+from lifelong_dask.errors import InputError
+from lifelong_dask.phrases import listing, plural
 from lifelong_dask.selection.model import Model
 from lifelong_dask.selection.notes import unfamiliar_notes
 from lifelong_dask.settings import PredictSettings

@@ -87,7 +87,11 @@ def _claim(inputs: Inputs, settings: RunSettings, cluster: Cluster, follow_data:
         incoming.rename(home)
         dataset = replace(dataset, store=replace(store, root=str(home)))
     repeats = settings.repeats or (100 if dataset.paper else 20)
-    notes = [*dataset.notes, *([] if plan.contrast else training_notes(dataset.encoding, store.summary)), *remarks]
+    notes = [
+        *dataset.notes,
+        *([] if plan.contrast else training_notes(dataset.encoding, store.summary)),
+        *remarks,
+    ]
     return Run(folder, dataset, plan, repeats, folder.missing(repeats), notes)
 
 

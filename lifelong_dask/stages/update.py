@@ -13,7 +13,8 @@ from filelock import FileLock
 from lifelong_dask.cluster.connection import Cluster
 from lifelong_dask.core.schema import Schema
 from lifelong_dask.datasets.formats import folder_tables
-from lifelong_dask.errors import InputError, listing, plural
+from lifelong_dask.errors import InputError
+from lifelong_dask.phrases import listing, plural
 from lifelong_dask.settings import UpdateSettings
 from lifelong_dask.stages.dataset import Dataset
 from lifelong_dask.stages.describe import prior_info, store_info
@@ -87,7 +88,7 @@ def update(settings: UpdateSettings, step: Step = directly) -> dict[str, Any]:
         )
         model, _ = step("fit", learn, dataset, settings, cluster)
         kept = step("publish", priors.publish, model, settings.prior)
-        result["notes"] += [*dataset.notes, *model.notes]
+        result["notes"] += [*dataset.notes, *model.warnings]
         return result | {"published": True, "prior": prior_info(model, settings.prior), "kept_as": kept}
 
 

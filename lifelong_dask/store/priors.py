@@ -105,6 +105,7 @@ def _model(body: dict[str, Any]) -> Model:
         "encoding": Encoding.model_validate,
         "settings": lambda values: Settings(**values),
         "prior": _prior,
+        "inputs": tuple,
         "notes": tuple,
         "choice": Choice.model_validate,
         "calibration": Calibration.model_validate,
