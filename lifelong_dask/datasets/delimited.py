@@ -72,7 +72,7 @@ class DelimitedFile:
             text = head.decode(encoding, errors="ignore")
         except LookupError:
             raise InputError(f"Unknown text encoding {encoding!r}.") from None
-        if "\x00" in text:
+        if "\x00" in text.partition("\n")[0] or 50 * text.count("\x00") > len(text):
             raise InputError(
                 f"{path} is not a text table. Tables can be CSV, TSV, Parquet, Excel or MATLAB files."
             )

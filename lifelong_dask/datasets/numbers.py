@@ -35,9 +35,18 @@ def plain_numbers(text: pa.Array) -> Floats | None:
 
 def read_numbers(text: pa.Array) -> dict[str, Floats]:
     """Each cell's value under each decimal mark; NaN where it is no number under that mark."""
+    text = _without_unit(pc.utf8_normalize(text, "NFKC"))
     for pattern, replacement in _DRESSING:
         text = pc.replace_substring_regex(text, pattern, replacement)
     return {mark: _read(text, mark, group) for mark, group in (MARKS, MARKS[::-1])}
+
+
+def _without_unit(text: pa.Array) -> pa.Array:
+    """ "12 kg" is a number if every cell that has a unit has the same one, and most cells do."""
+    units = pc.extract_regex(text, r"^[-+\d.,]*\d (?P<unit>[^\d\s]{1,8})$").drop_null().field("unit")
+    if 2 * len(units) <= len(text) or len(pc.unique(units)) != 1:
+        return text
+    return pc.replace_substring(text, f" {units[0].as_py()}", "")
 
 
 def _read(text: pa.Array, mark: str, group: str) -> Floats:

@@ -56,7 +56,8 @@ _LARGEST = 1e100
 
 
 def trimmed(text: pa.Array) -> pa.Array:
-    return pc.utf8_trim_whitespace(text)
+    # Fixed-width exports pad with NUL.
+    return pc.utf8_trim_whitespace(pc.utf8_rtrim(text, "\0"))
 
 
 def _without(text: pa.Array, words: Iterable[str]) -> pa.Array:
@@ -70,10 +71,10 @@ def _relabelled(column: Column, labels: pa.Array) -> Column:
 
 
 def _composed(text: pa.Array) -> pa.Array:
-    """One spelling for each accented letter."""
+    """One spelling for each accented letter, and for the space."""
     if pc.all(pc.string_is_ascii(text)).as_py() is not False:
         return text
-    return pa.array(text.to_pandas().str.normalize("NFC"), pa.large_string())
+    return pa.array(text.to_pandas().str.normalize("NFC").str.replace("\xa0", " "), pa.large_string())
 
 
 def task_ids(sheet: Sheet, name: str) -> pa.Array:

@@ -136,12 +136,7 @@ class Sheet:
 
     def _is_footer(self, texts: list[str], row: int) -> bool:
         place, first = next((place, text) for place, text in enumerate(texts) if text)
-        remark = (
-            len(texts) > 2
-            and not any(texts[1:])
-            and re.search(r"[^\W\d]", first)
-            and re.search(r"[\s:#]", first)
-        )
+        remark = len(texts) > 2 and not any(texts[1:]) and not re.fullmatch(r"[\w.,+-]+", first)
         unique = pc.sum(pc.equal(self.cells[place].text(), first)).as_py() in (0, 1)
         return bool(unique and (remark or _TOTAL.fullmatch(first)))
 

@@ -70,7 +70,9 @@ def certify(
     # Nothing is learned or chosen below this line.
     metrics = (ERROR, BRIER) if model.classification else (MSE,)
     certifying = shuffle.between(0, held)
-    losses = np.concatenate(certifying.map(_losses, (model, ridge), metrics, support, terms.seed), axis=-1)
+    losses = np.concatenate(
+        certifying.map(held_out_losses, (model, ridge), metrics, support, terms.seed), axis=-1
+    )
     own, alone, constant = losses
     certificate: dict[str, Any] = {
         "method": model.method,
@@ -88,7 +90,7 @@ def certify(
     )
 
 
-def _losses(
+def held_out_losses(
     table: Table, models: tuple[Model, ...], metrics: tuple[Metric, ...], support: Support, seed: int
 ) -> Floats:
     """By predictor (the models, then the training mean), metric and task."""

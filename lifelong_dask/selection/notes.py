@@ -1,7 +1,8 @@
 """Telling the user how the awkward parts of their data were handled."""
 
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -31,12 +32,21 @@ def training_notes(encoding: Encoding, summary: Summary) -> Iterator[str]:
             yield f"Column {name!r} is missing in {plural(missing, 'row')}, which get {outcome}."
         elif len(column.counts or column.values) == 1 and recipe.standardize and recipe.intercept:
             yield f"Column {name!r} is constant and gets weight 0."
+        if alike := _lookalikes(column.counts or ()):
+            yield f"Column {name!r} has categories that look alike and are kept apart: {listing(alike, 6)}."
         if not recipe.standardize and 0 < 1e5 * column.deviation < abs(column.mean):
             yield f"Column {name!r} lies far from zero, which costs accuracy unless it is standardised."
     if summary.one_row_tasks:
         yield f"Kept {plural(summary.one_row_tasks, 'task')} with one row; such tasks lean on the prior."
     if recipe.classes and summary.one_value_tasks:
         yield f"Kept {plural(summary.one_value_tasks, 'task')} with one class only; such tasks have no AUC."
+
+
+def _lookalikes(labels: Iterable[str]) -> list[str]:
+    groups = defaultdict(list)
+    for label in labels:
+        groups[" ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())].append(label)
+    return [label for group in groups.values() if len(group) > 1 for label in group]
 
 
 def collinearity_notes(encoding: Encoding, tasks: TaskSource) -> Iterator[str]:

@@ -102,7 +102,7 @@ def _transfer_methods(design: Design) -> Iterator[tuple[str, float]]:
     if design.dim <= _MOST_FULL_COVARIANCE:
         yield "pl-f", 0.0
     if design.dim < design.dim + Curves.of(design).size <= _MOST_FULL_COVARIANCE:
-        yield "pl-f:smooth=true", 1.0
+        yield "pl-f:smooth=true", 0.0
     # These are each the best of a grid, which flatters them.
     yield "pl-g:sigma=10", 2.0
     yield "pooled", 2.0

@@ -1,0 +1,132 @@
+"""How often the certificates fail where the truth is known, what they say on Schools, and the perceptron on Animals."""
+
+import sys
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+import lifelong_dask
+from benchmarks.common import catalogued, target
+from lifelong_dask.commands import computing
+from lifelong_dask.core.arrays import Floats
+from lifelong_dask.core.schema import TaskKind
+from lifelong_dask.datasets.synthetic import Environment
+from lifelong_dask.encoding.data import MemoryData, Shuffle
+from lifelong_dask.encoding.recipe import Recipe
+from lifelong_dask.evaluation.metrics import proper_loss
+from lifelong_dask.evaluation.splits import Support
+from lifelong_dask.evaluation.validation import Scheme
+from lifelong_dask.methods.registry import Method
+from lifelong_dask.selection.certification import gain_section, held_out_losses, loss_section
+from lifelong_dask.selection.learning import Learner
+from lifelong_dask.selection.online import OnlineLearner
+
+
+def population(kind: TaskKind, tasks: int) -> tuple[Floats, Floats]:
+    """The losses of a PL-F prior and of ridge on many tasks. Taken as the environment, they make its risk known exactly."""
+    environment = Environment(tasks=40 + tasks, rows=12, dim=3, kind=kind)
+    recipe = Recipe(
+        target="y", features=("x1", "x2", "x3"), classes=(0.0, 1.0) if kind == "classification" else None
+    )
+    learner = Learner(MemoryData(environment.table(0, 40).group(), "y"), recipe, Scheme())
+    models = tuple(learner.learn(Method(name)) for name in ("pl-f", "ridge"))
+    losses = held_out_losses(
+        environment.table(40).group(), models, (proper_loss(kind == "classification"),), Support(), 0
+    )
+    return losses[0, 0], losses[1, 0]
+
+
+def failure_rates(
+    own: Floats,
+    alone: Floats,
+    tasks: int,
+    delta: float,
+    draws: int,
+    tighten: Callable[[float, float], float] = lambda measured, bound: bound,
+) -> dict[str, float]:
+    """`tighten` alters each bound, to show that a wrong one is caught."""
+    rng, metric, gains = np.random.default_rng(0), proper_loss(False), alone - own
+    cap, clip = float(np.quantile(own, 0.95)), float(gains.std())
+    risk, gain = np.minimum(own, cap).mean(), np.clip(gains, -clip, clip).mean()
+    failures = []
+    for _ in range(draws):
+        held = rng.integers(len(own), size=tasks)
+        loss, helps = (
+            loss_section(own[held], own[held], metric, cap, delta),
+            gain_section(gains[held], metric, clip, delta),
+        )
+        failed = {
+            name: risk > tighten(loss["measured"], loss[name])
+            for name in ("bound", "hoeffding", "bernoulli_kl")
+        }
+        # The chance over all new tasks, which is steadier than one draw of it.
+        failed["one_task_limit"] = (own > tighten(loss["measured"], loss["one_task_limit"])).mean()
+        failures.append(failed | {"gain": gain < tighten(helps["measured"], helps["bound"])})
+    return {name: float(rate) for name, rate in pd.DataFrame(failures).mean().items()}
+
+
+def coverage() -> None:
+    kinds: tuple[TaskKind, ...] = ("regression", "classification")
+    for kind in kinds:
+        own, alone = population(kind, 50_000)
+        for tasks, delta in ((30, 0.05), (70, 0.05), (300, 0.05), (70, 0.2)):
+            rates = {
+                name: round(rate, 4) for name, rate in failure_rates(own, alone, tasks, delta, 2_000).items()
+            }
+            print(
+                f"{kind}, {tasks} held-out tasks, δ = {delta}: failure rates over 2,000 draws {rates}",
+                flush=True,
+            )
+        print(
+            "    with a quarter of each margin:",
+            failure_rates(own, alone, 70, 0.05, 2_000, lambda m, b: m + (b - m) / 4),
+        )
+
+
+def schools() -> None:
+    results = [
+        lifelong_dask.certify("schools", support=0.5, cap=324, delta=0.05, seed=seed) for seed in range(10)
+    ]
+    losses, gains = (pd.DataFrame([result[key] for result in results]) for key in ("held_out", "gain"))
+    print(
+        losses[["measured", "bound", "bernoulli_kl", "hoeffding", "one_task_limit", "constant_predictor"]]
+        .mean()
+        .round(1)
+        .to_dict()
+    )
+    print(gains[["measured", "bound", "clip"]].mean().round(1).to_dict())
+    target("certified / measured", (losses["bound"] / losses["measured"]).mean(), at_most=1.2)
+    target("seeds with a certified gain", gains["certified"].sum(), at_least=8)
+
+
+def perceptron() -> None:
+    mistakes = []
+    with catalogued("animals") as (dataset, plan), computing():
+        assert plan.contrast
+        pool, label = dataset.in_memory().collect(), plan.recipe.target
+        for seed in range(20):
+            shuffle = Shuffle(MemoryData(plan.contrast.draw(pool, seed), label), seed)
+            model = Learner(shuffle.between(9, 49), plan.recipe, Scheme(seed=seed)).learn(
+                Method.parse("pl-g:sigma=10")
+            )
+            future = shuffle.between(0, 9).collect()
+            for table in (future.between(task, task + 1) for task in range(9)):
+                order = np.random.default_rng(seed).permutation(table.rows)
+                columns = {name: column.take(order) for name, column in table.columns.items()}
+                for learner in (OnlineLearner(model, from_zero=True), OnlineLearner(model)):
+                    learner.feed(columns, model.encoding.labels(columns))
+                    mistakes.append(learner.summary() | {"seed": seed})
+    by_seed = pd.DataFrame(mistakes).groupby(["start", "seed"])[["mistakes", "mistake_bound"]].mean()
+    print(
+        "Animals, 46 rows a task, 20 seeds × 9 new tasks",
+        by_seed.groupby("start").agg(["mean", "sem"]).round(2),
+        sep="\n",
+    )
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for part in sys.argv[1:] or ["coverage", "schools", "perceptron"]:
+        {"coverage": coverage, "schools": schools, "perceptron": perceptron}[part]()
