@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from lifelong_dask.commands import computing
@@ -19,7 +19,7 @@ from lifelong_dask.core.table import Column, Table
 from lifelong_dask.errors import ConvergenceWarning, InputError
 from lifelong_dask.estimators import inputs
 from lifelong_dask.estimators.attributes import fitted_attributes
-from lifelong_dask.estimators.task_models import TaskClassifier, TaskRegressor, both_classes
+from lifelong_dask.estimators.task_models import TaskClassifier, TaskRegressor, accuracy, both_classes
 from lifelong_dask.estimators.training import Training
 from lifelong_dask.evaluation.splits import Support
 from lifelong_dask.evaluation.validation import Scheme
@@ -337,7 +337,7 @@ class LifelongClassifier(ClassifierMixin, _Lifelong[TaskClassifier]):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, tasks: Any = None) -> float:
         """The accuracy of `predict`."""
-        return float(accuracy_score(y, self.predict(X, tasks), sample_weight=sample_weight))
+        return accuracy(y, self.predict(X, tasks), sample_weight)
 
 
 def load(path: str | os.PathLike[str]) -> LifelongRegressor | LifelongClassifier:

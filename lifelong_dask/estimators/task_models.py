@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import r2_score
 
 from lifelong_dask.core.arrays import Floats
 from lifelong_dask.errors import InputError
-from lifelong_dask.estimators.inputs import class_labels, design_rows, one_task
+from lifelong_dask.estimators.inputs import as_series, class_labels, design_rows, one_task
 from lifelong_dask.methods.base import Adapted, Prediction
 from lifelong_dask.selection.model import Model
 
@@ -84,9 +84,14 @@ class TaskClassifier(_TaskModel):
 
     def score(self, X: Any, y: Any) -> float:
         """The accuracy."""
-        return float(accuracy_score(y, self.predict(X)))
+        return accuracy(y, self.predict(X))
 
 
 def both_classes(prediction: Prediction) -> Floats:
     assert prediction.probability is not None
     return np.column_stack([1 - prediction.probability, prediction.probability])
+
+
+def accuracy(y: Any, predictions: NDArray[Any], weights: Any = None) -> float:
+    """scikit-learn's own refuses labels such as 0.5 and 2.5."""
+    return float(np.average(as_series(y, "y", len(predictions)).to_numpy() == predictions, weights=weights))

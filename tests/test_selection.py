@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+
+from benchmarks import plain
+from lifelong_dask import LifelongClassifier, LifelongRegressor
+from lifelong_dask.core.table import Column, Table
+from lifelong_dask.datasets.synthetic import Environment
+from lifelong_dask.encoding.recipe import Recipe
+from lifelong_dask.evaluation.validation import Scheme, Validation
+from lifelong_dask.methods.base import Settings
+from tests.helpers import COLUMNS, fit, synthetic
+
+RECIPE = Recipe(target="y", features=("x1", "x2", "x3"))
+SCHEMES = [(kind, over) for kind in ("holdout", "kfold", "loo") for over in ("tasks", "rows")]
+
+
+def test_auto_transfers_between_related_tasks_and_says_how_it_compares():
+    model = fit(LifelongRegressor(), synthetic(spread=0.5))
+    assert model.method_.startswith("pl-f")
+    assert "no transfer" in model.choice_
+    assert "one pooled model" in model.choice_
+
+
+def test_auto_mostly_declines_unrelated_tasks_and_still_gives_intervals():
+    frames = [synthetic(shared=0.0, spread=1.0, dim=6, rows=20, seed=seed) for seed in range(10)]
+    alone = [
+        model
+        for model in (fit(LifelongRegressor(), frame) for frame in frames)
+        if model.method_.startswith("ridge")
+    ]
+    assert len(alone) >= 7
+    assert "nothing is transferred" in alone[0].choice_
+    widths = [
+        np.ptp(alone[0].adapt(frames[0].head(n), frames[0]["y"].head(n)).predict_interval(frames[0].head(1)))
+        for n in (0, 16)
+    ]
+    assert widths[0] > 1.3 * widths[1] > 0
+
+
+def test_auto_finds_a_shared_curve():
+    frame = synthetic(tasks=60)
+    frame["y"] += 2 * np.sin(2 * frame["x1"])
+    assert "x1" in fit(LifelongRegressor(), frame).curved_features_
+
+
+@pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
+@pytest.mark.parametrize(("tasks", "rows"), [(1, 1), (1, 8), (2, 1), (3, 2)])
+def test_auto_copes_with_next_to_no_data(tasks, rows):
+    frame = synthetic(tasks=tasks, rows=rows)
+    assert np.isfinite(fit(LifelongRegressor(), frame).adapt().predict_interval(frame)).all()
+    if tasks * rows > 1:
+        frame["y"] = np.arange(len(frame)) % 2
+        assert np.isfinite(fit(LifelongClassifier(), frame).predict_proba(frame)).all()
+
+
+@pytest.mark.parametrize(("kind", "over"), SCHEMES)
+def test_every_scheme_trusts_the_prior_more_when_tasks_are_alike(kind, over):
+    alike, apart = (
+        fit(LifelongRegressor("arr", cv=kind, cv_over=over), synthetic(spread=s, shared=1.0 - s / 3))
+        for s in (0.0, 3.0)
+    )
+    assert alike.settings_["C"] < apart.settings_["C"]
+    assert f"over {over}" in alike.choice_
+
+
+@pytest.mark.parametrize("kind", ["holdout", "kfold", "loo"])
+def test_a_scored_task_shapes_neither_the_encoding_nor_the_prior(kind):
+    table, settings = Environment(tasks=10, rows=8, dim=3).table().group(), Settings("pl-g")
+    first = np.arange(table.rows) < 8
+    changed = Table(
+        table.tasks,
+        table.sizes,
+        {n: Column("number", c.values + 50 * first) for n, c in table.columns.items()},
+        table.sources,
+    )
+    one, other = (Validation(sample, RECIPE, Scheme(kind)) for sample in (table, changed))
+    assert one.folds[0].scored[0] == 0
+    assert one.folds[0].encoding == other.folds[0].encoding
+    np.testing.assert_array_equal(one.priors((settings,))[0][0].mean, other.priors((settings,))[0][0].mean)
+
+
+def test_leaving_one_task_out_equals_brute_force():
+    table, recipe = (
+        Environment(tasks=6, rows=8, dim=3).table().group(),
+        RECIPE.model_copy(update={"standardize": False}),
+    )
+    validation = Validation(table, recipe, Scheme("loo"))
+    tasks = plain.tasks_of(validation.folds[0].encoding.block(table))
+    for task, (fold, score) in enumerate(
+        zip(validation.folds, validation.scores((Settings("pl-g"),))[0], strict=True)
+    ):
+        prior = plain.pl_g_regression(tasks[:task] + tasks[task + 1 :], 1.0, 10.0)
+        errors = [
+            plain.score((q.X, q.y), plain.adapt((s.X, s.y), prior, 1.0), "mse", 1.0) for s, q in fold.trials
+        ]
+        assert score == pytest.approx(np.mean(errors))
+
+
+@pytest.mark.parametrize("kind", ["regression", "classification"])
+@pytest.mark.parametrize("search", ["forward", "backward", "mutual-information"])
+def test_every_search_finds_the_planted_features(cli, search, kind):
+    frame, rng = synthetic(tasks=100, rows=30, dim=6), np.random.default_rng(0)
+    frame["colour"], frame["shape"] = rng.choice(list("abcd"), (2, len(frame)))
+    slopes = np.repeat(rng.normal(1, 0.3, 100), 30)
+    frame["y"] = (
+        slopes * frame["x2"]
+        - frame["x5"]
+        + frame["colour"].map({"a": -1, "b": 1.5, "c": 0, "d": -0.5})
+        + 0.5 * rng.normal(size=len(frame))
+    )
+    frame.assign(y=frame["y"] > 0 if kind == "classification" else frame["y"]).to_csv(
+        "table.csv", index=False
+    )
+    chosen = cli.json("select-features", "table.csv", *COLUMNS, "--search", search)["features"]
+    assert chosen == ["x2", "x5", "colour"]
+    assert (
+        cli.json(
+            "fit", "table.csv", *COLUMNS, "--features", ",".join(chosen), "--method", "arr", "--out", "p"
+        )["features"]
+        == chosen
+    )
+
+
+def test_a_number_of_features_can_be_asked_for(cli):
+    synthetic().to_csv("table.csv", index=False)
+    assert cli.text("select-features", "table.csv", *COLUMNS, "--count", 2).splitlines()[-1].count("x") == 2
+    assert "between 1 and 3" in cli.refusal("select-features", "table.csv", *COLUMNS, "--count", 9)
