@@ -205,7 +205,8 @@ def test_a_faulty_call_gets_one_message_and_leaves_nothing(cli, arguments, cause
     assert not Path("out").exists()
 
 
-def test_one_python_call_runs_the_flow_from_an_unguarded_script():
+def test_one_python_call_runs_the_flow_from_an_unguarded_script(monkeypatch):
+    monkeypatch.delenv("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", raising=False)
     Path("script.py").write_text(
         "import lifelong_dask\n"
         "print(lifelong_dask.run('synthetic', 'out', methods=['arr'], observed=[20], repeats=2, workers=1)['answer'])\n"

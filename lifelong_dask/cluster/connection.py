@@ -18,6 +18,18 @@ from lifelong_dask.store.files import file_system
 
 _DEFAULT_BUDGET = "150MB"
 _WORKER_WAIT_SECONDS = 600
+_LOCAL_CONFIG = {
+    # A heavy block may hold a worker for minutes, and that is no sign of its death.
+    "distributed.scheduler.worker-ttl": None,
+    # With Dask's default, glibc maps every array over 128 kB afresh, and page faults take a fifth of the time.
+    "distributed.nanny.pre-spawn-environ": {
+        "MALLOC_TRIM_THRESHOLD_": 2**27,
+        "MALLOC_MMAP_THRESHOLD_": 2**25,
+        "OMP_NUM_THREADS": 1,
+        "MKL_NUM_THREADS": 1,
+        "OPENBLAS_NUM_THREADS": 1,
+    },
+}
 
 
 class Cluster:
@@ -79,8 +91,7 @@ class Cluster:
             with client:
                 yield client
             return
-        # A heavy block may hold a worker for minutes, and that is no sign of its death.
-        with dask.config.set({"distributed.scheduler.worker-ttl": None}), _main_not_imported_by_workers():
+        with dask.config.set(_LOCAL_CONFIG), _main_not_imported_by_workers():
             local = LocalCluster(
                 n_workers=self._options.workers or dask.system.CPU_COUNT,
                 threads_per_worker=1,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
 from lifelong_dask.core.sources import total
+from lifelong_dask.errors import LifelongError
 
 _Result = TypeVar("_Result")
 _FAN_IN = 16
@@ -39,7 +40,12 @@ class _Call:
         self._function, self._arguments = function, arguments
 
     def __call__(self, *results: Any) -> Any:
-        return self._function(*self._arguments, *results)
+        try:
+            return self._function(*self._arguments, *results)
+        except LifelongError as error:
+            plain = type(error)(*error.args)
+        # Without the error that led to it, which might not survive the way back to the driver.
+        raise plain
 
 
 def _total(*parts: Any) -> Any:
