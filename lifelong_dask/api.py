@@ -51,11 +51,7 @@ def _call(name: str, prefect: bool = False, **options: Any) -> _Result:
 def run(
     source: "_Source | None" = None, out: _Path | None = None, *, prefect: bool = True, **options: Any
 ) -> _Result:
-    """Measure whether transfer helps, and write the run's folder.
-
-    >>> result = run("exam", "runs/exam", methods=["ridge", "pl-f"], repeats=10)  # doctest: +SKIP
-    >>> print(result["answer"])  # doctest: +SKIP
-    """
+    """Measure whether transfer helps, and write the run's folder. The result's `answer` says it in words."""
     return _call("run", prefect, source=source, out=out, **options)
 
 

@@ -41,7 +41,7 @@ def _finish(axes: Axes, title: str, x: str, y: str) -> None:
         axes.legend(fontsize=8, frameon=False)
 
 
-def _panel(axes: Axes, findings: Findings, labels: Sequence[str], title: str) -> None:
+def _panel(axes: Axes, findings: Findings, labels: Sequence[str], title: str, palette: Sequence[str]) -> None:
     counts, metric = findings.plan.observed, findings.metric
     for label in labels:
         means, errors = findings.curve(label)
@@ -52,7 +52,7 @@ def _panel(axes: Axes, findings: Findings, labels: Sequence[str], title: str) ->
             capsize=2,
             linewidth=1.4,
             elinewidth=0.8,
-            **_style(label, findings.plan.labels),
+            **_style(label, palette),
         )
     if len(counts) > 3 and counts[-1] > 3 * np.median(counts):
         axes.set_xscale("log")
@@ -67,7 +67,7 @@ def _panel(axes: Axes, findings: Findings, labels: Sequence[str], title: str) ->
 def scores(findings: Findings) -> Figure:
     figure = Figure(figsize=(7.5, 4.6), layout="constrained")
     title = f"{findings.dataset[:60]}: mean and standard error over {len(findings.scores)} repeats"
-    _panel(figure.subplots(), findings, findings.plan.labels, title)
+    _panel(figure.subplots(), findings, findings.plan.labels, title, findings.plan.labels)
     return figure
 
 
@@ -104,9 +104,17 @@ def bias_and_variance(diagnostics: Mapping[str, Any]) -> Figure:
     return figure
 
 
+def _trim(axes: Axes, findings: Findings, labels: Sequence[str]) -> None:
+    """Let the scores at one observed task leave the panel if they would flatten all the others."""
+    later = np.concatenate([findings.curve(label)[0][1:] for label in labels])
+    low, high = axes.get_ylim()
+    axes.set_ylim(low, min(high, later.max() + 3 * (later.max() - low)))
+
+
 def figure_1(findings: Mapping[str, Findings]) -> Figure:
     """The paper's five panels, with its values as open stars, and a sixth that it left out."""
     figure = Figure(figsize=(14, 8.4), layout="constrained")
+    palette = paper.PARAMETER_METHODS + paper.SUBSPACE_METHODS
     for column, (name, own) in zip(figure.subplots(2, 3).T, findings.items(), strict=True):
         subspace = [BASELINE, *(label for label in own.plan.methods if label in paper.SUBSPACE_METHODS)]
         extra = "" if paper.value(name, own.plan.observed[-1], subspace[-1]) else " (not in the paper)"
@@ -122,7 +130,7 @@ def figure_1(findings: Mapping[str, Findings]) -> Figure:
                     for n in own.plan.observed
                     if (value := paper.value(name, n, label)) is not None
                 ]
-                colour = _style(label, own.plan.labels)["color"]
+                colour = _style(label, palette)["color"]
                 axes.plot(
                     *np.reshape(points, (-1, 2)).T,
                     "*",
@@ -131,7 +139,8 @@ def figure_1(findings: Mapping[str, Findings]) -> Figure:
                     color=colour,
                     zorder=3,
                 )
-            _panel(axes, own, labels, f"{name.capitalize()}: {title}")
+            _panel(axes, own, labels, f"{name.capitalize()}: {title}", palette)
+            _trim(axes, own, labels)
     repeats = len(next(iter(findings.values())).scores)
     figure.supxlabel(
         f"Lines: mean and standard error over {repeats} repeats. Stars: the paper's values, read off its plots.",

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# uv installs several times as fast as pip. Compiled bytecode halves Prefect's first start.
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
+BENCHMARKS := protocol subspace mixed_speed ingest scale peers uncertainty guarantees
+
+.PHONY: demo test lint test-s3 test-install reproduce benchmarks constraints $(BENCHMARKS:%=benchmark-%)
+
+demo: $(VENV)/.examples
+	$(BIN)/lifelong run --config data/exam.toml
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+test-s3: $(VENV)/.test
+	$(BIN)/pytest -m s3
+
+test-install: $(VENV)/.test
+	$(BIN)/pytest -m install
+
+reproduce: $(VENV)/.examples
+	$(BIN)/lifelong reproduce --out runs/figure-1
+
+# One after the other even under -j, because most of them measure time.
+benchmarks: $(VENV)/.benchmarks
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit 1; done
+
+$(BENCHMARKS:%=benchmark-%): benchmark-%: $(VENV)/.benchmarks
+	$(BIN)/python -m benchmarks.$*
+
+constraints: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
+		--output-file constraints.txt pyproject.toml
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+
+$(VENV)/.examples $(VENV)/.test $(VENV)/.benchmarks: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable ".[$*]"
+	touch $@

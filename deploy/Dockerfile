@@ -1,0 +1,19 @@
+# From the project's root: docker build -f deploy/Dockerfile -t lifelong-dask .
+FROM python:3.13-slim
+
+COPY pyproject.toml constraints.txt README.md /src/
+COPY lifelong_dask /src/lifelong_dask
+COPY flows /src/flows
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[examples,s3]" \
+    && rm -r /src \
+    && useradd --create-home lifelong \
+    && install -d -o lifelong /data /data/inbox /home/lifelong/.prefect
+
+ENV LIFELONG_HOME=/data/cache \
+    NUMBA_CACHE_DIR=/data/compiled \
+    DO_NOT_TRACK=1 \
+    PREFECT_SERVER_ANALYTICS_ENABLED=false \
+    OPENBLAS_NUM_THREADS=1
+USER lifelong
+WORKDIR /data
+CMD ["lifelong", "--help"]
