@@ -4,8 +4,10 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
+
+import psutil
 
 from lifelong_dask.cluster.connection import Cluster
 from lifelong_dask.commands import computing
@@ -23,18 +25,21 @@ def timed(function: Callable[..., _Result], *arguments: Any, **options: Any) -> 
     return time.perf_counter() - began, result
 
 
+def _pin(cores: set[int]) -> None:
+    for thread in psutil.Process().threads():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(thread.id, cores)
+
+
 @contextmanager
 def one_core() -> Iterator[None]:
-    """On Linux the process is pinned as well, which also binds libraries that start threads of their own."""
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-    if cores:
-        os.sched_setaffinity(0, {max(cores)})
-    try:
-        with computing():
-            yield
-    finally:
-        if cores:
-            os.sched_setaffinity(0, cores)
+    """On Linux every thread is pinned as well, which binds the libraries that start their own."""
+    with ExitStack() as stack:
+        if hasattr(os, "sched_getaffinity"):
+            stack.callback(_pin, cores := os.sched_getaffinity(0))
+            _pin({max(cores)})
+        stack.enter_context(computing())
+        yield
 
 
 @contextmanager

@@ -9,22 +9,27 @@ import lifelong_dask
 from benchmarks.common import one_core, target, timed
 
 
+def _compare(table: Path, rounds: int = 3) -> float:
+    theirs, ours = [], []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as store:
+            theirs.append(timed(pd.read_csv, table)[0])
+            ours.append(timed(lifelong_dask.ingest, table, store, task="task", target="y")[0])
+    print(f"{table.stem}: pandas.read_csv {min(theirs):.2f} s, ingest {min(ours):.2f} s (best of {rounds})")
+    return min(ours) / min(theirs)
+
+
 def main() -> None:
-    with tempfile.TemporaryDirectory() as name, one_core():
+    with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         lifelong_dask.synth(folder / "table.parquet", tasks=10_000, rows=100)
         frame = pd.read_parquet(folder / "table.parquet")
-        frame = frame.round(4).assign(x10=pd.cut(frame["x10"], 4, labels=["north", "east", "south", "west"]))
-        frame.to_csv(folder / "table.csv", index=False)
-        theirs = min(timed(pd.read_csv, folder / "table.csv")[0] for _ in range(3))
-        ours = min(
-            timed(
-                lifelong_dask.ingest, folder / "table.csv", folder / f"store{turn}", task="task", target="y"
-            )[0]
-            for turn in range(3)
-        )
-    print(f"pandas.read_csv {theirs:.2f} s, ingest {ours:.2f} s (best of 3)")
-    target("ingest / pandas", ours / theirs, at_most=3)
+        frame["x10"] = pd.cut(frame["x10"], 4, labels=["north", "east", "south", "west"])
+        for title, table in (("four decimals", frame.round(4)), ("all digits", frame)):
+            table.to_csv(folder / f"{title}.csv", index=False)
+            with one_core():
+                target("    one core: ingest / pandas", _compare(folder / f"{title}.csv"), at_most=3)
+            target("    all cores: ingest / pandas", _compare(folder / f"{title}.csv"), at_most=3)
 
 
 if __name__ == "__main__":

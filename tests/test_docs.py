@@ -1,10 +1,8 @@
 """The README's examples run, and the files in deploy/ agree with the package."""
 
-import pkgutil
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -18,7 +16,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
 
 
 def commands(page):
@@ -54,5 +54,7 @@ def test_the_deployments_name_real_flows_and_settings():
 
 def test_compose_publishes_on_loopback_only_and_its_command_parses():
     services = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())["services"]
-    assert {port.partition(":")[0] for service in services.values() for port in service.get("ports", ())} == {"127.0.0.1"}
+    assert {port.partition(":")[0] for service in services.values() for port in service.get("ports", ())} == {
+        "127.0.0.1"
+    }
     assert build_parser().parse_args(services["update"]["command"][1:]).flow == "update"

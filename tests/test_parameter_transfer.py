@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from benchmarks import plain
 from lifelong_dask.core import block as block_module
 from lifelong_dask.evaluation.validation import leave_one_out
+from lifelong_dask.methods import pl_g
 from lifelong_dask.methods.base import Settings
 from lifelong_dask.methods.registry import fit
 from lifelong_dask.methods.ridge import MeanPrior
@@ -34,6 +35,13 @@ def test_closed_forms_match_the_oracle(tasks, C, sigma):
     prior = fit(source, Settings("pl-g", C=C, sigma=sigma))
     assert_close(prior.mean, plain.pl_g_regression(tasks, C, sigma))
     assert_close(prior.adapt(source.block).weights, [plain.adapt(task, prior.mean, C) for task in tasks])
+
+
+@given(ragged_tasks(), C_VALUES)
+def test_the_route_for_large_blocks_matches_the_oracle(tasks, C):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pl_g, "_MOST_TASKS_FOR_SPECTRA", 0)
+        assert_close(fit(source_of(tasks), Settings("pl-g", C=C)).mean, plain.pl_g_regression(tasks, C, 10.0))
 
 
 @given(ragged_tasks(classification=True), C_VALUES, st.sampled_from(["newton", "cg"]))

@@ -3,11 +3,9 @@
 Fixtures are never regenerated. A new version adds a folder beside the old ones.
 """
 
-import json
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
@@ -23,9 +21,14 @@ def version_1(in_scratch_folder):
 
 def test_a_store_opens_verifies_and_takes_more_rows(cli):
     assert cli.json("verify", "store")["ok"]
-    assert cli.json("info", "store")["data_hash"] == cli.json("ingest", "table.csv", "--task", "task", "--target", "y", "--out", "anew")["data_hash"]
+    assert (
+        cli.json("info", "store")["data_hash"]
+        == cli.json("ingest", "table.csv", "--task", "task", "--target", "y", "--out", "anew")["data_hash"]
+    )
     refitted = cli.json("fit", "store", "--method", "pl-g:C=3:sigma=10", "--out", "prior.json")
-    assert pd.DataFrame(refitted["weights"])["shared"].to_numpy() == pytest.approx(pd.DataFrame(cli.json("info", "priors/pl-g.json")["weights"])["shared"].to_numpy())
+    assert pd.DataFrame(refitted["weights"])["shared"].to_numpy() == pytest.approx(
+        pd.DataFrame(cli.json("info", "priors/pl-g.json")["weights"])["shared"].to_numpy()
+    )
     pd.read_csv("table.csv").head(3).to_csv("more.csv", index=False)
     grown = cli.json("ingest", "more.csv", "--out", "store", "--append")
     assert (grown["tasks"], grown["rows"]) == (8, len(pd.read_csv("table.csv")) + 3)
@@ -35,12 +38,28 @@ def test_a_store_opens_verifies_and_takes_more_rows(cli):
 def test_a_prior_predicts_as_it_did(cli, name):
     table = "labels.csv" if name.startswith("classify") else "table.csv"
     cli.json("predict", f"priors/{name}", "--support", table, "--query", "query.csv", "--out", "out.csv")
-    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv(f"priors/{Path(name).stem}.csv"), rtol=1e-6)
+    pd.testing.assert_frame_equal(
+        pd.read_csv("out.csv"), pd.read_csv(f"priors/{Path(name).stem}.csv"), rtol=1e-6
+    )
     assert "Weights" in cli.text("info", f"priors/{name}")
 
 
 def test_a_run_resumes_with_the_same_splits(cli, scheduler):
-    run = ("run", "store", "--methods", "ridge,arr", "--observed", "2,5", "--repeats", 3, "--no-prefect", "--scheduler", scheduler)
+    run = (
+        "run",
+        "store",
+        "--methods",
+        "ridge,arr",
+        "--observed",
+        "2,5",
+        "--repeats",
+        3,
+        "--no-prefect",
+        "--scheduler",
+        scheduler,
+    )
     assert cli.json(*run, "--out", "run")["computed_repeats"] == 1
     cli.json(*run, "--out", "anew")
-    xr.testing.assert_allclose(*(xr.open_zarr(f"{name}/results.zarr", consolidated=False)["task_score"] for name in ("run", "anew")))
+    xr.testing.assert_allclose(
+        *(xr.open_zarr(f"{name}/results.zarr", consolidated=False)["task_score"] for name in ("run", "anew"))
+    )

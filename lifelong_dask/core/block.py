@@ -1,13 +1,13 @@
 """A block of encoded tasks, which computes what methods ask of it once."""
 
 from collections.abc import Callable, Hashable, Iterator
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
 from lifelong_dask.core.arrays import Floats, Ints, Mask, count_by_task, scores_by_task, starts_of
 from lifelong_dask.core.statistics import Spectrum, Statistics
+from lifelong_dask.core.threads import lazy
 
 _Result = TypeVar("_Result")
 # Bounds every array of shape (tasks, d, d).
@@ -17,7 +17,7 @@ _PIECE_ENTRIES = 2**22
 class Memo:
     """Remembers functions of an immutable object for as long as the object lives."""
 
-    @cached_property
+    @lazy
     def _memo(self) -> dict[Hashable, Any]:
         return {}
 
@@ -49,7 +49,7 @@ class Block(Memo):
     def __len__(self) -> int:
         return len(self.sizes)
 
-    @cached_property
+    @lazy
     def _rows(self) -> tuple[Floats, Floats]:
         return self._fetch_rows()
 
@@ -61,17 +61,17 @@ class Block(Memo):
     def y(self) -> Floats:
         return self._rows[1]
 
-    @cached_property
+    @lazy
     def statistics(self) -> Statistics:
         if self._fetch_statistics is not None:
             return self._fetch_statistics()
         return Statistics.of(self.X, self.y, self.starts)
 
-    @cached_property
+    @lazy
     def spectrum(self) -> Spectrum:
         return self.statistics.spectrum()
 
-    @cached_property
+    @lazy
     def moments(self) -> Floats:
         return self.statistics.moments()
 
@@ -119,7 +119,7 @@ class _View(Block):
         )
         self._whole, self._tasks, self._span = whole, (first, last), span
 
-    @cached_property
+    @lazy
     def spectrum(self) -> Spectrum:
         return self._whole.spectrum.between(*self._tasks)
 

@@ -55,3 +55,28 @@ def whiten(factor: Floats, rows: Floats, size: int) -> None:
         inverse = 1.0 / factor[row, row]
         for column in range(rows.shape[1]):
             rows[row, column] *= inverse
+
+
+@kernel
+def back_substitute(factor: Floats, rows: Floats, size: int) -> None:
+    """Overwrite the first `size` rows with L⁻ᵀ rows."""
+    for row in range(size - 1, -1, -1):
+        inverse = 1.0 / factor[row, row]
+        for column in range(rows.shape[1]):
+            rows[row, column] *= inverse
+        for inner in range(row):
+            weight = factor[row, inner]
+            for column in range(rows.shape[1]):
+                rows[inner, column] -= weight * rows[row, column]
+
+
+@kernel
+def shifted_gram(rows: Floats, columns: int, scale: float, out: Floats) -> None:
+    """Fill the leading lower triangle with I + scale RRᵀ, where R is the first columns of `rows`."""
+    for row in range(len(rows)):
+        for other in range(row + 1):
+            product = 0.0
+            for column in range(columns):
+                product += rows[row, column] * rows[other, column]
+            out[row, other] = scale * product
+        out[row, row] += 1.0

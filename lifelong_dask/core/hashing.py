@@ -12,15 +12,33 @@ from numpy.typing import NDArray
 from lifelong_dask.core.arrays import Ints, Keys, Texts, kernel, owners_of, starts_of
 
 
-def mix(values: Keys) -> Keys:
+@kernel
+def _scramble(value: np.uint64) -> np.uint64:
     """The SplitMix64 bijection."""
-    values = values + np.uint64(0x9E3779B97F4A7C15)
-    values ^= values >> np.uint64(30)
-    values *= np.uint64(0xBF58476D1CE4E5B9)
-    values ^= values >> np.uint64(27)
-    values *= np.uint64(0x94D049BB133111EB)
-    values ^= values >> np.uint64(31)
-    return values
+    value += np.uint64(0x9E3779B97F4A7C15)
+    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return value ^ (value >> np.uint64(31))
+
+
+@kernel
+def _scramble_all(values: Keys) -> None:
+    for index in range(len(values)):
+        values[index] = _scramble(values[index])
+
+
+def mix(values: Keys) -> Keys:
+    mixed = values.copy(order="C")
+    _scramble_all(mixed.ravel())
+    return mixed
+
+
+@kernel
+def add_cell_keys(keys: Keys, bits: Keys, salt: np.uint64) -> None:
+    """To the first row of `keys` the hashes of the cells rounded to single precision, to the second as they are."""
+    for row in range(len(bits)):
+        keys[0, row] += _scramble(((bits[row] + np.uint64(2**28)) >> np.uint64(29)) ^ salt)
+        keys[1, row] += _scramble(bits[row] ^ salt)
 
 
 @kernel

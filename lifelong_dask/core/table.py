@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from lifelong_dask.core.arrays import Ints, Keys, Mask, Texts, count_by_task, owners_of, rows_of, starts_of
 from lifelong_dask.core.block import Memo
-from lifelong_dask.core.hashing import mix, text_keys
+from lifelong_dask.core.hashing import add_cell_keys, mix, text_keys
 from lifelong_dask.core.limits import MAX_TASK_ROWS
 from lifelong_dask.core.statistics import Statistics
+from lifelong_dask.core.threads import on_threads
 from lifelong_dask.errors import InputError
 
 ColumnKind = Literal["number", "date", "text"]
@@ -66,18 +67,20 @@ class Column:
         codes = np.append(np.cumsum(used) - 1, -1).astype(np.int32)
         return replace(self, values=codes[self.values], labels=self.labels[used])
 
-    def bits(self, coarse: bool) -> Keys:
+    def bits(self) -> Keys:
         if self.kind == "text":
             return np.append(text_keys(self.labels), np.uint64(0))[self.values]
-        bits = np.where(np.isnan(self.values), np.nan, self.values + 0.0).view(np.uint64)
-        return (bits + np.uint64(2**28)) >> np.uint64(29) if coarse else bits
+        # Adding zero turns −0 into 0, and NaN has many bit patterns.
+        values = self.values + 0.0
+        values[np.isnan(values)] = np.nan
+        return values.view(np.uint64)
 
 
-def row_keys(columns: Mapping[str, Column], coarse: bool = False) -> Keys:
-    """A hash of each row's content, whatever the order and the letter case of the columns."""
-    keys = np.zeros(len(next(iter(columns.values())).values), dtype=np.uint64)
+def row_keys(columns: Mapping[str, Column]) -> Keys:
+    """Two hashes of each row, of its rounded and of its exact content, whatever the columns' order and letter case."""
+    keys = np.zeros((2, len(next(iter(columns.values())).values)), dtype=np.uint64)
     for salt, column in zip(text_keys([plain_name(name) for name in columns]), columns.values(), strict=True):
-        keys += mix(column.bits(coarse) ^ salt)
+        add_cell_keys(keys, column.bits(), salt)
     return keys
 
 
@@ -112,7 +115,8 @@ class Table(Memo):
                 f"{MAX_TASK_ROWS:,}. Check the task column, or sample that task's rows."
             )
         sources = np.zeros(len(order), dtype=np.int32) if sources is None else sources[order]
-        return Table(tasks.labels, sizes, {name: c.take(order) for name, c in columns.items()}, sources)
+        taken = on_threads(lambda column: column.take(order), columns.values(), len(order))
+        return Table(tasks.labels, sizes, dict(zip(columns, taken, strict=True)), sources)
 
     @staticmethod
     def concatenate(tables: Sequence["Table"]) -> "Table":
@@ -180,12 +184,12 @@ class Table(Memo):
 
     def fingerprint(self) -> int:
         """A hash of the content that adds over tables modulo 2⁶⁴, so it ignores how tasks are sharded."""
-        return int(mix(row_keys(self.columns) ^ np.repeat(self.keys, self.sizes)).sum())
+        return int(mix(row_keys(self.columns)[1] ^ np.repeat(self.keys, self.sizes)).sum())
 
 
 def _content_order(columns: Mapping[str, Column]) -> Keys:
-    low = np.uint64(2**24 - 1)
-    return (row_keys(columns, coarse=True) & ~low) | (row_keys(columns) & low)
+    low, (rounded, exact) = np.uint64(2**24 - 1), row_keys(columns)
+    return (rounded & ~low) | (exact & low)
 
 
 def _narrowest(tasks: Column) -> NDArray[Any]:

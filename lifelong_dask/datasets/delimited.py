@@ -23,7 +23,7 @@ from lifelong_dask.settings import FormatOptions
 
 SEPARATORS = ",;\t| "
 _HEAD_BYTES = 2**20
-_CHUNK_BYTES = 2**25
+_CHUNK_BYTES = 2**24
 _CHUNK_CELLS = 2_000_000
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -147,7 +147,7 @@ class DelimitedFile:
                     skip_rows=self.header_lines,
                     block_size=_CHUNK_BYTES,
                     encoding=encoding,
-                    use_threads=False,
+                    use_threads=True,
                 ),
                 arrow_csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
                 arrow_csv.ConvertOptions(

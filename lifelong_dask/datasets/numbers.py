@@ -28,6 +28,8 @@ def matches(text: pa.Array, pattern: str) -> Mask:
 def plain_numbers(text: pa.Array) -> Floats | None:
     """The fast path: every cell is empty or as a program would print it."""
     try:
+        # A cast that fails costs ten times one that works, so the first cells are tried alone.
+        text[:100].cast(pa.float64())
         return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +9,7 @@ import pyarrow.compute as pc
 
 from lifelong_dask.core.arrays import Floats, Mask
 from lifelong_dask.core.table import Column, ColumnKind
+from lifelong_dask.core.threads import lazy
 from lifelong_dask.datasets.dates import read_dates, seconds_of
 from lifelong_dask.datasets.numbers import MARKS, matches, plain_numbers, read_numbers
 from lifelong_dask.datasets.sheet import Sheet
@@ -108,7 +108,7 @@ class Reading:
             pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
         )
 
-    @cached_property
+    @lazy
     def _text(self) -> pa.Array:
         text = _without(trimmed(self._cells.text()), (*_MISSING, *_NOT_A_NUMBER, *self._options.missing))
         exact = self._cells.exact
@@ -116,7 +116,7 @@ class Reading:
             text if exact is None else pc.if_else(pa.array(np.isnan(exact)), text, pa.scalar(None, text.type))
         )
 
-    @cached_property
+    @lazy
     def _plain(self) -> Floats | None:
         """The values, if the column leaves no doubt that it is numbers with a decimal point."""
         if self._typed_number:
@@ -127,7 +127,7 @@ class Reading:
         values = plain_numbers(self._text) if values is None else values
         return values if values is not None and self._sample_marks == {"."} else None
 
-    @cached_property
+    @lazy
     def _sample_marks(self) -> set[str]:
         head = read_numbers(trimmed(self._cells.array[:200]))
         if (np.isnan(head[","]) & ~np.isnan(head["."])).any() or not pc.any(
@@ -136,7 +136,7 @@ class Reading:
             return {"."}
         return set(MARKS)
 
-    @cached_property
+    @lazy
     def numbers(self) -> dict[str, Floats]:
         if self._plain is not None:
             return dict.fromkeys(MARKS, self._plain)
@@ -147,7 +147,7 @@ class Reading:
             else {mark: np.where(np.isnan(exact), v, exact) for mark, v in readings.items()}
         )
 
-    @cached_property
+    @lazy
     def dates(self) -> dict[str, Floats]:
         if self._typed_date:
             return dict.fromkeys(("dmy", "mdy"), seconds_of(self._cells.array))
@@ -158,11 +158,11 @@ class Reading:
         places = encoded.indices.fill_null(-1).to_numpy()
         return {key: np.append(values, np.nan)[places] for key, values in read(encoded.dictionary).items()}
 
-    @cached_property
+    @lazy
     def _distinct(self) -> pa.DictionaryArray:
         return pc.dictionary_encode(self._text)
 
-    @cached_property
+    @lazy
     def _filled(self) -> Mask:
         if self._plain is not None:
             return ~np.isnan(self._plain)
@@ -175,6 +175,8 @@ class Reading:
         filled = int(self._filled.sum())
         if self._typed_date:
             return Tally(dates=filled)
+        if self._plain is not None:
+            return Tally(filled, distinct=len(np.unique(self._plain[:1_000])))
         either = np.fmax(*self.numbers.values())
         numbers = int((~np.isnan(either)).sum())
         dates = int((~np.isnan(np.fmax(*self.dates.values()))).sum()) if numbers < filled else 0

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from lifelong_dask.core.limits import MAX_FEATURES
 from lifelong_dask.core.schema import Schema
 from lifelong_dask.core.table import Column, ColumnKind, Table, plain_name
+from lifelong_dask.core.threads import on_threads
 from lifelong_dask.datasets.formats import (
     MATLAB_TARGET,
     MATLAB_TASK,
@@ -159,10 +160,14 @@ def infer_schema(
             f"{sheet.file} has {len(features):,} features; the limit is {MAX_FEATURES:,}. Choose some with --features."
         )
     categorical = set(map(spelled, options.categorical))
-    kinds: dict[str, ColumnKind] = {
-        column: "text" if column in categorical else infer_kind([chunk.reading(column) for chunk in head])
-        for column in (*features, target)
-    }
+
+    def kind_of(column: str) -> ColumnKind:
+        return "text" if column in categorical else infer_kind([chunk.reading(column) for chunk in head])
+
+    columns = [*features, target]
+    kinds = dict(
+        zip(columns, on_threads(kind_of, columns, sum(len(chunk.sheet) for chunk in head)), strict=True)
+    )
     schema = Schema(
         name=name,
         task=task,

@@ -62,13 +62,8 @@ def _whiten_tasks(
     for task in range(tasks):
         top, rank, precision = starts[task], starts[task + 1] - starts[task], precisions[task]
         own, scale = whitened[top : top + rank], math.sqrt(precision)
+        cholesky.shifted_gram(turned[top : top + rank], turned.shape[1], precision, V)
         for row in range(rank):
-            for other in range(row + 1):
-                product = 0.0
-                for column in range(turned.shape[1]):
-                    product += turned[top + row, column] * turned[top + other, column]
-                V[row, other] = precision * product
-            V[row, row] += 1.0
             for column in range(width):
                 own[row, column] = scale * rows[top + row, column]
             own[row, width] = scale * residuals[top + row]

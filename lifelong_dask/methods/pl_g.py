@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from lifelong_dask.core import cholesky
 from lifelong_dask.core.arrays import Floats, Ints, kernel
 from lifelong_dask.core.block import Block
 from lifelong_dask.core.sources import TaskSource
@@ -13,6 +14,8 @@ from lifelong_dask.methods.linear import solve_definite
 from lifelong_dask.methods.ridge import MeanPrior
 
 _MAX_NEWTON_STEPS = 100
+# Grids are searched on samples smaller than this. For a single C, Cholesky costs a fifth of a spectrum.
+_MOST_TASKS_FOR_SPECTRA = 2_000
 # The value, the gradient and, if asked for, the Hessian.
 _Objective = Callable[[Floats, bool], tuple[float, Floats, Floats]]
 
@@ -51,8 +54,27 @@ def distance_form(block: Block, C: float) -> Floats:
 
 
 def _risk_and_distance(block: Block, C: float) -> tuple[Floats, Floats]:
+    if len(block) > _MOST_TASKS_FOR_SPECTRA:
+        rows = block.statistics.rows
+        damped = _damp(rows, block.statistics.starts, C)
+        risk = damped.T @ damped
+        return risk, C * (rows.T @ damped - risk)
     spectrum = block.spectrum
     return _weighted_form(spectrum.rows, 1 / (1 + C * spectrum.values)), distance_form(block, C)
+
+
+@kernel
+def _damp(rows: Floats, starts: Ints, C: float) -> Floats:
+    """(I + C RRᵀ)⁻¹ [R z] for each task, which is what dividing by 1 + Cλ does to its spectrum."""
+    width = rows.shape[1]
+    damped, system = rows.copy(), np.empty((width, width))
+    for task in range(len(starts) - 1):
+        top, rank = starts[task], starts[task + 1] - starts[task]
+        cholesky.shifted_gram(rows[top : top + rank], width - 1, C, system)
+        cholesky.factorise(system, rank)
+        cholesky.whiten(system, damped[top : top + rank], rank)
+        cholesky.back_substitute(system, damped[top : top + rank], rank)
+    return damped
 
 
 def gibbs_rows(block: Block, C: float) -> Floats:

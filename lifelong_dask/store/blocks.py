@@ -10,6 +10,7 @@ from lifelong_dask.core.arrays import Ints, Keys, count_by_task
 from lifelong_dask.core.schema import Schema
 from lifelong_dask.core.summary import Record, Summary
 from lifelong_dask.core.table import Column, Table
+from lifelong_dask.core.threads import on_threads
 from lifelong_dask.store.groups import Variable, digest, read_group, write_group
 
 FORMAT_VERSION = 1
@@ -60,7 +61,8 @@ def cut(table: Table, rows: int) -> Iterator[Table]:
 
 def write_blocks(root: str, schema: Schema, table: Table, block_rows: int, writer: str) -> list[BlockRef]:
     """`writer` starts each block's name, so that a failed writer can find its own leftovers."""
-    return [_write(root, schema, part, writer) for part in cut(table, rows_per_block(schema, block_rows))]
+    parts = cut(table, rows_per_block(schema, block_rows))
+    return on_threads(lambda part: _write(root, schema, part, writer), parts, table.rows)
 
 
 def _write(root: str, schema: Schema, table: Table, writer: str) -> BlockRef:

@@ -31,17 +31,17 @@ def create_group(location: str, attributes: Mapping[str, Any]) -> Any:
     )
 
 
-def create_array(
-    group: Any, name: str, variable: Variable, shape: tuple[int, ...] | None = None, compress: bool = True
-) -> Any:
+def create_array(group: Any, name: str, variable: Variable, shape: tuple[int, ...] | None = None) -> Any:
     """One chunk the size of the values. With a larger `shape`, the caller fills in the chunks."""
     values = variable.values
+    # Compressing measurements would take longer than parsing them, and save little.
+    measured = values.dtype.kind == "f"
     array = group.create_array(
         name,
         shape=shape or values.shape,
         chunks=tuple(max(size, 1) for size in values.shape),
         dtype=str if values.dtype == object else values.dtype,
-        compressors=[ZstdCodec(level=1), Crc32cCodec()] if compress else [Crc32cCodec()],
+        compressors=[Crc32cCodec()] if measured else [ZstdCodec(level=1), Crc32cCodec()],
         dimension_names=variable.dimensions,
         attributes=dict(variable.attributes),
         overwrite=True,
@@ -53,12 +53,10 @@ def create_array(
     return array
 
 
-def write_group(
-    location: str, variables: Mapping[str, Variable], attributes: Mapping[str, Any], compress: bool = True
-) -> None:
+def write_group(location: str, variables: Mapping[str, Variable], attributes: Mapping[str, Any]) -> None:
     group = create_group(location, attributes)
     for name, variable in variables.items():
-        create_array(group, name, variable, compress=compress)
+        create_array(group, name, variable)
 
 
 def digest(arrays: Iterable[NDArray[Any]]) -> str:

@@ -47,8 +47,6 @@ def block_statistics(
     terms = [*(name for feature in features for name in feature.term_names), "(constant)"]
     # A store that is read-only or full still serves, without a cache. Two writers write the same bytes.
     with contextlib.suppress(OSError, ValueError):
-        write_group(
-            f"{address}.zarr", variables, {"format_version": FORMAT_VERSION, "terms": terms}, compress=False
-        )
+        write_group(f"{address}.zarr", variables, {"format_version": FORMAT_VERSION, "terms": terms})
         write_whole(f"{address}.sha256", digest(arrays).encode())
     return portable
