@@ -25,11 +25,12 @@ from lifelong_dask.selection.online import OnlineLearner
 
 
 def population(kind: TaskKind, tasks: int) -> tuple[Floats, Floats]:
-    """The losses of a PL-F prior and of ridge on many tasks. Taken as the environment, they make its risk known exactly."""
+    """The losses of a PL-F prior and of ridge on many tasks.
+
+    Taken as the environment, they make its risk known exactly.
+    """
     environment = Environment(tasks=40 + tasks, rows=12, dim=3, kind=kind)
-    recipe = Recipe(
-        target="y", features=("x1", "x2", "x3"), classes=(0.0, 1.0) if kind == "classification" else None
-    )
+    recipe = Recipe(target="y", features=("x1", "x2", "x3"), classes=(0.0, 1.0) if kind == "classification" else None)
     learner = Learner(MemoryData(environment.table(0, 40).group(), "y"), recipe, Scheme())
     models = tuple(learner.learn(Method(name)) for name in ("pl-f", "ridge"))
     losses = held_out_losses(
@@ -57,14 +58,11 @@ def failure_rates(
             loss_section(own[held], own[held], metric, cap, delta),
             gain_section(gains[held], metric, clip, delta),
         )
-        failed = {
-            name: risk > tighten(loss["measured"], loss[name])
-            for name in ("bound", "hoeffding", "bernoulli_kl")
-        }
+        failed = {name: risk > tighten(loss["measured"], loss[name]) for name in ("bound", "hoeffding", "bernoulli_kl")}
         # The chance over all new tasks, which is steadier than one draw of it.
         failed["one_task_limit"] = (own > tighten(loss["measured"], loss["one_task_limit"])).mean()
         failures.append(failed | {"gain": gain < tighten(helps["measured"], helps["bound"])})
-    return {name: float(rate) for name, rate in pd.DataFrame(failures).mean().items()}
+    return {str(name): float(rate) for name, rate in pd.DataFrame(failures).mean().items()}
 
 
 def coverage() -> None:
@@ -72,9 +70,7 @@ def coverage() -> None:
     for kind in kinds:
         own, alone = population(kind, 50_000)
         for tasks, delta in ((30, 0.05), (70, 0.05), (300, 0.05), (70, 0.2)):
-            rates = {
-                name: round(rate, 4) for name, rate in failure_rates(own, alone, tasks, delta, 2_000).items()
-            }
+            rates = {name: round(rate, 4) for name, rate in failure_rates(own, alone, tasks, delta, 2_000).items()}
             print(
                 f"{kind}, {tasks} held-out tasks, δ = {delta}: failure rates over 2,000 draws {rates}",
                 flush=True,
@@ -86,9 +82,7 @@ def coverage() -> None:
 
 
 def schools() -> None:
-    results = [
-        lifelong_dask.certify("schools", support=0.5, cap=324, delta=0.05, seed=seed) for seed in range(10)
-    ]
+    results = [lifelong_dask.certify("schools", support=0.5, cap=324, delta=0.05, seed=seed) for seed in range(10)]
     losses, gains = (pd.DataFrame([result[key] for result in results]) for key in ("held_out", "gain"))
     print(
         losses[["measured", "bound", "bernoulli_kl", "hoeffding", "one_task_limit", "constant_predictor"]]
@@ -108,9 +102,7 @@ def perceptron() -> None:
         pool, label = dataset.in_memory().collect(), plan.recipe.target
         for seed in range(20):
             shuffle = Shuffle(MemoryData(plan.contrast.draw(pool, seed), label), seed)
-            model = Learner(shuffle.between(9, 49), plan.recipe, Scheme(seed=seed)).learn(
-                Method.parse("pl-g:sigma=10")
-            )
+            model = Learner(shuffle.between(9, 49), plan.recipe, Scheme(seed=seed)).learn(Method.parse("pl-g:sigma=10"))
             future = shuffle.between(0, 9).collect()
             for table in (future.between(task, task + 1) for task in range(9)):
                 order = np.random.default_rng(seed).permutation(table.rows)

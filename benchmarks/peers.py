@@ -138,7 +138,7 @@ def main() -> None:
             results = pool.map(partial(_one_seed, name, with_peers=not options.no_peers), seeds)
             for support, frame in pd.DataFrame([row for rows in results for row in rows]).groupby("support"):
                 scores = frame.pivot(index="seed", columns="way", values="score")
-                print(f"{name}, {support}: auto {scores['auto'].mean():.5g}")
+                print(f"{name}, {support!s}: auto {scores['auto'].mean():.5g}")
                 for way in scores.columns.drop("auto"):
                     gain = (scores["auto"] - scores[way]) * (1 if frame["higher"].all() else -1)
                     failures = f", failed on {failed} seeds" if (failed := gain.isna().sum()) else ""
@@ -154,9 +154,7 @@ def main() -> None:
                         }
                     )
     summary = (
-        pd.DataFrame(gains)
-        .groupby("way")
-        .agg(mean_gain_percent=("percent", "mean"), worst_in_errors=("errors", "min"))
+        pd.DataFrame(gains).groupby("way").agg(mean_gain_percent=("percent", "mean"), worst_in_errors=("errors", "min"))
     )
     print(summary.round(2))
 

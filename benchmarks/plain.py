@@ -22,9 +22,7 @@ Operator = Callable[[Task, float], tuple[Floats, Floats]]
 
 
 def tasks_of(block: Block) -> list[Task]:
-    return list(
-        zip(np.split(block.X, block.starts[1:-1]), np.split(block.y, block.starts[1:-1]), strict=True)
-    )
+    return list(zip(np.split(block.X, block.starts[1:-1]), np.split(block.y, block.starts[1:-1]), strict=True))
 
 
 def operator(task: Task, C: float) -> tuple[Floats, Floats]:
@@ -92,12 +90,9 @@ def pl_g_classification(
         for slopes, offsets, shift, b in terms:
             z, distance = slopes @ w + offsets, shift @ w + b
             density = np.exp(-(np.maximum(z, 0) ** 2) / 2) / np.sqrt(2 * np.pi)
-            value += (
-                np.where(z > 0, ndtr(-z), 0.5 - z * density).mean() / len(tasks)
-                + kappa / 2 * distance @ distance
-            )
+            value += np.where(z > 0, ndtr(-z), 0.5 - z * density).mean() / len(tasks) + kappa / 2 * distance @ distance
             gradient = gradient - density @ slopes / (len(z) * len(tasks)) + kappa * shift.T @ distance
-        return value, gradient
+        return float(value), gradient
 
     return minimize(objective, np.zeros(len(identity)), jac=True, method="CG", options={"gtol": tolerance}).x
 
@@ -127,8 +122,7 @@ def protocol(repeat: Repeat, invert: Operator = operator) -> Floats:
         shuffled_positions(repeat.future_sample.keys, shown.sizes, *repeat.purpose, "folds"), shown.sizes, 3
     )
     alone = [
-        (tasks_of(shown.select_rows(folds != fold)), tasks_of(shown.select_rows(folds == fold)))
-        for fold in range(3)
+        (tasks_of(shown.select_rows(folds != fold)), tasks_of(shown.select_rows(folds == fold))) for fold in range(3)
     ]
 
     def scores(prior: Floats, C: float, adapted: Sequence[Task], scored: Sequence[Task]) -> list[float]:
@@ -151,9 +145,7 @@ def protocol(repeat: Repeat, invert: Operator = operator) -> Floats:
         lambda t, C: pl_g(t, C, 1, invert),
         lambda t, C: pl_g(t, C, 10, invert),
     ]
-    ridge = np.nanmean(
-        scores(zero, best(lambda C: [scores(zero, C, *fold) for fold in alone]), support, query)
-    )
+    ridge = np.nanmean(scores(zero, best(lambda C: [scores(zero, C, *fold) for fold in alone]), support, query))
     return np.array(
         [[ridge] * len(plan.observed), *([transfer(learn, n) for n in plan.observed] for learn in learners)]
     )

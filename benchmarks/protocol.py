@@ -26,9 +26,7 @@ def against_plain(name: str) -> None:
         ways = {
             "tuned": lambda index: np.nanmean(Repeat(data, plan, index).run().task_scores, axis=-1),
             "plain": lambda index: plain.protocol(Repeat(data, plan, index)),
-            "plain, inverses kept": lambda index: plain.protocol(
-                Repeat(data, plan, index), plain.remembering()
-            ),
+            "plain, inverses kept": lambda index: plain.protocol(Repeat(data, plan, index), plain.remembering()),
         }
         ways["tuned"](_REPEATS)
         seconds, scores = dict.fromkeys(ways, 0.0), {}

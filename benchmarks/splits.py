@@ -32,13 +32,9 @@ class Data:
 def load(name: str) -> Data:
     entry = CATALOGUE[name]
     options = ColumnOptions(task=entry.task, target=entry.target, features=entry.features)
-    schema, chunks = infer_schema(
-        file_chunks(entry.fetch(), wanted_names(options), options, []), options, name
-    )
+    schema, chunks = infer_schema(file_chunks(entry.fetch(), wanted_names(options), options, []), options, name)
     rows = Rows.concatenate([schema_rows(chunk, schema, []) for chunk in chunks])
-    frame = pd.DataFrame(
-        {key: c.labels[c.values] if c.kind == "text" else c.values for key, c in rows.columns.items()}
-    )
+    frame = pd.DataFrame({key: c.labels[c.values] if c.kind == "text" else c.values for key, c in rows.columns.items()})
     y, tasks = frame.pop(schema.target), pd.factorize(rows.tasks.to_pandas())[0]
     classification, order = y.nunique() == 2, np.argsort(tasks, kind="stable")
     future = entry.paper.future if entry.paper else round(0.3 * (tasks.max() + 1))
@@ -76,12 +72,7 @@ class Split:
         labels, metric = (2 * y - 1, "auc") if self.data.classification else (y, "mse")
         own = [tasks == task for task in np.unique(tasks)]
         return float(
-            np.nanmean(
-                [
-                    plain.score((predictions[rows, None], labels[rows]), np.ones(1), metric, 1.0)
-                    for rows in own
-                ]
-            )
+            np.nanmean([plain.score((predictions[rows, None], labels[rows]), np.ones(1), metric, 1.0) for rows in own])
         )
 
     def fit(self, method: str = "auto", **options: Any) -> Any:

@@ -62,9 +62,7 @@ def with_pymanopt(solver: Any) -> Callable[[TaskSource, tuple[Settings, ...]], l
             optimiser = solver(
                 verbosity=0, max_iterations=20_000, min_gradient_norm=tolerance, max_cost_evaluations=10**7
             )
-            M = optimiser.run(
-                _problem(objective, pymanopt.manifolds.Grassmann(*M.shape)), initial_point=M
-            ).point
+            M = optimiser.run(_problem(objective, pymanopt.manifolds.Grassmann(*M.shape)), initial_point=M).point
             values.append(objective.value_and_gradient(M)[0])
         return values
 
@@ -90,7 +88,8 @@ def main() -> None:
     for name, (elapsed, values) in results.items():
         excess = ours / values - 1
         print(
-            f"{name}: {elapsed:.2f} s for {ours.size} fits; the default's objective is {excess.min():+.1e} to {excess.max():+.1e} of it"
+            f"{name}: {elapsed:.2f} s for {ours.size} fits; the default's objective is {excess.min():+.1e} to "
+            f"{excess.max():+.1e} of it"
         )
     target("cold curvilinear / default", results["cold curvilinear"][0] / seconds, at_least=20)
     target(

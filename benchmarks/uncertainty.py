@@ -22,14 +22,13 @@ def intervals() -> None:
             model = Split.draw(name, seed, None).fit()
             for rows, shares in covered.items():
                 split = Split.draw(name, seed, rows)
-                lower, upper = split.predict(
-                    model, lambda task, X: np.column_stack(task.predict_interval(X))
-                ).T
+                lower, upper = split.predict(model, lambda task, X: np.column_stack(task.predict_interval(X))).T
                 y = split.data.y[split.query]
                 shares.append(100 * ((lower <= y) & (y <= upper)).mean())
         for rows, shares in covered.items():
             print(
-                f"{name}, support {'half' if rows is None else rows}: 90% intervals cover {np.mean(shares):.1f}% (target 88 to 92)",
+                f"{name}, support {'half' if rows is None else rows}: 90% intervals cover "
+                f"{np.mean(shares):.1f}% (target 88 to 92)",
                 flush=True,
             )
 
@@ -37,15 +36,14 @@ def intervals() -> None:
 def probabilities() -> None:
     for name in ("landmine", "contraception"):
         splits = [Split.draw(name, seed, FEW_ROWS[name]) for seed in _SEEDS]
-        chances = [
-            split.predict(split.fit("pl-f"), lambda task, X: task.predict_proba(X)[:, 1]) for split in splits
-        ]
+        chances = [split.predict(split.fit("pl-f"), lambda task, X: task.predict_proba(X)[:, 1]) for split in splits]
         frame = pd.DataFrame(
             {"said": np.concatenate(chances), "seen": np.concatenate([s.data.y[s.query] for s in splits])}
         )
         fifths = frame.groupby(pd.qcut(frame["said"], 5), observed=True).mean()
         print(
-            f"{name}, by fifths of the probability: said {fifths['said'].round(3).tolist()}, seen {fifths['seen'].round(3).tolist()}",
+            f"{name}, by fifths of the probability: said {fifths['said'].round(3).tolist()}, seen "
+            f"{fifths['seen'].round(3).tolist()}",
             flush=True,
         )
 
@@ -59,9 +57,7 @@ def _unrelated(seed: int) -> Split:
     rows = Environment(tasks=140, shared=0.0, spread=1.0, seed=seed).table()
     X = pd.DataFrame({name: column.values for name, column in rows.columns.items()})
     y, (tasks, places) = X.pop("y").to_numpy(), np.divmod(np.arange(len(X)), 30)
-    return Split(
-        Data(X, y, tasks, False, 40), tasks >= 40, (tasks < 40) & (places < 15), (tasks < 40) & (places >= 15)
-    )
+    return Split(Data(X, y, tasks, False, 40), tasks >= 40, (tasks < 40) & (places < 15), (tasks < 40) & (places >= 15))
 
 
 def safety() -> None:
@@ -69,23 +65,17 @@ def safety() -> None:
         f"landmine, {n} observed": [_with_observed(Split.draw("landmine", s, None), n, s) for s in _SEEDS]
         for n in (1, 2, 4)
     }
-    cases |= {
-        f"unrelated, {n} observed": [_with_observed(_unrelated(s), n, s) for s in _SEEDS] for n in (2, 4, 100)
-    }
+    cases |= {f"unrelated, {n} observed": [_with_observed(_unrelated(s), n, s) for s in _SEEDS] for n in (2, 4, 100)}
     for name, splits in cases.items():
         models = [[split.fit(method) for method in ("auto", "ridge")] for split in splits]
         scores = np.array(
-            [
-                [split.score(split.predict(model)) for model in pair]
-                for split, pair in zip(splits, models, strict=True)
-            ]
+            [[split.score(split.predict(model)) for model in pair] for split, pair in zip(splits, models, strict=True)]
         )
-        gain, error = mean_and_error(
-            (scores[:, 0] - scores[:, 1]) * (1 if splits[0].data.classification else -1)
-        )
+        gain, error = mean_and_error((scores[:, 0] - scores[:, 1]) * (1 if splits[0].data.classification else -1))
         alone = sum(auto.method_.startswith("ridge") for auto, _ in models)
         print(
-            f"{name}: auto {scores[:, 0].mean():.4f}, ridge {scores[:, 1].mean():.4f}; auto chose ridge {alone} times of {len(splits)}"
+            f"{name}: auto {scores[:, 0].mean():.4f}, ridge {scores[:, 1].mean():.4f}; auto chose ridge "
+            f"{alone} times of {len(splits)}"
         )
         target("    gain in standard errors", gain / error if error else 0.0, at_least=-2)
 

@@ -53,7 +53,8 @@ def prefect_ready() -> Iterator[None]:
         with get_client(sync_client=True) as client:
             if error := client.api_healthcheck():
                 raise InputError(
-                    f"Cannot reach the Prefect server at {address} ({error}). Check PREFECT_API_URL, or use --no-prefect."
+                    f"Cannot reach the Prefect server at {address} ({error}). Check PREFECT_API_URL, or use "
+                    "--no-prefect."
                 )
     else:
         print("Starting Prefect's embedded server (--no-prefect skips this) ...", file=sys.stderr, flush=True)

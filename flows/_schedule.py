@@ -34,9 +34,7 @@ _USUAL_PORT = 4200
 _STARTUP_SECONDS = 180
 
 
-def schedule(
-    name: str, options: Options, when: ScheduleSettings, announce: Callable[[dict[str, Any]], None]
-) -> None:
+def schedule(name: str, options: Options, when: ScheduleSettings, announce: Callable[[dict[str, Any]], None]) -> None:
     """Runs until it is interrupted."""
     timetable, settings = _timetable(when), _anchored(options)
     target = settings.get("store") or settings["out"]
@@ -80,13 +78,9 @@ def _timetable(when: ScheduleSettings) -> Any:
 def _anchored(options: Options) -> dict[str, Any]:
     """With absolute paths, because a scheduled run starts in another folder."""
     settings = options.model_dump(mode="json", exclude_unset=True)
-    settings |= {
-        key: absolute(settings[key]) for key in ("out", "inbox", "store", "prior") if key in settings
-    }
+    settings |= {key: absolute(settings[key]) for key in ("out", "inbox", "store", "prior") if key in settings}
     if "source" in settings:
-        settings["source"] = [
-            source if source in CATALOGUE else absolute(source) for source in settings["source"]
-        ]
+        settings["source"] = [source if source in CATALOGUE else absolute(source) for source in settings["source"]]
     return settings
 
 
@@ -154,6 +148,4 @@ def _free_port(wanted: int | None) -> int:
     for port in [wanted] if wanted else [_USUAL_PORT, 0]:
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)) as probe:
             return int(probe.getsockname()[1])
-    raise InputError(
-        f"Port {wanted} is in use. Choose another, or set PREFECT_API_URL to attach to a server."
-    )
+    raise InputError(f"Port {wanted} is in use. Choose another, or set PREFECT_API_URL to attach to a server.")

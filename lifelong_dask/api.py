@@ -48,9 +48,7 @@ def _call(name: str, prefect: bool = False, **options: Any) -> _Result:
     return result
 
 
-def run(
-    source: "_Source | None" = None, out: _Path | None = None, *, prefect: bool = True, **options: Any
-) -> _Result:
+def run(source: "_Source | None" = None, out: _Path | None = None, *, prefect: bool = True, **options: Any) -> _Result:
     """Measure whether transfer helps, and write the run's folder. The result's `answer` says it in words."""
     return _call("run", prefect, source=source, out=out, **options)
 

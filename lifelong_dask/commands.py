@@ -33,9 +33,7 @@ COMMANDS = {
     "run": Command(
         "Measure whether transfer helps, and write a report", settings.RunSettings, "run:run", "source", True
     ),
-    "reproduce": Command(
-        "Redraw the paper's Figure 1", settings.ReproduceSettings, "reproduce:reproduce", None, True
-    ),
+    "reproduce": Command("Redraw the paper's Figure 1", settings.ReproduceSettings, "reproduce:reproduce", None, True),
     "update": Command(
         "Take in new files, refit and publish the prior",
         settings.UpdateSettings,
@@ -44,21 +42,15 @@ COMMANDS = {
         True,
     ),
     "ingest": Command("Shard tables into a Zarr store", settings.IngestSettings, "ingest:ingest", "source"),
-    "synth": Command(
-        "Make a synthetic environment with a known prior", settings.SynthSettings, "ingest:synth"
-    ),
+    "synth": Command("Make a synthetic environment with a known prior", settings.SynthSettings, "ingest:synth"),
     "plan": Command("Work out sample sizes from the bounds", settings.PlanSettings, "sizes:plan"),
     "select-features": Command(
         "Find the features that matter", settings.SelectSettings, "fit:select_features", "source"
     ),
-    "online": Command(
-        "Run the perceptron on a stream of rows", settings.OnlineSettings, "online:online", "stream"
-    ),
+    "online": Command("Run the perceptron on a stream of rows", settings.OnlineSettings, "online:online", "stream"),
     "info": Command("Describe a store, a prior or a run", settings.InfoSettings, "describe:info", "path"),
     "verify": Command("Check every block of a store", settings.VerifySettings, "describe:verify", "store"),
-    "prune": Command(
-        "Free the space of a store's earlier versions", settings.PruneSettings, "describe:prune", "store"
-    ),
+    "prune": Command("Free the space of a store's earlier versions", settings.PruneSettings, "describe:prune", "store"),
 }
 
 

@@ -88,6 +88,11 @@ class FormatOptions(Options):
     missing: Names = _option((), "A,B", "Further spellings of a missing value.")
     categorical: Names = _option((), "A,B", "Columns to read as categories, whatever they look like.")
 
+    def after(self, missing: tuple[str, ...], categorical: tuple[str, ...]) -> Self:
+        """With what was said about earlier files of the same data."""
+        said = {"missing": (*missing, *self.missing), "categorical": (*categorical, *self.categorical)}
+        return self.model_copy(update={name: tuple(dict.fromkeys(words)) for name, words in said.items()})
+
 
 class ColumnOptions(FormatOptions):
     """Columns of a table"""
@@ -113,9 +118,7 @@ Seed = Annotated[int, Field(ge=0)]
 
 class RunSettings(SourceOptions):
     out: Location = _option(..., "DIR", "The run's folder.")
-    methods: Names | None = _option(
-        None, "M,M", "Default: the paper's on its data, else ridge,pooled,pl-g,auto."
-    )
+    methods: Names | None = _option(None, "M,M", "Default: the paper's on its data, else ridge,pooled,pl-g,auto.")
     repeats: Count | None = _option(None, "N", "Default: 100 on the paper's data, else 20.")
     observed: Counts | None = _option(None, "N,N", "Numbers of observed tasks (default: about six).")
     future: Count | None = _option(None, "N", "Tasks set aside in each repeat (default: 30 percent).")
@@ -135,9 +138,7 @@ class ReproduceSettings(ClusterOptions):
 
 class IngestSettings(SourceOptions):
     out: Location = _option(..., "STORE", "A folder, or any fsspec URL.")
-    append: bool = _option(
-        False, "", "Add to the store. A file that it holds already replaces its earlier rows."
-    )
+    append: bool = _option(False, "", "Add to the store. A file that it holds already replaces its earlier rows.")
     block_rows: Count = _BLOCK_ROWS
 
 
@@ -155,9 +156,7 @@ class SynthSettings(ClusterOptions):
     spread: Annotated[float, Field(ge=0)] = _option(
         0.5, "X", "Typical distance of a task's weights from them (default: 0.5)."
     )
-    noise: Annotated[float, Field(ge=0)] = _option(
-        0.5, "X", "Standard deviation of the noise (default: 0.5)."
-    )
+    noise: Annotated[float, Field(ge=0)] = _option(0.5, "X", "Standard deviation of the noise (default: 0.5).")
     seed: Seed = _SEED
     block_rows: Count = _BLOCK_ROWS
 
@@ -182,9 +181,7 @@ class UpdateSettings(LearningOptions, ColumnOptions, ClusterOptions):
     inbox: Location = _option(..., "INBOX", "The folder that new files arrive in.")
     store: Location = _option(..., "STORE", "The store to add them to.")
     prior: Location = _option(..., "PRIOR", "The file to publish the prior in.")
-    settle: Annotated[float, Field(ge=0)] = _option(
-        2.0, "SECONDS", "How long a file must stay unchanged (default: 2)."
-    )
+    settle: Annotated[float, Field(ge=0)] = _option(2.0, "SECONDS", "How long a file must stay unchanged (default: 2).")
     block_rows: Count = _BLOCK_ROWS
 
 
@@ -192,9 +189,7 @@ class PredictSettings(FormatOptions, ClusterOptions):
     prior: Location = _option(..., "PRIOR", "A saved prior.")
     query: Location = _option(..., "FILE", "The rows to predict.")
     out: Location = _option(..., "FILE.csv", "The query's rows with their predictions.")
-    support: Location | None = _option(
-        None, "FILE", "Labelled rows of the same tasks: a file, a folder or a store."
-    )
+    support: Location | None = _option(None, "FILE", "Labelled rows of the same tasks: a file, a folder or a store.")
     task: str | None = _option(None, "COL", "The column that names the task (default: as in training).")
     level: Share = _option(0.9, "P", "The level of the intervals (default: 0.9).")
 
@@ -202,9 +197,7 @@ class PredictSettings(FormatOptions, ClusterOptions):
 class CertifySettings(SourceOptions):
     method: str = _METHOD
     support: float | None = _option(None, "SHARE|ROWS", f"{_SUPPORT} (default: 0.5).")
-    cap: Positive | None = _option(
-        None, "X", "A task's loss counts up to this (default: from the training tasks)."
-    )
+    cap: Positive | None = _option(None, "X", "A task's loss counts up to this (default: from the training tasks).")
     delta: Share = _option(0.05, "D", "The chance that a statement fails (default: 0.05).")
     held_out: Share = _option(0.5, "SHARE", "The share of the tasks that certify (default: 0.5).")
     seed: Seed = _SEED
@@ -215,9 +208,7 @@ class SelectSettings(SourceOptions):
     search: Literal["forward", "backward", "mutual-information"] = _option(
         "forward", "forward|backward|mutual-information", "Default: forward."
     )
-    count: Count | None = _option(
-        None, "N", "Keep this many (default: the fewest that score about the best)."
-    )
+    count: Count | None = _option(None, "N", "Keep this many (default: the fewest that score about the best).")
     support: float = _option(0.5, "SHARE|ROWS", f"{_SUPPORT} (default: 0.5).")
     seed: Seed = _SEED
 
@@ -225,34 +216,24 @@ class SelectSettings(SourceOptions):
 class PlanSettings(Options):
     accuracy: Positive | None = _option(None, "GAP", "The wanted gap to the true error. Gives sample sizes.")
     rows: Count | None = _option(None, "M", "Rows in a task. Without --accuracy, gives the gaps.")
-    tasks: Count | None = _option(
-        None, "N", "Observed or held-out tasks. Without --accuracy, gives the gaps."
-    )
+    tasks: Count | None = _option(None, "N", "Observed or held-out tasks. Without --accuracy, gives the gaps.")
     delta: Share = _option(0.05, "D", "One minus the confidence (default: 0.05).")
     hypotheses: Annotated[float, Field(ge=1)] | None = _option(None, "K", "The size of a finite class.")
     features: Count | None = _option(None, "D", "Features of a linear classifier with a bias.")
     margin: Positive | None = _option(None, "GAMMA", "Its margin, fixed beforehand.")
     radius: Positive = _option(1.0, "R", "The radius of a ball that holds all rows (default: 1).")
-    environment_kl: Annotated[float, Field(ge=0)] = _option(
-        1.0, "X", "KL of the hyperposterior (default: 1)."
-    )
+    environment_kl: Annotated[float, Field(ge=0)] = _option(1.0, "X", "KL of the hyperposterior (default: 1).")
     task_kl: Annotated[float, Field(ge=0)] = _option(1.0, "X", "Mean KL of a task's posterior (default: 1).")
 
 
 class OnlineSettings(FormatOptions):
     stream: Location = _option(..., "FILE", "One task's rows in order, or - for CSV on standard input.")
-    prior: Location | None = _option(
-        None, "PRIOR", "Start from this classification prior, and use its columns."
-    )
+    prior: Location | None = _option(None, "PRIOR", "Start from this classification prior, and use its columns.")
     from_zero: bool = _option(False, "", "Use the prior's columns and scaling, but start from zero.")
     target: str | None = _option(None, "COL", "The label, if there is no prior.")
-    features: Names | None = _option(
-        None, "A,B", "The columns to use, if there is no prior (default: all others)."
-    )
+    features: Names | None = _option(None, "A,B", "The columns to use, if there is no prior (default: all others).")
     positive: str | None = _option(None, "LABEL", "The positive label, if it is not 1, true or yes.")
-    out: Location | None = _option(
-        None, "FILE.csv", "Write each prediction; - prints them as the rows arrive."
-    )
+    out: Location | None = _option(None, "FILE.csv", "Write each prediction; - prints them as the rows arrive.")
 
 
 class InfoSettings(Options):

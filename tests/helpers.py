@@ -22,9 +22,7 @@ FIXED = "pl-g:C=3:sigma=10"
 
 
 def block_of(tasks):
-    return Block.of(
-        np.vstack([X for X, _ in tasks]), np.concatenate([y for _, y in tasks]), [len(y) for _, y in tasks]
-    )
+    return Block.of(np.vstack([X for X, _ in tasks]), np.concatenate([y for _, y in tasks]), [len(y) for _, y in tasks])
 
 
 def source_of(tasks, classification=False):
@@ -32,9 +30,7 @@ def source_of(tasks, classification=False):
     spreads = np.where(np.ptp(block.X, axis=0) > 0, block.X.std(axis=0), 0.0)
     return MemoryTasks(
         block,
-        Design(
-            classification, block.X.mean(axis=0), spreads, spreads > 0, block.y.mean(), block.y.std() or 1.0
-        ),
+        Design(classification, block.X.mean(axis=0), spreads, spreads > 0, block.y.mean(), block.y.std() or 1.0),
     )
 
 
@@ -49,10 +45,7 @@ def messy(tasks=40, seed=0, kind="regression"):
     """Ragged, shuffled, and with a category, a date, a large offset and missing values."""
     rng = np.random.default_rng(seed)
     frame = (
-        synthetic(tasks=tasks, seed=seed, kind=kind)
-        .sample(frac=0.8, random_state=seed)
-        .reset_index(drop=True)
-        .round(4)
+        synthetic(tasks=tasks, seed=seed, kind=kind).sample(frac=0.8, random_state=seed).reset_index(drop=True).round(4)
     )
     frame["colour"] = rng.choice(["red", "green", "blue", None], len(frame), p=[0.5, 0.3, 0.15, 0.05])
     frame["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 300, len(frame)), "D")
@@ -111,6 +104,4 @@ def running(command, **options):
 
 
 def lifelong(*arguments, **options):
-    return subprocess.run(
-        [*LIFELONG, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options
-    )
+    return subprocess.run([*LIFELONG, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options)

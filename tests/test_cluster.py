@@ -38,9 +38,7 @@ def test_a_fit_on_the_cluster_equals_the_one_in_memory(cli, scheduler, kind):
 
 def test_certifying_on_the_cluster_equals_certifying_in_memory(cli, scheduler):
     cli.json("synth", "--tasks", 60, "--dim", 3, "--out", "store", "--block-rows", 500)
-    here, there = (
-        cli.json("certify", "store", "--method", FIXED, *more) for more in ((), ("--scheduler", scheduler))
-    )
+    here, there = (cli.json("certify", "store", "--method", FIXED, *more) for more in ((), ("--scheduler", scheduler)))
     for section in ("held_out", "gain"):
         assert there[section] == pytest.approx(here[section])
 
@@ -101,9 +99,7 @@ def test_a_store_that_the_workers_cannot_see(cli, scheduler):
 
 
 def test_a_worker_with_another_version(cli):
-    shutil.copytree(
-        ROOT / "lifelong_dask", "other/lifelong_dask", ignore=shutil.ignore_patterns("__pycache__")
-    )
+    shutil.copytree(ROOT / "lifelong_dask", "other/lifelong_dask", ignore=shutil.ignore_patterns("__pycache__"))
     Path("other/lifelong_dask/_version.py").write_text('__version__ = "0.0.1"\n')
     with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
         worker = [
@@ -118,9 +114,7 @@ def test_a_worker_with_another_version(cli):
             "--dashboard-address",
             "127.0.0.1:0",
         ]
-        with running(
-            worker, env=os.environ | {"PYTHONPATH": str(Path("other").resolve())}, stderr=subprocess.DEVNULL
-        ):
+        with running(worker, env=os.environ | {"PYTHONPATH": str(Path("other").resolve())}, stderr=subprocess.DEVNULL):
             assert "has version 0.0.1" in cli.refusal(
                 "fit", "synthetic", "--out", "prior.json", "--scheduler", cluster.scheduler_address
             )

@@ -44,9 +44,7 @@ def server(monkeypatch, tmp_path):
 
 def test_a_download_is_retried_and_then_cached(server):
     server.replies = [(503, b""), (200, CONTENT)]
-    assert (
-        download.fetch(NAME, "unused").read_bytes() == download.fetch(NAME, "unused").read_bytes() == CONTENT
-    )
+    assert download.fetch(NAME, "unused").read_bytes() == download.fetch(NAME, "unused").read_bytes() == CONTENT
     assert server.paths == ["/animals/blue%2Bwhale.bin"] * 2
 
 

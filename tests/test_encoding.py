@@ -23,9 +23,7 @@ def test_cached_statistics_serve_an_encoding_that_was_learned_elsewhere(kind):
     learned, table = training(there, kind), training(here, kind).data.collect()
     encoding = Encoding.learn(learned.recipe, learned.data.summary)
     portable = PortableStatistics.of(table, own_features(Summary.of(table, "y"), list(table.columns)))
-    np.testing.assert_allclose(
-        portable.encoded(encoding).moments(), encoding.block(table).moments, atol=1e-10
-    )
+    np.testing.assert_allclose(portable.encoded(encoding).moments(), encoding.block(table).moments, atol=1e-10)
 
 
 def test_summaries_add_over_blocks():
@@ -75,10 +73,7 @@ def test_awkward_data_is_reported_and_does_no_harm(change, note):
 
 
 def test_a_count_within_each_task_is_no_row_id():
-    assert (
-        "week"
-        in fit(LifelongRegressor(FIXED), synthetic().assign(week=np.tile(np.arange(12), 40))).coef_names_
-    )
+    assert "week" in fit(LifelongRegressor(FIXED), synthetic().assign(week=np.tile(np.arange(12), 40))).coef_names_
 
 
 def test_an_unseen_category_counts_as_the_average_one():
@@ -88,9 +83,7 @@ def test_an_unseen_category_counts_as_the_average_one():
     with pytest.warns(DataWarning, match="'new'"):
         predictions = model.adapt().predict(query)
     assert predictions[-1] == pytest.approx(predictions[:-1].mean())
-    dummies = pd.get_dummies(query[:4].drop(columns=["task", "y"]), prefix_sep="=", dtype=float)[
-        model.coef_names_
-    ]
+    dummies = pd.get_dummies(query[:4].drop(columns=["task", "y"]), prefix_sep="=", dtype=float)[model.coef_names_]
     np.testing.assert_allclose(dummies @ model.coef_ + model.intercept_, predictions[:4])
 
 

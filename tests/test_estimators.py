@@ -45,14 +45,10 @@ def test_the_contract(estimator, method):
     expected = output(model.adapt(support, support["y"]), frame)
     model.save("prior.json")
     for twin in (load("prior.json"), pickle.loads(pickle.dumps(model)), fit(clone(model), frame[::-1])):
-        np.testing.assert_array_equal(
-            output(twin.adapt(support[support.columns[::-1]], support["y"]), frame), expected
-        )
+        np.testing.assert_array_equal(output(twin.adapt(support[support.columns[::-1]], support["y"]), frame), expected)
     assert np.isfinite(output(model.adapt(frame[:0], frame["y"][:0]), frame)).all()
     own = frame[frame["task"] == "t0000003"]
-    np.testing.assert_allclose(
-        output(model, frame)[own.index], output(model.adapt(own, own["y"]), own), atol=1e-6
-    )
+    np.testing.assert_allclose(output(model, frame)[own.index], output(model.adapt(own, own["y"]), own), atol=1e-6)
     if is_classifier(model):
         assert (model.classes_[model.predict_proba(frame).argmax(axis=1)] == model.predict(frame)).all()
 
@@ -78,9 +74,7 @@ def test_any_two_labels_come_back_as_they_went_in(labels):
     frame["y"] = [labels[int(value)] for value in frame["y"]]
     fit(LifelongClassifier("arr:C=1"), frame).save("prior.json")
     task = load("prior.json").adapt(frame.head(3), frame["y"].head(3))
-    assert [(label, type(label)) for label in task.classes_.tolist()] == [
-        (label, type(label)) for label in labels
-    ]
+    assert [(label, type(label)) for label in task.classes_.tolist()] == [(label, type(label)) for label in labels]
     assert task.score(frame, frame["y"]) > 0.85
 
 
@@ -153,13 +147,11 @@ def test_an_unfitted_estimator_says_so():
 def test_fitting_imports_no_orchestrator_and_no_cluster():
     script = (
         "import sys, numpy as np, lifelong_dask\n"
-        "lifelong_dask.LifelongRegressor('arr').fit(np.eye(6), np.arange(6.0), tasks=[1, 1, 2, 2, 3, 3]).save('prior')\n"
+        "lifelong_dask.LifelongRegressor('arr').fit(np.eye(6), np.arange(6.0), tasks=[1, 1, 2, 2, 3, "
+        "3]).save('prior')\n"
         "print([name for name in ('prefect', 'distributed', 'zarr') if name in sys.modules])"
     )
-    assert (
-        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-        == "[]\n"
-    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "[]\n"
 
 
 def test_commands_take_data_frames():

@@ -28,9 +28,7 @@ def test_a_worker_killed_in_a_run(undisturbed):
     with running([*LIFELONG, *RUN, "--out", "out", "--workers", 2], **PIPES) as driver:
         wait_until(finished_repeats, pause=0.01)
         next(
-            child
-            for child in psutil.Process(driver.pid).children()
-            if "spawn_main" in " ".join(child.cmdline())
+            child for child in psutil.Process(driver.pid).children() if "spawn_main" in " ".join(child.cmdline())
         ).kill()
         assert finished_repeats() < 30
         _, errors = driver.communicate(timeout=300)

@@ -52,9 +52,7 @@ def test_pl_g_terms_match_monte_carlo(classification):
         ]
     )
     task_kls = sum(np.square(w - priors).sum(axis=1).mean() / 2 for w in centres)
-    environment_kl = np.mean(
-        (np.square(priors) / sigma - np.square(priors - mean) + math.log(sigma)).sum(axis=1) / 2
-    )
+    environment_kl = np.mean((np.square(priors) / sigma - np.square(priors - mean) + math.log(sigma)).sum(axis=1) / 2)
     terms = pl_g_bound(source, mean, C, sigma, 0.05)
     expected = (risk, source.census.kappa * task_kls, source.census.alpha * environment_kl)
     assert (terms.gibbs_risk, terms.tasks, terms.environment) == pytest.approx(expected, abs=4e-3)
@@ -69,9 +67,7 @@ def test_the_pl_l_estimate_matches_rejection_sampling(classification):
     for X, y in tasks:
         Z = kept @ X.T
         w = 3 * (Z @ y / len(y)) / (1 + 3 * np.square(Z).mean(axis=1))
-        risks.append(
-            mean_loss(Z * (w + math.sqrt(0.5) * rng.normal(size=len(w)))[:, None], y, classification)
-        )
+        risks.append(mean_loss(Z * (w + math.sqrt(0.5) * rng.normal(size=len(w)))[:, None], y, classification))
         kls += np.mean(w**2)
     source = source_of(tasks, classification)
     terms = pl_l_estimate(source, M, 3.0, 0.5, 0.05, rng, draws=1500)
@@ -81,9 +77,7 @@ def test_the_pl_l_estimate_matches_rejection_sampling(classification):
     )
 
 
-@pytest.mark.parametrize(
-    "bound", [concentration.hoeffding, concentration.bernoulli_kl, concentration.betting]
-)
+@pytest.mark.parametrize("bound", [concentration.hoeffding, concentration.bernoulli_kl, concentration.betting])
 def test_a_bound_holds_exactly_for_coin_flips(bound):
     limits = np.array([bound((np.arange(25) < ones).astype(float), 0.1) for ones in range(26)])
     assert max(binom.pmf(np.arange(26), 25, p)[limits < p].sum() for p in np.linspace(0.01, 0.99, 197)) <= 0.1
@@ -103,9 +97,7 @@ def test_certificates_fail_no_more_than_delta_allows_and_a_tight_one_is_caught(k
     }
     rates = failure_rates(own, alone, 50, 0.1, 1_000)
     assert all(rates[name] <= allowed[name] for name in allowed), rates
-    rates = failure_rates(
-        own, alone, 50, 0.1, 200, lambda measured, bound: measured + (bound - measured) / 10
-    )
+    rates = failure_rates(own, alone, 50, 0.1, 200, lambda measured, bound: measured + (bound - measured) / 10)
     assert all(rates[name] > allowed[name] for name in allowed), rates
 
 
@@ -121,9 +113,7 @@ def test_nothing_learned_or_chosen_sees_the_certifying_tasks(cli, method):
     held = frame["task"].isin(ids[np.argsort(draw(text_keys(ids), 0, "certify"))[:20]])
     results = []
     for name, shift in (("plain", 0), ("shifted", 5)):
-        frame.assign(y=frame["y"] + shift * held, x1=frame["x1"] + shift * held).to_csv(
-            "table.csv", index=False
-        )
+        frame.assign(y=frame["y"] + shift * held, x1=frame["x1"] + shift * held).to_csv("table.csv", index=False)
         results.append(cli.json("certify", "table.csv", *COLUMNS, "--method", method, "--out", name))
     first, second = results
     assert first["held_out"]["measured"] != second["held_out"]["measured"]
@@ -143,6 +133,7 @@ def test_theorem_1_pays_for_its_grid_and_follows_the_support(cli):
     fixed, tuned = (cli.json(*certify, method)["theorem_1"] for method in (FIXED, "pl-g"))
     assert (fixed["harmonic_mean_rows"], fixed["observed_tasks"], tuned["grid_size"]) == (4, 20, 30)
     assert tuned["constant"] - fixed["constant"] == pytest.approx((20**-0.5 + 1 / 40) * math.log(30))
+    assert "none to score" in cli.refusal(*certify, FIXED, "--support", 100)
     assert "vacuous" in cli.text(*certify, FIXED)
     assert "Monte Carlo estimate" in cli.text(*certify, "pl-l:k=2:C=1:sigma=1")
 
@@ -183,9 +174,7 @@ def test_plan_gives_the_least_sizes_and_the_reverse(cli):
     assert sizes["held-out", "tasks"] == math.ceil(math.log(20) / 0.02)
     assert sizes["margin", "rows"] < sizes["VC", "rows"]
     for (name, unit), size in sizes.items():
-        gaps = [
-            cli.json("plan", *classes, "--rows", 5000, f"--{unit}", n)["bounds"] for n in (size - 1, size)
-        ]
+        gaps = [cli.json("plan", *classes, "--rows", 5000, f"--{unit}", n)["bounds"] for n in (size - 1, size)]
         before, at = (next(b["gap"] for b in bounds if b["bound"] == name) for bounds in gaps)
         assert at <= 0.1 < before
     assert "no number of tasks" in cli.text("plan", "--accuracy", 0.1, "--rows", 10)

@@ -21,13 +21,9 @@ def test_the_perceptron_never_exceeds_its_bound(seed, dim, rows, length):
     radius = np.linalg.norm(X, axis=1).max()
     bound = mistake_bound(start, direction, margin, radius)
     # Many passes, so that the mistakes have room to reach the bound.
-    assert (
-        perceive(start.copy(), np.tile(X, (30, 1)), np.tile(y, 30)) != np.tile(y, 30)
-    ).sum() <= bound + 1e-9
+    assert (perceive(start.copy(), np.tile(X, (30, 1)), np.tile(y, 30)) != np.tile(y, 30)).sum() <= bound + 1e-9
     lengths = radius**2 / (2 * margin) * (1 + np.geomspace(1e-4, 1e4, 4000))
-    searched = (
-        np.square(start - lengths[:, None] * direction).sum(axis=1) / (2 * lengths * margin - radius**2)
-    ).min()
+    searched = (np.square(start - lengths[:, None] * direction).sum(axis=1) / (2 * lengths * margin - radius**2)).min()
     assert bound == pytest.approx(searched, rel=1e-3, abs=1e-3)
 
 
@@ -49,19 +45,12 @@ def test_a_prior_saves_mistakes(cli):
         cli.json("online", "stream.csv", "--prior", "prior.json", "--out", "log.csv", *more)
         for more in ((), ("--from-zero",))
     )
-    assert (
-        warm["mistakes"]
-        < cold["mistakes"]
-        == pd.read_csv("log.csv")["mistake"].sum()
-        <= cold["mistake_bound"]
-    )
+    assert warm["mistakes"] < cold["mistakes"] == pd.read_csv("log.csv")["mistake"].sum() <= cold["mistake_bound"]
     assert (warm["start"], cold["start"]) == ("prior", "zero")
 
 
 def test_labels_must_be_plain_or_named(cli):
-    pd.DataFrame({"colour": ["red", "blue", "red"], "y": ["cat", "dog", "dog"]}).to_csv(
-        "stream.csv", index=False
-    )
+    pd.DataFrame({"colour": ["red", "blue", "red"], "y": ["cat", "dog", "dog"]}).to_csv("stream.csv", index=False)
     assert "--positive" in cli.refusal("online", "stream.csv", "--target", "y")
     assert "same class" in cli.refusal("online", "stream.csv", "--target", "y", "--positive", "bird")
     assert "not separable" in cli.text("online", "stream.csv", "--target", "y", "--positive", "dog")

@@ -51,9 +51,7 @@ def test_it_converges_on_awkward_tasks(classification, data, smooth):
     prior = fit(source_of(tasks, classification), Settings("pl-f", smooth=smooth))
     assert prior.convergence.converged
     assert all(
-        np.isfinite(part).all()
-        for part in prior.adapt(block_of(tasks)).predict(block_of(tasks))
-        if part is not None
+        np.isfinite(part).all() for part in prior.adapt(block_of(tasks)).predict(block_of(tasks)) if part is not None
     )
 
 
@@ -84,9 +82,7 @@ def test_units_do_not_matter():
     X, y, ids = draw(40, 10, [0.5, 0.5, 0.5])
     scaled = X * [1e-3, 1e3] + [5, 1e4]
     plain = LifelongRegressor("pl-f").fit(X, y, tasks=ids).predict(X, ids)
-    raw = (
-        LifelongRegressor("pl-f", standardize=False).fit(scaled, 100 * y + 7, tasks=ids).predict(scaled, ids)
-    )
+    raw = LifelongRegressor("pl-f", standardize=False).fit(scaled, 100 * y + 7, tasks=ids).predict(scaled, ids)
     np.testing.assert_allclose((raw - 7) / 100, plain, atol=1e-3)
 
 
@@ -103,9 +99,7 @@ def test_hard_regression_cases_give_a_usable_model(flaw):
     y = X.sum(axis=1) if flaw == "no noise" else np.full(len(y), 3.0) if flaw == "constant target" else y
     model = LifelongRegressor("pl-f").fit(X, y, tasks=ids)
     assert model.convergence_["converged"]
-    assert np.mean((model.predict(X, ids) - y) ** 2) <= (
-        1e-6 if flaw in ("no noise", "constant target") else y.var()
-    )
+    assert np.mean((model.predict(X, ids) - y) ** 2) <= (1e-6 if flaw in ("no noise", "constant target") else y.var())
 
 
 def test_separable_and_one_class_tasks_give_finite_probabilities():

@@ -79,9 +79,7 @@ def test_one_task_needs_no_task_column(cli, files):
     own.to_csv("support.csv", index=False)
     cli.json(*PREDICT)
     written = pd.read_csv("out.csv")
-    np.testing.assert_allclose(
-        written["prediction"], load("prior.json").adapt(own, own["y"]).predict(query), atol=1e-6
-    )
+    np.testing.assert_allclose(written["prediction"], load("prior.json").adapt(own, own["y"]).predict(query), atol=1e-6)
     assert "lower" not in written
 
 
@@ -119,3 +117,24 @@ def test_a_failed_command_leaves_the_earlier_output(cli, files):
     assert "cannot be its output" in cli.refusal(*PREDICT, "--out", "query.csv")
     assert "not a prior" in cli.refusal("fit", "history.csv", *COLUMNS, "--out", "out.csv")
     assert Path("out.csv").read_text() == "earlier"
+
+
+def test_what_was_said_about_the_training_file_holds_for_later_ones(cli):
+    frame = messy(kind="classification").dropna(subset="y")
+    frame.assign(x2=frame["x2"].fillna(-999), y=frame["y"].map({0: "EU", 1: "NA"})).to_csv("support.csv", index=False)
+    assert "--categorical" in cli.refusal("fit", "support.csv", *COLUMNS, "--out", "prior.json")
+    cli.json(
+        "fit",
+        "support.csv",
+        *COLUMNS,
+        "--missing=-999",
+        "--categorical",
+        "y",
+        "--method",
+        FIXED,
+        "--out",
+        "prior.json",
+    )
+    frame.iloc[[0, 0]].assign(x2=[-999, None]).to_csv("query.csv", index=False)
+    assert cli.json(*PREDICT)["support_rows"] == (frame["task"] == frame["task"].iloc[0]).sum()
+    assert pd.read_csv("out.csv")["probability"].nunique() == 1

@@ -23,9 +23,7 @@ from lifelong_dask.report.wording import answer
 
 
 def setup(kind="regression", environment=(), **changes):
-    table = (
-        Environment(**{"tasks": 24, "rows": 24, "dim": 4, "kind": kind} | dict(environment)).table().group()
-    )
+    table = Environment(**{"tasks": 24, "rows": 24, "dim": 4, "kind": kind} | dict(environment)).table().group()
     recipe = Recipe(
         target="y",
         features=("x1", "x2", "x3", "x4"),
@@ -39,9 +37,7 @@ def setup(kind="regression", environment=(), **changes):
         "seed": 0,
         "validation": "paper",
     }
-    return table, Plan(
-        recipe=recipe, dim=5, **plan | {"metric": "mse" if kind == "regression" else "auc"} | changes
-    )
+    return table, Plan(recipe=recipe, dim=5, **plan | {"metric": "mse" if kind == "regression" else "auc"} | changes)
 
 
 @pytest.mark.parametrize(("kind", "metric"), [("regression", "mse"), ("classification", "auc")])
@@ -110,9 +106,7 @@ def test_the_answer_follows_the_environment():
             yield answer(Findings.of("synthetic", plan, lambda results=results: results))
 
     assert sum(text.startswith("Yes") for text in answers(range(15), shared=0.0, spread=1.0)) <= 2
-    assert all(
-        text.startswith("Yes") and "observed tasks on" in text for text in answers(range(2), spread=0.1)
-    )
+    assert all(text.startswith("Yes") and "observed tasks on" in text for text in answers(range(2), spread=0.1))
 
 
 def test_auc_handles_ties_and_one_class_tasks():
@@ -137,3 +131,8 @@ def test_a_contrast_uses_each_row_once():
     drawn = Contrast(anchor="t0000002", rows=3).draw(pool, 0)
     assert len(np.unique(drawn.columns["x1"].values)) == drawn.rows == 24
     assert np.isin(drawn.columns["x1"].values, pool.between(2, 3).columns["x1"].values).sum() == 12
+
+
+def test_the_baseline_is_tuned_even_with_one_support_row():
+    table, plan = setup(environment={"noise": 0.1}, support=1, validation="held-out", methods=("ridge",))
+    assert Repeat(MemoryData(table, "y"), plan, 0).run().chosen_C.min() >= 0.1

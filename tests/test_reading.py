@@ -27,9 +27,7 @@ def read(content, name="table.csv", **given):
     if content is not None:
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
     options, notes = ColumnOptions.checked(task="task", target="y", **given), []
-    schema, chunks = infer_schema(
-        file_chunks(Path(name), wanted_names(options), options, notes), options, "table"
-    )
+    schema, chunks = infer_schema(file_chunks(Path(name), wanted_names(options), options, notes), options, "table")
     return Rows.concatenate([schema_rows(chunk, schema, notes) for chunk in chunks]), notes
 
 
@@ -149,6 +147,9 @@ def test_an_ambiguity_names_its_place_and_the_option_that_settles_it(content, pa
         (NUMBERS + 'b,1,"2\nc,1,2\n', "line 32 has a quote"),
         (NUMBERS + 'b,"1,5",2\n', "line 32.*decimal mark"),
         (NUMBERS + ",1,2\n", "line 32: the task is empty"),
+        (NUMBERS + "b,1.2 M,2\n", "line 32: '1.2 M' is not a number"),
+        ("task,x,y\na,$1,1\na,$2,1\na,€3,1\n", "line 4: '€3' is not a number"),
+        ("task,x,y\na,24-01-31,1\n", "year first or last"),
         ("task,x,x,y\na,1,2,3\n", "2 columns called 'x'"),
         ("tasks,x,y\na,1,2\n", "Did you mean 'tasks'"),
         ("task,x,y\na,31/01/2024,1\na,30/01/2024,1\na,01/31/2024,1\n", "line 4.*date order"),

@@ -41,9 +41,7 @@ def test_arr(case):
 def test_pl_g(case, solver):
     name, tasks, values = case
     mean = fitted(name, tasks, method="pl-g", sigma=10, solver=solver).prior_mean_
-    np.testing.assert_allclose(
-        mean, values["pl_g_prior_mean"], rtol=0, atol=1e-8 if name == "schools" else 1e-5
-    )
+    np.testing.assert_allclose(mean, values["pl_g_prior_mean"], rtol=0, atol=1e-8 if name == "schools" else 1e-5)
 
 
 @pytest.mark.parametrize("solver", ["newton", "curvilinear"])
@@ -57,9 +55,7 @@ def test_pl_l(case, solver):
     assert objective.value_and_gradient(np.eye(*M.shape))[0] == pytest.approx(
         values["pl_l"]["objective_at_identity"], rel=1e-10
     )
-    assert objective.value_and_gradient(M)[0] == pytest.approx(
-        values["pl_l"]["lowest_objective_seen"], rel=1e-6
-    )
+    assert objective.value_and_gradient(M)[0] == pytest.approx(values["pl_l"]["lowest_objective_seen"], rel=1e-6)
     assert model.convergence_["converged"]
     np.testing.assert_allclose(M.T @ M, np.eye(3), rtol=0, atol=1e-10)
 
@@ -67,8 +63,6 @@ def test_pl_l(case, solver):
 def test_theorem_1(case, cli):
     name, _, values = case
     theorem = cli.json("certify", name, "--method", "pl-g:C=10:sigma=10")["theorem_1"]
-    assert {term: theorem[term] for term in values["theorem_1"]} == pytest.approx(
-        values["theorem_1"], abs=1e-6
-    )
+    assert {term: theorem[term] for term in values["theorem_1"]} == pytest.approx(values["theorem_1"], abs=1e-6)
     assert theorem["harmonic_mean_rows"] == pytest.approx(values["harmonic_mean_rows"])
     assert theorem["vacuous"]

@@ -33,16 +33,12 @@ def test_derivatives_match_finite_differences(tasks, C):
     # Any complement of M will do as a chart, not only the orthogonal one.
     N = null_space(M.T) + 0.3 * M @ rng.normal(size=(2, len(M) - 2))
     Z, step = rng.normal(size=(N.shape[1], 2)), 1e-5
-    before, here, after = (
-        plain_objective(tasks, orthonormal(M + t * N @ Z), C, 2.0) for t in (-step, 0, step)
-    )
+    before, here, after = (plain_objective(tasks, orthonormal(M + t * N @ Z), C, 2.0) for t in (-step, 0, step))
     value, gradient = objective.value_and_gradient(M)
     assert value == pytest.approx(here, rel=1e-9)
     assert np.vdot(gradient, N @ Z) == pytest.approx((after - before) / (2 * step), rel=1e-4, abs=1e-6 * here)
     curvature = Z.T.ravel() @ objective.hessian(M, N) @ Z.T.ravel()
-    assert curvature == pytest.approx(
-        (after - 2 * here + before) / step**2, rel=1e-2, abs=2e-2 * max(here, 1)
-    )
+    assert curvature == pytest.approx((after - 2 * here + before) / step**2, rel=1e-2, abs=2e-2 * max(here, 1))
 
 
 @given(ragged_tasks(least_dim=2), st.sampled_from([1e-3, 1.0, 1e3]), st.integers(1, 8))
@@ -58,8 +54,7 @@ def planted():
     rng = np.random.default_rng(1)
     basis = orthonormal(rng.normal(size=(12, 2)))
     return basis, [
-        (X, X @ basis @ rng.normal(size=2) + 0.1 * rng.normal(size=40))
-        for X in rng.normal(size=(150, 40, 12))
+        (X, X @ basis @ rng.normal(size=2) + 0.1 * rng.normal(size=40)) for X in rng.normal(size=(150, 40, 12))
     ]
 
 
@@ -74,10 +69,7 @@ def planted():
 def test_a_planted_subspace_is_recovered(planted, settings):
     basis, tasks = planted
     prior = fit(source_of(tasks), settings)
-    assert (
-        np.degrees(subspace_angles(basis, prior.basis if settings.method == "ella" else prior.subspace)).max()
-        < 3
-    )
+    assert np.degrees(subspace_angles(basis, prior.basis if settings.method == "ella" else prior.subspace)).max() < 3
 
 
 def test_a_solver_that_is_cut_short_says_so(planted):
@@ -116,7 +108,5 @@ def test_a_saved_ella_prior_takes_in_more_tasks_without_the_earlier_ones():
     early, late = frame[frame["task"] < "t0000030"], frame[frame["task"] >= "t0000030"]
     fit_frame(LifelongRegressor(**options), early).save("prior.json")
     continued = load("prior.json").partial_fit(late, late["y"], tasks="task")
-    np.testing.assert_allclose(
-        continued.basis_, fit_frame(LifelongRegressor(**options), frame).basis_, atol=1e-9
-    )
+    np.testing.assert_allclose(continued.basis_, fit_frame(LifelongRegressor(**options), frame).basis_, atol=1e-9)
     assert continued.n_tasks_ == 40

@@ -21,9 +21,7 @@ def results(folder):
 @pytest.fixture
 def run(cli, scheduler):
     synthetic().to_csv("table.csv", index=False)
-    return lambda *more, call=cli.json: call(
-        "run", "table.csv", *COLUMNS, *SMALL, "--scheduler", scheduler, *more
-    )
+    return lambda *more, call=cli.json: call("run", "table.csv", *COLUMNS, *SMALL, "--scheduler", scheduler, *more)
 
 
 def test_the_folder_holds_what_is_promised(run, cli):
@@ -39,12 +37,8 @@ def test_the_folder_holds_what_is_promised(run, cli):
         "repeats",
     ]
     assert list(summary["method"].unique()) == ["ridge", "PL-G:sigma=10.0"]
-    np.testing.assert_allclose(
-        summary["mean"], stored["task_score"].mean(["future", "repeat"]).values.ravel()
-    )
-    np.testing.assert_allclose(
-        summary["sem"], stored["score"].std("repeat", ddof=1).values.ravel() / np.sqrt(3)
-    )
+    np.testing.assert_allclose(summary["mean"], stored["task_score"].mean(["future", "repeat"]).values.ravel())
+    np.testing.assert_allclose(summary["sem"], stored["score"].std("repeat", ddof=1).values.ravel() / np.sqrt(3))
     assert stored["future_task"].shape == (3, 12)
     assert stored["chosen"].values[0, 1, 1].startswith("pl-g:sigma=10:C=")
     assert {"settings", "seed", "data_hash", "versions"} <= set(json.loads(Path("out/run.json").read_text()))
@@ -122,9 +116,7 @@ def test_one_repeat_spreads_over_two_workers_and_equals_one_worker(cli, client, 
 
 
 @pytest.mark.parametrize("kind", ["regression", "classification"])
-def test_fanning_out_blocks_equals_fanning_out_repeats(
-    cli, client, scheduler, out_of_core, monkeypatch, kind
-):
+def test_fanning_out_blocks_equals_fanning_out_repeats(cli, client, scheduler, out_of_core, monkeypatch, kind):
     from lifelong_dask.protocol import repeat
 
     messy(60, kind=kind).to_csv("table.csv", index=False)
@@ -172,9 +164,7 @@ def test_settings_come_from_a_file_and_flags_win(cli, scheduler):
 def test_users_text_stays_text(cli, scheduler):
     name = "=<i>$_^$ [red]"
     synthetic().rename(columns={"x1": "<script>alert(1)</script>"}).to_csv(f"{name}.csv", index=False)
-    shown = cli.text(
-        "run", f"{name}.csv", *COLUMNS, *SMALL, "--repeats", 1, "--scheduler", scheduler, "--out", "out"
-    )
+    shown = cli.text("run", f"{name}.csv", *COLUMNS, *SMALL, "--repeats", 1, "--scheduler", scheduler, "--out", "out")
     page = Path("out/report.html").read_text()
     assert name in shown
     assert "<script>" not in page and "<i>" not in page and "&lt;script&gt;" in page
@@ -222,16 +212,14 @@ def test_reproduce_draws_the_figure_and_resumes(cli, mirror, scheduler, monkeypa
     monkeypatch.setattr(
         paper,
         "METHODS",
-        {name: (*paper.PARAMETER_METHODS, "ella:k=3") for name in ("landmine", "schools", "animals")}
+        dict.fromkeys(("landmine", "schools", "animals"), (*paper.PARAMETER_METHODS, "ella:k=3"))
         | {"animals": paper.METHODS["animals"]},
     )
     command = ("reproduce", "--out", "out", "--repeats", 1, "--no-prefect", "--scheduler", scheduler)
     first = cli.json(*command)
     assert (first["computed_repeats"], first["unconverged_fits"]) == (3, 0)
     assert (
-        pd.read_csv("out/comparison.csv")
-        .query("dataset == 'schools' and method == 'ella:k=3'")["paper"]
-        .item()
+        pd.read_csv("out/comparison.csv").query("dataset == 'schools' and method == 'ella:k=3'")["paper"].item()
         == 104.4
     )
     assert Path("out/figure.png").stat().st_size > 50_000

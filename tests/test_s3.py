@@ -25,11 +25,7 @@ def bucket(monkeypatch):
     address, key = f"http://127.0.0.1:{ports['s3.port']}", {"accessKey": "test", "secretKey": "test"}
     Path("s3.json").write_text(
         json.dumps(
-            {
-                "identities": [
-                    {"name": "test", "credentials": [key], "actions": ["Admin", "Read", "Write", "List"]}
-                ]
-            }
+            {"identities": [{"name": "test", "credentials": [key], "actions": ["Admin", "Read", "Write", "List"]}]}
         )
     )
     settings = {

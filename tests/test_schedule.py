@@ -23,9 +23,7 @@ def test_a_scheduled_update_publishes_each_new_file():
         Path("log").open("w") as log,
         running(command, stdout=subprocess.PIPE, stderr=log, text=True, start_new_session=True) as server,
     ):
-        address = json.loads("".join(itertools.takewhile(lambda line: line != "}\n", server.stdout)) + "}")[
-            "api_url"
-        ]
+        address = json.loads("".join(itertools.takewhile(lambda line: line != "}\n", server.stdout)) + "}")["api_url"]
 
         def records(kind):
             return httpx.post(f"{address}/{kind}/filter", json={}, trust_env=False, timeout=60).json()
@@ -34,12 +32,8 @@ def test_a_scheduled_update_publishes_each_new_file():
         assert load("prior.json").n_tasks_ == 20
         frame[240:].to_csv("inbox/second.csv", index=False)
         wait_until(lambda: load("prior.json").n_tasks_ == 40, 240, pause=0.5)
-        wait_until(
-            lambda: any("second.csv" in artifact["data"] for artifact in records("artifacts")), pause=0.5
-        )
-        spans = sorted(
-            (run["start_time"], run["end_time"] or "9") for run in records("flow_runs") if run["run_count"]
-        )
+        wait_until(lambda: any("second.csv" in artifact["data"] for artifact in records("artifacts")), pause=0.5)
+        spans = sorted((run["start_time"], run["end_time"] or "9") for run in records("flow_runs") if run["run_count"])
         assert len(spans) >= 2
         assert all(end <= start for (_, end), (start, _) in itertools.pairwise(spans))
 
@@ -56,9 +50,7 @@ def test_a_scheduled_update_publishes_each_new_file():
         family = psutil.Process(server.pid).children(recursive=True)
         os.killpg(server.pid, signal.SIGINT)
         assert server.wait(120) == 0, Path("log").read_text()
-    assert [
-        process for process in family if process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    ] == []
+    assert [process for process in family if process.is_running() and process.status() != psutil.STATUS_ZOMBIE] == []
 
 
 @pytest.mark.parametrize(

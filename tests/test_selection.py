@@ -24,9 +24,7 @@ def test_auto_transfers_between_related_tasks_and_says_how_it_compares():
 def test_auto_mostly_declines_unrelated_tasks_and_still_gives_intervals():
     frames = [synthetic(shared=0.0, spread=1.0, dim=6, rows=20, seed=seed) for seed in range(10)]
     alone = [
-        model
-        for model in (fit(LifelongRegressor(), frame) for frame in frames)
-        if model.method_.startswith("ridge")
+        model for model in (fit(LifelongRegressor(), frame) for frame in frames) if model.method_.startswith("ridge")
     ]
     assert len(alone) >= 7
     assert "nothing is transferred" in alone[0].choice_
@@ -86,13 +84,9 @@ def test_leaving_one_task_out_equals_brute_force():
     )
     validation = Validation(table, recipe, Scheme("loo"))
     tasks = plain.tasks_of(validation.folds[0].encoding.block(table))
-    for task, (fold, score) in enumerate(
-        zip(validation.folds, validation.scores((Settings("pl-g"),))[0], strict=True)
-    ):
+    for task, (fold, score) in enumerate(zip(validation.folds, validation.scores((Settings("pl-g"),))[0], strict=True)):
         prior = plain.pl_g_regression(tasks[:task] + tasks[task + 1 :], 1.0, 10.0)
-        errors = [
-            plain.score((q.X, q.y), plain.adapt((s.X, s.y), prior, 1.0), "mse", 1.0) for s, q in fold.trials
-        ]
+        errors = [plain.score((q.X, q.y), plain.adapt((s.X, s.y), prior, 1.0), "mse", 1.0) for s, q in fold.trials]
         assert score == pytest.approx(np.mean(errors))
 
 
@@ -108,15 +102,13 @@ def test_every_search_finds_the_planted_features(cli, search, kind):
         + frame["colour"].map({"a": -1, "b": 1.5, "c": 0, "d": -0.5})
         + 0.5 * rng.normal(size=len(frame))
     )
-    frame.assign(y=frame["y"] > 0 if kind == "classification" else frame["y"]).to_csv(
-        "table.csv", index=False
-    )
+    frame.assign(y=frame["y"] > 0 if kind == "classification" else frame["y"]).to_csv("table.csv", index=False)
     chosen = cli.json("select-features", "table.csv", *COLUMNS, "--search", search)["features"]
     assert chosen == ["x2", "x5", "colour"]
     assert (
-        cli.json(
-            "fit", "table.csv", *COLUMNS, "--features", ",".join(chosen), "--method", "arr", "--out", "p"
-        )["features"]
+        cli.json("fit", "table.csv", *COLUMNS, "--features", ",".join(chosen), "--method", "arr", "--out", "p")[
+            "features"
+        ]
         == chosen
     )
 

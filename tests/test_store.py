@@ -30,14 +30,9 @@ def test_blocks_open_with_xarray_and_hold_the_raw_columns(ingest):
     assert sorted(task for block in blocks for task in block["task"].values) == sorted(frame["task"].unique())
     assert (blocks[0]["row_size"].attrs["sample_dimension"], blocks[0]["day"].dtype.kind) == ("row", "M")
     whole = open_store("store")
-    back = (
-        whole.drop_dims("task").to_dataframe().assign(task=np.repeat(whole["task"].values, whole["row_size"]))
-    )
+    back = whole.drop_dims("task").to_dataframe().assign(task=np.repeat(whole["task"].values, whole["row_size"]))
     pd.testing.assert_frame_equal(
-        *(
-            f[frame.columns].astype(frame.dtypes).sort_values(["task", "x3"], ignore_index=True)
-            for f in (back, frame)
-        )
+        *(f[frame.columns].astype(frame.dtypes).sort_values(["task", "x3"], ignore_index=True) for f in (back, frame))
     )
 
 
@@ -55,9 +50,7 @@ def test_appending_equals_ingesting_at_once(ingest, cli):
     ingest(frame[first], "first.csv")
     appended = ingest(frame[~first], "second.csv", "store", "--append")
     assert (appended["tasks"], appended["data_hash"]) == (40, ingest(frame, "all.csv", "fresh")["data_hash"])
-    assert (
-        cli.json("ingest", "second.csv", "--out", "store", "--append")["version"] == appended["version"] == 2
-    )
+    assert cli.json("ingest", "second.csv", "--out", "store", "--append")["version"] == appended["version"] == 2
     for store in ("store", "fresh"):
         cli.json("fit", store, "--method", FIXED, "--out", f"{store}.json")
     np.testing.assert_allclose(scores_of("store.json", frame), scores_of("fresh.json", frame), atol=1e-6)
@@ -84,9 +77,7 @@ def test_a_refused_ingest_changes_nothing(ingest, cli):
     assert "--append" in cli.refusal("ingest", "table.csv", *COLUMNS, "--out", "store")
     assert "exactly two labels" in cli.refusal("ingest", "third_label.csv", "--out", "store", "--append")
     assert "Unknown column 'x2'" in cli.refusal("ingest", "short.csv", "--out", "store", "--append")
-    assert "has the target 'y'" in cli.refusal(
-        "ingest", "short.csv", "--target", "x1", "--out", "store", "--append"
-    )
+    assert "has the target 'y'" in cli.refusal("ingest", "short.csv", "--target", "x1", "--out", "store", "--append")
     assert contents("store") == before
     assert "not a store" in cli.refusal("ingest", "table.csv", *COLUMNS, "--out", ".")
     frame[:0].to_csv("header.csv", index=False)
@@ -111,9 +102,7 @@ def test_damage_is_named_and_never_read_as_data(ingest, cli, scheduler, damage, 
     outcome = cli("verify", "store", "--json")
     assert (outcome.status, [entry["block"] for entry in json.loads(outcome.out)["damaged"]]) == (2, [block])
     assert block in cli.refusal("fit", "store", "--method", FIXED, "--out", "prior.json")
-    assert block in cli.refusal(
-        "fit", "store", "--method", FIXED, "--out", "prior.json", "--scheduler", scheduler
-    )
+    assert block in cli.refusal("fit", "store", "--method", FIXED, "--out", "prior.json", "--scheduler", scheduler)
     assert not Path("prior.json").exists()
 
 
@@ -137,3 +126,16 @@ def test_damaged_and_newer_files_are_refused(ingest, cli):
         assert "checksum" in cli.refusal("info", target)
         file.write_text(text.replace('"format_version": 1', '"format_version": 99'))
         assert "Upgrade" in cli.refusal("info", target)
+
+
+def test_merges_that_may_be_unwanted_are_reported(ingest, cli):
+    frame = synthetic()
+    assert (
+        "'Total' was read as a task"
+        in ingest(frame.assign(task=frame["task"].mask(frame.index % 13 == 5, "Total")))["notes"][0]
+    )
+    for folder, rows in (("north", frame[:9]), ("south", frame[9:20])):
+        Path("files", folder).mkdir(parents=True)
+        rows.drop(columns="task").to_csv(f"files/{folder}/shop.csv", index=False)
+    assert "are one task: 'shop'" in cli.json("ingest", "files", "--target", "y", "--out", "shops")["notes"][0]
+    assert "Give it to ingest" in cli.refusal("fit", "store", "--missing", "x", "--out", "prior.json")

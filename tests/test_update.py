@@ -97,12 +97,10 @@ def test_bad_files_are_reported_and_the_rest_go_in(update, cli, existing):
     drop(frame[:120], "a")
     drop(frame[120:], "b")
     drop(frame.drop(columns="x1"), "short")
-    drop(
-        frame.astype({"x2": object}).assign(x2=lambda rows: rows["x2"].mask(rows.index == 5, "oops")), "stray"
-    )
+    drop(frame.astype({"x2": object}).assign(x2=lambda rows: rows["x2"].mask(rows.index == 5, "oops")), "stray")
     drop(frame.assign(y=7), "third")
     Path("inbox/broken.parquet").write_bytes(b"PAR1")
-    result = update()
+    result = update(*(() if existing else ("--kind", "classification")))
     causes = {Path(entry["file"]).stem: entry["cause"] for entry in result["skipped"]}
     assert (set(causes), result["store"]["rows"]) == ({"short", "stray", "third", "broken"}, 480)
     assert "line 7" in causes["stray"]
@@ -133,3 +131,32 @@ def test_a_file_that_keeps_growing_waits(update):
         assert names(update("--settle", 1.5)["waiting"]) == ["a"]
     finally:
         done.set()
+
+
+def test_a_renamed_or_moved_file_is_never_counted_twice(update):
+    frame = synthetic()
+    drop(frame[:240], "a")
+    update()
+    Path("inbox/a.csv").rename("inbox/b.csv")
+    assert not update()["published"]
+    drop(frame[:200], "b")
+    drop(frame[200:], "fixed")
+    assert update()["store"]["rows"] == 480
+    Path("inbox/fixed.csv").replace("inbox/b.csv")
+    assert update()["store"]["rows"] == 280
+
+
+def test_all_first_files_decide_the_kind_of_task(update):
+    drop(synthetic()[:2], "a")
+    drop(synthetic()[2:], "b")
+    result = update()
+    assert (result["skipped"], result["store"]["kind"]) == ([], "regression")
+
+
+def test_a_file_that_would_make_the_store_unfittable_is_skipped(update):
+    frame = synthetic(tasks=100)
+    drop(frame.assign(code=[f"c{row // 2}" for row in frame.index]), "a")
+    drop(frame.assign(code=np.resize(["x", "y"], 1200)), "b")
+    result = update()
+    assert (names(result["added"]), result["published"]) == (["b"], True)
+    assert "500 categories" in result["skipped"][0]["cause"]

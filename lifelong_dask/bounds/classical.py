@@ -31,9 +31,7 @@ def margin_dimension(radius: float, margin: float, features: int | None) -> int:
 
 def lifelong_gap(tasks: int, rows: int, environment_kl: float, task_kl: float, delta: float) -> float:
     """Theorem 1 without its empirical risk, for tasks of equal size."""
-    return bound_terms(
-        Census(tasks, tasks * rows, tasks / rows), 0.0, environment_kl, tasks * task_kl, delta
-    ).total
+    return bound_terms(Census(tasks, tasks * rows, tasks / rows), 0.0, environment_kl, tasks * task_kl, delta).total
 
 
 def held_out_gap(tasks: int, delta: float) -> float:

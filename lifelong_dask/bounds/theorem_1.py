@@ -25,18 +25,14 @@ class BoundTerms:
         return self.gibbs_risk + self.environment + self.tasks + self.constant
 
 
-def bound_terms(
-    census: Census, risk: float, environment_kl: float, task_kls: float, delta: float
-) -> BoundTerms:
+def bound_terms(census: Census, risk: float, environment_kl: float, task_kls: float, delta: float) -> BoundTerms:
     constant = (census.tasks**-0.5 + census.harmonic_rows**-0.5) / 8 + census.alpha * math.log(2 / delta)
-    return BoundTerms(
-        float(risk), float(census.alpha * environment_kl), float(census.kappa * task_kls), constant
-    )
+    return BoundTerms(float(risk), float(census.alpha * environment_kl), float(census.kappa * task_kls), constant)
 
 
 def pl_g_bound(tasks: TaskSource, mean: Floats, C: float, sigma: float, delta: float) -> BoundTerms:
     risks, divergences = tasks.sum(_pl_g_terms, mean, C, tasks.design.classification)
-    environment = mean @ mean / (2 * sigma) + len(mean) / 2 * (math.log(sigma) + 1 / sigma - 1)
+    environment = float(mean @ mean) / (2 * sigma) + len(mean) / 2 * (math.log(sigma) + 1 / sigma - 1)
     return bound_terms(tasks.census, risks / tasks.census.tasks, environment, divergences, delta)
 
 
@@ -67,20 +63,14 @@ def pl_l_estimate(
 
     frames = [uniform() for _ in range(draws)]
     # −B is as likely as B and predicts the same, so each draw stands for the pair.
-    traces = np.array(
-        [np.vdot(subspace, frame) for frame in [*frames, *(uniform() for _ in range(20 * draws))]]
-    )
-    environment = (traces * np.sinh(traces)).mean() / np.cosh(traces).mean() - math.log(
-        np.cosh(traces).mean()
-    )
+    traces = np.array([np.vdot(subspace, frame) for frame in [*frames, *(uniform() for _ in range(20 * draws))]])
+    environment = (traces * np.sinh(traces)).mean() / np.cosh(traces).mean() - math.log(np.cosh(traces).mean())
     terms = [tasks.sum(_pl_l_terms, frame, C, sigma, tasks.design.classification) for frame in frames]
     risks, divergences = softmax(np.log(np.cosh(traces[:draws]))) @ np.array(terms)
     return bound_terms(tasks.census, risks / tasks.census.tasks, environment, divergences, delta)
 
 
-def _pl_l_terms(
-    block: Block, frame: Floats, C: float, sigma: float, classification: bool
-) -> tuple[float, float]:
+def _pl_l_terms(block: Block, frame: Floats, C: float, sigma: float, classification: bool) -> tuple[float, float]:
     weights = subspace_weights(block, frame, C)
     deviations = np.sqrt(sigma * np.square(block.X @ frame).sum(axis=1))
     risks = _gibbs_risks(block, block.scores(weights @ frame.T), deviations, classification)

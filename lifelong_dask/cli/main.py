@@ -37,9 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _dispatch(values: dict[str, Any]) -> None:
     name, as_json, direct = values.pop("command"), values.pop("json", False), values.pop("no_prefect", False)
     if name == "schedule":
-        when = ScheduleSettings.checked(
-            **{key: values.pop(key, None) for key in ScheduleSettings.model_fields}
-        )
+        when = ScheduleSettings.checked(**{key: values.pop(key, None) for key in ScheduleSettings.model_fields})
         flow = values.pop("flow")
         options = COMMANDS[flow].settings.checked(**values)
         precheck(flow, options)

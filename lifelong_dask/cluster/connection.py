@@ -37,9 +37,7 @@ class Cluster:
 
     def __init__(self, options: ClusterOptions, client: Any = None) -> None:
         if options.scheduler and (options.workers or options.memory_limit):
-            raise InputError(
-                "--workers and --memory-limit size a local cluster, so they do not go with --scheduler."
-            )
+            raise InputError("--workers and --memory-limit size a local cluster, so they do not go with --scheduler.")
         self._options, self._given, self._stack = options, client, ExitStack()
         self._memory_limit = _bytes(options.memory_limit, "--memory-limit") if options.memory_limit else None
         self._dask: DaskWorkers | None = None
@@ -134,9 +132,7 @@ def _check_versions(client: Any) -> None:
     try:
         client.wait_for_workers(1, timeout=_WORKER_WAIT_SECONDS)
     except TimeoutError:
-        raise LifelongError(
-            f"No worker joined the Dask scheduler within {_WORKER_WAIT_SECONDS} seconds."
-        ) from None
+        raise LifelongError(f"No worker joined the Dask scheduler within {_WORKER_WAIT_SECONDS} seconds.") from None
     # A function of the standard library, which a worker can unpickle whatever it has installed.
     found = client.run(pkgutil.resolve_name, "lifelong_dask._version:__version__", on_error="return")
     for worker, version in found.items():

@@ -50,9 +50,7 @@ def _assembly(plan: Plan, *results: Any) -> RepeatResult:
     return assemble(plan, _in_order(plan, results[methods:]), results[:methods])
 
 
-def fan_out_repeats(
-    workers: DaskWorkers, jobs: Sequence[tuple[Experiment, int]]
-) -> Iterator[tuple[int, RepeatResult]]:
+def fan_out_repeats(workers: DaskWorkers, jobs: Sequence[tuple[Experiment, int]]) -> Iterator[tuple[int, RepeatResult]]:
     """Each job's place and result, as they finish. With fewer jobs than workers, each job's grid is sliced."""
     pieces, futures = -(-workers.threads // len(jobs)), {}
     for place, (experiment, index) in enumerate(jobs):
@@ -62,8 +60,6 @@ def fan_out_repeats(
             continue
         slices = [plan.slices[first::pieces] for first in range(min(pieces, len(plan.slices)))]
         shares = [workers.submit(grid_slice, experiment, index, parts) for parts in slices]
-        outcomes = [
-            workers.submit(_conclusion, experiment, index, label, after=shares) for label in plan.labels
-        ]
+        outcomes = [workers.submit(_conclusion, experiment, index, label, after=shares) for label in plan.labels]
         futures[workers.submit(_assembly, plan, after=[*outcomes, *shares])] = place
     return workers.as_completed(futures)

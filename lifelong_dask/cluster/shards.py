@@ -68,9 +68,7 @@ class Shard:
 
     def _labelled(self) -> Table:
         table = read_block(self.block, self.root, self.schema)
-        return replace(table, columns={name: table.columns[name] for name in self.columns}).labelled(
-            self.schema.target
-        )
+        return replace(table, columns={name: table.columns[name] for name in self.columns}).labelled(self.schema.target)
 
     def roster(self) -> tuple[Keys, Ints]:
         keys, sizes = read_roster(self.block, self.root)
@@ -142,9 +140,7 @@ class StoredData:
 
     def within(self, window: Window) -> "StoredData":
         pairs = zip(self.shards, self._rosters, strict=True)
-        shards = [
-            replace(s, windows=(*s.windows, window)) for s, (keys, _) in pairs if len(window.select(keys))
-        ]
+        shards = [replace(s, windows=(*s.windows, window)) for s, (keys, _) in pairs if len(window.select(keys))]
         return StoredData(shards, self._workers)
 
     def map(self, function: Callable[..., _Result], *arguments: Any) -> list[_Result]:
@@ -152,11 +148,7 @@ class StoredData:
 
     def encoded(self, encoding: Encoding) -> "StoredTasks":
         summary = self._summary
-        census = (
-            Census(summary.tasks, summary.rows, summary.inverse_rows)
-            if summary
-            else Census.of(self.roster[1])
-        )
+        census = Census(summary.tasks, summary.rows, summary.inverse_rows) if summary else Census.of(self.roster[1])
         return StoredTasks(self.shards, self._workers, encoding, census)
 
     def tables(self) -> Iterator[Table]:

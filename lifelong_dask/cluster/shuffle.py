@@ -84,9 +84,7 @@ class _Step:
         return _to_arrow(piece(), self.kinds).to_pandas()
 
     def finish(self, frame: pd.DataFrame) -> pd.DataFrame:
-        rows = (
-            _from_arrow(pa.Table.from_pandas(frame, preserve_index=False), self.kinds) if len(frame) else None
-        )
+        rows = _from_arrow(pa.Table.from_pandas(frame, preserve_index=False), self.kinds) if len(frame) else None
         return pd.DataFrame({"result": pd.array([] if rows is None else [self.consume(rows)], dtype="str")})
 
 
@@ -110,8 +108,6 @@ def group_by_task(
     meta = step.read(lambda: Rows(pa.array([], pa.large_string()), no_rows, np.empty(0, dtype=np.int32)))
     with dask.config.set({"dataframe.convert-string": False}):
         frame: Any = dd.from_map(step.read, list(pieces), meta=meta, enforce_metadata=False)
-        grouped = frame.shuffle(
-            "key", npartitions=max(partitions, 1), ignore_index=True, shuffle_method="p2p"
-        )
+        grouped = frame.shuffle("key", npartitions=max(partitions, 1), ignore_index=True, shuffle_method="p2p")
         answers = grouped.map_partitions(step.finish, meta=step.finish(meta), enforce_metadata=False)
         return list(workers.client.compute(answers).result()["result"])

@@ -53,9 +53,7 @@ def _fnv1a(data: NDArray[np.uint8], offsets: Ints) -> Keys:
 
 
 def text_keys(texts: Sequence[str] | Texts | pa.Array) -> Keys:
-    array = (
-        texts.cast(pa.large_string()) if isinstance(texts, pa.Array) else pa.array(texts, pa.large_string())
-    )
+    array = texts.cast(pa.large_string()) if isinstance(texts, pa.Array) else pa.array(texts, pa.large_string())
     if not len(array):
         return np.empty(0, dtype=np.uint64)
     _, offsets, data = array.buffers()

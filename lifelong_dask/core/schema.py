@@ -18,6 +18,9 @@ class Schema(Record):
     kind: TaskKind | None = None
     # Whether the features were asked for by name, in which case none is taken for a row id.
     listed: bool = False
+    # What --missing and --categorical said, which holds for later files too.
+    missing: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
     # The catalogue entry that the data came from.
     catalogue: str | None = None
 

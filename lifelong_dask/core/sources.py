@@ -46,9 +46,7 @@ class Census:
         return Census(len(sizes), int(sizes.sum()), float((1.0 / sizes).sum()))
 
     def __add__(self, other: "Census") -> "Census":
-        return Census(
-            self.tasks + other.tasks, self.rows + other.rows, self.inverse_rows + other.inverse_rows
-        )
+        return Census(self.tasks + other.tasks, self.rows + other.rows, self.inverse_rows + other.inverse_rows)
 
     @property
     def harmonic_rows(self) -> float:

@@ -47,14 +47,16 @@ class Column:
             return cls(parts[0].kind, np.concatenate([part.values for part in parts]))
         merged = cls.of_text(pa.array(np.concatenate([part.labels for part in parts]), pa.large_string()))
         recodings = np.split(merged.values, np.cumsum([len(part.labels) for part in parts])[:-1])
-        codes = [
-            np.append(new, np.int32(-1))[part.values] for part, new in zip(parts, recodings, strict=True)
-        ]
+        codes = [np.append(new, np.int32(-1))[part.values] for part, new in zip(parts, recodings, strict=True)]
         return cls("text", np.concatenate(codes), merged.labels)
 
     @property
     def missing(self) -> Mask:
         return self.values < 0 if self.kind == "text" else np.isnan(self.values)
+
+    def decoded(self) -> NDArray[Any]:
+        """With labels in place of codes, and None for a missing one."""
+        return np.array([*self.labels, None], dtype=object)[self.values] if self.kind == "text" else self.values
 
     def take(self, rows: Ints | Mask | slice) -> Self:
         return replace(self, values=self.values[rows])
@@ -100,9 +102,7 @@ class Table(Memo):
     known_statistics: Callable[[Any, Keys], Statistics] | None = None
 
     @staticmethod
-    def group(
-        tasks: Column, columns: Mapping[str, Column], sources: NDArray[np.int32] | None = None
-    ) -> "Table":
+    def group(tasks: Column, columns: Mapping[str, Column], sources: NDArray[np.int32] | None = None) -> "Table":
         """Order tasks by id and rows by content, so that nothing depends on the order of the input."""
         tasks = tasks.compact()
         # Rounded values lead, so that a spreadsheet's loss of the last digit reorders nothing.
@@ -126,10 +126,7 @@ class Table(Memo):
         return Table(
             np.concatenate([table.tasks for table in tables]),
             np.concatenate([table.sizes for table in tables]),
-            {
-                name: Column.concatenate([table.columns[name] for table in tables])
-                for name in tables[0].columns
-            },
+            {name: Column.concatenate([table.columns[name] for table in tables]) for name in tables[0].columns},
             np.concatenate([table.sources for table in tables]),
         )
 
@@ -167,9 +164,7 @@ class Table(Memo):
     def between(self, first: int, last: int) -> "Table":
         span = slice(self.starts[first], self.starts[last])
         columns = {name: column.take(span) for name, column in self.columns.items()}
-        return Table(
-            self.tasks[first:last], self.sizes[first:last], columns, self.sources[span], self.known_statistics
-        )
+        return Table(self.tasks[first:last], self.sizes[first:last], columns, self.sources[span], self.known_statistics)
 
     def select_rows(self, keep: Mask) -> "Table":
         """Some of the rows; tasks that keep none are left out."""

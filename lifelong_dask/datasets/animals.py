@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.linalg import eigh
 
 from lifelong_dask.core.arrays import Floats
+from lifelong_dask.core.sources import total
 from lifelong_dask.errors import InputError
 
 _COMPONENTS = 100
@@ -37,7 +38,7 @@ def image_pool(classes: Mapping[str, Path], anchor: str) -> pd.DataFrame:
     histograms = [counts / counts.sum(axis=1, keepdims=True) for counts in map(read_array, classes.values())]
     sizes = [len(part) for part in histograms]
     mean = sum(part.sum(axis=0) for part in histograms) / sum(sizes)
-    scatter = sum((centred := part - mean).T @ centred for part in histograms)
+    scatter = total((centred := part - mean).T @ centred for part in histograms)
     axes = eigh(scatter, subset_by_index=(len(scatter) - _COMPONENTS, len(scatter) - 1))[1][:, ::-1]
     # An eigenvector's sign depends on the LAPACK build.
     axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(_COMPONENTS)])

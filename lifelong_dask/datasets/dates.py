@@ -17,17 +17,13 @@ _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
 _YEAR_FIRST = r"^(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})" + _TIME
 _YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})" + _TIME
 _SHORT_YEAR = r"^(\d{1,2}[-/.]\d{1,2}[-/.])(%s)" + _TIME
-_IN_WORDS = (
-    rf"(?i)^(?:[a-z]{{3,9}},? )?(?:{_DAY}[- /]?{_MONTH}|{_MONTH}[- /]{_DAY}),?[- /]?(?:\d{{4}}|\d\d)" + _TIME
-)
+_IN_WORDS = rf"(?i)^(?:[a-z]{{3,9}},? )?(?:{_DAY}[- /]?{_MONTH}|{_MONTH}[- /]{_DAY}),?[- /]?(?:\d{{4}}|\d\d)" + _TIME
 
 
 def read_dates(text: pa.Array) -> dict[str, Floats]:
     """Seconds since 1970 under each order of day and month; NaN where a cell is no date under it."""
     for digits, century in ((r"[0-6]\d", "20"), (r"[7-9]\d", "19")):
         text = pc.replace_substring_regex(text, _SHORT_YEAR % digits, rf"\1{century}\2\3")
-    # With dots, the day comes first everywhere.
-    text = pc.replace_substring_regex(text, r"^(\d{1,2})\.(\d{1,2})\.(\d{4})" + _TIME, r"\3-\2-\1\4")
     certain = _parse(text, matches(text, _YEAR_FIRST) | matches(text, _IN_WORDS))
     ambiguous = matches(text, _YEAR_LAST)
     layouts = dict(zip(ORDERS, (r"\3-\2-\1\4", r"\3-\1-\2\4"), strict=True))
@@ -53,7 +49,5 @@ def _parse(text: pa.Array, chosen: Mask) -> Floats:
 
 
 def seconds_of(array: pa.Array) -> Floats:
-    microseconds = array.cast(pa.timestamp("us", getattr(array.type, "tz", None)), safe=False).cast(
-        pa.int64()
-    )
+    microseconds = array.cast(pa.timestamp("us", getattr(array.type, "tz", None)), safe=False).cast(pa.int64())
     return microseconds.to_numpy(zero_copy_only=False) / 1e6

@@ -36,9 +36,7 @@ _MARKS = {
 def open_bytes(path: Path) -> IO[bytes]:
     with path.open("rb") as file:
         magic = file.read(10)
-    opener: Any = (
-        gzip.open if magic[:2] == b"\x1f\x8b" else bz2.open if re.match(rb"BZh\d1AY&SY", magic) else open
-    )
+    opener: Any = gzip.open if magic[:2] == b"\x1f\x8b" else bz2.open if re.match(rb"BZh\d1AY&SY", magic) else open
     return opener(path, "rb")
 
 
@@ -62,6 +60,8 @@ class DelimitedFile:
     header_lines: int
     # Arrow's reader is far faster, but it cannot skip spaces before a quote.
     regular: bool
+    # Detecting the encoding has checked every byte already.
+    validated: bool
 
     @staticmethod
     def sniff(path: Path, wanted: Sequence[str], options: FormatOptions) -> "DelimitedFile":
@@ -73,13 +73,11 @@ class DelimitedFile:
         except LookupError:
             raise InputError(f"Unknown text encoding {encoding!r}.") from None
         if "\x00" in text.partition("\n")[0] or 50 * text.count("\x00") > len(text):
-            raise InputError(
-                f"{path} is not a text table. Tables can be CSV, TSV, Parquet, Excel or MATLAB files."
-            )
-        readings = []
+            raise InputError(f"{path} is not a text table. Tables can be CSV, TSV, Parquet, Excel or MATLAB files.")
+        readings: list[tuple[tuple[int, bool, int], str, list[str], int]] = []
         for separator in given_separator(options) or SEPARATORS:
             reader = records(io.StringIO(text, newline=""), separator)
-            rows = []
+            rows: list[tuple[list[str], int]] = []
             try:
                 rows.extend((row, reader.line_num) for row in itertools.islice(reader, HEADER_ROWS))
             except csv.Error:
@@ -89,12 +87,16 @@ class DelimitedFile:
                 # Spaces also part the words of a name, so they count only if they alone reveal the columns.
                 readings.append(((found, separator != " ", width), separator, *rows[place]))
         if not readings:
-            raise InputError(
-                f"{path} is empty." if not text.strip() else f"{path} has a quote that is never closed."
-            )
+            raise InputError(f"{path} is empty." if not text.strip() else f"{path} has a quote that is never closed.")
         _, separator, header, lines = max(readings, key=lambda reading: reading[0])
         return DelimitedFile(
-            path, encoding, separator, header, lines, separator != " " and f'{separator} "' not in text
+            path,
+            encoding,
+            separator,
+            header,
+            lines,
+            separator != " " and f'{separator} "' not in text,
+            not options.encoding,
         )
 
     def sheets(self) -> Iterator[Sheet]:
@@ -130,10 +132,7 @@ class DelimitedFile:
             pass  # The careful reader goes on from here, and names the line if there is a fault.
         rows = (row for row, _ in itertools.islice(self._rows(), done, None))
         while (chunk := list(itertools.islice(rows, _CHUNK_CELLS // len(self.header) + 1))) or not done:
-            yield [
-                pa.array([row[place] or None for row in chunk], pa.string())
-                for place in range(len(self.header))
-            ]
+            yield [pa.array([row[place] or None for row in chunk], pa.string()) for place in range(len(self.header))]
             done += len(chunk) + 1
 
     def _regular_chunks(self) -> Iterator[list[pa.Array]]:
@@ -151,14 +150,15 @@ class DelimitedFile:
                 ),
                 arrow_csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
                 arrow_csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=not self.validated,
                 ),
             )
             for batch in reader:
                 if pc.any(pc.match_substring(batch.columns[-1], "\n")).as_py():
-                    raise pa.ArrowInvalid(
-                        "A quote that is never closed may have swallowed the lines after it."
-                    )
+                    raise pa.ArrowInvalid("A quote that is never closed may have swallowed the lines after it.")
                 yield batch.columns
 
     def _rows(self) -> Iterator[tuple[list[str], int]]:
@@ -169,14 +169,10 @@ class DelimitedFile:
             lines = itertools.islice(file, self.header_lines, None)
             # Spaces after a closing quote are padding, which the strict reader would refuse.
             padding = re.compile(rf'(?<=[^"]") +(?={re.escape(self.separator)}|\r?$)')
-            reader = records(
-                (padding.sub("", text).rstrip("\x1a") for text in lines), self.separator, strict=True
-            )
+            reader = records((padding.sub("", text).rstrip("\x1a") for text in lines), self.separator, strict=True)
             try:
                 for row in reader:
-                    remark = not any(cell.strip() for cell in row[1:]) and (
-                        needed > 2 or not "".join(row).strip()
-                    )
+                    remark = not any(cell.strip() for cell in row[1:]) and (needed > 2 or not "".join(row).strip())
                     if (len(row) < needed and not remark) or any(cell.strip() for cell in row[width:]):
                         raise InputError(
                             f"{self.path}, line {line} has {len(row)} fields, but the header has {width}. Quote any "
@@ -211,9 +207,7 @@ def stream_sheets(lines: IO[str], options: FormatOptions) -> Iterator[Sheet]:
                     f"Standard input, line {reader.line_num} has {len(row)} fields, but the header has {len(names)}."
                 )
             cells = [Cells(pa.array([cell or None], pa.string())) for cell in row]
-            yield Sheet(
-                "Standard input", names, cells, np.array([reader.line_num]), "line {}".format, separator
-            )
+            yield Sheet("Standard input", names, cells, np.array([reader.line_num]), "line {}".format, separator)
     except (csv.Error, UnicodeError) as error:
         raise InputError(f"Cannot read standard input as CSV: {error}") from None
 

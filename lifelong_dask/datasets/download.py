@@ -44,14 +44,10 @@ def fetch(name: str, address: str) -> Path:
         retry_if_failed=_RETRIES * remote,
     )
     try:
-        return Path(
-            source.fetch(name, downloader=pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS) if remote else _copy)
-        )
+        return Path(source.fetch(name, downloader=pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS) if remote else _copy))
     except (OSError, ValueError) as error:
         cause = (
-            "it is corrupt: its SHA-256 checksum does not match"
-            if "hash of downloaded" in str(error)
-            else str(error)
+            "it is corrupt: its SHA-256 checksum does not match" if "hash of downloaded" in str(error) else str(error)
         )
         raise InputError(
             f"Could not fetch {name} from {address}: {cause}. To use a mirror, set LIFELONG_DATA_MIRROR to "

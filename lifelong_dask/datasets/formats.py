@@ -59,9 +59,7 @@ def folder_tables(folder: Path) -> tuple[list[Path], list[Path]]:
         for path in sorted(folder.rglob("*"))
         if path.is_file() and not any(part.startswith((".", "~$")) for part in path.relative_to(folder).parts)
     ]
-    return [path for path in visible if format_by_name(path)], [
-        path for path in visible if not format_by_name(path)
-    ]
+    return [path for path in visible if format_by_name(path)], [path for path in visible if not format_by_name(path)]
 
 
 def estimated_cells(path: Path) -> int:
@@ -77,12 +75,7 @@ def estimated_cells(path: Path) -> int:
             ratio = 4 if path.suffix.lower() in _COMPRESSED else 1
     except (OSError, EOFError, zlib.error, pa.ArrowException):
         return 0  # Reading it will name the fault.
-    return (
-        ratio
-        * size
-        * (max(map(head.count, (b",", b";", b"\t", b"|"))) + head.count(b"\n"))
-        // max(len(head), 1)
-    )
+    return ratio * size * (max(map(head.count, (b",", b";", b"\t", b"|"))) + head.count(b"\n")) // max(len(head), 1)
 
 
 def read_sheets(path: Path, wanted: Sequence[str], options: FormatOptions) -> Iterator[Sheet]:
@@ -99,11 +92,7 @@ def read_sheets(path: Path, wanted: Sequence[str], options: FormatOptions) -> It
         elif kind == "parquet":
             yield from parquet_sheets(path)
         else:
-            yield (
-                _workbook(path, wanted, options.sheet).tidied(last=True)
-                if kind == "workbook"
-                else _matlab(path)
-            )
+            yield (_workbook(path, wanted, options.sheet).tidied(last=True) if kind == "workbook" else _matlab(path))
     except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
         raise InputError(f"Cannot read {path}, which may be cut short or damaged: {error}") from None
 
@@ -114,11 +103,7 @@ def parquet_sheets(path: Path | str, groups: Sequence[int] | None = None) -> Ite
         size = max(_BATCH_CELLS // max(file.metadata.num_columns, 1), 1)
         batches = file.iter_batches(size, row_groups=groups, use_threads=False)
         for batch in batches if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
-            kept = [
-                place
-                for place, name in enumerate(batch.column_names)
-                if not name.startswith("__index_level_")
-            ]
+            kept = [place for place, name in enumerate(batch.column_names) if not name.startswith("__index_level_")]
             names = [clean_name(batch.column_names[place], place) for place in kept]
             cells = [_arrow_cells(batch.column(place)) for place in kept]
             yield Sheet(str(path), names, cells, np.arange(done, done + batch.num_rows))
@@ -169,9 +154,7 @@ def _workbook(path: Path, wanted: Sequence[str], name: str | None) -> Sheet:
     title = max(headers, key=lambda title: headers[title][0])
     (found, _), top = headers[title]
     if found and len(rivals := [other for other, ((count, _), _) in headers.items() if count == found]) > 1:
-        raise InputError(
-            f"{path} has these columns on several sheets: {listing(rivals)}. Pick one with --sheet."
-        )
+        raise InputError(f"{path} has these columns on several sheets: {listing(rivals)}. Pick one with --sheet.")
     rows = grids[title]
     for (first, left), (last, _) in pages[title].merged_cell_ranges or ():
         for row in rows[first + 1 : last + 1] if top < first < len(rows) and left < len(rows[first]) else ():
@@ -196,9 +179,7 @@ def _matlab(path: Path) -> Sheet:
     except Exception as error:  # SciPy's reader raises errors of many types on a bad file.
         raise InputError(f"Cannot read {path} as a MATLAB file (version 7 or earlier): {error}") from None
     layouts = [
-        [variables[name] for name in pair]
-        for pair in (("X", "Y"), ("feature", "label"))
-        if set(pair) <= set(variables)
+        [variables[name] for name in pair] for pair in (("X", "Y"), ("feature", "label")) if set(pair) <= set(variables)
     ]
     if not layouts or any(array.dtype != object for array in layouts[0]):
         raise InputError(f"{path} must hold cell arrays X and Y, or feature and label, with one cell a task.")
@@ -211,7 +192,8 @@ def _matlab(path: Path) -> Sheet:
     for task, (X, y) in enumerate(zip(Xs, ys, strict=True), 1):
         if X.shape != (y.size, Xs[0].shape[1]):
             raise InputError(
-                f"{path}, cell {task}: {y.size} labels need features of shape {(y.size, Xs[0].shape[1])}, not {X.shape}."
+                f"{path}, cell {task}: {y.size} labels need features of shape {(y.size, Xs[0].shape[1])}, not "
+                f"{X.shape}."
             )
     ids = np.repeat([f"{task:0{len(str(len(ys)))}}" for task in range(1, len(ys) + 1)], [y.size for y in ys])
     columns = {MATLAB_TASK: ids, MATLAB_TARGET: np.concatenate([y.ravel() for y in ys])}

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lifelong_dask.core.arrays import Floats, Mask
-from lifelong_dask.core.table import Column, ColumnKind
+from lifelong_dask.core.table import Column, ColumnKind, plain_name
 from lifelong_dask.core.threads import lazy
 from lifelong_dask.datasets.dates import read_dates, seconds_of
 from lifelong_dask.datasets.numbers import MARKS, matches, plain_numbers, read_numbers
@@ -53,6 +53,10 @@ _BOOLEANS = {"true": "True", "false": "False"}
 # A few numbers among words are categories ("1", "2", "3+"); more than this many are a numeric column.
 _MOST_NUMBERED_CATEGORIES = 20
 _LARGEST = 1e100
+
+
+def spells_missing(text: str) -> bool:
+    return text.lower() in _MISSING
 
 
 def trimmed(text: pa.Array) -> pa.Array:
@@ -104,17 +108,13 @@ class Reading:
         self._cells = sheet.column(name)
         kind = self._cells.array.type
         self._typed_date = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
-        self._typed_number = (
-            pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-        )
+        self._typed_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
     @lazy
     def _text(self) -> pa.Array:
         text = _without(trimmed(self._cells.text()), (*_MISSING, *_NOT_A_NUMBER, *self._options.missing))
         exact = self._cells.exact
-        return (
-            text if exact is None else pc.if_else(pa.array(np.isnan(exact)), text, pa.scalar(None, text.type))
-        )
+        return text if exact is None else pc.if_else(pa.array(np.isnan(exact)), text, pa.scalar(None, text.type))
 
     @lazy
     def _plain(self) -> Floats | None:
@@ -125,16 +125,13 @@ class Reading:
             return None
         values = plain_numbers(self._cells.array)
         values = plain_numbers(self._text) if values is None else values
-        return values if values is not None and self._sample_marks == {"."} else None
+        return values if values is not None and not self._dots_may_group() else None
 
-    @lazy
-    def _sample_marks(self) -> set[str]:
-        head = read_numbers(trimmed(self._cells.array[:200]))
-        if (np.isnan(head[","]) & ~np.isnan(head["."])).any() or not pc.any(
-            pc.match_substring(self._cells.array, ".")
-        ).as_py():
-            return {"."}
-        return set(MARKS)
+    def _dots_may_group(self) -> bool:
+        """Whether the first cells leave it open that 1.234 is a thousand and more."""
+        if matches(self._cells.array[:200], r"\.(\d{0,2}|\d{4,})\s*$|^\s*-?0\.").any():
+            return False
+        return bool(pc.any(pc.match_substring(self._cells.array, ".")).as_py())
 
     @lazy
     def numbers(self) -> dict[str, Floats]:
@@ -142,9 +139,7 @@ class Reading:
             return dict.fromkeys(MARKS, self._plain)
         readings, exact = self._by_distinct_cell(read_numbers), self._cells.exact
         return (
-            readings
-            if exact is None
-            else {mark: np.where(np.isnan(exact), v, exact) for mark, v in readings.items()}
+            readings if exact is None else {mark: np.where(np.isnan(exact), v, exact) for mark, v in readings.items()}
         )
 
     @lazy
@@ -190,9 +185,7 @@ class Reading:
     def evidence(self, kind: ColumnKind) -> set[str]:
         """The conventions that some cell of this column cannot be read without."""
         if kind == "number" and self._plain is not None:
-            fractional = (
-                self._cells.is_text and (np.nan_to_num(self._plain[:1000], posinf=0, neginf=0) % 1).any()
-            )
+            fractional = self._cells.is_text and (np.nan_to_num(self._plain[:1000], posinf=0, neginf=0) % 1).any()
             return {"."} if fractional else set()
         (first, one), (second, other) = (self.numbers if kind == "number" else self.dates).items()
         only = {first: np.isnan(other) & ~np.isnan(one), second: np.isnan(one) & ~np.isnan(other)}
@@ -200,20 +193,29 @@ class Reading:
 
     def labels(self) -> Column:
         column = Column.of_text(self._cells.text())
+        # In a column that was declared categorical, NA and - are categories.
+        declared = plain_name(self.name) in map(plain_name, self._options.categorical)
         labels = _without(
             _composed(trimmed(pa.array(column.labels, pa.large_string()))),
-            (*_MISSING, *self._options.missing),
+            (*(("",) if declared else _MISSING), *self._options.missing),
         )
         for word, spelling in _BOOLEANS.items():
-            labels = pc.if_else(
-                pc.equal(pc.utf8_lower(labels), word), pa.scalar(spelling, labels.type), labels
-            )
+            labels = pc.if_else(pc.equal(pc.utf8_lower(labels), word), pa.scalar(spelling, labels.type), labels)
         return _relabelled(column, labels)
 
     def values(self, kind: ColumnKind, file_evidence: set[str]) -> Column:
         readings = self.numbers if kind == "number" else self.dates
         (first, one), (_, other) = readings.items()
         given = self._options.decimal if kind == "number" else self._options.date_order
+        if (
+            kind == "date"
+            and not (given or self._typed_date)
+            and (short := matches(self._text, r"^\d\d-\d\d-\d\d\b")).any()
+        ):
+            raise self._fault(
+                int(short.argmax()),
+                "could have its year first or last. Write it in full, or if it is last give --date-order.",
+            )
         own = self.evidence(kind)
         # With cells of both conventions, the rarer ones are reported as faults.
         usual = max(readings, key=lambda key: (~np.isnan(readings[key])).sum()) if own else None
@@ -237,6 +239,9 @@ class Reading:
     def _customary(self, kind: ColumnKind, doubtful: Mask) -> str:
         row = int(doubtful.argmax())
         if kind == "date":
+            # With dots, the day comes first everywhere.
+            if matches(self._text, r"^\d+\.")[doubtful].all():
+                return "dmy"
             raise self._fault(
                 row,
                 "could have the day or the month first. Settle it with --date-order dmy or --date-order mdy.",
@@ -248,9 +253,7 @@ class Reading:
             )
         return "."
 
-    def _diagnosis(
-        self, kind: ColumnKind, row: int, convention: str | None, readings: dict[str, Floats]
-    ) -> str:
+    def _diagnosis(self, kind: ColumnKind, row: int, convention: str | None, readings: dict[str, Floats]) -> str:
         if any(abs(values[row]) > _LARGEST for values in readings.values()):
             return "is too large to compute with. Correct it, or count it as missing with --missing."
         if any(not np.isnan(values[row]) for values in readings.values()):
@@ -262,17 +265,13 @@ class Reading:
         )
 
     def _fault(self, row: int, cause: str) -> InputError:
-        return InputError(
-            f"{self.sheet.where(self.name, row)}: {self._cells.text()[row].as_py()[:60]!r} {cause}"
-        )
+        return InputError(f"{self.sheet.where(self.name, row)}: {self._cells.text()[row].as_py()[:60]!r} {cause}")
 
 
 def infer_kind(readings: Sequence[Reading]) -> ColumnKind:
     """A column of numbers or dates with a few words in it keeps its kind, so that the words are reported."""
     tallies = [reading.tally() for reading in readings]
-    numbers, dates, words = (
-        sum(getattr(tally, name) for tally in tallies) for name in ("numbers", "dates", "words")
-    )
+    numbers, dates, words = (sum(getattr(tally, name) for tally in tallies) for name in ("numbers", "dates", "words"))
     if dates > max(numbers, words):
         return "date"
     strays, distinct = words + dates, max(tally.distinct for tally in tallies)
@@ -283,7 +282,9 @@ def infer_kind(readings: Sequence[Reading]) -> ColumnKind:
 def typed_columns(
     readings: dict[str, Reading], kinds: dict[str, ColumnKind], evidence: dict[str, set[str]]
 ) -> dict[str, Column]:
-    """`evidence` gathers the file's conventions over its columns and chunks, to settle a column that is ambiguous alone."""
+    """`evidence` gathers the file's conventions over its columns and chunks, to settle a column that is ambiguous
+    alone.
+    """
     for name, kind in kinds.items():
         if kind != "text":
             evidence.setdefault(kind, set()).update(readings[name].evidence(kind))

@@ -42,16 +42,12 @@ class Rows:
     @staticmethod
     def concatenate(parts: Sequence["Rows"]) -> "Rows":
         tasks = pa.concat_arrays([part.tasks.cast(pa.large_string()) for part in parts])
-        columns = {
-            name: Column.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns
-        }
+        columns = {name: Column.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns}
         return Rows(tasks, columns, np.concatenate([part.sources for part in parts]))
 
     @staticmethod
     def of_table(table: Table) -> "Rows":
-        return Rows(
-            pa.array(np.repeat(table.tasks, table.sizes), pa.large_string()), table.columns, table.sources
-        )
+        return Rows(pa.array(np.repeat(table.tasks, table.sizes), pa.large_string()), table.columns, table.sources)
 
     def __len__(self) -> int:
         return len(self.sources)
@@ -95,9 +91,7 @@ def table_files(locations: Iterable[str], notes: list[str]) -> list[Path]:
         if not tables:
             raise InputError(f"{path} holds no CSV, TSV, Parquet, Excel or MATLAB file.")
         if others:
-            notes.append(
-                f"Passed over {plural(len(others), 'file')} of no table format: {listing(others, 3)}."
-            )
+            notes.append(f"Passed over {plural(len(others), 'file')} of no table format: {listing(others, 3)}.")
         files += tables
     return list({path.resolve(): path for path in files}.values())
 
@@ -165,9 +159,7 @@ def infer_schema(
         return "text" if column in categorical else infer_kind([chunk.reading(column) for chunk in head])
 
     columns = [*features, target]
-    kinds = dict(
-        zip(columns, on_threads(kind_of, columns, sum(len(chunk.sheet) for chunk in head)), strict=True)
-    )
+    kinds = dict(zip(columns, on_threads(kind_of, columns, sum(len(chunk.sheet) for chunk in head)), strict=True))
     schema = Schema(
         name=name,
         task=task,
@@ -175,6 +167,8 @@ def infer_schema(
         kinds=kinds,
         kind=options.kind,
         listed=options.features is not None,
+        missing=options.missing,
+        categorical=tuple(sorted(categorical)),
     )
     return schema, itertools.chain((head.pop(0) for _ in range(len(head))), chunks)
 
@@ -186,11 +180,7 @@ def _is_padding(name: str, cells: pa.Array) -> bool:
 def schema_rows(chunk: Chunk, schema: Schema, notes: list[str]) -> Rows:
     known, sheet = {plain_name(name) for name in (schema.task or "", *schema.kinds)}, chunk.sheet
     pairs = zip(sheet.names, sheet.cells, strict=True)
-    extra = [
-        name for name, cells in pairs if plain_name(name) not in known and not _is_padding(name, cells.array)
-    ]
+    extra = [name for name, cells in pairs if plain_name(name) not in known and not _is_padding(name, cells.array)]
     if extra and not schema.listed:
-        notes.append(
-            f"{sheet.file} has columns that the first file did not, which are left out: {listing(extra, 5)}."
-        )
+        notes.append(f"{sheet.file} has columns that the first file did not, which are left out: {listing(extra, 5)}.")
     return chunk.rows(schema.task, schema.kinds)

@@ -20,7 +20,7 @@ from lifelong_dask.phrases import listing
 
 # The header is looked for among this many rows.
 HEADER_ROWS = 100
-_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
+TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 _FOOTER_ROWS = 10
 
 
@@ -37,9 +37,7 @@ class Cells:
         exact = np.array(
             [value if number else np.nan for value, number in zip(values, numeric, strict=True)], dtype=float
         )
-        return Cells(
-            pa.array([cell_text(value) for value in values], pa.string()), exact if any(numeric) else None
-        )
+        return Cells(pa.array([cell_text(value) for value in values], pa.string()), exact if any(numeric) else None)
 
     def filter(self, keep: Mask) -> "Cells":
         return Cells(self.array.filter(pa.array(keep)), None if self.exact is None else self.exact[keep])
@@ -67,7 +65,7 @@ def cell_text(value: Any) -> str | None:
             None
             if math.isnan(value)
             else f"{value:.0f}"
-            if value.is_integer() and abs(value) < 1e18
+            if value.is_integer() and abs(float(value)) < 1e18
             else str(value)
         )
     if isinstance(value, dt.datetime):
@@ -97,9 +95,7 @@ class Sheet:
     def find(self, name: str) -> int | None:
         """Spaces, underscores and letter case count only if the name is otherwise ambiguous."""
         places = [place for place, own in enumerate(self.names) if own == name]
-        places = places or [
-            place for place, own in enumerate(self.names) if plain_name(own) == plain_name(name)
-        ]
+        places = places or [place for place, own in enumerate(self.names) if plain_name(own) == plain_name(name)]
         if len(places) > 1:
             raise InputError(f"{self.file} has {len(places)} columns called {name!r}. Rename all but one.")
         return places[0] if places else None
@@ -120,9 +116,7 @@ class Sheet:
             if blank.any() or header.any():
                 text = pc.utf8_trim_whitespace(cells.text()).fill_null("")
                 blank &= pc.equal(text, "").to_numpy(zero_copy_only=False)
-                header &= pc.equal(text, "" if name.startswith("unnamed ") else name).to_numpy(
-                    zero_copy_only=False
-                )
+                header &= pc.equal(text, "" if name.startswith("unnamed ") else name).to_numpy(zero_copy_only=False)
         keep, notes = ~(blank | header), list(self.notes)
         for row in np.flatnonzero(keep)[: -_FOOTER_ROWS - 1 : -1] if last else ():
             texts = [(cell_text(cells.array[row].as_py()) or "").strip() for cells in self.cells]
@@ -130,7 +124,8 @@ class Sheet:
                 break
             keep[row] = False
             notes.append(
-                f"{self.file}, {self.place(int(self.numbers[row]))} is a total or a remark, not a row: {listing(filter(None, texts), 3)}."
+                f"{self.file}, {self.place(int(self.numbers[row]))} is a total or a remark, not a row: "
+                f"{listing(filter(None, texts), 3)}."
             )
         return replace(self if keep.all() else self.filter(keep), notes=notes)
 
@@ -138,15 +133,12 @@ class Sheet:
         place, first = next((place, text) for place, text in enumerate(texts) if text)
         remark = len(texts) > 2 and not any(texts[1:]) and not re.fullmatch(r"[\w.,+-]+", first)
         unique = pc.sum(pc.equal(self.cells[place].text(), first)).as_py() in (0, 1)
-        return bool(unique and (remark or _TOTAL.fullmatch(first)))
+        return bool(unique and (remark or TOTAL.fullmatch(first)))
 
 
 def clean_name(name: Any, place: int) -> str:
     text = " ".join(
-        unicodedata.normalize("NFC", cell_text(name) or "")
-        .replace("\ufeff", "")
-        .replace("\u200b", "")
-        .split()
+        unicodedata.normalize("NFC", cell_text(name) or "").replace("\ufeff", "").replace("\u200b", "").split()
     )
     return text or f"unnamed {place + 1}"
 

@@ -56,9 +56,8 @@ class Environment(Record):
         }
 
     def _normal(self, counters: Ints, width: int, purpose: str) -> Floats:
-        bits = mix(
-            draw(counters.astype(np.uint64), self.seed, purpose)[:, None] + np.arange(width, dtype=np.uint64)
-        )
+        keys = draw(counters.astype(np.uint64), self.seed, purpose)
+        bits = mix(np.add.outer(keys, np.arange(width, dtype=np.uint64)))
         return ndtri(((bits >> np.uint64(12)) + 0.5) / 2.0**52)
 
     def weights(self, tasks: Ints) -> Floats:
@@ -71,8 +70,7 @@ class Environment(Record):
         y = np.einsum("ij,ij->i", draws[:, :-1], self.weights(tasks)) + self.noise * draws[:, -1]
         draws[:, -1] = y > 0 if self.kind == "classification" else y
         columns = {
-            name: Column("number", values.copy())
-            for name, values in zip(self.table_schema.kinds, draws.T, strict=True)
+            name: Column("number", values.copy()) for name, values in zip(self.table_schema.kinds, draws.T, strict=True)
         }
         ids = pc.binary_join_element_wise("t", pc.utf8_lpad(pa.array(tasks).cast(pa.string()), 7, "0"), "")
         return Rows(ids, columns, np.zeros(len(numbers), dtype=np.int32))
@@ -83,8 +81,6 @@ class Environment(Record):
     def shuffled(self, size: int) -> Iterator[Rows]:
         """All rows in chunks, in an order that scatters every task over the whole."""
         total = self.tasks * self.rows
-        stride = next(
-            step for step in range(int(0.618 * total) + 1, 2 * total + 2) if math.gcd(step, total) == 1
-        )
+        stride = next(step for step in range(int(0.618 * total) + 1, 2 * total + 2) if math.gcd(step, total) == 1)
         for first in range(0, total, size):
             yield self.make((first * stride % total + np.arange(min(size, total - first)) * stride) % total)

@@ -114,9 +114,7 @@ class Encoding(Record):
         return slopes, intercepts
 
 
-def design_matrix(
-    features: Sequence[Feature], columns: Mapping[str, Column], rows: int, intercept: bool
-) -> Floats:
+def design_matrix(features: Sequence[Feature], columns: Mapping[str, Column], rows: int, intercept: bool) -> Floats:
     parts = [feature.encode(columns[feature.name]) for feature in features]
     return np.ascontiguousarray(np.concatenate([*parts, np.ones((int(intercept), rows))]).T)
 

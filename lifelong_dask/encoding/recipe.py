@@ -42,8 +42,9 @@ def target_classes(
         if len(labels) == 2 and kind != "regression":
             return labels[0], labels[1]
         found = listing(labels, 6) or f"over {MAX_CATEGORIES} different words"
+        hint = f" If the other is spelled like a missing value, add --categorical {name!r}." * (len(labels) == 1)
         raise InputError(
-            f"The target {name!r} holds {found}. Regression needs numbers, and classification exactly two labels."
+            f"The target {name!r} holds {found}. Regression needs numbers, and classification exactly two labels.{hint}"
         )
     if len(target.values) == 2 and kind != "regression":
         return target.values[0], target.values[1]
@@ -56,10 +57,7 @@ def target_classes(
 def without_row_ids(summary: Summary, names: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
     """The columns that do not look like a row id, and a note on each that does."""
     ids = [name for name in names if _is_row_id(name, summary.columns[name])]
-    notes = [
-        f"Column {name!r} looks like a row id and is left out. List it as a feature to use it."
-        for name in ids
-    ]
+    notes = [f"Column {name!r} looks like a row id and is left out. List it as a feature to use it." for name in ids]
     return tuple(name for name in names if name not in ids), notes
 
 

@@ -39,9 +39,7 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     if not isinstance(X, pd.DataFrame):
         array = np.asarray(X)
         if array.ndim != 2 or array.dtype.kind == "c":
-            raise InputError(
-                f"X must be real and have two dimensions, rows and features; it has shape {array.shape}."
-            )
+            raise InputError(f"X must be real and have two dimensions, rows and features; it has shape {array.shape}.")
         X = pd.DataFrame(array, copy=False)
     if any(isinstance(name, str) for name in X.columns):
         return X, True
@@ -67,13 +65,10 @@ def model_columns(model: Model, X: Any) -> tuple[dict[str, Column], int]:
     frame, named = as_frame(X)
     if not (named and model.named_inputs):
         if frame.shape[1] != len(names):
-            raise InputError(
-                f"X has {plural(frame.shape[1], 'feature')}, but the model was fitted with {len(names)}."
-            )
+            raise InputError(f"X has {plural(frame.shape[1], 'feature')}, but the model was fitted with {len(names)}.")
         frame = frame.set_axis(names, axis="columns")
-    columns = Chunk(frame_sheet(frame, "X"), FormatOptions()).columns(
-        {f.name: f.kind for f in model.encoding.features}
-    )
+    options = FormatOptions().after(model.missing, model.categorical)
+    columns = Chunk(frame_sheet(frame, "X"), options).columns({f.name: f.kind for f in model.encoding.features})
     warn(unfamiliar_notes(model.unfamiliar(columns)))
     return columns, len(frame)
 
@@ -97,9 +92,7 @@ def as_series(values: Any, name: str, rows: int) -> pd.Series:
         values = pd.Series(array)
     if len(values) != rows:
         raise InputError(f"X has {plural(rows, 'row')}, but {name} has {len(values):,}.")
-    return (
-        values.astype(object) if isinstance(values.dtype, pd.CategoricalDtype) else values
-    ).infer_objects()
+    return (values.astype(object) if isinstance(values.dtype, pd.CategoricalDtype) else values).infer_objects()
 
 
 def ids_of(tasks: Any, X: Any, rows: int) -> pa.Array:
@@ -133,7 +126,8 @@ def label_type(y: pd.Series) -> str:
 
 def class_labels(model: Model) -> NDArray[Any]:
     """In the type that they were given in; for a prior from a file of text, in the type that they look like."""
-    classes = model.encoding.recipe.classes or ()
+    classes = model.encoding.recipe.classes
+    assert classes
     if classes == ("False", "True") and model.label_type in ("bool", None):
         return np.array([False, True])
     whole = all(isinstance(label, float) and label.is_integer() for label in classes)

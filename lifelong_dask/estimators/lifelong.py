@@ -38,6 +38,9 @@ _Task = TypeVar("_Task", TaskRegressor, TaskClassifier)
 class _Lifelong(BaseEstimator, Generic[_Task]):
     _kind: ClassVar[TaskKind]
     _task_type: type[_Task]
+    _model: Model
+    # For each training task: the models of its run of tasks, its place among them, and its rows.
+    _trained: dict[str, tuple[Adapted, int, int]]
 
     def __init__(
         self,
@@ -61,9 +64,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         self.cv, self.cv_over, self.folds, self.random_state = cv, cv_over, folds, random_state
 
     def _prepare(self, X: Any, y: Any, tasks: Any) -> tuple[Method, Training]:
-        method = Method.parse(
-            self.method, C=self.C, sigma=self.sigma, k=self.k, mu=self.mu, solver=self.solver
-        )
+        method = Method.parse(self.method, C=self.C, sigma=self.sigma, k=self.k, mu=self.mu, solver=self.solver)
         if not isinstance(self.random_state, int | np.integer) or self.random_state < 0:
             raise InputError(f"random_state must be a whole number from 0 up, not {self.random_state!r}.")
         return method, Training.of(X, y, tasks, self._kind, self.standardize, self.fit_intercept)
@@ -107,16 +108,12 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         The encoding and the settings stay as the first fit left them.
         """
         if Method.parse(self.method).name != "ella":
-            raise InputError(
-                "Only method='ella' can take in tasks without the earlier ones. Call fit with all tasks."
-            )
+            raise InputError("Only method='ella' can take in tasks without the earlier ones. Call fit with all tasks.")
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, tasks)
         model, encoding = self._model, self._model.encoding
         columns, rows = self._labelled_columns(X, y)
-        table = Table.group(Column.of_text(inputs.ids_of(tasks, X, rows)), columns).labelled(
-            encoding.recipe.target
-        )
+        table = Table.group(Column.of_text(inputs.ids_of(tasks, X, rows)), columns).labelled(encoding.recipe.target)
         if not len(table):
             return self
         assert isinstance(model.prior, BasisPrior)
@@ -139,15 +136,13 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
                 "rows": model.rows + table.rows,
             }
             return self._adopt(
-                replace(
-                    model, prior=prior, weight_means=mean, weight_deviations=np.sqrt(variance), **changes
-                ),
+                replace(model, prior=prior, weight_means=mean, weight_deviations=np.sqrt(variance), **changes),
                 table,
                 keep=True,
             )
 
     def _adopt(self, model: Model, table: Table | None, keep: bool = False) -> Self:
-        trained: dict[str, tuple[Adapted, int, int]] = self._trained if keep else {}
+        trained = self._trained if keep else {}
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         if table is not None:
@@ -160,7 +155,8 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
             if (ending := model.prior.convergence) and not ending.converged:
                 warnings.warn(f"{model.method} did not converge: {ending}", ConvergenceWarning, stacklevel=3)
         self._model, self._trained = model, trained
-        vars(self).update(fitted_attributes(model))
+        for name, value in fitted_attributes(model).items():
+            setattr(self, name, value)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -205,9 +201,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
     def _check_trained(self) -> None:
         check_is_fitted(self)
         if not self._trained:
-            raise InputError(
-                "A saved prior holds nothing about single tasks. Call adapt with the task's rows."
-            )
+            raise InputError("A saved prior holds nothing about single tasks. Call adapt with the task's rows.")
 
     def _predict(self, X: Any, tasks: Any) -> Prediction:
         check_is_fitted(self)
@@ -227,7 +221,8 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         if strangers := [task for task in ids.labels if task not in self._trained]:
             inputs.warn(
                 [
-                    f"The prior alone predicts for the tasks that fit did not see: {listing(strangers, 5)}. Use adapt for them."
+                    f"The prior alone predicts for the tasks that fit did not see: {listing(strangers, 5)}. "
+                    "Use adapt for them."
                 ]
             )
         order = np.argsort(ids.values, kind="stable")
@@ -344,6 +339,4 @@ def load(path: str | os.PathLike[str]) -> LifelongRegressor | LifelongClassifier
     """The fitted estimator of a prior that `save` or the command line wrote."""
     model = priors.load(os.fspath(path))
     recipe, kind = model.encoding.recipe, LifelongClassifier if model.classification else LifelongRegressor
-    return kind(model.method, standardize=recipe.standardize, fit_intercept=recipe.intercept)._adopt(
-        model, None
-    )
+    return kind(model.method, standardize=recipe.standardize, fit_intercept=recipe.intercept)._adopt(model, None)

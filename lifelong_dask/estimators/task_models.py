@@ -51,9 +51,7 @@ class TaskRegressor(_TaskModel):
         """The lower and upper ends of an interval that holds a row's target with probability `level`."""
         interval = self._model.interval(self._predict(X), level)
         if interval is None:
-            raise InputError(
-                f"{self._model.method} gives no intervals. Fit with method='pl-f' or method='auto'."
-            )
+            raise InputError(f"{self._model.method} gives no intervals. Fit with method='pl-f' or method='auto'.")
         return interval
 
     def score(self, X: Any, y: Any) -> float:

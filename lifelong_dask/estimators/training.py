@@ -9,6 +9,7 @@ import pandas as pd
 
 from lifelong_dask.core.schema import Schema, TaskKind
 from lifelong_dask.core.table import Column, Table, plain_name
+from lifelong_dask.datasets.parsing import spells_missing
 from lifelong_dask.encoding.data import MemoryData, TaskData
 from lifelong_dask.encoding.recipe import Recipe, target_classes, without_row_ids
 from lifelong_dask.errors import InputError
@@ -63,10 +64,10 @@ class Training:
         data = MemoryData(table, target)
         features, dropped = without_row_ids(data.summary, list(columns)) if named else (tuple(columns), [])
         classes = target_classes(target, data.summary.columns[target], kind)
-        recipe = Recipe(
-            target=target, features=features, classes=classes, standardize=standardize, intercept=intercept
-        )
+        recipe = Recipe(target=target, features=features, classes=classes, standardize=standardize, intercept=intercept)
         form = {"task_column": task, "inputs": tuple(columns), "named_inputs": named, "label_type": labels}
+        # So that the command line, too, takes a label such as NA for a label.
+        form["categorical"] = (target,) if any(map(spells_missing, map(str, classes or ()))) else ()
         return Training(table, data, recipe, form, [*notes, *dropped])
 
     def finish(self, model: Model) -> Model:
@@ -104,6 +105,5 @@ def _is_copy(column: Any, name: Any, tasks: Any, y: pd.Series) -> bool:
         return True
     others = [other for other in (tasks, y) if isinstance(other, pd.Series) and other.name == name]
     return any(
-        column.astype(object).reset_index(drop=True).equals(o.astype(object).reset_index(drop=True))
-        for o in others
+        column.astype(object).reset_index(drop=True).equals(o.astype(object).reset_index(drop=True)) for o in others
     )

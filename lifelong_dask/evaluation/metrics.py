@@ -19,9 +19,7 @@ class Metric:
     sign: float = 1.0
 
     def of_models(self, models: Adapted, query: Block, unit: float) -> Floats:
-        return self.of(
-            models.predict(query) if self.name == "brier" else Prediction(models.scores(query)), query, unit
-        )
+        return self.of(models.predict(query) if self.name == "brier" else Prediction(models.scores(query)), query, unit)
 
     def of(self, prediction: Prediction, query: Block, unit: float) -> Floats:
         """`unit` is one encoded unit of the target in the user's units."""
@@ -34,9 +32,7 @@ class Metric:
             losses = ((scores > 0) != (y > 0)).astype(np.float64)
         else:
             # Least squares on ±1 estimates 2p − 1.
-            chance = (
-                np.clip((scores + 1) / 2, 0, 1) if prediction.probability is None else prediction.probability
-            )
+            chance = np.clip((scores + 1) / 2, 0, 1) if prediction.probability is None else prediction.probability
             losses = np.square(chance - (y > 0))
         return sum_by_task(losses, query.starts) / np.where(query.sizes, query.sizes, np.nan)
 

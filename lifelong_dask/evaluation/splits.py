@@ -21,14 +21,19 @@ class Support:
 
     def __post_init__(self) -> None:
         if not (0 <= self.amount < 1 or (self.amount >= 1 and float(self.amount).is_integer())):
-            raise InputError(
-                f"The support must be a share below 1 or a whole number of rows, not {self.amount:g}."
-            )
+            raise InputError(f"The support must be a share below 1 or a whole number of rows, not {self.amount:g}.")
 
     def __str__(self) -> str:
         if 0 < self.amount < 1:
             return f"{100 * self.amount:g}% of its rows"
         return plural(int(self.amount), "row")
+
+    def among(self, sizes: Ints) -> str:
+        """In words that are true of tasks of these sizes. Refuses a support that none of them can spare."""
+        short = int((sizes <= self.amount).sum()) if self.amount >= 1 else 0
+        if short == len(sizes):
+            raise InputError(f"No task has more than {self}, so that support leaves none to score.")
+        return f"{self}, or on all but one in the {plural(short, 'task')} with no more" if short else str(self)
 
     def sizes(self, sizes: Ints) -> Ints:
         """Every task keeps at least one row to be scored on."""

@@ -91,9 +91,7 @@ class Validation:
         if scheme.kind == "holdout":
             return [self._task_fold(tasks < max(1, round(_HELD_OUT_SHARE * len(tasks))))]
         # Rows are left out of the adapting only, so there too the prior comes from other tasks.
-        count = (
-            len(tasks) if (scheme.kind, scheme.over) == ("loo", "tasks") else min(scheme.folds, len(tasks))
-        )
+        count = len(tasks) if (scheme.kind, scheme.over) == ("loo", "tasks") else min(scheme.folds, len(tasks))
         return [self._task_fold(tasks % count == fold) for fold in range(count)]
 
     def _learn(self, training: Table) -> tuple[Encoding, MemoryTasks]:
@@ -120,9 +118,7 @@ class Validation:
         """For each setting, its prior in each fold."""
         if any(settings not in self.fitted for settings in chain):
             by_fold = [fit_chain(fold.training, chain) for fold in self.folds]
-            self.fitted |= {
-                settings: [priors[step] for priors in by_fold] for step, settings in enumerate(chain)
-            }
+            self.fitted |= {settings: [priors[step] for priors in by_fold] for step, settings in enumerate(chain)}
         return [self.fitted[settings] for settings in chain]
 
     def scores(self, chain: Chain) -> Floats:

@@ -47,9 +47,7 @@ class Prediction(NamedTuple):
     @staticmethod
     def concatenate(parts: list["Prediction"]) -> "Prediction":
         score, *others = zip(*parts, strict=True)
-        return Prediction(
-            np.concatenate(score), *(None if o[0] is None else np.concatenate(o) for o in others)
-        )
+        return Prediction(np.concatenate(score), *(None if o[0] is None else np.concatenate(o) for o in others))
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,7 @@ class Curves:
     @staticmethod
     def of(design: Design) -> "Curves":
         columns = np.flatnonzero(design.continuous & (design.spreads > 0))
-        return Curves(
-            *(tuple(part.tolist()) for part in (columns, design.means[columns], design.spreads[columns]))
-        )
+        return Curves(*(tuple(part.tolist()) for part in (columns, design.means[columns], design.spreads[columns])))
 
     @property
     def size(self) -> int:

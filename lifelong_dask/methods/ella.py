@@ -50,9 +50,7 @@ def fit_ella(tasks: TaskSource, settings: Settings, starts: Starts) -> BasisPrio
     prior = starts.fewer_tasks
     if not isinstance(prior, BasisPrior):
         dim, k = tasks.design.dim, settings.k
-        prior = BasisPrior(
-            np.zeros((dim, k)), settings.mu, np.zeros((dim * k, dim * k)), np.zeros(dim * k), 0
-        )
+        prior = BasisPrior(np.zeros((dim, k)), settings.mu, np.zeros((dim * k, dim * k)), np.zeros(dim * k), 0)
     return prior.absorb(_after(tasks.blocks(), prior.tasks))
 
 

@@ -123,8 +123,6 @@ def _follow_modes(
             by_score[row] += errors[row] - weights[row] * shift
             for column in range(dim):
                 by_z[row, column] = (
-                    by_score[row] * modes[task, column]
-                    + errors[row] * drift[column]
-                    - weights[row] * by_z[row, column]
+                    by_score[row] * modes[task, column] + errors[row] * drift[column] - weights[row] * by_z[row, column]
                 )
     return by_score, by_z, projected

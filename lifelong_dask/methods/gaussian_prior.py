@@ -43,9 +43,7 @@ class GaussianPrior(Prior):
             distances = np.zeros(len(support))
         else:
             deviation = math.sqrt(self.noise)
-            modes, factors, distances = gaussian_modes(
-                Z / deviation, (support.y - offsets) / deviation, support.starts
-            )
+            modes, factors, distances = gaussian_modes(Z / deviation, (support.y - offsets) / deviation, support.starts)
         freedom = self.freedom + support.sizes
         return Posterior(
             self.mean + modes @ self.root.T, self, factors, (self.freedom - 2 + distances) / freedom, freedom

@@ -51,9 +51,7 @@ class Unknowns:
     @cached_property
     def _scale_precision(self) -> Floats:
         common = _LATITUDE**2 * np.outer(self.slopes, self.slopes)
-        return np.linalg.inv(common + np.diag(np.where(self.slopes, _SCATTER, _LATITUDE) ** 2)) * (
-            not self.flat
-        )
+        return np.linalg.inv(common + np.diag(np.where(self.slopes, _SCATTER, _LATITUDE) ** 2)) * (not self.flat)
 
     @property
     def _concentration(self) -> float:
@@ -89,14 +87,10 @@ class Unknowns:
         log_deviations, directions, lengths = self._parts(vector)
         mean, excess = vector[: self.width], log_deviations - self._guess
         restraint = self._scale_precision @ excess
-        value -= (precisions @ mean**2 + excess @ restraint) / 2 + 2 * self._concentration * np.log(
-            lengths
-        ).sum()
+        value -= (precisions @ mean**2 + excess @ restraint) / 2 + 2 * self._concentration * np.log(lengths).sum()
         by_direction = np.exp(log_deviations)[:, None] * by_root
         radial = (by_direction * directions).sum(axis=1)
-        by_triangle = (by_direction - (radial + 2 * self._concentration)[:, None] * directions) / lengths[
-            :, None
-        ]
+        by_triangle = (by_direction - (radial + 2 * self._concentration)[:, None] * directions) / lengths[:, None]
         by_noise = by_log_noise * (1 - _LEAST_NOISE / self.noise(vector))
         parts = [by_mean - precisions * mean, radial - restraint, by_triangle[self.triangle], [by_noise]]
         return value, np.concatenate(parts)

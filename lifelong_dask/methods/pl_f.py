@@ -24,9 +24,7 @@ _MOST_FREEDOM = 1e6
 
 
 def fit_pl_f(tasks: TaskSource, settings: Settings, starts: Starts) -> GaussianPrior:
-    problem = _Problem(
-        tasks, Curves.of(tasks.design) if settings.smooth else Curves(), settings.hyperprior == "flat"
-    )
+    problem = _Problem(tasks, Curves.of(tasks.design) if settings.smooth else Curves(), settings.hyperprior == "flat")
     vector, iterations = problem.unknowns.start(), 0
     for turn, limit in enumerate((*_ROUNDS, 0)):
         evidence = problem.evidence(vector, informative=True)
@@ -69,14 +67,12 @@ class _Problem:
 
     def evidence(self, vector: Floats, informative: bool = False) -> Evidence:
         """One pass over the tasks, with the derivatives in standardised units."""
-        if self._latest and np.array_equal(vector, self._latest[0]):
-            if self._latest[1].information.ndim or not informative:
-                return self._latest[1]
+        latest = self._latest
+        if latest and np.array_equal(vector, latest[0]) and (latest[1].information.ndim or not informative):
+            return latest[1]
         term = logistic_evidence if self.tasks.design.classification else gaussian_evidence
         raw = self.tasks.sum(term, self.curves, *self._model(vector), informative)
-        information = (
-            self._basis.T @ raw.information @ self._basis if raw.information.ndim else raw.information
-        )
+        information = self._basis.T @ raw.information @ self._basis if raw.information.ndim else raw.information
         evidence = raw._replace(
             by_mean=raw.by_mean @ self._basis, by_root=self._spread.T @ raw.by_root, information=information
         )
@@ -101,9 +97,7 @@ class _Problem:
             for group, guess in zip(self._groups, (0.5, 0.2), strict=True):
                 # One made-up weight of the guessed size keeps the estimate finite.
                 square = (guess * self.unknowns.unit) ** 2 / max(group.sum(), 1)
-                self.precisions[group] = (determined[group].sum() + 1) / (
-                    np.square(mean[group]).sum() + square
-                )
+                self.precisions[group] = (determined[group].sum() + 1) / (np.square(mean[group]).sum() + square)
 
     def prior(self, vector: Floats, evidence: Evidence, convergence: Convergence) -> GaussianPrior:
         mean, root, noise = self._model(vector)
@@ -111,7 +105,7 @@ class _Problem:
         if not self.unknowns.flat:
             # A new task inherits the doubt about the mean, which matters when tasks are few.
             doubt = np.linalg.inv(np.linalg.cholesky(self.mean_precision(evidence)[:varying, :varying]))
-            root = self._spread @ np.linalg.qr(np.vstack([self.unknowns.root(vector).T, doubt]), mode="r").T
+            root = self._spread @ np.linalg.qr(np.vstack([self.unknowns.root(vector).T, doubt])).R.T
         excess, weight = evidence.dispersion
         freedom = min(4 + 2 * weight / excess, _MOST_FREEDOM) if excess > 0 else _MOST_FREEDOM
         return GaussianPrior(
@@ -133,9 +127,7 @@ class _Preconditioned:
         census, self._problem, self._origin = problem.tasks.census, problem, origin
         factor = np.linalg.cholesky(problem.mean_precision(evidence))
         self._mean_steps = solve_triangular(factor, np.eye(len(factor)), lower=True).T
-        self._steps = (
-            problem.unknowns.curvatures(origin, evidence.information, census.tasks, census.rows) ** -0.5
-        )
+        self._steps = problem.unknowns.curvatures(origin, evidence.information, census.tasks, census.rows) ** -0.5
         self.at_origin = self._loss(np.zeros(len(origin)))
         # A sum over many rows cannot be resolved more finely.
         self.tolerance = max(_TOLERANCE * (1e-5 if problem.unknowns.flat else 1.0), 1e-9 * census.rows)
@@ -152,9 +144,7 @@ class _Preconditioned:
     def descend(self, limit: int) -> tuple[Floats, int]:
         # SciPy's first trial step has length one; in these units that is a Fisher scoring step.
         length = float(np.linalg.norm(self.at_origin[1]))
-        length = min(
-            length, length / np.abs(self._steps * self.at_origin[1][len(self._mean_steps) :]).max(initial=1.0)
-        )
+        length = min(length, length / np.abs(self._steps * self.at_origin[1][len(self._mean_steps) :]).max(initial=1.0))
 
         def loss(point: Floats) -> tuple[float, Floats]:
             value, gradient = self._loss(length * point)

@@ -152,9 +152,7 @@ def _newton(objective: _Objective, w: Floats) -> tuple[Floats, Convergence]:
         decrement = -gradient @ step
         if decrement < 1e-11:
             # Convergence is quadratic here, so this last step needs no check.
-            ending = Convergence(
-                value, float(np.linalg.norm(gradient)), steps, True, "Newton's step vanished"
-            )
+            ending = Convergence(value, float(np.linalg.norm(gradient)), steps, True, "Newton's step vanished")
             return w + step, ending
         length = 1.0
         while (trial := objective(w + length * step, True))[0] > value - 1e-4 * length * decrement:

@@ -47,8 +47,7 @@ def revise_path(tasks: TaskSource, chain: Sequence[Settings], priors: list[Prior
         assert own is not None
         assert isinstance(rival, SubspacePrior)
         excess = (
-            SubspaceObjective(tasks, settings.C, settings.sigma).value_and_gradient(rival.subspace)[0]
-            - own.objective
+            SubspaceObjective(tasks, settings.C, settings.sigma).value_and_gradient(rival.subspace)[0] - own.objective
         )
         if excess > _CLOSE_RIVAL * own.objective:
             return

@@ -62,9 +62,7 @@ def _log_joint(Z: Floats, offsets: Floats, y: Floats, u: Floats, errors: Floats,
 
 
 @kernel
-def logistic_modes(
-    Z: Floats, offsets: Floats, y: Floats, starts: Ints
-) -> tuple[Floats, Floats, Floats, Floats, float]:
+def logistic_modes(Z: Floats, offsets: Floats, y: Floats, starts: Ints) -> tuple[Floats, Floats, Floats, Floats, float]:
     """The modes, the precisions' Cholesky factors, the rows' errors and weights, and Laplace's evidence."""
     tasks, dim = len(starts) - 1, Z.shape[1]
     modes, factors = np.zeros((tasks, dim)), np.zeros((tasks, dim, dim))

@@ -77,15 +77,9 @@ class Method:
     def check(self, dim: int) -> None:
         given = dict(self.given)
         if given.get("k", 0) > dim:
-            raise InputError(
-                f"{self.name} cannot have k={given['k']}: there are only {dim} features after encoding."
-            )
+            raise InputError(f"{self.name} cannot have k={given['k']}: there are only {dim} features after encoding.")
         entries = dim * given.get("k", max(_K))
-        if (
-            self.name in ("pl-l", "ella")
-            and entries > MAX_BASIS_ENTRIES
-            and given.get("solver") != "curvilinear"
-        ):
+        if self.name in ("pl-l", "ella") and entries > MAX_BASIS_ENTRIES and given.get("solver") != "curvilinear":
             raise InputError(
                 f"{self.name} is limited to features × k ≤ {MAX_BASIS_ENTRIES:,}, and here that is {entries:,}. "
                 "Lower k, use fewer features, or use pl-l:solver=curvilinear."
@@ -113,9 +107,7 @@ class Method:
 def _checked(name: str, key: str, value: Any) -> Any:
     learner = _LEARNERS.get(name)
     if learner is None:
-        raise InputError(
-            f"auto chooses all settings itself. To fix {key}, name a method, such as pl-g or pl-l."
-        )
+        raise InputError(f"auto chooses all settings itself. To fix {key}, name a method, such as pl-g or pl-l.")
     if key in learner.options:
         choices = {str(choice).lower(): choice for choice in learner.options[key]}
         if str(value).lower() not in choices:
@@ -143,10 +135,7 @@ def chosen_values(settings: Settings) -> dict[str, Any]:
 def describe(settings: Settings) -> str:
     """In the notation that `Method.parse` reads."""
     values = chosen_values(settings).items()
-    shown = (
-        f"{key}={value:g}" if isinstance(value, float) else f"{key}={str(value).lower()}"
-        for key, value in values
-    )
+    shown = (f"{key}={value:g}" if isinstance(value, float) else f"{key}={str(value).lower()}" for key, value in values)
     return ":".join([settings.method, *shown])
 
 

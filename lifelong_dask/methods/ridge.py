@@ -26,7 +26,7 @@ class MeanPrior(Prior):
         """Each row's score from its task's other rows, without a refit."""
         scores = block.X @ self.mean
         spectrum = block.spectrum
-        for task in np.flatnonzero(block.sizes > 1) if self.C else ():
+        for task in np.flatnonzero(block.sizes > 1).tolist() if self.C else ():
             span = slice(*block.starts[task : task + 2])
             own = spectrum.between(task, task + 1)
             size, X = block.sizes[task], block.X[span]

@@ -81,9 +81,7 @@ def _first_order(block: Block, M: Floats, C: float, epsilon: float) -> tuple[flo
     return value, vectors[:, -1].T @ a + vectors[:, -2].T @ v
 
 
-def _second_order(
-    block: Block, M: Floats, N: Floats, C: float, epsilon: float
-) -> tuple[Floats, Floats, Floats]:
+def _second_order(block: Block, M: Floats, N: Floats, C: float, epsilon: float) -> tuple[Floats, Floats, Floats]:
     _, (a, v), vectors, factors = _terms_at(block, M, C, epsilon)
     tasks, k = a.shape
     charted = (vectors.reshape(-1, len(N)) @ N).reshape(tasks, k + 2, -1)
@@ -95,9 +93,7 @@ def _second_order(
 
 
 @kernel
-def _task_terms(
-    projected: Floats, M: Floats, C: float, epsilon: float
-) -> tuple[float, Floats, Floats, Floats]:
+def _task_terms(projected: Floats, M: Floats, C: float, epsilon: float) -> tuple[float, Floats, Floats, Floats]:
     """The value; a and v; the rows of Yᵀ followed by ρ and s; and K's Cholesky factor."""
     tasks, (dim, k) = projected.shape[1], M.shape
     basis = M.T.copy()

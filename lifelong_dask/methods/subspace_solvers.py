@@ -44,9 +44,7 @@ def newton(
         turning = np.linalg.norm(lengths @ slope.reshape(k, -1))
         damping = max(damping, turning * (1.0 if steps == 1 else 0.1), 1e-13 * abs(value), 1e-300)
         while True:
-            _, step, indefinite = lapack.dposv(
-                (hessian + damping * angles).T, -slope, lower=True, overwrite_a=True
-            )
+            _, step, indefinite = lapack.dposv((hessian + damping * angles).T, -slope, lower=True, overwrite_a=True)
             if indefinite:
                 damping *= 3
                 continue

@@ -33,16 +33,16 @@ def diagnose(repeat: Repeat, chosen: str) -> dict[str, Any]:
         },
         "method": chosen,
         "tasks": len(repeat.sample),
-        "weights": list(
-            zip([*encoding.term_names, "(intercept)"], means.tolist(), deviations.tolist(), strict=True)
-        ),
+        "weights": list(zip([*encoding.term_names, "(intercept)"], means.tolist(), deviations.tolist(), strict=True)),
     }
 
 
 def bias_and_variance(
     priors: list[Prior], support: Block, query: Block, unit: float, rng: np.random.Generator
 ) -> dict[str, list[float]]:
-    """Over bootstrap redraws of each task's support rows: the predictions' variance, and the rest of the squared error."""
+    """Over bootstrap redraws of each task's support rows: the predictions' variance, and the rest of the squared
+    error.
+    """
     owners = owners_of(support.sizes)
     scores = np.empty((len(priors), _REDRAWS, len(query.y)))
     for draw in range(_REDRAWS):

@@ -88,17 +88,13 @@ class Findings:
             curves.setdefault(label, {}).setdefault(settings.C, []).append(score)
         best = min if self.metric.sign > 0 else max
         return {
-            label: {C: best(scores) for C, scores in curve.items()}
-            for label, curve in curves.items()
-            if len(curve) > 1
+            label: {C: best(scores) for C, scores in curve.items()} for label, curve in curves.items() if len(curve) > 1
         }
 
     def rows(self) -> list[dict[str, Any]]:
         rows = []
         for method, label in enumerate(self.plan.methods):
-            for place, (count, mean, error) in enumerate(
-                zip(self.plan.observed, *self.curve(label), strict=True)
-            ):
+            for place, (count, mean, error) in enumerate(zip(self.plan.observed, *self.curve(label), strict=True)):
                 rows.append(
                     {
                         "dataset": self.dataset,

@@ -29,9 +29,7 @@ class Contrast(Record):
         anchors = firsts[is_anchor] + np.arange((len(pool) - 1) * self.rows).reshape(-1, self.rows)
         rows = order[np.hstack([anchors, firsts[~is_anchor, None] + np.arange(self.rows)]).ravel()]
         columns = {name: column.take(rows) for name, column in pool.columns.items()}
-        return Table(
-            pool.tasks[~is_anchor], np.full(len(pool) - 1, 2 * self.rows), columns, pool.sources[rows]
-        )
+        return Table(pool.tasks[~is_anchor], np.full(len(pool) - 1, 2 * self.rows), columns, pool.sources[rows])
 
 
 class Plan(Record):
@@ -54,9 +52,7 @@ class Plan(Record):
 
     @cached_property
     def chains(self) -> dict[str, list[Chain]]:
-        return {
-            label: Method.parse(label).chains(self.dim, self.validation == "paper") for label in self.labels
-        }
+        return {label: Method.parse(label).chains(self.dim, self.validation == "paper") for label in self.labels}
 
     def candidates(self, label: str) -> list[Settings]:
         return [settings for chain in self.chains[label] for settings in chain]

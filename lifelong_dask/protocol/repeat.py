@@ -24,6 +24,7 @@ from lifelong_dask.protocol.plan import BASELINE, Plan
 from lifelong_dask.selection.tuning import choose
 
 Slice = tuple[str, int]
+_FEWEST_ROWS_FOR_FOLDS = 6
 
 
 class Validated(NamedTuple):
@@ -96,12 +97,8 @@ class Repeat:
         label, place = part
         chain = self.plan.chains[label][place]
         if chain[0].method == BASELINE:
-            return Validated(
-                np.full((len(self.plan.observed), 1), self._validate_alone(chain[0])), _tally([])
-            )
-        scores, priors = (
-            self._validate_thirds if self.plan.validation == "paper" else self._validate_held_out
-        )(chain)
+            return Validated(np.full((len(self.plan.observed), 1), self._validate_alone(chain)), _tally([]))
+        scores, priors = (self._validate_thirds if self.plan.validation == "paper" else self._validate_held_out)(chain)
         places = np.searchsorted(self._sampled_counts, np.minimum(self.plan.observed, len(self.sample)))
         return Validated(scores[places], _tally(priors))
 
@@ -109,14 +106,16 @@ class Repeat:
     def _support_folds(self) -> list[tuple[Block, Block]]:
         table = self.future_sample
         support, _ = split_table(table, self.encoding, self.support, *self.purpose, "rows")
-        folds = row_folds(
-            shuffled_positions(table.keys, support.sizes, *self.purpose, "folds"), support.sizes, 3
-        )
+        folds = row_folds(shuffled_positions(table.keys, support.sizes, *self.purpose, "folds"), support.sizes, 3)
         return [(support.select_rows(folds != fold), support.select_rows(folds == fold)) for fold in range(3)]
 
-    def _validate_alone(self, settings: Settings) -> float:
-        """Ordinary cross-validation on the future tasks' support rows, which is all that ridge has."""
-        prior = MeanPrior(np.zeros(self.design.dim), settings.C)
+    def _validate_alone(self, chain: Chain) -> float:
+        """Ordinary cross-validation on the future tasks' support rows, if they are enough to cut into folds."""
+        support = np.median(self.support.sizes(self.future_sample.sizes))
+        if self.plan.validation == "held-out" and support < _FEWEST_ROWS_FOR_FOLDS:
+            # A badly tuned baseline would pass for a gain from transfer.
+            return float(known_mean(self._validation(len(self.sample), self.metric).scores(chain)))
+        prior = MeanPrior(np.zeros(self.design.dim), chain[0].C)
         return float(known_mean(np.array([self._score(prior, *fold) for fold in self._support_folds])))
 
     @cached_property
@@ -142,17 +141,13 @@ class Repeat:
         key = (min(count, len(self.sample)), metric)
         if key not in self._validations:
             scheme = Scheme(support=self.support, seed=self.plan.seed * 1_000_003 + self.purpose[1])
-            self._validations[key] = Validation(
-                self.sample.take(np.arange(key[0])), self.plan.recipe, scheme, metric
-            )
+            self._validations[key] = Validation(self.sample.take(np.arange(key[0])), self.plan.recipe, scheme, metric)
         return self._validations[key]
 
     def _validate_held_out(self, chain: Chain) -> tuple[Floats, list[Prior]]:
         validations = [self._validation(count, self.metric) for count in self._sampled_counts]
         scores = np.array([known_mean(validation.scores(chain), axis=1) for validation in validations])
-        return scores, [
-            prior for validation in validations for priors in validation.priors(chain) for prior in priors
-        ]
+        return scores, [prior for validation in validations for priors in validation.priors(chain) for prior in priors]
 
     def _score(self, prior: Prior, support: Block, query: Block) -> Floats:
         return self.metric.of_models(prior.adapt(support), query, self.encoding.unit)
@@ -161,18 +156,14 @@ class Repeat:
         """What was chosen for each number of observed tasks."""
         method, candidates = Method.parse(label), self.plan.candidates(label)
         if method.name == AUTO:
-            chosen = {
-                n: choose(self._validation(n, None), method, self.design)[0] for n in self._sampled_counts
-            }
+            chosen = {n: choose(self._validation(n, None), method, self.design)[0] for n in self._sampled_counts}
             settings = [chosen[min(count, len(self.sample))].settings for count in self.plan.observed]
             # Where auto declines to transfer it is the baseline, so that no gain is owed to another C.
             baseline = [self.validate(part) for part in self.plan.slices if part[0] == BASELINE]
             return [self.settings(BASELINE, baseline)[0] if s.method == BASELINE else s for s in settings]
         if not validated:
             return candidates * len(self.plan.observed)
-        return [
-            candidates[best_of(row, self.metric)] for row in np.hstack([part.scores for part in validated])
-        ]
+        return [candidates[best_of(row, self.metric)] for row in np.hstack([part.scores for part in validated])]
 
     def priors(self, settings: Sequence[Settings]) -> list[Prior]:
         return [fit(tasks, chosen) for tasks, chosen in zip(self.training_sets, settings, strict=True)]
@@ -180,9 +171,7 @@ class Repeat:
     def conclude(self, label: str, validated: Sequence[Validated]) -> Outcome:
         settings = self.settings(label, validated)
         priors = self.priors(settings)
-        parts = self._future.map(
-            _score_future, priors, self.encoding, self.support, self.metric, self.purpose
-        )
+        parts = self._future.map(_score_future, priors, self.encoding, self.support, self.metric, self.purpose)
         tasks, scores = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
         order = np.argsort(tasks)
         if Method.parse(label).name == AUTO:
@@ -206,12 +195,8 @@ def assemble(plan: Plan, validated: Mapping[Slice, Validated], outcomes: Sequenc
         tasks=outcomes[0].tasks,
         task_scores=np.array([outcome.task_scores for outcome in outcomes]),
         chosen=np.array([[describe(s) for s in outcome.settings] for outcome in outcomes], dtype=object),
-        chosen_C=np.array(
-            [[chosen_values(s).get("C", np.nan) for s in outcome.settings] for outcome in outcomes]
-        ),
-        validation=np.hstack(
-            [np.empty((len(plan.observed), 0)), *(validated[part].scores for part in plan.slices)]
-        ),
+        chosen_C=np.array([[chosen_values(s).get("C", np.nan) for s in outcome.settings] for outcome in outcomes]),
+        validation=np.hstack([np.empty((len(plan.observed), 0)), *(validated[part].scores for part in plan.slices)]),
         fits=np.array([outcome.fits for outcome in outcomes]),
     )
 

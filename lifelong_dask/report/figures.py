@@ -78,9 +78,7 @@ def validation_curve(findings: Findings) -> Figure | None:
     axes = figure.subplots()
     for label, curve in curves.items():
         axes.semilogx(list(curve), list(curve.values()), linewidth=1.4, **_style(label, findings.plan.labels))
-    _finish(
-        axes, f"Validation with {findings.plan.observed[-1]:,} observed tasks", "C", findings.metric.title
-    )
+    _finish(axes, f"Validation with {findings.plan.observed[-1]:,} observed tasks", "C", findings.metric.title)
     return figure
 
 
@@ -125,11 +123,7 @@ def figure_1(findings: Mapping[str, Findings]) -> Figure:
             strict=True,
         ):
             for label in labels:
-                points = [
-                    (n, value)
-                    for n in own.plan.observed
-                    if (value := paper.value(name, n, label)) is not None
-                ]
+                points = [(n, value) for n in own.plan.observed if (value := paper.value(name, n, label)) is not None]
                 colour = _style(label, palette)["color"]
                 axes.plot(
                     *np.reshape(points, (-1, 2)).T,

@@ -43,8 +43,6 @@ def render(findings: Findings, diagnostics: Mapping[str, Any], notes: list[str])
     )
 
 
-def render_reproduction(
-    findings: Mapping[str, Findings], comparison: list[dict[str, Any]], figure: bytes
-) -> str:
+def render_reproduction(findings: Mapping[str, Findings], comparison: list[dict[str, Any]], figure: bytes) -> str:
     answers = {name: wording.answer(own) for name, own in findings.items()}
     return _render("reproduction.html.jinja", answers=answers, comparison=comparison, figure=_inline(figure))

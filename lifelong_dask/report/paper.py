@@ -34,17 +34,16 @@ def value(dataset: str, observed: int, method: str) -> float | None:
 
 
 def compare(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Our rows beside the paper's. `errors_better` is the difference in its standard errors, positive where we do better."""
+    """Our rows beside the paper's.
+
+    `errors_better` is the difference in its standard errors, positive where we do better.
+    """
     table = []
     for row in rows:
         dataset, count = row["dataset"], row["observed_tasks"]
         theirs = value(dataset, count, row["method"])
         if theirs is not None or count == max(n for name, n in VALUES if name == dataset):
-            better = (1 if row["metric"] == "auc" else -1) * (
-                row["mean"] - (math.nan if theirs is None else theirs)
-            )
+            better = (1 if row["metric"] == "auc" else -1) * (row["mean"] - (math.nan if theirs is None else theirs))
             own = {key: row[key] for key in ("dataset", "observed_tasks", "method", "metric", "mean", "sem")}
-            table.append(
-                own | {"paper": theirs, "errors_better": better / math.hypot(row["sem"], _ERRORS[dataset])}
-            )
+            table.append(own | {"paper": theirs, "errors_better": better / math.hypot(row["sem"], _ERRORS[dataset])})
     return sorted(table, key=lambda row: (list(METHODS).index(row["dataset"]), row["observed_tasks"]))

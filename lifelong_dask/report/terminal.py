@@ -23,9 +23,7 @@ def show(view: Iterable[str | Grid], stderr: bool = False) -> None:
         console.print(Text(f"\n{printable(part.title)}", "bold"), soft_wrap=True)
         table = Table(box=box.SIMPLE_HEAD, show_edge=False)
         for place, name in enumerate(part.header):
-            table.add_column(
-                Text(printable(name)), justify="left" if place in part.text else "right", overflow="fold"
-            )
+            table.add_column(Text(printable(name)), justify="left" if place in part.text else "right", overflow="fold")
         for row in part.rows:
             table.add_row(*(Text(printable(cell)) for cell in row))
         console.print(table, "")

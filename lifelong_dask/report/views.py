@@ -26,7 +26,10 @@ def run(result: Result) -> View:
     rows = result["summary"]
     cells = {(row["method"], row["observed_tasks"]): with_error(row["mean"], row["sem"]) for row in rows}
     methods, counts = (list(dict.fromkeys(part)) for part in zip(*cells, strict=True))
-    title = f"{result['dataset']}: {METRIC_TITLES[rows[0]['metric']]} on future tasks, {plural(result['repeats'], 'repeat')}"
+    title = (
+        f"{result['dataset']}: {METRIC_TITLES[rows[0]['metric']]} on future tasks, "
+        f"{plural(result['repeats'], 'repeat')}"
+    )
     # Four methods side by side fit a terminal.
     for group in (methods[first : first + 4] for first in range(0, len(methods), 4)):
         yield Grid(
@@ -42,7 +45,10 @@ def run(result: Result) -> View:
 def _ending(result: Result) -> View:
     if result["iterative_fits"]:
         yield f"{result['unconverged_fits']:,} of {plural(result['iterative_fits'], 'iterative fit')} did not converge."
-    yield f"Computed {plural(result['computed_repeats'], 'new repeat')}. The report is {Path(result['out']) / 'report.html'}"
+    yield (
+        f"Computed {plural(result['computed_repeats'], 'new repeat')}. The report is "
+        f"{Path(result['out']) / 'report.html'}"
+    )
 
 
 def reproduce(result: Result) -> View:
@@ -71,35 +77,37 @@ def store(result: Result) -> View:
     if "blocks" not in result:
         yield f"{result['path']}: {size}, with the task in 'task' and the target in 'y'."
     else:
-        yield f"{result['path']}: {size} in {plural(result['blocks'], 'block')} (commit {result['version']}, format {result['format_version']})."
+        yield (
+            f"{result['path']}: {size} in {plural(result['blocks'], 'block')} (commit {result['version']}, format "
+            f"{result['format_version']})."
+        )
         task = "each file" if result["task"] is None else repr(result["task"])
         unlabelled = (
-            f", missing in {plural(result['rows_without_target'], 'row')}"
-            if result["rows_without_target"]
-            else ""
+            f", missing in {plural(result['rows_without_target'], 'row')}" if result["rows_without_target"] else ""
         )
         yield f"Task: {task}. Target: {result['target']!r} ({result['kind'] or 'one value so far'}{unlabelled})."
         for kind, title in (("number", "Numbers"), ("date", "Dates"), ("text", "Categories")):
-            if names := [
-                name for name, own in result["columns"].items() if own == kind and name != result["target"]
-            ]:
+            if names := [name for name, own in result["columns"].items() if own == kind and name != result["target"]]:
                 yield f"{title}: {listing(names)}."
     if result["truth"]:
         yield f"True mean weights: {', '.join(number(value, 3) for value in result['truth']['mean'][:_MOST_WEIGHTS])}."
 
 
 def prior(result: Result) -> View:
-    yield f"{result['path']}: {result['method']} for {result['kind']} of {result['target']!r}, from {plural(result['tasks'], 'task')} and {plural(result['rows'], 'row')}."
+    yield (
+        f"{result['path']}: {result['method']} for {result['kind']} of {result['target']!r}, from "
+        f"{plural(result['tasks'], 'task')} and {plural(result['rows'], 'row')}."
+    )
     if result["choice"]:
         yield result["choice"]["sentence"]
     if ending := result["convergence"]:
-        yield f"Stopped after {plural(ending['iterations'], 'iteration')} at objective {number(ending['objective'], 7)}, gradient norm {number(ending['gradient_norm'], 2)}: {ending['reason']}."
+        yield (
+            f"Stopped after {plural(ending['iterations'], 'iteration')} at objective "
+            f"{number(ending['objective'], 7)}, gradient norm {number(ending['gradient_norm'], 2)}: "
+            f"{ending['reason']}."
+        )
     weights = result["weights"][-_MOST_WEIGHTS:]
-    title = (
-        "Weights"
-        if len(weights) == len(result["weights"])
-        else f"The last {len(weights)} weights (--json has all)"
-    )
+    title = "Weights" if len(weights) == len(result["weights"]) else f"The last {len(weights)} weights (--json has all)"
     yield Grid(
         title,
         ["column", "shared", "sd between tasks"],
@@ -135,7 +143,10 @@ def info(result: Result) -> View:
         return
     for own in result.get("runs", [result]):
         methods = ", ".join(own["settings"]["methods"])
-        yield f"{own['path']}: a run of {methods} on {own['dataset']}, seed {own['seed']}, with {plural(own['finished_repeats'], 'finished repeat')}."
+        yield (
+            f"{own['path']}: a run of {methods} on {own['dataset']}, seed {own['seed']}, with "
+            f"{plural(own['finished_repeats'], 'finished repeat')}."
+        )
         yield own.get("answer", "It was interrupted. The same command resumes it.")
 
 
@@ -147,17 +158,25 @@ def update(result: Result) -> View:
     if not result["published"]:
         yield "Nothing new, so the prior is as it was."
         return
-    yield f"Computed the statistics of {result['blocks_computed']:,} of {plural(result['store']['blocks'], 'block')}, and published a new prior."
+    yield (
+        f"Computed the statistics of {result['blocks_computed']:,} of "
+        f"{plural(result['store']['blocks'], 'block')}, and published a new prior."
+    )
     yield from prior(result["prior"])
 
 
 def predict(result: Result) -> View:
-    yield f"{result['out']}: {plural(result['rows'], 'prediction')} for {plural(result['tasks'], 'task')}, adapted on {plural(result['support_rows'], 'support row')}."
+    yield (
+        f"{result['out']}: {plural(result['rows'], 'prediction')} for {plural(result['tasks'], 'task')}, adapted "
+        f"on {plural(result['support_rows'], 'support row')}."
+    )
 
 
 def verify(result: Result) -> View:
     yield from (entry["cause"] for entry in result["damaged"])
-    yield f"{result['path']}: {result['blocks'] - len(result['damaged']):,} of {plural(result['blocks'], 'block')} whole."
+    yield (
+        f"{result['path']}: {result['blocks'] - len(result['damaged']):,} of {plural(result['blocks'], 'block')} whole."
+    )
 
 
 def prune(result: Result) -> View:
@@ -188,15 +207,9 @@ def select_features(result: Result) -> View:
     for step in result["path"]:
         now = set(step["features"])
         change = (
-            "start"
-            if before is None
-            else f"add {min(now - before)}"
-            if now - before
-            else f"drop {min(before - now)}"
+            "start" if before is None else f"add {min(now - before)}" if now - before else f"drop {min(before - now)}"
         )
-        rows.append(
-            [change, str(len(now)), number(step["loss"]), "chosen" * (now == set(result["features"]))]
-        )
+        rows.append([change, str(len(now)), number(step["loss"]), "chosen" * (now == set(result["features"]))])
         before = now
     yield Grid(
         f"{result['search']} search, on held-out tasks",
@@ -205,16 +218,29 @@ def select_features(result: Result) -> View:
         (0, 3),
     )
     test = result["test"]
-    yield f"On {plural(test['tasks'], 'task')} that took no part in the search: {number(test['selected'])} with the chosen features, {number(test['all'])} with all (gain {with_error(test['gain'], test['error'])})."
+    yield (
+        f"On {plural(test['tasks'], 'task')} that took no part in the search: {number(test['selected'])} with the "
+        f"chosen features, {number(test['all'])} with all (gain {with_error(test['gain'], test['error'])})."
+    )
     yield f"--features {shlex.quote(','.join(result['features']))}"
 
 
 def online(result: Result) -> View:
-    yield f"{plural(result['mistakes'], 'mistake')} in {plural(result['rows'], 'row')}, starting from {'the prior' if result['start'] == 'prior' else 'zero'}."
+    yield (
+        f"{plural(result['mistakes'], 'mistake')} in {plural(result['rows'], 'row')}, starting from "
+        f"{'the prior' if result['start'] == 'prior' else 'zero'}."
+    )
     if result["separable"]:
-        yield f"The rows are separable with margin {number(result['margin'], 3)} within radius {number(result['radius'], 3)}, so in any order there are at most {number(result['mistake_bound'])} mistakes."
+        yield (
+            f"The rows are separable with margin {number(result['margin'], 3)} within radius "
+            f"{number(result['radius'], 3)}, so in any order there are at most {number(result['mistake_bound'])} "
+            "mistakes."
+        )
     else:
-        yield f"No mistake bound: the rows {'are too many to test' if result['separable'] is None else 'are not separable'}."
+        yield (
+            "No mistake bound: the rows "
+            f"{'are too many to test' if result['separable'] is None else 'are not separable'}."
+        )
 
 
 VIEWS: dict[str, Callable[[Result], View]] = {

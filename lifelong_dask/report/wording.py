@@ -28,9 +28,8 @@ def answer(findings: "Findings") -> str:
     )
     observed = f"With {plural(plan.observed[-1], 'observed task')}"
     if verdict.since is not None:
-        since = (
-            f"from {plural(plan.observed[verdict.since], 'observed task')} on"
-            + ", the fewest that were tried" * (verdict.since == 0)
+        since = f"from {plural(plan.observed[verdict.since], 'observed task')} on" + ", the fewest that were tried" * (
+            verdict.since == 0
         )
         return f"Yes, transfer helps. {observed}, {effect}. The gain is clear {since}."
     if verdict.hurts:
@@ -43,7 +42,10 @@ def answer(findings: "Findings") -> str:
 def caveats(findings: "Findings") -> Iterator[str]:
     if findings.unscored:
         total = len(findings.scores) * findings.plan.future
-        yield f"In {findings.unscored:,} of {total:,} cases a future task's query rows had one class only, so it has no AUC and is left out of the mean."
+        yield (
+            f"In {findings.unscored:,} of {total:,} cases a future task's query rows had one class only, so it "
+            "has no AUC and is left out of the mean."
+        )
     for label, (fits, failed) in zip(findings.plan.labels, findings.fits, strict=True):
         if failed:
             yield f"{failed:,} of {plural(int(fits), 'fit')} of {label} stopped before they converged."
@@ -58,47 +60,51 @@ def certificate_sentences(certificate: dict[str, Any]) -> Iterator[str]:
     )
     for section in filter(None, (main, certificate.get("brier"))):
         title, limit = METRIC_TITLES[section["metric"]], section["one_task_limit"]
-        capped = (
-            ""
-            if section["metric"] != "mse" and section["cap"] >= 1
-            else f", capped at {number(section['cap'])},"
-        )
-        bit = (
-            f" The cap bit on {section['capped_tasks']:,} of {plural(section['tasks'], 'task')}."
-            if capped
-            else ""
-        )
-        vacuous = (
-            " That is the cap itself, so the bound is vacuous." if section["bound"] >= section["cap"] else ""
-        )
+        capped = "" if section["metric"] != "mse" and section["cap"] >= 1 else f", capped at {number(section['cap'])},"
+        bit = f" The cap bit on {section['capped_tasks']:,} of {plural(section['tasks'], 'task')}." if capped else ""
+        vacuous = " That is the cap itself, so the bound is vacuous." if section["bound"] >= section["cap"] else ""
         yield (
             f"{sure}, a new task's expected {title}{capped} is at most {number(section['bound'])}.{vacuous} Measured: "
             f"{number(section['measured'])}; a constant predictor scores {number(section['constant_predictor'])}.{bit}"
         )
         if limit is None:
-            yield f"There is no limit for one new task's {title}: that takes at least {math.ceil(1 / section['delta'] - 1 - 1e-9):,} held-out tasks."
+            yield (
+                f"There is no limit for one new task's {title}: that takes at least "
+                f"{math.ceil(1 / section['delta'] - 1 - 1e-9):,} held-out tasks."
+            )
         else:
-            yield f"One new task's own {title} is at most {number(limit)} with probability {100 * (1 - section['delta']):g}%."
+            yield (
+                f"One new task's own {title} is at most {number(limit)} with probability "
+                f"{100 * (1 - section['delta']):g}%."
+            )
     clipped = f"clipped to ±{number(gain['clip'])} a task, which bit on {gain['clipped_tasks']:,}"
     title = METRIC_TITLES[gain["metric"]]
     if gain["certified"]:
-        yield f"{sure}, transfer beats no transfer: the expected gain in {title} is at least {number(gain['bound'], 3)} (measured {number(gain['measured'], 3)}; {clipped})."
+        yield (
+            f"{sure}, transfer beats no transfer: the expected gain in {title} is at least "
+            f"{number(gain['bound'], 3)} (measured {number(gain['measured'], 3)}; {clipped})."
+        )
     else:
-        yield f"A gain over no transfer is not certified: the gain in {title} is {number(gain['measured'], 3)} as measured, but may be as low as {number(gain['bound'], 3)} ({clipped})."
+        yield (
+            f"A gain over no transfer is not certified: the gain in {title} is {number(gain['measured'], 3)} as "
+            f"measured, but may be as low as {number(gain['bound'], 3)} ({clipped})."
+        )
 
 
 def theorem_sentences(section: dict[str, Any]) -> Iterator[str]:
-    loss = (
-        f"min((error / {number(section['target_unit'])})², 1)" if "target_unit" in section else "the 0/1 loss"
-    )
+    loss = f"min((error / {number(section['target_unit'])})², 1)" if "target_unit" in section else "the 0/1 loss"
     yield (
-        f"For {section['method']} fitted to {section['tasks_used']} tasks ({section['observed_tasks']:,}), under {loss}, "
+        f"For {section['method']} fitted to {section['tasks_used']} tasks ({section['observed_tasks']:,}), "
+        f"under {loss}, "
         f"and a new task with {section['rows_a_task']}."
     )
     if section["grid_size"] > 1:
         yield f"Choosing among {section['grid_size']} settings adds {number(section['grid_cost'], 3)} to the constant."
     if section.get("estimate"):
-        yield "This is a Monte Carlo estimate for a predictor with a random subspace. It is no guarantee, and does not describe the saved prior."
+        yield (
+            "This is a Monte Carlo estimate for a predictor with a random subspace. It is no guarantee, and does "
+            "not describe the saved prior."
+        )
     yield f"The deterministic predictor's loss is at most twice the total: {number(section['deterministic'])}."
     if section["vacuous"]:
         yield "The total is not below 1, the largest possible loss, so the bound is vacuous."

@@ -31,7 +31,7 @@ def calibrate(validation: Validation, settings: Settings, unit: float) -> Calibr
     """`unit` is that of the encoding which the calibration will serve."""
     classification = validation.recipe.classes is not None
     (priors,) = validation.priors((settings,))
-    values = {}
+    values: dict[int, float] = {}
     for size in _SUPPORT_SIZES:
         scores, labels = [np.empty(0)], [np.empty(0)]
         for fold, prior in zip(validation.folds, priors, strict=True):

@@ -42,9 +42,7 @@ class Terms:
         if not 0 < self.delta < 1:
             raise InputError(f"delta must lie between 0 and 1, not {self.delta:g}.")
         if not 0 < self.held_out < 1:
-            raise InputError(
-                f"The held-out share of the tasks must lie between 0 and 1, not {self.held_out:g}."
-            )
+            raise InputError(f"The held-out share of the tasks must lie between 0 and 1, not {self.held_out:g}.")
         if self.cap is not None and not 0 < self.cap < np.inf:
             raise InputError(f"The cap must be a positive number, not {self.cap:g}.")
 
@@ -61,6 +59,7 @@ def certify(
             f"at a held-out share of {terms.held_out:g} leave {count - held} and {held}."
         )
     shuffle, support = Shuffle(data, terms.seed, "certify"), terms.support or Support()
+    adapting = support.among(shuffle.sizes[:held])
     learner = Learner(shuffle.between(held, count), recipe, Scheme(support=support, seed=terms.seed))
     model, ridge = learner.learn(method), learner.learn(Method("ridge"))
     expected, expected_alone = (learner.validation.scores((m.settings,))[0] for m in (model, ridge))
@@ -70,14 +69,12 @@ def certify(
     # Nothing is learned or chosen below this line.
     metrics = (ERROR, BRIER) if model.classification else (MSE,)
     certifying = shuffle.between(0, held)
-    losses = np.concatenate(
-        certifying.map(held_out_losses, (model, ridge), metrics, support, terms.seed), axis=-1
-    )
+    losses = np.concatenate(certifying.map(held_out_losses, (model, ridge), metrics, support, terms.seed), axis=-1)
     own, alone, constant = losses
     certificate: dict[str, Any] = {
         "method": model.method,
         "training_tasks": count - held,
-        "support": str(support),
+        "support": adapting,
         "seed": terms.seed,
         "assumptions": ASSUMPTIONS,
     }
@@ -113,9 +110,7 @@ def _best_clip(gains: Floats, delta: float) -> float:
     return max(clips, key=lambda clip: concentration.clipped_gain(gains, clip, delta))
 
 
-def loss_section(
-    losses: Floats, constant: Floats, metric: Metric, cap: float, delta: float
-) -> dict[str, Any]:
+def loss_section(losses: Floats, constant: Floats, metric: Metric, cap: float, delta: float) -> dict[str, Any]:
     shares = np.minimum(losses / cap, 1.0)
     return {
         "metric": metric.name,

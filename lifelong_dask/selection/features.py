@@ -47,20 +47,14 @@ def select_features(
     if search not in ("forward", "backward", "mutual-information"):
         raise unknown("search", search, ["forward", "backward", "mutual-information"])
     if count is not None and not 1 <= count <= len(recipe.features):
-        raise InputError(
-            f"The number of features to keep must be between 1 and {len(recipe.features)}, not {count}."
-        )
+        raise InputError(f"The number of features to keep must be between 1 and {len(recipe.features)}, not {count}.")
     if data.summary.tasks < _FEWEST_TASKS:
-        raise InputError(
-            f"Feature selection scores on held-out tasks and needs at least {_FEWEST_TASKS} tasks."
-        )
+        raise InputError(f"Feature selection scores on held-out tasks and needs at least {_FEWEST_TASKS} tasks.")
     sample = Shuffle(data, scheme.seed, "features").sample(0, data.summary.tasks, SAMPLE_TASKS, SAMPLE_ROWS)
     # The scores that guide a search flatter its result, so some tasks take no part in it.
     test = Validation(sample, recipe, replace(scheme, kind="holdout"))
     searched = Validation(sample.take(np.arange(len(test.folds[0].scored), len(sample))), recipe, scheme)
-    information = (
-        mutual_information(searched.sample, recipe, scheme.seed) if search == "mutual-information" else {}
-    )
+    information = mutual_information(searched.sample, recipe, scheme.seed) if search == "mutual-information" else {}
     if search == "backward":
         path = _backward(searched)
     else:
@@ -90,12 +84,8 @@ def _forward(validation: Validation, count: int | None, ranking: Sequence[str]) 
     path = [_score(validation, ())] if validation.recipe.intercept else []
     names: tuple[str, ...] = ()
     while len(names) < (count or len(validation.recipe.features)):
-        options = (
-            [ranking[len(names)]] if ranking else [n for n in validation.recipe.features if n not in names]
-        )
-        path.append(
-            min((_score(validation, (*names, name)) for name in options), key=lambda subset: subset.loss)
-        )
+        options = [ranking[len(names)]] if ranking else [n for n in validation.recipe.features if n not in names]
+        path.append(min((_score(validation, (*names, name)) for name in options), key=lambda subset: subset.loss))
         names = path[-1].names
         if not (count or ranking) and len(names) - len(min(path, key=lambda s: s.loss).names) >= _PATIENCE:
             break
@@ -168,15 +158,9 @@ def mutual_information(table: Table, recipe: Recipe, seed: int) -> dict[str, flo
     information = {}
     for name in recipe.features:
         column = table.columns[name]
-        values = (
-            column.values
-            if column.kind == "text"
-            else np.nan_to_num(column.values - known_mean(column.values))
-        )
+        values = column.values if column.kind == "text" else np.nan_to_num(column.values - known_mean(column.values))
         levels, codes = np.unique(values, return_inverse=True)
         discrete = (column.kind == "text" or len(levels) <= 2) and len(levels) < len(values)
         points = (codes if discrete else values)[:, None]
-        information[name] = float(
-            estimate(points, target, discrete_features=discrete, random_state=seed % 2**32)[0]
-        )
+        information[name] = float(estimate(points, target, discrete_features=discrete, random_state=seed % 2**32)[0])
     return information

@@ -79,23 +79,16 @@ class Learner:
         direction = _direction(prior, block)
         # Priors that have not seen those tasks, if tuning left any: one length is not worth further fits.
         folds = zip(validation.folds, validation.fitted.get(settings, ()), strict=False)
-        trials = [(fold.block, _direction(own, fold.training.block)) for fold, own in folds] or [
-            (block, direction)
-        ]
+        trials = [(fold.block, _direction(own, fold.training.block)) for fold, own in folds] or [(block, direction)]
         for rows, start in trials:
             mistakes += [
-                mistakes_by_task(length * start, rows.X, rows.y, rows.starts).sum()
-                for length in _START_LENGTHS
+                mistakes_by_task(length * start, rows.X, rows.y, rows.starts).sum() for length in _START_LENGTHS
             ]
         return _START_LENGTHS[int(mistakes.argmin())] * direction
 
 
 def _direction(prior: Prior, training: Block) -> Floats:
-    mean = (
-        prior.mean
-        if isinstance(prior, MeanPrior | GaussianPrior)
-        else prior.adapt(training).weights.mean(axis=0)
-    )
+    mean = prior.mean if isinstance(prior, MeanPrior | GaussianPrior) else prior.adapt(training).weights.mean(axis=0)
     return mean * np.sqrt(np.square(training.X).sum(axis=1).mean()) / (np.linalg.norm(mean) or 1.0)
 
 
@@ -109,7 +102,5 @@ def weight_summary(prior: Prior, encoding: Encoding, tasks: TaskSource) -> tuple
         slopes, intercepts = encoding.coefficients(prior.root.T)
         return centre, np.linalg.norm(np.column_stack([slopes, intercepts - encoding.origin]), axis=0)
     fitted = np.column_stack(encoding.coefficients(prior.adapt(next(tasks.blocks()).head()).weights))
-    centre = (
-        np.append(*encoding.coefficients(prior.mean)) if isinstance(prior, MeanPrior) else fitted.mean(axis=0)
-    )
+    centre = np.append(*encoding.coefficients(prior.mean)) if isinstance(prior, MeanPrior) else fitted.mean(axis=0)
     return centre, fitted.std(axis=0)

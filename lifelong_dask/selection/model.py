@@ -32,6 +32,9 @@ class Model:
     weight_means: Floats
     weight_deviations: Floats
     task_column: str = "task"
+    # As in the schema of the training files.
+    missing: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
     # For an estimator: all columns of the X that it was fitted on, whether those had names, and its labels' dtype.
     inputs: tuple[str, ...] = ()
     named_inputs: bool = True
@@ -61,9 +64,7 @@ class Model:
     def warnings(self) -> list[str]:
         """The notes on the data, and one on the solver if it did not converge."""
         ending = self.prior.convergence
-        failed = (
-            [f"{self.method} did not converge: {ending.reason}."] if ending and not ending.converged else []
-        )
+        failed = [f"{self.method} did not converge: {ending.reason}."] if ending and not ending.converged else []
         return [*self.notes, *failed]
 
     @property
@@ -73,7 +74,7 @@ class Model:
     def check_labels(self, labels: Column, where: Callable[[int], str]) -> None:
         if not (classes := self.encoding.recipe.classes):
             return
-        values = np.append(labels.labels, None)[labels.values] if labels.kind == "text" else labels.values
+        values = labels.decoded()
         if (strange := (values != classes[0]) & (values != classes[1]) & ~labels.missing).any():
             row = int(strange.argmax())
             raise InputError(
@@ -90,9 +91,7 @@ class Model:
         prediction = models.predict(query)
         if self.calibration is None:
             return prediction
-        return self.calibration.apply(
-            prediction.score, support_sizes[owners_of(query.sizes)], self.classification
-        )
+        return self.calibration.apply(prediction.score, support_sizes[owners_of(query.sizes)], self.classification)
 
     def predict(self, support: Block, query: Block) -> Prediction:
         """For two blocks of the same tasks."""
@@ -101,9 +100,7 @@ class Model:
 
     def coefficient_frame(self, tasks: Iterable[str], weights: Floats) -> pd.DataFrame:
         values = np.column_stack(self.encoding.coefficients(weights))
-        return pd.DataFrame(
-            values, pd.Index(tasks, name=self.task_column), [*self.encoding.term_names, "(intercept)"]
-        )
+        return pd.DataFrame(values, pd.Index(tasks, name=self.task_column), [*self.encoding.term_names, "(intercept)"])
 
     def interval(self, prediction: Prediction, level: float) -> tuple[Floats, Floats] | None:
         check_level(level)
@@ -125,9 +122,7 @@ class Model:
                 tally = np.bincount(column.values + 1, minlength=len(labels) + 1)[1:]
                 known = set(feature.levels)
                 counts |= {
-                    (feature.name, a): int(n)
-                    for a, n in zip(labels, tally, strict=True)
-                    if n and a not in known
+                    (feature.name, a): int(n) for a, n in zip(labels, tally, strict=True) if n and a not in known
                 }
         return counts
 

@@ -24,11 +24,7 @@ def training_notes(encoding: Encoding, summary: Summary) -> Iterator[str]:
         if not column.present:
             yield f"Column {name!r} is empty and has no effect."
         elif missing:
-            outcome = (
-                "a category of their own"
-                if column.kind == "text"
-                else "the mean and a weight for being missing"
-            )
+            outcome = "a category of their own" if column.kind == "text" else "the mean and a weight for being missing"
             yield f"Column {name!r} is missing in {plural(missing, 'row')}, which get {outcome}."
         elif len(column.counts or column.values) == 1 and recipe.standardize and recipe.intercept:
             yield f"Column {name!r} is constant and gets weight 0."

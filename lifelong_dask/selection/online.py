@@ -48,8 +48,7 @@ class OnlineLearner:
         for name, column in features.items():
             if column.kind == "text":
                 values |= {
-                    (name, label): column.values == code
-                    for code, label in enumerate(column.labels[:MAX_FEATURES])
+                    (name, label): column.values == code for code, label in enumerate(column.labels[:MAX_FEATURES])
                 }
             else:
                 values[name, ""] = np.nan_to_num(column.values)
@@ -58,9 +57,7 @@ class OnlineLearner:
         for term in values:
             self._terms.setdefault(term, len(self._terms) + 1)
         if len(self._terms) >= MAX_FEATURES:
-            raise InputError(
-                f"The stream has over {MAX_FEATURES:,} features and categories, which is the limit."
-            )
+            raise InputError(f"The stream has over {MAX_FEATURES:,} features and categories, which is the limit.")
         X = np.zeros((rows, len(self._terms) + 1))
         X[:, 0] = 1.0
         for term, entries in values.items():

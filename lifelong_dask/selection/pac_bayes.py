@@ -41,13 +41,9 @@ def pac_bayes_section(
     grid = method.candidates(block.dim)
     if method.name == "pl-g":
         means = [fit_pl_g(tasks, settings, COLD).mean for settings in grid]
-        bounds = [
-            pl_g_bound(tasks, w, s.C, s.sigma, delta / len(grid)) for w, s in zip(means, grid, strict=True)
-        ]
+        bounds = [pl_g_bound(tasks, w, s.C, s.sigma, delta / len(grid)) for w, s in zip(means, grid, strict=True)]
         best = int(np.argmin([bound.total for bound in bounds]))
-        section = _described(bounds[best], grid[best], tasks, len(grid), delta) | {
-            "prior_mean": means[best].tolist()
-        }
+        section = _described(bounds[best], grid[best], tasks, len(grid), delta) | {"prior_mean": means[best].tolist()}
     else:
         prior = fit(tasks, model.settings)
         assert isinstance(prior, SubspacePrior)
@@ -57,15 +53,12 @@ def pac_bayes_section(
     section["tasks_used"] = "all" if fixed_encoding else "held-out"
     if not model.classification:
         section["target_unit"] = model.encoding.unit
-    section["rows_a_task"] = (
-        "as many rows as these tasks" if support is None else f"{support}, and at least one"
-    )
+    cut = "" if support is None else " after they were cut to the support"
+    section["rows_a_task"] = f"as many rows as these tasks{cut} (harmonic mean {tasks.census.harmonic_rows:.3g})"
     return {"theorem_1" if method.name == "pl-g" else "theorem_1_estimate": section}
 
 
-def _described(
-    terms: BoundTerms, settings: Settings, tasks: MemoryTasks, grid: int, delta: float
-) -> dict[str, Any]:
+def _described(terms: BoundTerms, settings: Settings, tasks: MemoryTasks, grid: int, delta: float) -> dict[str, Any]:
     return asdict(terms) | {
         "total": terms.total,
         "vacuous": terms.total >= 1,

@@ -114,9 +114,7 @@ def _auto(validation: Validation, design: Design) -> tuple[Scored, list[Scored],
     ridge = tune(validation, Method("ridge"), design.dim)
     if len(validation.sample) == 1:
         return ridge, [], "One task cannot show whether transfer helps, so nothing is transferred."
-    tried = [
-        (tune(validation, Method.parse(name), design.dim), bar) for name, bar in _transfer_methods(design)
-    ]
+    tried = [(tune(validation, Method.parse(name), design.dim), bar) for name, bar in _transfer_methods(design)]
     everything, best = [ridge, *(scored for scored, _ in tried)], tried[0][0]
     tasks = int((~np.isnan(ridge.losses)).sum())
     for scored, bar in tried[1:]:

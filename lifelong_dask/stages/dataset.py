@@ -37,9 +37,7 @@ class Dataset:
                 if plain_name(name) not in known:
                     raise unknown("feature", name, features)
             features = tuple(
-                dict.fromkeys(
-                    name if name in features else known[plain_name(name)] for name in options.features
-                )
+                dict.fromkeys(name if name in features else known[plain_name(name)] for name in options.features)
             )
         elif not (schema.listed or paper):
             features, ids = without_row_ids(summary, features)
@@ -112,7 +110,5 @@ def opened(options: SourceOptions, cluster: Cluster) -> Iterator[Dataset]:
         if inputs.store:
             yield Dataset.of(inputs.store, options, [])
         else:
-            result = shard(
-                inputs, f"{stack.enter_context(scratch_folder(cluster))}/tasks.zarr", None, cluster
-            )
+            result = shard(inputs, f"{stack.enter_context(scratch_folder(cluster))}/tasks.zarr", None, cluster)
             yield Dataset.of(result.store, options, result.notes)

@@ -126,9 +126,7 @@ def prune(settings: PruneSettings) -> dict[str, Any]:
         for name in names_in(f"{store.root}/{folder}")
     ]
     stale = [entry for entry in entries if entry not in kept]
-    stale += [
-        f"statistics/{name}" for name in names_in(f"{store.root}/statistics") if name[:32] not in hashes
-    ]
+    stale += [f"statistics/{name}" for name in names_in(f"{store.root}/statistics") if name[:32] not in hashes]
     for entry in stale:
         remove(f"{store.root}/{entry}")
     return {"path": store.root, "removed": stale}

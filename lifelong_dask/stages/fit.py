@@ -30,14 +30,13 @@ def learning_plan(options: LearningOptions) -> tuple[Method, Scheme]:
 
 
 def origin(dataset: Dataset, options: LearningOptions) -> str:
-    request = (
-        options.model_dump_json(include=set(LearningOptions.model_fields)) + dataset.recipe.model_dump_json()
-    )
+    request = options.model_dump_json(include=set(LearningOptions.model_fields)) + dataset.recipe.model_dump_json()
     return f"{dataset.store.fingerprint}-{hashlib.sha256(request.encode()).hexdigest()[:16]}"
 
 
 def _labelled(model: Model, dataset: Dataset) -> Model:
-    return replace(model, task_column=dataset.store.schema.task or "task")
+    schema = dataset.store.schema
+    return replace(model, task_column=schema.task or "task", missing=schema.missing, categorical=schema.categorical)
 
 
 def learn(dataset: Dataset, options: LearningOptions, cluster: Cluster) -> tuple[Model, TaskData]:
@@ -62,9 +61,7 @@ def fit(settings: FitSettings) -> dict[str, Any]:
 
 def _task_models(data: TaskData, model: Model) -> Iterator[pd.DataFrame]:
     for table in data.tables():
-        weights = np.concatenate(
-            [model.prior.adapt(piece).weights for piece in model.encoding.block(table).pieces()]
-        )
+        weights = np.concatenate([model.prior.adapt(piece).weights for piece in model.encoding.block(table).pieces()])
         yield model.coefficient_frame(table.tasks, weights).reset_index(allow_duplicates=True)
 
 
@@ -76,9 +73,7 @@ def certify(settings: CertifySettings) -> dict[str, Any]:
         priors.check_destination(settings.out)
     with Cluster(settings) as cluster, opened(settings, cluster) as dataset:
         data = dataset.data(cluster, settings.seed, sequential=method.name == "ella")
-        model, certificate = certification.certify(
-            data, dataset.recipe, method, terms, dataset.paper is not None
-        )
+        model, certificate = certification.certify(data, dataset.recipe, method, terms, dataset.paper is not None)
     if settings.out:
         priors.save(replace(_labelled(model, dataset), certificate=certificate), settings.out)
     return certificate | {

@@ -26,12 +26,13 @@ from lifelong_dask.datasets.reader import (
     schema_rows,
     wanted_names,
 )
+from lifelong_dask.datasets.sheet import TOTAL
 from lifelong_dask.datasets.synthetic import Environment
 from lifelong_dask.errors import InputError
-from lifelong_dask.phrases import listing, plural
+from lifelong_dask.phrases import listing
 from lifelong_dask.settings import IngestSettings, SynthSettings
 from lifelong_dask.stages.describe import store_info
-from lifelong_dask.stages.inputs import Inputs, Ledger, locate, stamp
+from lifelong_dask.stages.inputs import Inputs, Ledger, continued, locate, stamp
 from lifelong_dask.stages.pieces import row_group_pieces, spool
 from lifelong_dask.stages.writing import BlockWriter, Draft
 from lifelong_dask.store.blocks import BlockRef, read_block
@@ -54,13 +55,9 @@ def ingest(settings: IngestSettings) -> dict[str, Any]:
     root = absolute(settings.out)
     earlier = Store.latest(root)
     if earlier and not settings.append:
-        raise InputError(
-            f"{settings.out} is a store already. Add to it with --append, or choose another place."
-        )
+        raise InputError(f"{settings.out} is a store already. Add to it with --append, or choose another place.")
     with Cluster(settings) as cluster:
-        result = shard(
-            locate(settings.source, settings, earlier), root, earlier, cluster, settings.block_rows
-        )
+        result = shard(locate(settings.source, settings, earlier), root, earlier, cluster, settings.block_rows)
     return store_info(result.store) | {"notes": result.notes}
 
 
@@ -75,11 +72,13 @@ def shard(
         return Ingested(_copy(inputs.store, root, cluster, block_rows))
     options, notes = inputs.options, list(inputs.notes)
     ledger = Ledger.of(earlier, inputs.files, options.task is None)
-    if ledger.seen:
-        notes.append(
-            f"Passed over {plural(len(ledger.seen), 'file')} whose content is in already: {listing(ledger.seen, 3)}."
-        )
+    notes += ledger.notes()
     if earlier and not ledger.fresh:
+        if ledger.renamed:
+            # Otherwise a later change to the file would be added beside its rows, not in their place.
+            earlier = Store.commit(
+                root, earlier, earlier.manifest.model_copy(update={"sources": tuple(ledger.sources.values())})
+            )
         return Ingested(earlier, notes=notes)
 
     def chunks(files: dict[int, Path], wanted: Sequence[str], log: list[str]) -> Iterator[Chunk]:
@@ -89,45 +88,40 @@ def shard(
 
     cells = sum(map(estimated_cells, ledger.fresh.values()))
     small = cluster.fits_in_memory(cells)
-    schema = earlier.schema if earlier else inputs.schema
+    schema = continued(earlier.schema, options) if earlier else inputs.schema
     stream = chunks(ledger.fresh, schema.wanted if schema else wanted_names(options), notes)
     if schema is None:
         schema, stream = infer_schema(stream, options, inputs.name, math.inf if small else DECIDING_CELLS)
         schema = schema.model_copy(update={"catalogue": inputs.catalogue})
     with Draft(root, earlier, schema, block_rows) as draft:
         if small:
-            blocks = draft.writer.write_rows(
-                Rows.concatenate([schema_rows(chunk, schema, notes) for chunk in stream])
-            )
+            table = Rows.concatenate([schema_rows(chunk, schema, notes) for chunk in stream]).group()
+            if totals := list(filter(TOTAL.fullmatch, table.tasks)):
+                notes.append(f"{listing(totals, 3)} was read as a task. If those rows are subtotals, remove them.")
+            blocks = draft.writer.write(table)
         else:
             del stream
             check_visible(cluster.dask(), draft.staging)
-            direct = {
-                number: row_group_pieces(path, schema, options, number)
-                for number, path in ledger.fresh.items()
-            }
+            direct = {number: row_group_pieces(path, schema, options, number) for number, path in ledger.fresh.items()}
             for number in filter(direct.get, direct):
                 check_visible(cluster.dask(), str(ledger.fresh[number].resolve()))
-            streamed = chunks(
-                {n: path for n, path in ledger.fresh.items() if not direct[n]}, schema.wanted, notes
-            )
-            spooled = spool(
-                (schema_rows(chunk, schema, notes) for chunk in streamed), draft.staging, schema.kinds
-            )
+            streamed = chunks({n: path for n, path in ledger.fresh.items() if not direct[n]}, schema.wanted, notes)
+            spooled = spool((schema_rows(chunk, schema, notes) for chunk in streamed), draft.staging, schema.kinds)
             blocks = _shuffle_into_blocks(
                 [*(p for pieces in direct.values() for p in pieces or ()), *spooled], draft.writer, cluster
             )
         for number, path in ledger.fresh.items():
             if stamp(path) != ledger.sources[number].stamp:
-                raise InputError(
-                    f"{path} changed while it was being read. Run the command again once it is complete."
-                )
+                raise InputError(f"{path} changed while it was being read. Run the command again once it is complete.")
         workers = cluster.workers_for(earlier.cells) if earlier else InProcess()
         check_visible(workers, draft.staging)
         store = draft.commit(workers, blocks, list(ledger.sources.values()), ledger.replaced)
     added = [path for number, path in ledger.fresh.items() if number not in ledger.replaced]
     return Ingested(
-        store, added, [ledger.fresh[number] for number in sorted(ledger.replaced)], list(dict.fromkeys(notes))
+        store,
+        added,
+        [ledger.fresh[number] for number in sorted(ledger.replaced & set(ledger.fresh))],
+        list(dict.fromkeys(notes)),
     )
 
 
@@ -139,9 +133,7 @@ class _WriteBlocks:
         return _BLOCKS.dump_json(self.writer.write_rows(rows)).decode()
 
 
-def _shuffle_into_blocks(
-    pieces: Sequence[tuple[Piece, int]], writer: BlockWriter, cluster: Cluster
-) -> list[BlockRef]:
+def _shuffle_into_blocks(pieces: Sequence[tuple[Piece, int]], writer: BlockWriter, cluster: Cluster) -> list[BlockRef]:
     if not pieces:
         return []
     partitions = -(-sum(rows for _, rows in pieces) // writer.block_rows)

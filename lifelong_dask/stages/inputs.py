@@ -1,18 +1,19 @@
 """What a SOURCE names: a catalogue entry, a store, or table files."""
 
 import hashlib
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lifelong_dask.core.schema import Schema
 from lifelong_dask.core.table import plain_name
 from lifelong_dask.datasets.catalogue import CATALOGUE
-from lifelong_dask.datasets.formats import table_stem
+from lifelong_dask.datasets.formats import format_by_name, table_stem
 from lifelong_dask.datasets.reader import table_files, with_defaults
 from lifelong_dask.errors import InputError, unknown
-from lifelong_dask.phrases import listing
-from lifelong_dask.settings import ColumnOptions
+from lifelong_dask.phrases import listing, plural
+from lifelong_dask.settings import ColumnOptions, FormatOptions
 from lifelong_dask.store.files import absolute, names_in
 from lifelong_dask.store.tasks import SourceFile, Store
 
@@ -42,12 +43,14 @@ def locate(locations: Sequence[str], options: ColumnOptions, into: Store | None 
         return Inputs(first, options.model_copy(update=roles), [entry.fetch()], catalogue=first)
     if special:
         store = Store.open(first)
+        if given := [name for name in FormatOptions.model_fields if getattr(options, name)]:
+            raise InputError(
+                f"--{given[0].replace('_', '-')} is about reading files, but {first} is a store. Give it to ingest."
+            )
         check_roles(options, store.schema.task, store.schema.target, first)
         return Inputs(store.schema.name, options, store=store, catalogue=store.schema.catalogue)
     if len(locations) == 1 and first.isidentifier() and not Path(first).exists():
-        raise InputError(
-            f"{unknown('data set', first, CATALOGUE)} There is no file or folder of that name either."
-        )
+        raise InputError(f"{unknown('data set', first, CATALOGUE)} There is no file or folder of that name either.")
     notes: list[str] = []
     files = table_files(locations, notes)
     name = Path(first).resolve().name if Path(first).is_dir() else table_stem(Path(first))
@@ -55,23 +58,23 @@ def locate(locations: Sequence[str], options: ColumnOptions, into: Store | None 
     return Inputs(name, file_options(options, files, several, into), files, notes=notes)
 
 
-def file_options(
-    options: ColumnOptions, files: Sequence[Path], several: bool, into: Store | None
-) -> ColumnOptions:
+def file_options(options: ColumnOptions, files: Sequence[Path], several: bool, into: Store | None) -> ColumnOptions:
     """Rows that join a store have its columns."""
     if into is None:
         return with_defaults(options, files, several)
     schema = into.schema
     check_roles(options, schema.task, schema.target, into.root)
-    if options.features is not None and {*map(plain_name, options.features)} != {
-        *map(plain_name, schema.features)
-    }:
-        raise InputError(
-            f"{into.root} has the features {listing(schema.features)}; new rows must have the same."
-        )
-    if options.kind and schema.kind and options.kind != schema.kind:
-        raise InputError(f"{into.root} is a store for {schema.kind}, not {options.kind}.")
-    return options.model_copy(update={"task": schema.task, "target": schema.target})
+    for name in options.features or ():
+        if plain_name(name) not in map(plain_name, schema.features):
+            raise InputError(f"{into.root} has the features {listing(schema.features)}, and not {name!r}.")
+    return options.model_copy(update={"task": schema.task, "target": schema.target}).after(
+        schema.missing, schema.categorical
+    )
+
+
+def continued(schema: Schema, options: ColumnOptions) -> Schema:
+    """A store's schema under the options of a later write."""
+    return schema.model_copy(update={"kind": options.kind or schema.kind, "missing": options.missing})
 
 
 def check_roles(options: ColumnOptions, task: str | None, target: str, source: str) -> None:
@@ -100,6 +103,20 @@ class Ledger:
     fresh: dict[int, Path] = field(default_factory=dict)
     replaced: set[int] = field(default_factory=set)
     seen: list[Path] = field(default_factory=list)
+    renamed: bool = False
+
+    def __post_init__(self) -> None:
+        self._next_number = max(self.sources, default=-1) + 1
+
+    def notes(self) -> Iterator[str]:
+        if self.seen:
+            yield f"Passed over {plural(len(self.seen), 'file')} whose content is in already: {listing(self.seen, 3)}."
+        stems = Counter(table_stem(Path(source.path)) for source in self.sources.values())
+        shared = sorted({stem for stem in map(table_stem, self.fresh.values()) if stems[stem] > 1})
+        if self.one_file_a_task and shared:
+            yield f"Files of the same name in different folders are one task: {listing(shared, 3)}."
+        if len(self.sources) > 1 and any(format_by_name(path) == "matlab" for path in self.fresh.values()):
+            yield "Cells with the same number in different MATLAB files are one task."
 
     @staticmethod
     def of(store: Store | None, files: Sequence[Path], one_file_a_task: bool) -> "Ledger":
@@ -114,9 +131,7 @@ class Ledger:
     def _identity(self, source: SourceFile) -> tuple[str, str]:
         return source.sha256, table_stem(Path(source.path)) if self.one_file_a_task else ""
 
-    def _enter(
-        self, path: Path, earlier: SourceFile | None, by_content: dict[tuple[str, str], SourceFile]
-    ) -> None:
+    def _enter(self, path: Path, earlier: SourceFile | None, by_content: dict[tuple[str, str], SourceFile]) -> None:
         try:
             now = stamp(path)
             if earlier and earlier.stamp == now:
@@ -126,14 +141,20 @@ class Ledger:
                 checksum = hashlib.file_digest(file, "sha256").hexdigest()
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-        number = earlier.number if earlier else len(self.sources)
+        number = earlier.number if earlier else self._next_number
         source = SourceFile(number=number, path=str(path.resolve()), sha256=checksum, stamp=now)
         twin = by_content.get(self._identity(source))
+        moved = twin is not None and not Path(twin.path).exists()
         if twin and (earlier is None or twin is earlier):
             self.seen.append(path)
-            if twin is earlier or not Path(twin.path).exists():
+            self.renamed |= moved
+            if twin is earlier or moved:
                 self.sources[twin.number] = source.model_copy(update={"number": twin.number})
             return
+        if twin and moved:
+            # It was moved over this file, so its rows come in again under this file's number.
+            self.replaced.add(self.sources.pop(twin.number).number)
+        self._next_number += earlier is None
         if earlier:
             self.replaced.add(number)
             by_content.pop(self._identity(earlier), None)

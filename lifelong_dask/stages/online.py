@@ -35,6 +35,7 @@ _NEGATIVE = ("0", "-1", "0.0", "-1.0", "false", "no", "n")
 def online(settings: OnlineSettings) -> dict[str, Any]:
     model = priors.load(settings.prior) if settings.prior else None
     _check(settings, model)
+    settings = settings.after(model.missing, model.categorical) if model else settings
     target = model.encoding.target.name if model else settings.target or ""
     kinds: dict[str, ColumnKind] | None = {f.name: f.kind for f in model.encoding.features} if model else None
     learner, labels = OnlineLearner(model, settings.from_zero), _Labels(model, settings.positive)
@@ -46,14 +47,10 @@ def online(settings: OnlineSettings) -> dict[str, Any]:
                 kinds = _infer(chunk, target, settings)
             features, y = chunk.columns(kinds), labels.of(chunk, target)
             known, first = ~np.isnan(y), learner.rows + 1
-            predictions = learner.feed(
-                {name: column.take(known) for name, column in features.items()}, y[known]
-            )
+            predictions = learner.feed({name: column.take(known) for name, column in features.items()}, y[known])
             unlabelled += int((~known).sum())
             unfamiliar.update(model.unfamiliar(features) if model else {})
-            for step, (guess, truth) in (
-                enumerate(zip(predictions, y[known], strict=True), first) if log else ()
-            ):
+            for step, (guess, truth) in enumerate(zip(predictions, y[known], strict=True), first) if log else ():
                 log([step, labels.name(guess), labels.name(truth), int(guess != truth)])
         if not learner.rows:
             raise InputError("The stream has no labelled rows.")
@@ -82,9 +79,7 @@ def _log(out: str | None, stack: ExitStack) -> Any:
     file = (
         sys.stdout
         if out == "-"
-        else stack.enter_context(
-            stack.enter_context(replacing(Path(out))).open("w", encoding="utf-8", newline="")
-        )
+        else stack.enter_context(stack.enter_context(replacing(Path(out))).open("w", encoding="utf-8", newline=""))
     )
     writer = csv.writer(file, lineterminator="\n")
 
@@ -104,23 +99,16 @@ def _chunks(settings: OnlineSettings, wanted: list[str], notes: list[str]) -> It
         )
         return (Chunk(sheet, settings, evidence=evidence) for sheet in stream_sheets(lines, settings))
     return (
-        chunk
-        for path in table_files([settings.stream], notes)
-        for chunk in file_chunks(path, wanted, settings, notes)
+        chunk for path in table_files([settings.stream], notes) for chunk in file_chunks(path, wanted, settings, notes)
     )
 
 
 def _infer(chunk: Chunk, target: str, settings: OnlineSettings) -> dict[str, ColumnKind]:
-    names = settings.features or [
-        name for name in chunk.sheet.names if plain_name(name) != plain_name(target)
-    ]
+    names = settings.features or [name for name in chunk.sheet.names if plain_name(name) != plain_name(target)]
     if plain_name(target) in map(plain_name, names):
         raise InputError(f"The column {target!r} is the label, so it cannot be a feature.")
     categorical = set(map(plain_name, settings.categorical))
-    return {
-        name: "text" if plain_name(name) in categorical else infer_kind([chunk.reading(name)])
-        for name in names
-    }
+    return {name: "text" if plain_name(name) in categorical else infer_kind([chunk.reading(name)]) for name in names}
 
 
 class _Labels:
@@ -129,9 +117,7 @@ class _Labels:
     def __init__(self, model: Model | None, positive: str | None) -> None:
         self._model, self._positive = model, positive
         classes = model.encoding.recipe.classes if model else None
-        self._names = {
-            sign: cell_text(label) or "" for sign, label in zip((-1.0, 1.0), classes or (), strict=False)
-        }
+        self._names = {sign: cell_text(label) or "" for sign, label in zip((-1.0, 1.0), classes or (), strict=False)}
 
     def name(self, sign: float) -> str:
         return defused(self._names.get(sign) or ("positive" if sign > 0 else "negative"))
@@ -143,9 +129,7 @@ class _Labels:
             self._model.check_labels(columns[target], where)
             return np.where(columns[target].missing, np.nan, self._model.encoding.labels(columns))
         column: Column = chunk.reading(target).labels().compact()
-        firsts = sorted(
-            (int(np.argmax(column.values == code)), code) for code in range(len(column.labels[:3]))
-        )
+        firsts = sorted((int(np.argmax(column.values == code)), code) for code in range(len(column.labels[:3])))
         signs = np.full(len(column.labels) + 1, np.nan)
         for row, code in firsts:
             label = column.labels[code]
@@ -153,11 +137,10 @@ class _Labels:
                 raise InputError(
                     f"{where(row)}: cannot tell whether {label!r} is the positive label. Name that with --positive."
                 )
-            signs[code] = (
-                1.0 if label.lower() in ([self._positive.lower()] if self._positive else _POSITIVE) else -1.0
-            )
+            signs[code] = 1.0 if label.lower() in ([self._positive.lower()] if self._positive else _POSITIVE) else -1.0
             if (earlier := self._names.setdefault(signs[code], label)) != label:
                 raise InputError(
-                    f"{where(row)}: {label!r} and {earlier!r} would be the same class. There must be two labels, one of them the positive."
+                    f"{where(row)}: {label!r} and {earlier!r} would be the same class. There must be two "
+                    "labels, one of them the positive."
                 )
         return signs[column.values]

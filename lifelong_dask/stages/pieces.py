@@ -32,9 +32,7 @@ class RowGroups:
         return Rows.concatenate([chunk.rows(self.task, self.kinds) for chunk in chunks])
 
 
-def row_group_pieces(
-    path: Path, schema: Schema, options: FormatOptions, source: int
-) -> list[tuple[Piece, int]] | None:
+def row_group_pieces(path: Path, schema: Schema, options: FormatOptions, source: int) -> list[tuple[Piece, int]] | None:
     """The pieces of a Parquet file with their numbers of rows, or None if the file must be streamed."""
     if format_of(path) != "parquet":
         return None

@@ -29,7 +29,7 @@ def check_run(settings: RunSettings) -> None:
 def make_plan(dataset: Dataset, settings: RunSettings) -> tuple[Plan, list[str]]:
     """The plan, and remarks on it for the user."""
     paper, recipe, dim = dataset.paper, dataset.recipe, dataset.encoding.dim
-    contrast, sizes = paper and paper.contrast, dataset.on(InProcess()).roster[1]
+    contrast, sizes = paper.contrast if paper else None, dataset.on(InProcess()).roster[1]
     if contrast:
         sizes = np.full(len(sizes) - 1, 2 * contrast.rows)
     future = settings.future or (paper.future if paper else max(1, round(0.3 * len(sizes))))
@@ -38,15 +38,12 @@ def make_plan(dataset: Dataset, settings: RunSettings) -> tuple[Plan, list[str]]
         raise InputError(
             f"{dataset.name} has {plural(len(sizes), 'task')}, so {future:,} future ones leave none to observe."
         )
-    usual = (
-        [n for n in paper.observed if n <= pool]
-        if paper
-        else np.geomspace(1, pool, 6).round().astype(int).tolist()
-    )
+    usual = [n for n in paper.observed if n <= pool] if paper else np.geomspace(1, pool, 6).round().astype(int).tolist()
     observed = sorted(set(settings.observed or usual))
     if observed[-1] > pool:
         raise InputError(
-            f"Cannot observe {observed[-1]:,} tasks: {dataset.name} has {len(sizes):,}, and {future:,} future ones leave {pool:,}."
+            f"Cannot observe {observed[-1]:,} tasks: {dataset.name} has {len(sizes):,}, and {future:,} future "
+            f"ones leave {pool:,}."
         )
     methods = settings.methods or (PARAMETER_METHODS if paper else _DEFAULT_METHODS)
     for label in methods:
@@ -59,14 +56,8 @@ def make_plan(dataset: Dataset, settings: RunSettings) -> tuple[Plan, list[str]]
             "The paper's validation cuts every task into thirds, so each needs 3 rows. Use --validation held-out."
         )
     support = settings.support if settings.support is not None else paper.support if paper else 0.5
-    short = int((sizes <= support).sum()) if support >= 1 else 0
-    if short == len(sizes):
-        raise InputError(
-            f"No task has more than {plural(int(support), 'row')}, so that support leaves none to score."
-        )
-    remarks = [
-        f"{plural(short, 'task')} cannot spare {support:g} support rows; these adapt on all rows but one."
-    ] * bool(short)
+    adapting = Support(support).among(sizes)
+    remarks = [] if adapting == str(Support(support)) else [f"A task adapts on {adapting}."]
     return Plan(
         recipe=recipe,
         dim=dim,

@@ -42,7 +42,7 @@ def predict(settings: PredictSettings) -> dict[str, Any]:
     if "://" in settings.out:
         raise InputError("Predictions are written to a local path.")
     check_output(settings.out, settings.prior, settings.query, settings.support)
-    inputs = _Inputs(model, settings)
+    inputs = _Inputs(model, settings.after(model.missing, model.categorical))
     with Cluster(settings) as cluster, scratch_folder(cluster) as scratch:
         predictor = _Predictor(model, settings.level, scratch)
         if cluster.fits_in_memory(inputs.cells) and not cluster.requested:
@@ -56,17 +56,13 @@ def predict(settings: PredictSettings) -> dict[str, Any]:
                 workers, [piece for piece, _ in pieces], inputs.kinds, partitions, predictor, scratch
             )
         # On disk, as the predictions come back in the order of the tasks and need not fit in memory.
-        predictions = np.lib.format.open_memmap(
-            f"{scratch}/all.npy", "w+", np.float64, (inputs.query_rows, 3)
-        )
+        predictions = np.lib.format.open_memmap(f"{scratch}/all.npy", "w+", np.float64, (inputs.query_rows, 3))
         for part in map(np.load, Path(scratch).glob("part-*.npy")):
             predictions[part[:, 0].astype(np.int64)] = part[:, 1:]
         write_csv(settings.out, _output(inputs, model, predictions))
     counts: Counter[Any] = Counter()
     for answer in answers:
-        counts.update(
-            {key if isinstance(key, str) else tuple(key): count for key, count in json.loads(answer)}
-        )
+        counts.update({key if isinstance(key, str) else tuple(key): count for key, count in json.loads(answer)})
     return {
         "out": settings.out,
         "rows": inputs.query_rows,
@@ -79,7 +75,10 @@ def predict(settings: PredictSettings) -> dict[str, Any]:
 
 def _notes(counts: Counter[Any], model: Model, supported: bool) -> Iterator[str]:
     if counts["unsupported"] and supported:
-        yield f"{plural(counts['unsupported'], 'task')} of the query had no support rows, so the prior alone predicts there."
+        yield (
+            f"{plural(counts['unsupported'], 'task')} of the query had no support rows, so the prior alone "
+            "predicts there."
+        )
     if counts["unused"]:
         yield f"{plural(counts['unused'], 'task')} of the support had no query rows."
     if counts["unlabelled"]:
@@ -99,12 +98,8 @@ class _Inputs:
             raise InputError(f"{settings.query} is a folder; the query must be one file.")
         (self._query,) = table_files([settings.query], self.notes)
         self._store = Store.latest(settings.support) if settings.support else None
-        self._files = (
-            table_files([settings.support], self.notes) if settings.support and not self._store else []
-        )
-        self.cells = sum(map(estimated_cells, [self._query, *self._files])) + (
-            self._store.cells if self._store else 0
-        )
+        self._files = table_files([settings.support], self.notes) if settings.support and not self._store else []
+        self.cells = sum(map(estimated_cells, [self._query, *self._files])) + (self._store.cells if self._store else 0)
         self.query_rows = 0
 
     def _chunks(self, path: Path) -> Iterator[Chunk]:
@@ -126,21 +121,22 @@ class _Inputs:
                 names.update(pc.unique(rows.tasks)[:2].to_pylist())
             if anonymous and len(names) > 1:
                 raise InputError(
-                    f"One file has no column {self._task!r}, but the other has several tasks ({listing(sorted(names), 2)}). "
+                    f"One file has no column {self._task!r}, but the other has several tasks "
+                    f"({listing(sorted(names), 2)}). "
                     "Add the column, or name it with --task."
                 )
             yield replace(rows, tasks=pc.utf8_slice_codeunits(rows.tasks, 0, 0)) if self._one_task else rows
+        if anonymous and not names:
+            self.notes.append(
+                f"There is no column {self._task!r}, so all rows count as one task. --task names another column."
+            )
         if not self.query_rows:
             raise InputError(f"{self._query} has a header but no rows.")
 
     @cached_property
     def _one_task(self) -> bool:
-        lacking = [
-            self._task_of(next(self._chunks(path))) is None for path in (self._query, *self._files[:1])
-        ]
-        return lacking[0] or (
-            len(self._files) == 1 and lacking[1] and not Path(self._settings.support or "").is_dir()
-        )
+        lacking = [self._task_of(next(self._chunks(path))) is None for path in (self._query, *self._files[:1])]
+        return lacking[0] or (len(self._files) == 1 and lacking[1] and not Path(self._settings.support or "").is_dir())
 
     def _support(self) -> Iterator[Rows]:
         kinds = self._features | {self._target.name: self._target.kind}
@@ -159,22 +155,16 @@ class _Inputs:
                 rows = chunk.rows(
                     self._task_of(chunk), kinds, None if Path(self._settings.support or "").is_dir() else ""
                 )
-                self._model.check_labels(
-                    rows.columns[self._target.name], partial(chunk.sheet.where, self._target.name)
-                )
+                self._model.check_labels(rows.columns[self._target.name], partial(chunk.sheet.where, self._target.name))
                 yield _placed(rows, np.nan)
 
     def _queries(self) -> Iterator[Rows]:
         for chunk in self.query_chunks():
             if taken := [name for name in _added_names(self._model) if name in chunk.sheet.names]:
-                raise InputError(
-                    f"{self._query} has a column {taken[0]!r} already, which the output adds. Rename it."
-                )
+                raise InputError(f"{self._query} has a column {taken[0]!r} already, which the output adds. Rename it.")
             rows = chunk.rows(self._task_of(chunk), self._features, "")
             blank = (
-                np.full(len(rows), -1, dtype=np.int32)
-                if self._target.kind == "text"
-                else np.full(len(rows), np.nan)
+                np.full(len(rows), -1, dtype=np.int32) if self._target.kind == "text" else np.full(len(rows), np.nan)
             )
             rows.columns[self._target.name] = Column(self._target.kind, blank)
             yield _placed(rows, self.query_rows + np.arange(len(rows)))

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from lifelong_dask.cluster.connection import Cluster
+from lifelong_dask.core.sources import total
 from lifelong_dask.errors import InputError
 from lifelong_dask.report import figures, page, paper
 from lifelong_dask.settings import ReproduceSettings, RunSettings
@@ -21,9 +22,7 @@ from lifelong_dask.store.spreadsheets import write_csv
 def reproduce(settings: ReproduceSettings, step: Step = directly) -> dict[str, Any]:
     out, runs = Path(settings.out), []
     if RunFolder(out).record():
-        raise InputError(
-            f"{out} holds a single run, whose files would be overwritten. Choose another folder."
-        )
+        raise InputError(f"{out} holds a single run, whose files would be overwritten. Choose another folder.")
     with Cluster(settings) as cluster, exclusive(out), ExitStack() as folders:
         for name, methods in paper.METHODS.items():
             folders.enter_context(exclusive(out / name))
@@ -45,7 +44,7 @@ def _combine(runs: list[Run], out: Path) -> dict[str, Any]:
     write_csv(out / "comparison.csv", [pd.DataFrame(comparison)])
     write_whole(out / "figure.png", figure)
     write_whole(out / "report.html", page.render_reproduction(findings, comparison, figure).encode())
-    fits = sum(own.fits.sum(axis=0) for own in findings.values())
+    fits = total(own.fits.sum(axis=0) for own in findings.values())
     return {
         "out": str(out),
         "repeats": runs[0].repeats,

@@ -53,9 +53,7 @@ def exclusive(folder: Path) -> Iterator[None]:
     except Timeout as error:
         if error.lock_file != lock.lock_file:
             raise
-        raise InputError(
-            f"Another run is writing to {folder}. Wait for it, or choose another folder."
-        ) from None
+        raise InputError(f"Another run is writing to {folder}. Wait for it, or choose another folder.") from None
 
 
 def prepare(settings: RunSettings, cluster: Cluster, step: Step, follow_data: bool = False) -> Run:

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from lifelong_dask.core.limits import MAX_CATEGORIES
+from lifelong_dask.core.limits import MAX_CATEGORIES, MAX_FEATURES
 from lifelong_dask.core.schema import Schema
 from lifelong_dask.core.summary import ColumnSummary
 from lifelong_dask.core.table import plain_name
 from lifelong_dask.datasets.reader import file_chunks, infer_schema, schema_rows, wanted_names
 from lifelong_dask.errors import InputError
 from lifelong_dask.settings import ColumnOptions
+from lifelong_dask.stages.inputs import continued
 from lifelong_dask.stages.writing import settled
 from lifelong_dask.store.tasks import Store
 
@@ -23,14 +24,13 @@ def screen(
 ) -> tuple[Schema | None, dict[Path, str]]:
     """The schema that the files must fit, and what is wrong with each that does not."""
     rejected: dict[Path, str] = {}
-    schema = store.schema if store else _commonest_schema(files, options, name, rejected)
+    schema = continued(store.schema, options) if store else _commonest_schema(files, options, name, rejected)
     if schema is None:
         return None, rejected
     held = dict(store.summary.columns) if store else {}
     for path in (path for path in files if path not in rejected):
         try:
             held = _with_file(held, path, schema, options)
-            schema = settled(schema, held[schema.target])
         except InputError as error:
             rejected[path] = str(error)
     return schema, rejected
@@ -51,9 +51,7 @@ def _commonest_schema(
         return None
     usual = Counter(layouts.values()).most_common(1)[0][0]
     alike = (
-        file_chunks(path, wanted_names(options), options, [])
-        for path, layout in layouts.items()
-        if layout == usual
+        file_chunks(path, wanted_names(options), options, []) for path, layout in layouts.items() if layout == usual
     )
     return infer_schema(itertools.chain.from_iterable(alike), options, name)[0]
 
@@ -71,14 +69,19 @@ def _with_file(
                 joined[name] = joined[name] + own if name in joined else own
     if not count:
         raise InputError(f"{path} has a header but no rows.")
+    # Refuses a target that does not fit. While the kind is open, it is decided on all files together.
     settled(schema, joined[schema.target])
-    for name, column in held.items():
-        if (
-            column.counts is not None
-            and joined[name].counts is None
-            and (schema.listed or not joined[name].unique_in_tasks)
-        ):
-            raise InputError(
-                f"{path} would give column {name!r} more than {MAX_CATEGORIES} categories, which is the limit."
-            )
+    # The row ids among them are left out of a fit, however many labels they have.
+    used = {name: c for name, c in joined.items() if schema.listed or not (c.unique_in_tasks and c.counts is None)}
+    if crowded := [name for name, column in used.items() if column.counts is None]:
+        raise InputError(
+            f"{path} would give column {crowded[0]!r} more than {MAX_CATEGORIES} categories, which is the limit."
+        )
+    if len(schema.kinds) + sum(
+        len(c.counts or ()) for c in used.values() if not c.unique_in_tasks
+    ) > MAX_FEATURES + len(used):
+        raise InputError(
+            f"With the categories of {path}, encoding would give more than {MAX_FEATURES:,} features, which "
+            "is the limit."
+        )
     return joined

@@ -16,9 +16,7 @@ _ERROR = "true error ≤ training error + gap"
 
 def plan(settings: PlanSettings) -> dict[str, Any]:
     if not (settings.accuracy or settings.rows or settings.tasks):
-        raise InputError(
-            "Give --accuracy to get sample sizes, or --rows or --tasks to get the accuracy that they buy."
-        )
+        raise InputError("Give --accuracy to get sample sizes, or --rows or --tasks to get the accuracy that they buy.")
     results = []
     for name, unit, gap, meaning in _bounds(settings):
         size = classical.least_size(gap, settings.accuracy) if settings.accuracy else getattr(settings, unit)
@@ -71,7 +69,9 @@ def _bounds(settings: PlanSettings) -> Iterator[_Bound]:
     lifelong = partial(
         classical.lifelong_gap, environment_kl=settings.environment_kl, task_kl=settings.task_kl, delta=delta
     )
-    meaning = f"loss on a new task ≤ training loss + gap, at KL {settings.environment_kl:g} and {settings.task_kl:g} a task"
+    meaning = (
+        f"loss on a new task ≤ training loss + gap, at KL {settings.environment_kl:g} and {settings.task_kl:g} a task"
+    )
     if rows:
         yield "lifelong", "tasks", partial(lifelong, rows=rows), f"{meaning}, with {rows:,} rows a task"
     if tasks and settings.accuracy:

@@ -43,9 +43,7 @@ def check_update(settings: UpdateSettings) -> None:
     if not Path(settings.inbox).is_dir():
         raise InputError(f"The inbox {settings.inbox} is not a folder.")
     if Path(absolute(settings.store)).is_relative_to(absolute(settings.inbox)):
-        raise InputError(
-            "The store cannot lie inside the inbox, where its own files would be taken for new ones."
-        )
+        raise InputError("The store cannot lie inside the inbox, where its own files would be taken for new ones.")
     if store := Store.latest(settings.store):
         file_options(settings, (), True, store)
     elif not settings.target:
@@ -73,19 +71,13 @@ def update(settings: UpdateSettings, step: Step = directly) -> dict[str, Any]:
             result["notes"] += taken.notes
         if store is None:
             if arrivals.rejected:
-                raise InputError(
-                    f"No file of the inbox could be taken in. {next(iter(arrivals.rejected.values()))}"
-                )
+                raise InputError(f"No file of the inbox could be taken in. {next(iter(arrivals.rejected.values()))}")
             return result
         result["store"], dataset = store_info(store), Dataset.of(store, settings, [])
         # Judged by the prior itself, so that a run which died between commit and publication is made good.
-        if priors.is_prior(settings.prior) and priors.load(settings.prior).origin == origin(
-            dataset, settings
-        ):
+        if priors.is_prior(settings.prior) and priors.load(settings.prior).origin == origin(dataset, settings):
             return result
-        result["blocks_computed"] = step(
-            "statistics", dataset.compute_statistics, cluster.workers_for(dataset.cells)
-        )
+        result["blocks_computed"] = step("statistics", dataset.compute_statistics, cluster.workers_for(dataset.cells))
         model, _ = step("fit", learn, dataset, settings, cluster)
         kept = step("publish", priors.publish, model, settings.prior)
         result["notes"] += [*dataset.notes, *model.warnings]
@@ -104,9 +96,7 @@ def _scan(settings: UpdateSettings, store: Store | None) -> Arrivals:
     arrivals, (tables, others) = Arrivals(), folder_tables(Path(settings.inbox))
     own = absolute(settings.prior)
     if others := [path for path in others if not str(path.resolve()).startswith(own)]:
-        arrivals.notes.append(
-            f"Passed over {plural(len(others), 'file')} of no table format: {listing(others, 3)}."
-        )
+        arrivals.notes.append(f"Passed over {plural(len(others), 'file')} of no table format: {listing(others, 3)}.")
     known = {source.path: source.stamp for source in store.manifest.sources} if store else {}
     stamps = {path: _stamp(path) for path in tables}
     changed = {path: now for path, now in stamps.items() if now and known.get(str(path.resolve())) != now}
@@ -114,13 +104,9 @@ def _scan(settings: UpdateSettings, store: Store | None) -> Arrivals:
     settled = [path for path in changed if path not in arrivals.waiting]
     if settled:
         options = file_options(settings, settled, True, store)
-        arrivals.schema, arrivals.rejected = screen(
-            settled, options, store, Path(settings.inbox).resolve().name
-        )
+        arrivals.schema, arrivals.rejected = screen(settled, options, store, Path(settings.inbox).resolve().name)
         arrivals.ready = [path for path in settled if path not in arrivals.rejected]
-    arrivals.notes += [
-        f"{path} is still being written, and waits for the next update." for path in arrivals.waiting
-    ]
+    arrivals.notes += [f"{path} is still being written, and waits for the next update." for path in arrivals.waiting]
     arrivals.notes += [f"Skipped {path}: {cause}" for path, cause in arrivals.rejected.items()]
     return arrivals
 
@@ -144,9 +130,7 @@ def _unsettled(stamps: dict[Path, tuple[int, ...]], settle: float) -> list[Path]
         for file in process.info["open_files"] or ()
         if getattr(file, "mode", "r") != "r"
     }
-    return [
-        path for path, before in stamps.items() if _stamp(path) != before or str(path.resolve()) in writing
-    ]
+    return [path for path, before in stamps.items() if _stamp(path) != before or str(path.resolve()) in writing]
 
 
 def _take_in(settings: UpdateSettings, arrivals: Arrivals, store: Store | None, cluster: Cluster) -> Ingested:

@@ -69,9 +69,7 @@ class Draft:
                 if name.startswith(self.writer.token) and f"blocks/{name}" not in kept:
                     remove(f"{root}/blocks/{name}")
             fs, path = file_system(root)
-            for folder in (
-                (f"{path}/staging", f"{path}/blocks", path) if "://" not in root and not store else ()
-            ):
+            for folder in (f"{path}/staging", f"{path}/blocks", path) if "://" not in root and not store else ():
                 with contextlib.suppress(OSError):
                     fs.rmdir(folder)
 
@@ -116,9 +114,7 @@ class Draft:
                 )
         for holder in np.unique(holders[moved]):
             rewrites[new[holder].path] = _Rewrite(new[holder], departed=arriving[moved & (holders == holder)])
-        versions = dict(
-            zip(rewrites, workers.map(_Rewrite.apply, list(rewrites.values()), self.writer), strict=True)
-        )
+        versions = dict(zip(rewrites, workers.map(_Rewrite.apply, list(rewrites.values()), self.writer), strict=True))
         return [version for block in (*old, *new) for version in versions.get(block.path, [block])]
 
     def _pack(self, workers: Workers, blocks: list[BlockRef]) -> list[BlockRef]:
@@ -144,10 +140,7 @@ class _Rewrite:
         table = writer.read(self.block)
         gone = np.isin(table.sources, self.dropped_sources)
         gone |= np.repeat(np.isin(table.keys, np.asarray(self.departed, dtype=np.uint64)), table.sizes)
-        gifts = [
-            donor.take(np.flatnonzero(np.isin(donor.keys, table.keys)))
-            for donor in map(writer.read, self.donors)
-        ]
+        gifts = [donor.take(np.flatnonzero(np.isin(donor.keys, table.keys))) for donor in map(writer.read, self.donors)]
         return writer.write(Table.merge([table.select_rows(~gone), *gifts]))
 
     @staticmethod

@@ -1,5 +1,6 @@
 """One immutable Zarr group for each block of tasks, in the CF contiguous ragged layout."""
 
+import itertools
 import re
 import uuid
 from collections.abc import Iterator
@@ -39,9 +40,7 @@ def variable_names(schema: Schema) -> dict[str, str]:
     taken, names = {"row", *_LAYOUT}, {}
     for place, name in enumerate(schema.kinds):
         reserved = re.fullmatch(r"(?i)column_\d+|.*_labels?|con|prn|aux|nul|(com|lpt)\d", name)
-        safe = (
-            re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name) and not reserved and name.lower() not in taken
-        )
+        safe = re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name) and not reserved and name.lower() not in taken
         names[name] = name if safe else f"column_{place}"
         taken.add(name.lower())
     return names
@@ -55,7 +54,7 @@ def cut(table: Table, rows: int) -> Iterator[Table]:
     """Whole tasks, in runs of about `rows` rows."""
     parts = max(1, round(table.rows / rows))
     edges = np.unique(np.searchsorted(table.starts, np.linspace(0, table.rows, parts + 1)))
-    for first, last in zip(edges[:-1], edges[1:], strict=True):
+    for first, last in itertools.pairwise(edges):
         yield table.between(first, last)
 
 

@@ -81,9 +81,7 @@ def names_in(location: str) -> list[str]:
     fs, path = file_system(location)
     try:
         return sorted(
-            name.rstrip("/").rpartition("/")[2]
-            for name in fs.ls(path, detail=False)
-            if name.rstrip("/") != path
+            name.rstrip("/").rpartition("/")[2] for name in fs.ls(path, detail=False) if name.rstrip("/") != path
         )
     except (FileNotFoundError, NotADirectoryError):
         return []

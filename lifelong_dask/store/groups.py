@@ -64,10 +64,10 @@ def digest(arrays: Iterable[NDArray[Any]]) -> str:
     for array in arrays:
         if array.dtype == object:
             texts = array.tolist()
-            state.update(np.fromiter(map(len, texts), "<i8", len(texts)))
+            state.update(np.fromiter(map(len, texts), "<i8", len(texts)).data)
             state.update("".join(texts).encode())
         else:
-            state.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).ravel())
+            state.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).ravel().data)
     return state.hexdigest()
 
 
@@ -80,11 +80,7 @@ def read_group(location: str, names: Iterable[str], expected: str) -> dict[str, 
         except (MemoryError, PermissionError, ConnectionError):
             raise
         except Exception as error:  # Every codec and the metadata's parser has error types of its own.
-            cause = (
-                "is missing"
-                if isinstance(error, FileNotFoundError)
-                else f"cannot be read ({str(error)[:100]})"
-            )
+            cause = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({str(error)[:100]})"
             raise DamagedStoreError(f"{location} is damaged: its array {name!r} {cause}.") from None
         arrays[name] = values.astype(object) if values.dtype.kind == "T" else values
     if digest(arrays.values()) != expected:

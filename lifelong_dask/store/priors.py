@@ -44,9 +44,9 @@ _PRIORS: dict[str, type[Prior]] = {
 def to_bytes(model: Model) -> bytes:
     body = {field.name: getattr(model, field.name) for field in fields(model)}
     body["settings"] = {"method": model.settings.method} | chosen_values(model.settings)
-    body["prior"] = {
-        "form": next(name for name, kind in _PRIORS.items() if kind is type(model.prior))
-    } | asdict(model.prior)
+    body["prior"] = {"form": next(name for name, kind in _PRIORS.items() if kind is type(model.prior))} | asdict(
+        model.prior
+    )
     text = json.dumps(
         body,
         default=lambda value: value.tolist() if hasattr(value, "tolist") else value.model_dump(mode="json"),
@@ -78,9 +78,7 @@ def check_destination(location: str | Path) -> None:
     check_output(location)
     fs, path = file_system(absolute(location))
     if fs.isfile(path) and fs.size(path) and not is_prior(location):
-        raise InputError(
-            f"{location} exists and is not a prior, so it is not overwritten. Choose another name."
-        )
+        raise InputError(f"{location} exists and is not a prior, so it is not overwritten. Choose another name.")
 
 
 def load(location: str | Path) -> Model:
@@ -106,6 +104,8 @@ def _model(body: dict[str, Any]) -> Model:
         "settings": lambda values: Settings(**values),
         "prior": _prior,
         "inputs": tuple,
+        "missing": tuple,
+        "categorical": tuple,
         "notes": tuple,
         "choice": Choice.model_validate,
         "calibration": Calibration.model_validate,

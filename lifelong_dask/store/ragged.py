@@ -15,8 +15,7 @@ def as_dataset(location: str) -> xr.Dataset:
     table = table.take(np.argsort(table.tasks))
     # A column that is named like a part of the layout gets an underscore.
     variables = {
-        name + "_" * (name in ("row", "row_size", "task")): ("row", _decoded(c))
-        for name, c in table.columns.items()
+        name + "_" * (name in ("row", "row_size", "task")): ("row", _decoded(c)) for name, c in table.columns.items()
     }
     sizes = ("task", table.sizes, {"sample_dimension": "row"})
     attributes = {"format_version": FORMAT_VERSION, "target": store.schema.target}
@@ -24,6 +23,4 @@ def as_dataset(location: str) -> xr.Dataset:
 
 
 def _decoded(column: Column) -> np.ndarray:
-    if column.kind == "text":
-        return np.append(column.labels, None)[column.values]
-    return pd.to_datetime(column.values, unit="s").to_numpy() if column.kind == "date" else column.values
+    return pd.to_datetime(column.values, unit="s").to_numpy() if column.kind == "date" else column.decoded()

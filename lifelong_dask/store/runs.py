@@ -81,9 +81,7 @@ class RunFolder:
         return [index for index in range(repeats) if not self._repeat_path(index).exists()]
 
     def commit(self, index: int, result: RepeatResult) -> None:
-        arrays: dict[str, Any] = {
-            name: a.astype(str) if a.dtype == object else a for name, a in asdict(result).items()
-        }
+        arrays: dict[str, Any] = {name: a.astype(str) if a.dtype == object else a for name, a in asdict(result).items()}
         with replacing(self._repeat_path(index)) as draft:
             np.savez(draft, allow_pickle=False, **arrays)
 
@@ -91,9 +89,7 @@ class RunFolder:
         for path in map(self._repeat_path, range(repeats)):
             try:
                 with np.load(path, allow_pickle=False) as file:
-                    arrays = {
-                        name: a.astype(object) if a.dtype.kind == "U" else a for name, a in file.items()
-                    }
+                    arrays = {name: a.astype(object) if a.dtype.kind == "U" else a for name, a in file.items()}
                 result = RepeatResult(**arrays)
             except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
                 raise DamagedStoreError(
@@ -113,9 +109,7 @@ class RunFolder:
         # Several small repeats go into one chunk.
         step, arrays, results = max(1, min(repeats, 20_000 // plan.future)), {}, self.results(repeats)
         for first in range(0, repeats, step):
-            for name, variable in _variables(
-                [next(results) for _ in range(min(step, repeats - first))]
-            ).items():
+            for name, variable in _variables([next(results) for _ in range(min(step, repeats - first))]).items():
                 if name not in arrays:
                     arrays[name] = create_array(group, name, variable, (repeats, *variable.values.shape[1:]))
                 if variable.values.size:
@@ -133,9 +127,7 @@ def _coordinates(plan: Plan, repeats: int) -> dict[str, Variable]:
         "method": Variable(("method",), np.array(plan.labels, dtype=object)),
         "observed_tasks": Variable(("observed_tasks",), np.array(plan.observed)),
         "candidate": Variable(("candidate",), np.array([describe(s) for _, s in candidates], dtype=object)),
-        "candidate_method": Variable(
-            ("candidate",), np.array([label for label, _ in candidates], dtype=object)
-        ),
+        "candidate_method": Variable(("candidate",), np.array([label for label, _ in candidates], dtype=object)),
         "candidate_C": Variable(
             ("candidate",), np.array([chosen_values(s).get("C", np.nan) for _, s in candidates], dtype=float)
         ),

@@ -24,7 +24,7 @@ def write_csv(path: str | Path, frames: Iterable[pd.DataFrame]) -> None:
                 if not pd.api.types.is_numeric_dtype(column):
                     text = column.astype("str")
                     risky = text.str.match(_FORMULA, na=False) & ~text.str.fullmatch(_HARMLESS, na=False)
-                    frame.isetitem(place, text.where(~risky, "'" + text))
+                    frame.isetitem(place, text.where(~risky, "'" + text).array)
             header = [defused(str(name)) for name in frame.columns] if number == 0 else False
             # With CRLF as the line end, a cell that holds either character is quoted.
             frame.to_csv(file, index=False, header=header, lineterminator="\r\n")

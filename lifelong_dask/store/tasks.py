@@ -54,9 +54,7 @@ class Store:
     @staticmethod
     def latest(location: str | Path) -> "Store | None":
         root = absolute(location)
-        versions = [
-            int(name[:-5]) for name in names_in(f"{root}/manifests") if re.fullmatch(r"\d{8}\.json", name)
-        ]
+        versions = [int(name[:-5]) for name in names_in(f"{root}/manifests") if re.fullmatch(r"\d{8}\.json", name)]
         if not versions:
             return None
         address = manifest_address(root, max(versions))
