@@ -47,6 +47,7 @@ def bucket(monkeypatch):
         "-master.volumeSizeLimitMB=64",
         "-volume.max=50",
         "-master.telemetry=false",
+        "-s3.port.iceberg=0",
     ]
 
     def answers():

@@ -61,13 +61,8 @@ class Cells:
 
 def cell_text(value: Any) -> str | None:
     if isinstance(value, float | np.floating):
-        return (
-            None
-            if math.isnan(value)
-            else f"{value:.0f}"
-            if value.is_integer() and abs(float(value)) < 1e18
-            else str(value)
-        )
+        whole = value.is_integer() and abs(float(value)) < 1e18
+        return None if math.isnan(value) else f"{value:.0f}" if whole else str(value)
     if isinstance(value, dt.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     return None if value is None else str(value)

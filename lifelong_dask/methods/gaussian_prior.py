@@ -40,7 +40,7 @@ class GaussianPrior(Prior):
         Z, offsets = support.X @ self.root, support.X @ self.mean + self.trend(support.X)
         if self.noise is None:
             modes, factors, *_ = logistic_modes(Z, offsets, support.y, support.starts)
-            distances = np.zeros(len(support))
+            distances: Floats = np.zeros(len(support))
         else:
             deviation = math.sqrt(self.noise)
             modes, factors, distances = gaussian_modes(Z / deviation, (support.y - offsets) / deviation, support.starts)

@@ -33,7 +33,8 @@ def calibrate(validation: Validation, settings: Settings, unit: float) -> Calibr
     (priors,) = validation.priors((settings,))
     values: dict[int, float] = {}
     for size in _SUPPORT_SIZES:
-        scores, labels = [np.empty(0)], [np.empty(0)]
+        scores: list[Floats] = [np.empty(0)]
+        labels: list[Floats] = [np.empty(0)]
         for fold, prior in zip(validation.folds, priors, strict=True):
             query = fold.block.select_rows(fold.order >= size)
             scale = fold.encoding.unit / unit

@@ -24,7 +24,7 @@ class OnlineLearner:
     def __init__(self, model: Model | None, from_zero: bool = False) -> None:
         self._model = model
         self._terms: dict[tuple[str, str | None], int] = {}
-        self._start = np.zeros(model.encoding.dim if model else 1)
+        self._start: Floats = np.zeros(model.encoding.dim if model else 1)
         if model and not from_zero:
             assert model.perceptron_start is not None
             self._start = model.perceptron_start

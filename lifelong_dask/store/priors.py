@@ -70,7 +70,7 @@ def save(model: Model, location: str | Path) -> None:
 
 def is_prior(location: str | Path) -> bool:
     fs, path = file_system(absolute(location))
-    return bool(fs.isfile(path)) and FORMAT.encode() in fs.cat_file(path, 0, 100)
+    return bool(fs.isfile(path)) and FORMAT.encode() in fs.cat_file(path, start=0, end=100)
 
 
 def check_destination(location: str | Path) -> None:
