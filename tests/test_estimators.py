@@ -161,3 +161,27 @@ def test_commands_take_data_frames():
     np.testing.assert_allclose(
         load("prior.json").prior_mean_, fit(LifelongRegressor(FIXED), frame).prior_mean_, atol=1e-10
     )
+
+
+def test_the_types_that_pandas_users_have():
+    frame = synthetic()
+    frame = frame.assign(
+        band=pd.qcut(frame["x1"], 3),
+        month=pd.period_range("2020-01", periods=480, freq="M"),
+        wait=pd.to_timedelta(frame["x2"], unit="m"),
+        task=pd.to_timedelta(np.repeat(np.arange(40), 12), unit="D"),
+        y=frame["y"].mask(frame.index == 0),
+    ).rename(columns={"x1": 2023, "x3": 2024})
+    model = fit(LifelongRegressor(FIXED), frame)
+    assert len(model.coef_) == 8
+    np.testing.assert_array_equal(model.predict(frame[frame.columns[::-1]]), model.predict(frame))
+    assert model.task(pd.Timedelta(0)).score(frame[:12], frame["y"][:12]) > 0.5
+
+
+def test_masked_values_are_missing():
+    frame = synthetic()
+    X = frame[["x1", "x2", "x3"]].to_numpy()
+    masked, blank = np.ma.masked_equal(np.where(X > 1.5, -999, X), -999), np.where(X > 1.5, np.nan, X)
+    np.testing.assert_array_equal(
+        *(LifelongRegressor(FIXED).fit(rows, frame["y"], frame["task"]).coef_ for rows in (masked, blank))
+    )

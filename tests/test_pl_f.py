@@ -148,3 +148,8 @@ def test_leaving_one_row_out_equals_brute_force():
         for r in range(len(y))
     ]
     np.testing.assert_allclose(leave_one_out(prior, block_of(tasks)).score, brute)
+
+
+def test_one_row_tasks_do_not_make_the_noise_vanish():
+    X, y, ids = draw(12, 1, [0, 0, 3.0], noise=0.1)
+    assert LifelongRegressor("pl-f:smooth=true").fit(X, y, tasks=ids).noise_variance_ > 0.01

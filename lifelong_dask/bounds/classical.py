@@ -25,7 +25,7 @@ def vc_gap(rows: int, dimension: int, delta: float) -> float:
 
 
 def margin_dimension(radius: float, margin: float, features: int | None) -> int:
-    shattered = math.ceil((radius / margin) ** 2 - 1e-9)
+    shattered = math.ceil(min(radius / margin, 1e12) ** 2 - 1e-9)
     return min(shattered, features or shattered) + 1
 
 

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lifelong_dask.datasets.delimited import DelimitedFile, open_bytes
@@ -115,6 +117,15 @@ def _arrow_cells(array: pa.Array | pa.ChunkedArray) -> Cells:
     array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
     if pa.types.is_string_view(array.type):
         array = array.cast(pa.large_string())
+    if pa.types.is_duration(array.type):
+        return Cells(
+            pc.divide(array.cast(pa.duration("us"), safe=False).cast(pa.int64()).cast(pa.float64(), safe=False), 1e6)
+        )
+    if isinstance(array.type, pa.BaseExtensionType):
+        values = array.to_pandas()
+        if isinstance(values.dtype, pd.PeriodDtype):
+            return Cells(pa.array(values.dt.start_time))
+        return Cells.of_objects(values.astype(object).where(values.notna(), None).tolist())
     if pa.types.is_nested(array.type):
         return Cells.of_objects(array.to_pylist())
     return Cells(array.cast(pa.float32()) if pa.types.is_float16(array.type) else array)
@@ -128,7 +139,7 @@ def frame_sheet(frame: Any, title: str = "the data frame") -> Sheet:
         except (pa.ArrowException, OverflowError):
             cells.append(Cells.of_objects(series.astype(object).where(series.notna(), None).tolist()))
     names = [clean_name(name, place) for place, name in enumerate(frame.columns)]
-    return Sheet(title, names, cells, np.arange(len(frame)))
+    return Sheet(title, names, cells, np.arange(len(frame)), from_file=False)
 
 
 def write_frame(frame: Any, path: Path) -> None:

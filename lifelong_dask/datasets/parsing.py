@@ -254,7 +254,13 @@ class Reading:
         return "."
 
     def _diagnosis(self, kind: ColumnKind, row: int, convention: str | None, readings: dict[str, Floats]) -> str:
-        if any(abs(values[row]) > _LARGEST for values in readings.values()):
+        huge = any(abs(values[row]) > _LARGEST for values in readings.values())
+        if not self.sheet.from_file:
+            return (
+                f"{'is too large to compute with' if huge else f'is not a {kind} like the others'}. Correct it, "
+                "or make it NaN."
+            )
+        if huge:
             return "is too large to compute with. Correct it, or count it as missing with --missing."
         if any(not np.isnan(values[row]) for values in readings.values()):
             what = "decimal mark" if kind == "number" else "date order"

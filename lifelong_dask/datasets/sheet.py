@@ -80,6 +80,8 @@ class Sheet:
     place: Callable[[int], str] = lambda number: f"row {number + 1}"
     separator: str | None = None
     notes: list[str] = field(default_factory=list)
+    # Whether options such as --missing can be given for it.
+    from_file: bool = True
 
     def __len__(self) -> int:
         return len(self.numbers)

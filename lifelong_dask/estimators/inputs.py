@@ -17,7 +17,6 @@ from lifelong_dask.core.table import Column, ColumnKind
 from lifelong_dask.datasets.formats import frame_sheet
 from lifelong_dask.datasets.parsing import infer_kind, task_ids
 from lifelong_dask.datasets.reader import Chunk
-from lifelong_dask.datasets.sheet import cell_text
 from lifelong_dask.errors import DataWarning, InputError
 from lifelong_dask.phrases import plural
 from lifelong_dask.selection.model import Model
@@ -30,6 +29,12 @@ def warn(notes: Iterable[str]) -> None:
         warnings.warn(note, DataWarning, stacklevel=4)
 
 
+def _unmasked(values: Any) -> Any:
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    return values.astype(float if values.dtype.kind in "iuf" else object).filled(np.nan)
+
+
 def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     """The frame, and whether its columns had names. Others are called x0, x1 and so on."""
     if issparse(X):
@@ -37,12 +42,13 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     if not isinstance(X, pd.DataFrame) and hasattr(X, "to_pandas"):
         X = X.to_pandas()
     if not isinstance(X, pd.DataFrame):
-        array = np.asarray(X)
+        array = np.asarray(_unmasked(X))
         if array.ndim != 2 or array.dtype.kind == "c":
             raise InputError(f"X must be real and have two dimensions, rows and features; it has shape {array.shape}.")
         X = pd.DataFrame(array, copy=False)
-    if any(isinstance(name, str) for name in X.columns):
+    if set(X.columns) != set(range(X.shape[1])):
         return X, True
+    X = X[sorted(X.columns)]
     return X.set_axis([f"x{place}" for place in range(X.shape[1])], axis="columns"), False
 
 
@@ -85,7 +91,7 @@ def as_series(values: Any, name: str, rows: int) -> pd.Series:
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if not isinstance(values, pd.Series):
-        array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+        array = np.asarray(_unmasked(values), dtype=object if isinstance(values, list | tuple) else None)
         array = array[:, 0] if array.shape[1:] == (1,) else array
         if array.ndim != 1:
             raise InputError(f"{name} must have one value a row; it has shape {array.shape}.")
@@ -101,12 +107,12 @@ def ids_of(tasks: Any, X: Any, rows: int) -> pa.Array:
         if not isinstance(X, pd.DataFrame):
             raise InputError("tasks can name a column only if X is a data frame. Give an id for each row.")
         return task_ids(frame_sheet(X, "X"), tasks)
-    return task_ids(frame_sheet(as_series(tasks, "tasks", rows).to_frame("tasks"), "The argument"), "tasks")
+    return task_ids(frame_sheet(as_series(tasks, "tasks", rows).to_frame("tasks"), "The input"), "tasks")
 
 
 def target_column(y: pd.Series, kind: ColumnKind) -> Column:
     """Class labels are taken as they are, so that NA or 007 can be one."""
-    sheet = frame_sheet(y.to_frame("y"), "The argument")
+    sheet = frame_sheet(y.to_frame("y"), "The input")
     return (
         Column.of_text(sheet.cells[0].text())
         if kind == "text"
@@ -138,4 +144,9 @@ def class_labels(model: Model) -> NDArray[Any]:
 
 
 def task_key(task: Any) -> str:
-    return (cell_text(task) or "").strip()
+    """An id as `fit` spelled it."""
+    if type(task) is int or isinstance(task, np.integer) or (isinstance(task, str) and task.isascii()):
+        isinstance(task, str) and task.isascii()
+    ):
+        return str(task).strip()
+    return str(ids_of(pd.Series([task]), None, 1)[0])

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from lifelong_dask.commands import computing
@@ -19,7 +18,7 @@ from lifelong_dask.core.table import Column, Table
 from lifelong_dask.errors import ConvergenceWarning, InputError
 from lifelong_dask.estimators import inputs
 from lifelong_dask.estimators.attributes import fitted_attributes
-from lifelong_dask.estimators.task_models import TaskClassifier, TaskRegressor, accuracy, both_classes
+from lifelong_dask.estimators.task_models import TaskClassifier, TaskRegressor, accuracy, both_classes, r_squared
 from lifelong_dask.estimators.training import Training
 from lifelong_dask.evaluation.splits import Support
 from lifelong_dask.evaluation.validation import Scheme
@@ -297,7 +296,7 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, tasks: Any = None) -> float:
         """R² of `predict`."""
-        return float(r2_score(y, self.predict(X, tasks), sample_weight=sample_weight))
+        return r_squared(y, self.predict(X, tasks), sample_weight)
 
 
 class LifelongClassifier(ClassifierMixin, _Lifelong[TaskClassifier]):

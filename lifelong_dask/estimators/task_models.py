@@ -7,9 +7,11 @@ from numpy.typing import NDArray
 from sklearn.metrics import r2_score
 
 from lifelong_dask.core.arrays import Floats
+from lifelong_dask.datasets.sheet import cell_text
 from lifelong_dask.errors import InputError
-from lifelong_dask.estimators.inputs import as_series, class_labels, design_rows, one_task
+from lifelong_dask.estimators.inputs import as_series, class_labels, design_rows, one_task, warn
 from lifelong_dask.methods.base import Adapted, Prediction
+from lifelong_dask.phrases import plural
 from lifelong_dask.selection.model import Model
 
 
@@ -56,7 +58,7 @@ class TaskRegressor(_TaskModel):
 
     def score(self, X: Any, y: Any) -> float:
         """R², as scikit-learn's regressors give it."""
-        return float(r2_score(y, self.predict(X)))
+        return r_squared(y, self.predict(X))
 
 
 class TaskClassifier(_TaskModel):
@@ -90,6 +92,21 @@ def both_classes(prediction: Prediction) -> Floats:
     return np.column_stack([1 - prediction.probability, prediction.probability])
 
 
+def _labelled(y: Any, predictions: NDArray[Any], weights: Any) -> tuple[Any, Any, Any]:
+    y = as_series(y, "y", len(predictions))
+    known = y.notna().to_numpy()
+    warn([f"Left out {plural(int((~known).sum()), 'row')} with no target."] * (not known.all()))
+    return y[known].to_numpy(), predictions[known], None if weights is None else np.asarray(weights)[known]
+
+
+def r_squared(y: Any, predictions: Floats, weights: Any = None) -> float:
+    y, predictions, weights = _labelled(y, predictions, weights)
+    return float(r2_score(y, predictions, sample_weight=weights))
+
+
 def accuracy(y: Any, predictions: NDArray[Any], weights: Any = None) -> float:
     """scikit-learn's own refuses labels such as 0.5 and 2.5."""
-    return float(np.average(as_series(y, "y", len(predictions)).to_numpy() == predictions, weights=weights))
+    y, predictions, weights = _labelled(y, predictions, weights)
+    if predictions.dtype == object:
+        y = np.array(list(map(cell_text, y)), dtype=object)
+    return float(np.average(y == predictions, weights=weights))

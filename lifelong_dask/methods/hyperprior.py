@@ -91,7 +91,11 @@ class Unknowns:
         by_direction = np.exp(log_deviations)[:, None] * by_root
         radial = (by_direction * directions).sum(axis=1)
         by_triangle = (by_direction - (radial + 2 * self._concentration)[:, None] * directions) / lengths[:, None]
-        by_noise = by_log_noise * (1 - _LEAST_NOISE / self.noise(vector))
+        noise = self.noise(vector)
+        if not (self.flat or self.classification):
+            # A gamma density, which keeps the noise off zero where the data cannot tell it from the tasks' spread.
+            value, by_log_noise = value + math.log(noise) - noise, by_log_noise + 1 - noise
+        by_noise = by_log_noise * (1 - _LEAST_NOISE / noise)
         parts = [by_mean - precisions * mean, radial - restraint, by_triangle[self.triangle], [by_noise]]
         return value, np.concatenate(parts)
 

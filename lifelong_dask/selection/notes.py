@@ -18,6 +18,8 @@ def training_notes(encoding: Encoding, summary: Summary) -> Iterator[str]:
     recipe = encoding.recipe
     if summary.unlabelled_rows:
         yield f"Left out {plural(summary.unlabelled_rows, 'row')} with no {recipe.target!r}."
+    if len(summary.columns[recipe.target].values) == 1:
+        yield f"The target {recipe.target!r} is constant, so the prior is sure of it and new rows will hardly move it."
     for name in recipe.features:
         column = summary.columns[name]
         missing = summary.rows - column.present

@@ -64,6 +64,9 @@ def file_options(options: ColumnOptions, files: Sequence[Path], several: bool, i
         return with_defaults(options, files, several)
     schema = into.schema
     check_roles(options, schema.task, schema.target, into.root)
+    for name, kind in schema.kinds.items():
+        if kind != "text" and plain_name(name) in map(plain_name, options.categorical):
+            raise InputError(f"{into.root} holds {name!r} as {kind}s. To make it categorical, ingest all files anew.")
     for name in options.features or ():
         if plain_name(name) not in map(plain_name, schema.features):
             raise InputError(f"{into.root} has the features {listing(schema.features)}, and not {name!r}.")

@@ -64,7 +64,11 @@ def create_exclusively(location: str, data: bytes) -> None:
     """Raises FileExistsError if another writer was first."""
     fs, path = file_system(location)
     if not isinstance(fs, LocalFileSystem):
-        fs.pipe_file(path, data, mode="create")
+        try:
+            fs.pipe_file(path, data, mode="create")
+        except OSError as error:
+            # Servers word a failed precondition in different ways.
+            raise FileExistsError(location) if fs.exists(path) else error from None
         return
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
