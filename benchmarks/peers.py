@@ -127,7 +127,7 @@ def _one_seed(name: str, seed: int, with_peers: bool) -> list[dict[str, Any]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("datasets", nargs="*", default=DATASETS)
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=2000)
     parser.add_argument("--seeds", type=int, default=30)
     parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_args()

@@ -35,9 +35,11 @@ def test_auto_mostly_declines_unrelated_tasks_and_still_gives_intervals():
     assert widths[0] > 1.3 * widths[1] > 0
 
 
-def test_auto_finds_a_shared_curve():
+@pytest.mark.parametrize("trend", [lambda f: 2 * np.sin(2 * f["x1"]), lambda f: f["x1"] * f["x2"]])
+def test_auto_finds_a_shared_trend(trend):
     frame = synthetic(tasks=60)
-    frame["y"] += 2 * np.sin(2 * frame["x1"])
+    assert fit(LifelongRegressor(), frame).curved_features_ == []
+    frame["y"] += trend(frame)
     assert "x1" in fit(LifelongRegressor(), frame).curved_features_
 
 

@@ -145,8 +145,6 @@ def class_labels(model: Model) -> NDArray[Any]:
 
 def task_key(task: Any) -> str:
     """An id as `fit` spelled it."""
-    if type(task) is int or isinstance(task, np.integer) or (isinstance(task, str) and task.isascii()):
-        isinstance(task, str) and task.isascii()
-    ):
+    if type(task) is int or (isinstance(task, str) and task.isascii()):
         return str(task).strip()
     return str(ids_of(pd.Series([task]), None, 1)[0])

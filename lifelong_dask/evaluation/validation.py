@@ -121,12 +121,12 @@ class Validation:
             self.fitted |= {settings: [priors[step] for priors in by_fold] for step, settings in enumerate(chain)}
         return [self.fitted[settings] for settings in chain]
 
-    def scores(self, chain: Chain) -> Floats:
+    def scores(self, chain: Chain, metric: Metric | None = None) -> Floats:
         """For each setting, each task's score; NaN for a task that no fold scores."""
         scores = np.full((len(chain), len(self.sample), 2), 0.0)
         for step, priors in enumerate(self.priors(chain)):
             for fold, prior in zip(self.folds, priors, strict=True):
-                own = fold.scores(prior, self.metric)
+                own = fold.scores(prior, metric or self.metric)
                 scores[step, fold.scored] += np.column_stack([np.nan_to_num(own), ~np.isnan(own)])
         return scores[..., 0] / np.where(scores[..., 1], scores[..., 1], np.nan)
 

@@ -34,7 +34,7 @@ class GaussianPrior(Prior):
         return self.root @ self.root.T
 
     def trend(self, X: Floats) -> Floats:
-        return self.curves.bumps(X) @ self.curve_weights
+        return self.curves.features(X) @ self.curve_weights
 
     def adapt(self, support: Block) -> "Posterior":
         Z, offsets = support.X @ self.root, support.X @ self.mean + self.trend(support.X)

@@ -56,8 +56,9 @@ class _Problem:
         self._basis, varying = self._basis[:, columns], columns[columns < design.dim]
         self._spread = self._basis[: design.dim, : len(varying)]
         self.unknowns = Unknowns(len(columns), varying != design.intercept, design.classification, flat)
-        self._groups = [(columns != design.intercept) & (columns < design.dim), columns >= design.dim]
-        # The intercept's hyperprior is weak and fixed. The slopes' and the curves' are learned.
+        group = np.digitize(columns, [design.dim, design.dim + curves.bumps])
+        self._groups = [(group == 0) & (columns != design.intercept), group == 1, group == 2]
+        # The intercept's hyperprior is weak and fixed. The slopes', the bumps' and the products' are learned.
         self.precisions = np.full(len(columns), 1e-8 if flat else 0.25 / self.unknowns.unit**2)
         self._latest: tuple[Floats, Evidence] | None = None
 
@@ -87,14 +88,14 @@ class _Problem:
         return evidence.information + np.diag(self.precisions + 1e-12 * np.diag(evidence.information))
 
     def learn_precisions(self, vector: Floats, evidence: Evidence) -> None:
-        """MacKay's evidence updates for how large the shared slopes are, and the shared curves."""
+        """MacKay's evidence updates for how large the shared weights of each group are."""
         if self.unknowns.flat:
             return
         pull = evidence.by_mean + evidence.information @ vector[: self.unknowns.width]
         for _ in range(10):
             covariance = np.linalg.inv(self.mean_precision(evidence))
             mean, determined = covariance @ pull, 1 - self.precisions * np.diag(covariance)
-            for group, guess in zip(self._groups, (0.5, 0.2), strict=True):
+            for group, guess in zip(self._groups, (0.5, 0.2, 0.1), strict=True):
                 # One made-up weight of the guessed size keeps the estimate finite.
                 square = (guess * self.unknowns.unit) ** 2 / max(group.sum(), 1)
                 self.precisions[group] = (determined[group].sum() + 1) / (np.square(mean[group]).sum() + square)

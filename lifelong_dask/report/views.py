@@ -114,7 +114,7 @@ def prior(result: Result) -> View:
         [[w["term"], number(w["shared"]), number(w["between_tasks"], 3)] for w in weights],
     )
     if result["curved"]:
-        yield f"On top of these lines, all tasks share a curve in {listing(result['curved'])}."
+        yield f"On top of these lines, all tasks share a curved trend in {listing(result['curved'])}."
     if result["noise"]:
         yield f"The noise in a typical task has standard deviation {number(result['noise'])}."
     if result["certificate"]:

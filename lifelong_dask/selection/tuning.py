@@ -9,10 +9,11 @@ import numpy as np
 from lifelong_dask.core.arrays import Floats
 from lifelong_dask.core.sources import Design
 from lifelong_dask.core.summary import Record
-from lifelong_dask.evaluation.metrics import known_mean, mean_and_error
+from lifelong_dask.evaluation.metrics import AUC, known_mean, mean_and_error
 from lifelong_dask.evaluation.validation import Validation, best_of
 from lifelong_dask.methods.base import Settings
 from lifelong_dask.methods.curves import Curves
+from lifelong_dask.methods.gaussian_prior import GaussianPrior
 from lifelong_dask.methods.registry import AUTO, Method, describe
 from lifelong_dask.phrases import number, plural, with_error
 
@@ -110,6 +111,23 @@ def _transfer_methods(design: Design) -> Iterator[tuple[str, float]]:
         yield "pl-l:k=3:sigma=10", 2.0
 
 
+def _ranks_worse(validation: Validation, challenger: Scored, holder: Scored) -> bool:
+    """Better probabilities are no reason to take a classifier that orders a task's rows worse."""
+    if validation.recipe.classes is None:
+        return False
+    own, other = (validation.scores((scored.settings,), AUC) for scored in (challenger, holder))
+    return bool(known_mean(own - other) < 0)
+
+
+def _trend_is_real(validation: Validation, curved: Scored, straight: Scored, design: Design) -> bool:
+    """A curved trend costs the plain reading of the weights, so it must also fit better than shrunken noise would."""
+    with_trend, without = (
+        np.mean([prior.log_likelihood for prior in validation.fitted[s.settings] if isinstance(prior, GaussianPrior)])
+        for s in (curved, straight)
+    )
+    return bool(with_trend - without > 3 + Curves.of(design).size / 10)
+
+
 def _auto(validation: Validation, design: Design) -> tuple[Scored, list[Scored], str]:
     ridge = tune(validation, Method("ridge"), design.dim)
     if len(validation.sample) == 1:
@@ -118,7 +136,11 @@ def _auto(validation: Validation, design: Design) -> tuple[Scored, list[Scored],
     everything, best = [ridge, *(scored for scored, _ in tried)], tried[0][0]
     tasks = int((~np.isnan(ridge.losses)).sum())
     for scored, bar in tried[1:]:
-        if tasks >= _FEWEST_FOR_ERRORS and scored.beats(best, bar):
+        if tasks < _FEWEST_FOR_ERRORS or (
+            scored.settings.smooth and not _trend_is_real(validation, scored, tried[0][0], design)
+        ):
+            continue
+        if scored.beats(best, bar) and not _ranks_worse(validation, scored, best):
             best = scored
     if best.beats(ridge, 1.5 if tasks >= _FEWEST_FOR_ERRORS else 0.0):
         return best, everything, ""
