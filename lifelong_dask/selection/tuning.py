@@ -125,7 +125,7 @@ def _trend_is_real(validation: Validation, curved: Scored, straight: Scored, des
         np.mean([prior.log_likelihood for prior in validation.fitted[s.settings] if isinstance(prior, GaussianPrior)])
         for s in (curved, straight)
     )
-    return bool(with_trend - without > 3 + Curves.of(design).size / 10)
+    return bool(with_trend - without > 3 + Curves.of(design).size / 3)
 
 
 def _auto(validation: Validation, design: Design) -> tuple[Scored, list[Scored], str]:
@@ -142,6 +142,6 @@ def _auto(validation: Validation, design: Design) -> tuple[Scored, list[Scored],
             continue
         if scored.beats(best, bar) and not _ranks_worse(validation, scored, best):
             best = scored
-    if best.beats(ridge, 1.5 if tasks >= _FEWEST_FOR_ERRORS else 0.0):
+    if best.beats(ridge, 1.0 if tasks >= _FEWEST_FOR_ERRORS else 0.0):
         return best, everything, ""
     return ridge, everything, "No method clearly beat learning each task alone, so nothing is transferred."
