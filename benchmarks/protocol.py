@@ -16,7 +16,7 @@ from lifelong_dask.protocol.repeat import Repeat
 from lifelong_dask.settings import ClusterOptions
 
 _SPEED_UPS = {"schools": 30, "landmine": 5, "animals": 5}
-_REPEATS = 3
+_REPEATS = 2
 _LONG_RUN = 300
 
 

@@ -15,6 +15,9 @@ from lifelong_dask.methods.pl_l import spectral_start
 from lifelong_dask.methods.registry import Method, fit, fit_chain
 from lifelong_dask.methods.subspace_objective import SubspaceObjective
 
+# For one fit by pymanopt. Its trust regions need far less; its conjugate gradients would run for minutes.
+_MOST_SECONDS = 1.5
+
 
 def default(tasks: TaskSource, chain: tuple[Settings, ...]) -> list[float]:
     return [prior.convergence.objective for prior in fit_chain(tasks, chain) if prior.convergence]
@@ -60,7 +63,11 @@ def with_pymanopt(solver: Any) -> Callable[[TaskSource, tuple[Settings, ...]], l
             objective = SubspaceObjective(tasks, settings.C, settings.sigma)
             tolerance = 1e-6 * objective.value_and_gradient(M)[0]
             optimiser = solver(
-                verbosity=0, max_iterations=20_000, min_gradient_norm=tolerance, max_cost_evaluations=10**7
+                verbosity=0,
+                max_iterations=20_000,
+                max_time=_MOST_SECONDS,
+                min_gradient_norm=tolerance,
+                max_cost_evaluations=10**7,
             )
             M = optimiser.run(_problem(objective, pymanopt.manifolds.Grassmann(*M.shape)), initial_point=M).point
             values.append(objective.value_and_gradient(M)[0])

@@ -58,6 +58,7 @@ def test_every_command_has_help_and_a_function(cli, capsys, name):
         (["certify", "table.csv", *COLUMNS, "--delta", "2"], "delta cannot be '2'"),
         (["predict", "table.csv", "--query", "table.csv", "--out", "o.csv"], "not a prior"),
         (["info", "table.csv"], "not a store, a prior or the folder of a run"),
+        (["run", "synthetic", "--out", "memory://out", "--no-prefect"], "must be a local folder"),
         (["verify", "."], "not a store"),
     ],
 )

@@ -23,7 +23,7 @@ def reproduce(settings: ReproduceSettings, step: Step = directly) -> dict[str, A
     out, runs = Path(settings.out), []
     if RunFolder(out).record():
         raise InputError(f"{out} holds a single run, whose files would be overwritten. Choose another folder.")
-    with Cluster(settings) as cluster, exclusive(out), ExitStack() as folders:
+    with Cluster(settings) as cluster, exclusive(settings.out), ExitStack() as folders:
         for name, methods in paper.METHODS.items():
             folders.enter_context(exclusive(out / name))
             own = RunSettings.checked(

@@ -29,17 +29,18 @@ from lifelong_dask.store.runs import RunFolder
 def run(settings: RunSettings, step: Step = directly, follow_data: bool = False) -> dict[str, Any]:
     """With `follow_data`, data that has changed since the folder's run gets a subfolder and not an error."""
     check_run(settings)
-    with Cluster(settings) as cluster, exclusive(Path(settings.out)):
+    with Cluster(settings) as cluster, exclusive(settings.out):
         prepared = prepare(settings, cluster, step, follow_data)
         step("repeats", compute, [prepared], cluster)
         return step("report", write_results, prepared, cluster)
 
 
 @contextlib.contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
+def exclusive(location: str | Path) -> Iterator[None]:
     """Hold the folder against other runs. If it was made here and nothing came of it, it is removed again."""
-    if "://" in str(folder) or folder.is_file():
-        raise InputError(f"{folder} must be a local folder.")
+    folder = Path(location)
+    if "://" in str(location) or folder.is_file():
+        raise InputError(f"{location} must be a local folder.")
     check_parent(folder.resolve() / "run.json")
     made, lock = not folder.exists(), FileLock(folder / ".lock", timeout=0)
     try:

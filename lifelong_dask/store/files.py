@@ -89,6 +89,8 @@ def names_in(location: str) -> list[str]:
         )
     except (FileNotFoundError, NotADirectoryError):
         return []
+    except Exception as error:  # Each remote file system has its own types, such as for missing credentials.
+        raise InputError(f"Cannot list {location}: {error}") from None
 
 
 def remove(location: str) -> None:
