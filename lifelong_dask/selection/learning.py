@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lifelong_dask.core.arrays import Floats
+from lifelong_dask.core.arrays import Floats, owners_of
 from lifelong_dask.core.block import Block
 from lifelong_dask.core.sources import TaskSource
 from lifelong_dask.encoding.data import Shuffle, TaskData
@@ -80,10 +80,12 @@ class Learner:
         # Priors that have not seen those tasks, if tuning left any: one length is not worth further fits.
         folds = zip(validation.folds, validation.fitted.get(settings, ()), strict=False)
         trials = [(fold.block, _direction(own, fold.training.block)) for fold, own in folds] or [(block, direction)]
+        rng = np.random.default_rng(self._scheme.seed)
         for rows, start in trials:
-            mistakes += [
-                mistakes_by_task(length * start, rows.X, rows.y, rows.starts).sum() for length in _START_LENGTHS
-            ]
+            # Rows that are sorted by label would be learned from any start.
+            order = np.lexsort((rng.random(len(rows.y)), owners_of(rows.sizes)))
+            X, y = rows.X[order], rows.y[order]
+            mistakes += [mistakes_by_task(length * start, X, y, rows.starts).sum() for length in _START_LENGTHS]
         return _START_LENGTHS[int(mistakes.argmin())] * direction
 
 
