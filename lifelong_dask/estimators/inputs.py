@@ -32,7 +32,7 @@ def warn(notes: Iterable[str]) -> None:
 def _unmasked(values: Any) -> Any:
     if not isinstance(values, np.ma.MaskedArray):
         return values
-    return values.astype(float if values.dtype.kind in "iuf" else object).filled(np.nan)
+    return np.ma.filled(values.astype(float if values.dtype.kind in "iuf" else object), np.nan)
 
 
 def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
