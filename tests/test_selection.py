@@ -35,6 +35,14 @@ def test_auto_mostly_declines_unrelated_tasks_and_still_gives_intervals():
     assert widths[0] > 1.3 * widths[1] > 0
 
 
+def test_auto_keeps_a_prior_for_tasks_that_share_only_a_subspace():
+    frame, rng = synthetic(tasks=60, dim=8), np.random.default_rng(0)
+    frame["y"] = np.repeat(rng.normal(size=60), 12) * (frame["x1"] + frame["x2"]) + 0.3 * rng.normal(size=len(frame))
+    model = fit(LifelongRegressor(), frame)
+    assert model.method_.startswith("pl-f")
+    assert "no common weights" in model.choice_
+
+
 @pytest.mark.parametrize("trend", [lambda f: 2 * np.sin(2 * f["x1"]), lambda f: f["x1"] * f["x2"]])
 def test_auto_finds_a_shared_trend(trend):
     frame = synthetic(tasks=60)

@@ -128,6 +128,12 @@ def _trend_is_real(validation: Validation, curved: Scored, straight: Scored, des
     return bool(with_trend - without > 3 + Curves.of(design).size / 3)
 
 
+def _share_weights(validation: Validation, design: Design) -> bool:
+    """Whether one model for all tasks clearly beats having no weights. If so, transfer needs no further proof."""
+    nothing = Settings("ridge", C=1e-12)
+    return tune(validation, Method("pooled"), design.dim).beats(Scored(nothing, validation.scores((nothing,))[0]), 1.5)
+
+
 def _auto(validation: Validation, design: Design) -> tuple[Scored, list[Scored], str]:
     ridge = tune(validation, Method("ridge"), design.dim)
     if len(validation.sample) == 1:
@@ -142,6 +148,12 @@ def _auto(validation: Validation, design: Design) -> tuple[Scored, list[Scored],
             continue
         if scored.beats(best, bar) and not _ranks_worse(validation, scored, best):
             best = scored
-    if best.beats(ridge, 1.0 if tasks >= _FEWEST_FOR_ERRORS else 0.0):
+    if best.beats(ridge, 0.0) and (tasks < _FEWEST_FOR_ERRORS or _share_weights(validation, design)):
         return best, everything, ""
+    if best.beats(ridge, 2.0):
+        return (
+            best,
+            everything,
+            "The tasks show no common weights; the gain comes from learning how their weights vary.",
+        )
     return ridge, everything, "No method clearly beat learning each task alone, so nothing is transferred."
