@@ -41,11 +41,11 @@ def synthetic(**options):
     )
 
 
-def messy(tasks=40, seed=0, kind="regression"):
+def messy(tasks=40, seed=0, **options):
     """Ragged, shuffled, and with a category, a date, a large offset and missing values."""
     rng = np.random.default_rng(seed)
     frame = (
-        synthetic(tasks=tasks, seed=seed, kind=kind).sample(frac=0.8, random_state=seed).reset_index(drop=True).round(4)
+        synthetic(tasks=tasks, seed=seed, **options).sample(frac=0.8, random_state=seed).reset_index(drop=True).round(4)
     )
     frame["colour"] = rng.choice(["red", "green", "blue", None], len(frame), p=[0.5, 0.3, 0.15, 0.05])
     frame["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 300, len(frame)), "D")

@@ -14,7 +14,7 @@ PREDICT = ("predict", "prior.json", "--query", "query.csv", "--support", "suppor
 @pytest.fixture
 def files(cli):
     def write(kind="regression", method="pl-f"):
-        frames = [messy(tasks, seed, kind) for tasks, seed in ((30, 0), (6, 1))]
+        frames = [messy(tasks, seed, kind=kind) for tasks, seed in ((30, 0), (6, 1))]
         if kind == "classification":
             frames = [frame.assign(y=frame["y"].map({0: "stay", 1: "leave"})) for frame in frames]
         history, new = frames

@@ -119,7 +119,8 @@ def test_one_repeat_spreads_over_two_workers_and_equals_one_worker(cli, client, 
 def test_fanning_out_blocks_equals_fanning_out_repeats(cli, client, scheduler, out_of_core, monkeypatch, kind):
     from lifelong_dask.protocol import repeat
 
-    messy(60, kind=kind).to_csv("table.csv", index=False)
+    # With this many rows the baseline is tuned on the future tasks, not on the sample that shrinks below.
+    messy(60, kind=kind, rows=20).to_csv("table.csv", index=False)
     cli.json("ingest", "table.csv", *COLUMNS, "--out", "store", "--block-rows", 200)
     command = (
         "run",
