@@ -13,9 +13,10 @@ _FEWEST_ROWS = 100_000
 
 def on_threads(function: Callable[[_Item], _Result], items: Iterable[_Item], rows: int) -> list[_Result]:
     """Off the main thread, as on a Dask worker, the other cores have work of their own."""
-    if rows < _FEWEST_ROWS or threading.current_thread() is not threading.main_thread():
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if rows < _FEWEST_ROWS or cores == 1 or threading.current_thread() is not threading.main_thread():
         return list(map(function, items))
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(min(cores, 8)) as pool:
         return list(pool.map(function, items))
 
 
