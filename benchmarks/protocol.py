@@ -17,7 +17,7 @@ from lifelong_dask.settings import ClusterOptions
 
 _SPEED_UPS = {"schools": 30, "landmine": 5, "animals": 5}
 _REPEATS = 2
-_LONG_RUN = 300
+_ROUNDS, _TURN = 6, 100
 
 
 def against_plain(name: str) -> None:
@@ -50,20 +50,20 @@ def _bare_repeats(experiment: Experiment, indices: range) -> None:
 
 
 def against_bare_processes() -> None:
-    """Both are warmed up first, so that start-up is left out."""
+    """They take turns, so that the machine's changing speed falls on both. Each is timed once it is warm."""
+    halves, seconds = [range(first, _TURN, 2) for first in range(2)], []
     with catalogued("schools") as (dataset, plan):
         experiment = Experiment(dataset.shards, plan)
-        with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-            for count in (10, _LONG_RUN):
-                halves = [range(first, count, 2) for first in range(2)]
-                bare, _ = timed(list, pool.map(partial(_bare_repeats, experiment), halves))
-        with Cluster(ClusterOptions(workers=2)) as cluster:
-            workers = cluster.dask()
-            for count in (10, _LONG_RUN):
-                jobs = [(experiment, index) for index in range(count)]
-                dask, _ = timed(lambda jobs: list(fan_out_repeats(workers, jobs)), jobs)
-    print(f"{_LONG_RUN} repeats of schools: two bare processes {bare:.1f} s, two Dask workers {dask:.1f} s")
-    target("Dask's share of the bare throughput", bare / dask, at_least=0.85)
+        jobs = [(experiment, index) for index in range(_TURN)]
+        for _ in range(_ROUNDS):
+            with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+                bare = [timed(lambda: list(pool.map(partial(_bare_repeats, experiment), halves)))[0] for _ in range(2)]
+            with Cluster(ClusterOptions(workers=2)) as cluster:
+                dask = [timed(lambda: list(fan_out_repeats(cluster.dask(), jobs)))[0] for _ in range(2)]
+            seconds.append((bare[1], dask[1]))
+    bare_total, dask_total = np.sum(seconds, axis=0)
+    print(f"{_ROUNDS} × {_TURN} repeats of schools: two processes {bare_total:.1f} s, two workers {dask_total:.1f} s")
+    target("Dask's share of the bare throughput", bare_total / dask_total, at_least=0.85)
 
 
 if __name__ == "__main__":

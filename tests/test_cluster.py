@@ -1,3 +1,4 @@
+import operator
 import os
 import shutil
 import subprocess
@@ -6,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from distributed import LocalCluster
+from distributed import LocalCluster, get_task_stream
 
 from lifelong_dask import LifelongRegressor, load
+from lifelong_dask.cluster.workers import DaskWorkers
 from tests.helpers import COLUMNS, FIXED, ROOT, free_port, messy, running, scores_of, synthetic
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
@@ -127,3 +129,10 @@ def test_a_scheduler_that_is_not_there(cli):
         assert "Cannot reach" in cli.refusal(
             "fit", "synthetic", "--out", "prior.json", "--scheduler", f"tcp://127.0.0.1:{free_port()}"
         )
+
+
+def test_short_calls_share_a_task_and_each_comes_back_once(client):
+    with get_task_stream(client) as stream:
+        results = list(DaskWorkers(client).stream(operator.neg, [(number,) for number in range(500)]))
+    assert sorted(results) == [(number, -number) for number in range(500)]
+    assert 2 < len(stream.data) < 100

@@ -21,6 +21,9 @@ _WORKER_WAIT_SECONDS = 600
 _LOCAL_CONFIG = {
     # A heavy block may hold a worker for minutes, and that is no sign of its death.
     "distributed.scheduler.worker-ttl": None,
+    # The sampling profiler and the 20 ms tick interrupt each process a hundred and fifty times a second.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
     # With Dask's default, glibc maps every array over 128 kB afresh, and page faults take a fifth of the time.
     "distributed.nanny.pre-spawn-environ": {
         "MALLOC_TRIM_THRESHOLD_": 2**27,

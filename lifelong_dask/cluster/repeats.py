@@ -53,11 +53,10 @@ def _assembly(plan: Plan, *results: Any) -> RepeatResult:
 def fan_out_repeats(workers: DaskWorkers, jobs: Sequence[tuple[Experiment, int]]) -> Iterator[tuple[int, RepeatResult]]:
     """Each job's place and result, as they finish. With fewer jobs than workers, each job's grid is sliced."""
     pieces, futures = -(-workers.threads // len(jobs)), {}
+    if pieces <= 1:
+        return workers.stream(whole_repeat, jobs)
     for place, (experiment, index) in enumerate(jobs):
         plan = experiment.plan
-        if pieces <= 1:
-            futures[workers.submit(whole_repeat, experiment, index, priority=-place)] = place
-            continue
         slices = [plan.slices[first::pieces] for first in range(min(pieces, len(plan.slices)))]
         shares = [workers.submit(grid_slice, experiment, index, parts) for parts in slices]
         outcomes = [workers.submit(_conclusion, experiment, index, label, after=shares) for label in plan.labels]

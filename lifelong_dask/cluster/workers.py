@@ -1,5 +1,6 @@
 """Mapping and summing over items, in this process or on Dask workers, with the same result to the last bit."""
 
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
@@ -9,6 +10,9 @@ from lifelong_dask.errors import LifelongError
 
 _Result = TypeVar("_Result")
 _FAN_IN = 16
+# A Dask task costs about 10 ms in messages, so calls much shorter than this go several to a task.
+_TASK_SECONDS = 0.5
+_QUEUED_A_THREAD = 3
 
 
 class Workers(Protocol):
@@ -52,6 +56,15 @@ def _total(*parts: Any) -> Any:
     return total(parts)
 
 
+def _timed_calls(function: Callable[..., _Result], calls: Sequence[Sequence[Any]]) -> tuple[list[_Result], float]:
+    began = time.perf_counter()
+    return [function(*call) for call in calls], (time.perf_counter() - began) / len(calls)
+
+
+def _key(function: Callable[..., Any]) -> str:
+    return f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
+
+
 class DaskWorkers:
     """Calls carry paths and hashes, never scattered data, so a lost worker's share is simply done again."""
 
@@ -62,12 +75,9 @@ class DaskWorkers:
     def threads(self) -> int:
         return sum(self.client.nthreads().values())
 
-    def submit(
-        self, function: Callable[..., Any], *arguments: Any, after: Sequence[Any] = (), priority: int = 0
-    ) -> Any:
+    def submit(self, function: Callable[..., Any], *arguments: Any, after: Sequence[Any] = ()) -> Any:
         """The results of the futures in `after` follow the arguments."""
-        key = f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
-        return self.client.submit(_Call(function, *arguments), *after, key=key, priority=priority)
+        return self.client.submit(_Call(function, *arguments), *after, key=_key(function))
 
     def map(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> list[_Result]:
         return self._gather([self.submit(function, item, *arguments) for item in items])
@@ -92,3 +102,24 @@ class DaskWorkers:
                 yield futures.pop(future), future.result()
         finally:
             self.client.cancel(list(futures))
+
+    def stream(self, function: Callable[..., _Result], calls: Sequence[Sequence[Any]]) -> Iterator[tuple[int, _Result]]:
+        """Each call's place and result as it finishes, for calls whose length is not known in advance."""
+        from distributed import as_completed
+
+        finishing, firsts, sent, size = as_completed(loop=self.client.loop), dict[Any, int](), 0, 1
+        try:
+            while firsts or sent < len(calls):
+                # Asked each time, because workers come and go.
+                queue = _QUEUED_A_THREAD * max(self.threads, 1)
+                while sent < len(calls) and len(firsts) < queue:
+                    # Tasks shrink toward the end, so that the workers finish together.
+                    batch = calls[sent : sent + max(1, min(size, (len(calls) - sent) // queue))]
+                    call = _Call(_timed_calls, function, batch)
+                    finishing.add(future := self.client.submit(call, key=_key(function), priority=-sent))
+                    firsts[future], sent = sent, sent + len(batch)
+                results, seconds = (future := next(finishing)).result()
+                size = int(_TASK_SECONDS / max(seconds, 1e-3))
+                yield from enumerate(results, firsts.pop(future))
+        finally:
+            self.client.cancel(list(firsts))
