@@ -9,7 +9,7 @@ import lifelong_dask
 from benchmarks.common import one_core, target, timed
 
 
-def _compare(table: Path, rounds: int = 3) -> float:
+def _compare(table: Path, rounds: int = 7) -> float:
     theirs, ours = [], []
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as store:

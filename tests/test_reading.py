@@ -179,6 +179,13 @@ def test_the_careful_reader_takes_over_without_losing_or_repeating_a_row(monkeyp
     assert rows.columns["y"].values.tolist() == list(range(30))
 
 
+def test_every_chunk_of_a_long_file_has_a_say_in_a_columns_type(monkeypatch):
+    monkeypatch.setattr(delimited, "_CHUNK_BYTES", 2**19)
+    rows, _ = read("task,late,gaps,y\n" + "a,1, NA ,1\na,2,0.5,2\n" * 40_000 + "b,low,1,3\n" * 40_000)
+    assert rows.columns["late"].labels.tolist() == ["1", "2", "low"]
+    np.testing.assert_array_equal(rows.columns["gaps"].values, [np.nan, 0.5] * 40_000 + [1] * 40_000)
+
+
 def test_a_workbook_as_people_lay_it_out():
     book = openpyxl.Workbook()
     book.active.append(["Some notes"])

@@ -8,13 +8,13 @@ from typing import Any, Generic, TypeVar, cast
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-_FEWEST_ROWS = 100_000
+_FEWEST_VALUES = 100_000
 
 
-def on_threads(function: Callable[[_Item], _Result], items: Iterable[_Item], rows: int) -> list[_Result]:
+def on_threads(function: Callable[[_Item], _Result], items: Iterable[_Item], values: int) -> list[_Result]:
     """Off the main thread, as on a Dask worker, the other cores have work of their own."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if rows < _FEWEST_ROWS or cores == 1 or threading.current_thread() is not threading.main_thread():
+    if values < _FEWEST_VALUES or cores == 1 or threading.current_thread() is not threading.main_thread():
         return list(map(function, items))
     with ThreadPoolExecutor(min(cores, 8)) as pool:
         return list(pool.map(function, items))

@@ -69,6 +69,14 @@ def _without(text: pa.Array, words: Iterable[str]) -> pa.Array:
     return pc.if_else(listed, pa.scalar(None, text.type), text)
 
 
+def _each_once(text: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """`change(text)`, from the distinct cells if they are few."""
+    if len(text) < 10_000 or len(pc.unique(text[:1_000])) > 100:
+        return change(text)
+    encoded = pc.dictionary_encode(text)
+    return change(encoded.dictionary).take(encoded.indices)
+
+
 def _relabelled(column: Column, labels: pa.Array) -> Column:
     renamed = Column.of_text(labels)
     return Column("text", np.append(renamed.values, np.int32(-1))[column.values], renamed.labels)
@@ -112,7 +120,8 @@ class Reading:
 
     @lazy
     def _text(self) -> pa.Array:
-        text = _without(trimmed(self._cells.text()), (*_MISSING, *_NOT_A_NUMBER, *self._options.missing))
+        text, missing = self._cells.text(), (*_MISSING, *_NOT_A_NUMBER, *self._options.missing)
+        text = _each_once(text, lambda cells: _without(trimmed(cells), missing))
         exact = self._cells.exact
         return text if exact is None else pc.if_else(pa.array(np.isnan(exact)), text, pa.scalar(None, text.type))
 
@@ -274,9 +283,8 @@ class Reading:
         return InputError(f"{self.sheet.where(self.name, row)}: {self._cells.text()[row].as_py()[:60]!r} {cause}")
 
 
-def infer_kind(readings: Sequence[Reading]) -> ColumnKind:
+def infer_kind(tallies: Sequence[Tally]) -> ColumnKind:
     """A column of numbers or dates with a few words in it keeps its kind, so that the words are reported."""
-    tallies = [reading.tally() for reading in readings]
     numbers, dates, words = (sum(getattr(tally, name) for tally in tallies) for name in ("numbers", "dates", "words"))
     if dates > max(numbers, words):
         return "date"

@@ -124,11 +124,7 @@ def infer_schema(
     chunks: Iterator[Chunk], options: ColumnOptions, name: str, deciding: float = DECIDING_CELLS
 ) -> tuple[Schema, Iterator[Chunk]]:
     """The schema, and the same chunks again."""
-    head, cells = [], 0
-    for chunk in chunks:
-        head.append(chunk)
-        if (cells := cells + len(chunk.sheet) * len(chunk.sheet.names)) > deciding:
-            break
+    head = [next(chunks)]
     sheet = head[0].sheet
 
     def spelled(name: str) -> str:
@@ -154,12 +150,20 @@ def infer_schema(
             f"{sheet.file} has {len(features):,} features; the limit is {MAX_FEATURES:,}. Choose some with --features."
         )
     categorical = set(map(spelled, options.categorical))
+    inferred = [column for column in (*features, target) if column not in categorical]
 
-    def kind_of(column: str) -> ColumnKind:
-        return "text" if column in categorical else infer_kind([chunk.reading(column) for chunk in head])
+    def readings() -> Iterator[Reading]:
+        """Lazily, so that threads tally one chunk while the next is read."""
+        yield from map(head[0].reading, inferred)
+        cells = len(sheet) * len(sheet.names)
+        while cells <= deciding and (chunk := next(chunks, None)):
+            head.append(chunk)
+            cells += len(chunk.sheet) * len(chunk.sheet.names)
+            yield from map(chunk.reading, inferred)
 
-    columns = [*features, target]
-    kinds = dict(zip(columns, on_threads(kind_of, columns, sum(len(chunk.sheet) for chunk in head)), strict=True))
+    tallies = on_threads(Reading.tally, readings(), len(sheet) * len(inferred))
+    kinds: dict[str, ColumnKind] = dict.fromkeys((*features, target), "text")
+    kinds |= {column: infer_kind(tallies[place :: len(inferred)]) for place, column in enumerate(inferred)}
     schema = Schema(
         name=name,
         task=task,

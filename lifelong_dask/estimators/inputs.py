@@ -57,7 +57,7 @@ def training_columns(frame: pd.DataFrame) -> dict[str, Column]:
         raise InputError(f"X has {frame.shape[1]:,} features; the limit is {MAX_FEATURES:,}.")
     chunk = Chunk(frame_sheet(frame, "X"), FormatOptions())
     kinds: dict[str, ColumnKind] = {
-        name: "text" if isinstance(dtype, pd.CategoricalDtype) else infer_kind([chunk.reading(name)])
+        name: "text" if isinstance(dtype, pd.CategoricalDtype) else infer_kind([chunk.reading(name).tally()])
         for name, dtype in zip(chunk.sheet.names, frame.dtypes, strict=True)
     }
     return chunk.columns(kinds)

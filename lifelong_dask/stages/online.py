@@ -108,7 +108,9 @@ def _infer(chunk: Chunk, target: str, settings: OnlineSettings) -> dict[str, Col
     if plain_name(target) in map(plain_name, names):
         raise InputError(f"The column {target!r} is the label, so it cannot be a feature.")
     categorical = set(map(plain_name, settings.categorical))
-    return {name: "text" if plain_name(name) in categorical else infer_kind([chunk.reading(name)]) for name in names}
+    return {
+        name: "text" if plain_name(name) in categorical else infer_kind([chunk.reading(name).tally()]) for name in names
+    }
 
 
 class _Labels:
