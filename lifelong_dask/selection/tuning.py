@@ -128,10 +128,10 @@ def _trend_is_real(validation: Validation, curved: Scored, straight: Scored, des
     return bool(with_trend - without > 3 + Curves.of(design).size / 3)
 
 
-def _share_weights(validation: Validation, design: Design) -> bool:
+def _share_weights(validation: Validation, tried: list[Scored], design: Design) -> bool:
     """Whether one model for all tasks clearly beats having no weights. If so, transfer needs no further proof."""
-    nothing = Settings("ridge", C=1e-12)
-    return tune(validation, Method("pooled"), design.dim).beats(Scored(nothing, validation.scores((nothing,))[0]), 1.5)
+    (pooled,) = (scored for scored in tried if scored.settings.method == "pooled")
+    return pooled.beats(tune(validation, Method.parse("ridge:C=1e-12"), design.dim), 1.5)
 
 
 def _auto(validation: Validation, design: Design) -> tuple[Scored, list[Scored], str]:
@@ -148,7 +148,7 @@ def _auto(validation: Validation, design: Design) -> tuple[Scored, list[Scored],
             continue
         if scored.beats(best, bar) and not _ranks_worse(validation, scored, best):
             best = scored
-    if best.beats(ridge, 0.0) and (tasks < _FEWEST_FOR_ERRORS or _share_weights(validation, design)):
+    if best.beats(ridge, 0.0) and (tasks < _FEWEST_FOR_ERRORS or _share_weights(validation, everything, design)):
         return best, everything, ""
     if best.beats(ridge, 2.0):
         return (
