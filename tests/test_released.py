@@ -1,0 +1,49 @@
+"""A program written against a release keeps working, and keeps its numbers."""
+
+import json
+
+import pytest
+
+from tests.golden import cases
+
+pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
+RECORDED = cases.recorded()
+SURFACE = json.loads((cases.HERE / "surface.json").read_text())
+
+
+def assert_holds(now, then, tolerance, where="result"):
+    """Keys may be added. Everything that was there is as it was."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_holds(now[key], value, tolerance, f"{where}.{key}")
+    elif isinstance(then, list):
+        assert len(now) == len(then), where
+        for place, pair in enumerate(zip(now, then, strict=True)):
+            assert_holds(*pair, tolerance, f"{where}[{place}]")
+    elif isinstance(then, float):
+        assert now == pytest.approx(then, rel=tolerance, abs=tolerance, nan_ok=True), where
+    else:
+        assert now == then, where
+
+
+@pytest.mark.parametrize("name", cases.CASES)
+def test_results_are_as_released(name):
+    then = RECORDED[name]
+    if "solver=" in name:
+        # First-order searches amplify rounding, so their paths differ between processors.
+        then = {key: then[key] for key in ("coef_", "new")}
+    assert_holds(cases.plain(cases.CASES[name]()), then, 1e-4 if "solver=" in name else 1e-9)
+
+
+def test_names_signatures_and_flags_are_as_released():
+    now = cases.surface()
+    assert set(SURFACE["names"]) <= set(now["names"])
+    for command, flags in SURFACE["flags"].items():
+        assert set(flags) <= set(now["flags"][command]), command
+    for name, released in SURFACE["signatures"].items():
+        present = now["signatures"][name]
+        positional = [parameter for parameter in released if parameter[1] == "POSITIONAL_OR_KEYWORD"]
+        assert present[: len(positional)] == positional, name
+        assert all(parameter in present for parameter in released), name
+        added = [parameter for parameter in present if parameter not in released]
+        assert all(default is not None for _, _, default in added), name
