@@ -16,7 +16,9 @@ test: lint
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/lint-imports
+	@# The linter must find the flows where they are installed.
+	rm -rf build/layers && mkdir -p build/layers && cp -R lifelong_dask build/layers && cp -R flows build/layers/lifelong_dask
+	cd build/layers && $(abspath $(BIN))/lint-imports --config ../../pyproject.toml --no-cache
 	$(BIN)/mypy
 
 test-s3: $(VENV)/.test

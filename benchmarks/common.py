@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import psutil
 
 from lifelong_dask.cluster.connection import Cluster
-from lifelong_dask.commands import computing
-from lifelong_dask.protocol.plan import Plan
-from lifelong_dask.settings import RunSettings
-from lifelong_dask.stages.dataset import Dataset, opened
-from lifelong_dask.stages.planning import make_plan
+from lifelong_dask.commands._planning import make_plan
+from lifelong_dask.commands.options import RunOptions
+from lifelong_dask.computing import computing
+from lifelong_dask.experiment.plan import Plan
+from lifelong_dask.ingestion.dataset import Dataset, opened
 
 _Result = TypeVar("_Result")
 
@@ -44,7 +44,7 @@ def one_core() -> Iterator[None]:
 
 @contextmanager
 def catalogued(name: str, **options: Any) -> Iterator[tuple[Dataset, Plan]]:
-    settings = RunSettings.checked(source=name, out=tempfile.gettempdir(), **options)
+    settings = RunOptions.checked(source=name, out=tempfile.gettempdir(), **options)
     with Cluster(settings) as cluster, opened(settings, cluster) as dataset:
         yield dataset, make_plan(dataset, settings)[0]
 

@@ -1,5 +1,6 @@
 """How often the certificates fail where the truth is known, what they say on Schools, and the perceptron on Animals."""
 
+import math
 import sys
 import warnings
 from collections.abc import Callable
@@ -9,19 +10,20 @@ import pandas as pd
 
 import lifelong_dask
 from benchmarks.common import catalogued, target
-from lifelong_dask.commands import computing
-from lifelong_dask.core.arrays import Floats
-from lifelong_dask.core.schema import TaskKind
-from lifelong_dask.datasets.synthetic import Environment
+from lifelong_dask.catalogue.synthetic import Environment
+from lifelong_dask.computing import computing
 from lifelong_dask.encoding.data import MemoryData, Shuffle
 from lifelong_dask.encoding.recipe import Recipe
-from lifelong_dask.evaluation.metrics import proper_loss
-from lifelong_dask.evaluation.splits import Support
-from lifelong_dask.evaluation.validation import Scheme
+from lifelong_dask.guarantees.certification import held_out_losses
+from lifelong_dask.guarantees.sections import gain_section, loss_section
 from lifelong_dask.methods.registry import Method
-from lifelong_dask.selection.certification import gain_section, held_out_losses, loss_section
-from lifelong_dask.selection.learning import Learner
-from lifelong_dask.selection.online import OnlineLearner
+from lifelong_dask.model.learning import Learner
+from lifelong_dask.model.online import OnlineLearner
+from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.records.base import TaskKind
+from lifelong_dask.validation.folds import Scheme
+from lifelong_dask.validation.metrics import MSE, proper_loss
+from lifelong_dask.validation.splits import RandomRows, Support
 
 
 def population(kind: TaskKind, tasks: int) -> tuple[Floats, Floats]:
@@ -34,7 +36,7 @@ def population(kind: TaskKind, tasks: int) -> tuple[Floats, Floats]:
     learner = Learner(MemoryData(environment.table(0, 40).group(), "y"), recipe, Scheme())
     models = tuple(learner.learn(Method(name)) for name in ("pl-f", "ridge"))
     losses = held_out_losses(
-        environment.table(40).group(), models, (proper_loss(kind == "classification"),), Support(), 0
+        environment.table(40).group(), models, (proper_loss(recipe.family),), RandomRows(Support()), 0
     )
     return losses[0, 0], losses[1, 0]
 
@@ -48,7 +50,7 @@ def failure_rates(
     tighten: Callable[[float, float], float] = lambda measured, bound: bound,
 ) -> dict[str, float]:
     """`tighten` alters each bound, to show that a wrong one is caught."""
-    rng, metric, gains = np.random.default_rng(0), proper_loss(False), alone - own
+    rng, metric, gains = np.random.default_rng(0), MSE, alone - own
     cap, clip = float(np.quantile(own, 0.95)), float(gains.std())
     risk, gain = np.minimum(own, cap).mean(), np.clip(gains, -clip, clip).mean()
     failures = []
@@ -60,7 +62,7 @@ def failure_rates(
         )
         failed = {name: risk > tighten(loss["measured"], loss[name]) for name in ("bound", "hoeffding", "bernoulli_kl")}
         # The chance over all new tasks, which is steadier than one draw of it.
-        failed["one_task_limit"] = (own > tighten(loss["measured"], loss["one_task_limit"])).mean()
+        failed["one_task_limit"] = (own > tighten(loss["measured"], loss["one_task_limit"] or math.inf)).mean()
         failures.append(failed | {"gain": gain < tighten(helps["measured"], helps["bound"])})
     return {str(name): float(rate) for name, rate in pd.DataFrame(failures).mean().items()}
 

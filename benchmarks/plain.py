@@ -10,19 +10,19 @@ from scipy.optimize import minimize
 from scipy.special import ndtr
 from scipy.stats import rankdata
 
-from lifelong_dask.core.arrays import Floats
-from lifelong_dask.core.block import Block
-from lifelong_dask.core.hashing import shuffled_positions
-from lifelong_dask.evaluation.splits import positions, row_folds, split_table
-from lifelong_dask.methods.registry import PAPER_C
-from lifelong_dask.protocol.repeat import Repeat
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.experiment.repeat import Repeat
+from lifelong_dask.methods.base import PAPER_C
+from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.numerics.hashing import shuffled_positions
+from lifelong_dask.validation.splits import positions, row_folds, split_table
 
 Task = tuple[Floats, Floats]
 Operator = Callable[[Task, float], tuple[Floats, Floats]]
 
 
-def tasks_of(block: Block) -> list[Task]:
-    return list(zip(np.split(block.X, block.starts[1:-1]), np.split(block.y, block.starts[1:-1]), strict=True))
+def tasks_of(batch: Batch) -> list[Task]:
+    return list(zip(np.split(batch.X, batch.starts[1:-1]), np.split(batch.y, batch.starts[1:-1]), strict=True))
 
 
 def operator(task: Task, C: float) -> tuple[Floats, Floats]:
@@ -113,10 +113,10 @@ def score(task: Task, w: Floats, metric: str, unit: float) -> float:
 def protocol(repeat: Repeat, invert: Operator = operator) -> Floats:
     """The mean score of ridge, arr and pl-g at σ = 1 and 10, by number of observed tasks, on this repeat's splits."""
     plan, encoding, table = repeat.plan, repeat.encoding, repeat.sample
-    block, zero = encoding.block(table), np.zeros(encoding.dim)
+    batch, zero = encoding.batch(table), np.zeros(encoding.dim)
     folds = row_folds(positions(table, *repeat.purpose, "rows"), table.sizes, 3)
-    observed, thirds = tasks_of(block), [tasks_of(block.select_rows(folds == fold)) for fold in range(3)]
-    shown, hidden = split_table(repeat.future_sample, encoding, repeat.support, *repeat.purpose, "rows")
+    observed, thirds = tasks_of(batch), [tasks_of(batch.select_rows(folds == fold)) for fold in range(3)]
+    shown, hidden = split_table(repeat.future_sample, encoding, repeat.splitter, *repeat.purpose, "rows")
     support, query = tasks_of(shown), tasks_of(hidden)
     folds = row_folds(
         shuffled_positions(repeat.future_sample.keys, shown.sizes, *repeat.purpose, "folds"), shown.sizes, 3

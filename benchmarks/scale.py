@@ -17,7 +17,7 @@ import zarr
 import lifelong_dask
 from benchmarks.common import target, timed
 from lifelong_dask.cluster.connection import Cluster
-from lifelong_dask.settings import ClusterOptions
+from lifelong_dask.options import ClusterOptions
 from lifelong_dask.store.tasks import Store
 
 _PL_G = "pl-g:C=1:sigma=10"

@@ -1,6 +1,6 @@
 """PL-L's solvers over the C grid on Schools: the default, the paper's, and pymanopt's with the same gradient."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,23 +8,22 @@ import pymanopt
 from pymanopt import optimizers
 
 from benchmarks.common import catalogued, one_core, target, timed
-from lifelong_dask.core.arrays import Floats
-from lifelong_dask.core.sources import TaskSource
-from lifelong_dask.methods.base import Settings
-from lifelong_dask.methods.pl_l import spectral_start
-from lifelong_dask.methods.registry import Method, fit, fit_chain
-from lifelong_dask.methods.subspace_objective import SubspaceObjective
+from lifelong_dask.data.sources import TaskSource
+from lifelong_dask.methods.pl_l.fit import PLL, spectral_start
+from lifelong_dask.methods.pl_l.objective import SubspaceObjective
+from lifelong_dask.methods.registry import Method
+from lifelong_dask.numerics.arrays import Floats
 
 # For one fit by pymanopt. Its trust regions need far less; its conjugate gradients would run for minutes.
 _MOST_SECONDS = 1.5
 
 
-def default(tasks: TaskSource, chain: tuple[Settings, ...]) -> list[float]:
-    return [prior.convergence.objective for prior in fit_chain(tasks, chain) if prior.convergence]
+def default(tasks: TaskSource, chain: Sequence[PLL]) -> list[float]:
+    return [prior.convergence.objective for prior in PLL.fit_chain(tasks, chain) if prior.convergence]
 
 
-def cold_curvilinear(tasks: TaskSource, chain: tuple[Settings, ...]) -> list[float]:
-    priors = [fit(tasks, Settings("pl-l", C=s.C, sigma=s.sigma, k=s.k, solver="curvilinear")) for s in chain]
+def cold_curvilinear(tasks: TaskSource, chain: Sequence[PLL]) -> list[float]:
+    priors = [PLL(C=s.C, sigma=s.sigma, k=s.k, solver="curvilinear").fit(tasks) for s in chain]
     return [prior.convergence.objective for prior in priors if prior.convergence]
 
 
@@ -54,10 +53,10 @@ def _problem(objective: SubspaceObjective, manifold: Any) -> Any:
     )
 
 
-def with_pymanopt(solver: Any) -> Callable[[TaskSource, tuple[Settings, ...]], list[float]]:
+def with_pymanopt(solver: Any) -> Callable[[TaskSource, Sequence[PLL]], list[float]]:
     """Warm-started along C as the default is, and stopped at the curvilinear search's gradient tolerance."""
 
-    def run(tasks: TaskSource, chain: tuple[Settings, ...]) -> list[float]:
+    def run(tasks: TaskSource, chain: Sequence[PLL]) -> list[float]:
         M, values = spectral_start(tasks, chain[0]), []
         for settings in chain:
             objective = SubspaceObjective(tasks, settings.C, settings.sigma)
@@ -85,7 +84,7 @@ def main() -> None:
     }
     with catalogued("schools") as (dataset, _), one_core():
         tasks = dataset.in_memory().encoded(dataset.encoding)
-        chains = Method.parse("pl-l").chains(tasks.design.dim, paper=True)
+        chains: list[Any] = Method.parse("pl-l").chains(tasks.design.dim, paper=True)
         default(tasks, chains[0])
         results = {
             name: timed(lambda solve: np.array([solve(tasks, c) for c in chains]), solve)

@@ -11,10 +11,10 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.settings import get_current_settings
 
-from lifelong_dask.commands import COMMANDS, computing
+from lifelong_dask.commands.registry import COMMANDS
+from lifelong_dask.computing import computing
 from lifelong_dask.errors import InputError
 from lifelong_dask.report.terminal import markdown
-from lifelong_dask.report.views import VIEWS
 
 _Result = TypeVar("_Result")
 
@@ -32,13 +32,13 @@ def as_task(name: str, stage: Callable[..., _Result], *arguments: Any) -> _Resul
     return results[0]
 
 
-def record(
-    name: str, pipeline: Callable[..., dict[str, Any]], settings: dict[str, Any], **options: Any
-) -> dict[str, Any]:
+def record(name: str, settings: dict[str, Any], **options: Any) -> dict[str, Any]:
+    """Run a command with its stages as Prefect tasks, and keep its view as an artifact."""
+    command = COMMANDS[name]
     with computing():
-        result = pipeline(COMMANDS[name].settings.checked(**settings), as_task, **options)
-    shown = markdown([*VIEWS[name](result), *result["notes"]])
-    create_markdown_artifact(shown, key=f"lifelong-{name}", description=COMMANDS[name].summary)
+        result = command.module.execute(command.settings.checked(**settings), as_task, **options)
+    shown = markdown([*command.module.view(result), *result["notes"]])
+    create_markdown_artifact(shown, key=f"lifelong-{name}", description=command.summary)
     return result
 
 

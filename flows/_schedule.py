@@ -15,9 +15,8 @@ from typing import Any
 
 import httpx
 import psutil
+from lifelong_dask.flows._launch import FLOWS
 from lifelong_dask.flows._runtime import first_start_lock, prefect_ready
-from lifelong_dask.flows.run import run_flow
-from lifelong_dask.flows.update import update_flow
 from prefect.client.schemas.objects import ConcurrencyLimitConfig
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.runner import Runner
@@ -25,23 +24,24 @@ from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_se
 from prefect.types.entrypoint import EntrypointType
 from pydantic import ValidationError
 
-from lifelong_dask.datasets.catalogue import CATALOGUE
+from lifelong_dask.catalogue.entries import CATALOGUE
+from lifelong_dask.commands.options import ScheduleOptions
 from lifelong_dask.errors import InputError, LifelongError
-from lifelong_dask.settings import Options, ScheduleSettings
+from lifelong_dask.options import Options
 from lifelong_dask.store.files import absolute
 
 _USUAL_PORT = 4200
 _STARTUP_SECONDS = 180
 
 
-def schedule(name: str, options: Options, when: ScheduleSettings, announce: Callable[[dict[str, Any]], None]) -> None:
+def schedule(name: str, options: Options, when: ScheduleOptions, announce: Callable[[dict[str, Any]], None]) -> None:
     """Runs until it is interrupted."""
     timetable, settings = _timetable(when), _anchored(options)
     target = settings.get("store") or settings["out"]
     # A shell starts background jobs with Ctrl-C ignored, and `kill -INT` should still end this one.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), _no_process_left(), _server(when.port) as address:
-        deployment = (run_flow if name == "run" else update_flow).to_deployment(
+        deployment = FLOWS[name].to_deployment(
             name=f"{name}-{hashlib.sha256(target.encode()).hexdigest()[:8]}",
             schedules=[timetable],
             parameters={"settings": settings} | ({"follow_data": True} if name == "run" else {}),
@@ -62,7 +62,7 @@ def schedule(name: str, options: Options, when: ScheduleSettings, announce: Call
         asyncio.run(runner.start())
 
 
-def _timetable(when: ScheduleSettings) -> Any:
+def _timetable(when: ScheduleOptions) -> Any:
     if (when.cron is None) == (when.every is None):
         raise InputError("Give either --cron EXPR or --every SECONDS, before the name of the flow.")
     try:

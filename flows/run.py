@@ -5,8 +5,6 @@ from typing import Any
 from lifelong_dask.flows._runtime import record
 from prefect import flow
 
-from lifelong_dask.stages.run import run
-
 __all__ = ["run_flow"]
 
 
@@ -16,4 +14,4 @@ def run_flow(settings: dict[str, Any], follow_data: bool = False) -> dict[str, A
 
     With `follow_data`, data that has changed since the run in `out` gets a subfolder there, not an error.
     """
-    return record("run", run, settings, follow_data=follow_data)
+    return record("run", settings, follow_data=follow_data)

@@ -5,12 +5,10 @@ from typing import Any
 from lifelong_dask.flows._runtime import record
 from prefect import flow
 
-from lifelong_dask.stages.update import update
-
 __all__ = ["update_flow"]
 
 
 @flow(name="lifelong-update", persist_result=False)
 def update_flow(settings: dict[str, Any]) -> dict[str, Any]:
     """Take in an inbox's new files, refit, and publish the prior."""
-    return record("update", update, settings)
+    return record("update", settings)

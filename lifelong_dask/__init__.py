@@ -7,9 +7,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from lifelong_dask._version import __version__
-from lifelong_dask.errors import ConvergenceWarning, DamagedStoreError, DataWarning, InputError, LifelongError
+from lifelong_dask.errors import DamagedStoreError, DataWarning, InputError, LifelongError
 
 if TYPE_CHECKING:
+    from lifelong_dask._convergence import ConvergenceWarning
     from lifelong_dask.api import (
         certify,
         fit,
@@ -69,6 +70,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = "estimators" if name[0].isupper() or name == "load" else "api"
+    module = "errors" if name == "ConvergenceWarning" else module
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)
 
 

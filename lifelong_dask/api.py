@@ -13,7 +13,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from lifelong_dask.commands import COMMANDS, execute
+from lifelong_dask.commands.registry import COMMANDS
+from lifelong_dask.dispatch import call
 from lifelong_dask.errors import DataWarning
 
 if TYPE_CHECKING:
@@ -35,14 +36,14 @@ def _call(name: str, prefect: bool = False, **options: Any) -> _Result:
     with ExitStack() as stack:
         for key, value in options.items():
             if pandas and isinstance(value, pandas.DataFrame):
-                from lifelong_dask.datasets.formats import write_frame
+                from lifelong_dask.readers.formats import write_frame
 
                 options[key] = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "data frame.parquet"
                 write_frame(value, options[key])
                 if key == "source" and "categorical" not in options:
                     categories = value.select_dtypes("category").columns
                     declared["categorical"] = [str(name) for name in categories]
-        result = execute(name, COMMANDS[name].settings.checked(**options, **declared), prefect)
+        result = call(COMMANDS[name], COMMANDS[name].settings.checked(**options, **declared), prefect)
     for note in result.get("notes", ()):
         warnings.warn(note, DataWarning, stacklevel=3)
     return result

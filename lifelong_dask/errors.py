@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from lifelong_dask.phrases import listing
 
-__all__ = ["ConvergenceWarning", "DamagedStoreError", "DataWarning", "InputError", "LifelongError"]
+__all__ = ["ConvergenceWarning", "DamagedStoreError", "DataWarning", "InputError", "LifelongError"]  # noqa: F822
 
 
 class LifelongError(Exception):
@@ -24,12 +24,16 @@ class DataWarning(UserWarning):
     """Something in the data was handled in a way that the user should know of."""
 
 
-class ConvergenceWarning(UserWarning):
-    """An iterative fit stopped before it met its tolerance."""
-
-
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     choices = list(known)
     close = difflib.get_close_matches(name, choices, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return InputError(f"Unknown {what} {name!r}.{hint} Choose from {listing(choices, 30)}.")
+
+
+def __getattr__(name: str) -> type[Warning]:
+    if name != "ConvergenceWarning":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from lifelong_dask._convergence import ConvergenceWarning
+
+    return ConvergenceWarning

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from lifelong_dask.cli.main import main
-from lifelong_dask.commands import computing
+from lifelong_dask.computing import computing
 from tests.helpers import ROOT, free_port, running, wait_until
 
 settings.register_profile(

@@ -11,9 +11,11 @@ import pandas as pd
 import psutil
 
 from lifelong_dask import load
-from lifelong_dask.core.block import Block
-from lifelong_dask.core.sources import Design, MemoryTasks
-from lifelong_dask.datasets.synthetic import Environment
+from lifelong_dask.catalogue.synthetic import Environment
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.sources import Design, MemoryTasks
+from lifelong_dask.families.binary import Binary
+from lifelong_dask.families.gaussian import Gaussian
 
 ROOT = Path(__file__).parents[1]
 LIFELONG = [sys.executable, "-m", "lifelong_dask"]
@@ -21,16 +23,23 @@ COLUMNS = ("--task", "task", "--target", "y")
 FIXED = "pl-g:C=3:sigma=10"
 
 
-def block_of(tasks):
-    return Block.of(np.vstack([X for X, _ in tasks]), np.concatenate([y for _, y in tasks]), [len(y) for _, y in tasks])
+def batch_of(tasks):
+    return Batch.of(np.vstack([X for X, _ in tasks]), np.concatenate([y for _, y in tasks]), [len(y) for _, y in tasks])
 
 
 def source_of(tasks, classification=False):
-    block = block_of(tasks)
-    spreads = np.where(np.ptp(block.X, axis=0) > 0, block.X.std(axis=0), 0.0)
+    batch = batch_of(tasks)
+    spreads = np.where(np.ptp(batch.X, axis=0) > 0, batch.X.std(axis=0), 0.0)
     return MemoryTasks(
-        block,
-        Design(classification, block.X.mean(axis=0), spreads, spreads > 0, block.y.mean(), block.y.std() or 1.0),
+        batch,
+        Design(
+            Binary() if classification else Gaussian(),
+            batch.X.mean(axis=0),
+            spreads,
+            spreads > 0,
+            batch.y.mean(),
+            batch.y.std() or 1.0,
+        ),
     )
 
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import lifelong_dask
-from lifelong_dask.commands import COMMANDS
+from lifelong_dask.commands.registry import COMMANDS
 from tests.helpers import COLUMNS, synthetic
 
 

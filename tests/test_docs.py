@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from lifelong_dask.cli.arguments import build_parser
-from lifelong_dask.commands import COMMANDS
+from lifelong_dask.commands.registry import COMMANDS
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

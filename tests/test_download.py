@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from lifelong_dask import InputError
-from lifelong_dask.datasets import download
-from lifelong_dask.datasets.animals import read_array
+from lifelong_dask.catalogue import download
+from lifelong_dask.catalogue.animals import read_array
 
 NAME, CONTENT = "animals/blue+whale.bin", b"the real thing"
 

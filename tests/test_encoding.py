@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 from lifelong_dask import DataWarning, InputError, LifelongRegressor
-from lifelong_dask.core import table as table_module
-from lifelong_dask.core.sources import total
-from lifelong_dask.core.summary import Summary
+from lifelong_dask.data import table as table_module
+from lifelong_dask.data.sources import total
+from lifelong_dask.data.summary import Summary
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.portable import PortableStatistics, own_features
 from lifelong_dask.estimators.training import Training
@@ -23,11 +23,11 @@ def test_cached_statistics_serve_an_encoding_that_was_learned_elsewhere(kind):
     learned, table = training(there, kind), training(here, kind).data.collect()
     encoding = Encoding.learn(learned.recipe, learned.data.summary)
     portable = PortableStatistics.of(table, own_features(Summary.of(table, "y"), list(table.columns)))
-    np.testing.assert_allclose(portable.encoded(encoding).moments(), encoding.block(table).moments, atol=1e-10)
+    np.testing.assert_allclose(portable.encoded(encoding).moments(), encoding.batch(table).moments, atol=1e-10)
 
 
 def test_summaries_add_over_blocks():
-    table = training(messy()).table
+    table = training(messy()).data.raw
     whole, summed = (
         Summary.of(table, "y"),
         total(Summary.of(table.between(first, first + 10), "y") for first in range(0, 40, 10)),

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lifelong_dask.bounds.classical import mistake_bound, widest_margin
+from lifelong_dask.guarantees.classical import mistake_bound, widest_margin
 from lifelong_dask.methods.perceptron import perceive
 from tests.helpers import COLUMNS, LIFELONG, running, synthetic
 

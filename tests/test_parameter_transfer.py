@@ -4,13 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import plain
-from lifelong_dask.core import block as block_module
-from lifelong_dask.evaluation.validation import leave_one_out
+from lifelong_dask.data import batch as batch_module
 from lifelong_dask.methods import pl_g
-from lifelong_dask.methods.base import Settings
-from lifelong_dask.methods.registry import fit
+from lifelong_dask.methods.registry import settings_of
 from lifelong_dask.methods.ridge import MeanPrior
-from tests.helpers import block_of, source_of
+from tests.helpers import batch_of, source_of
 from tests.strategies import C_VALUES, ragged_tasks
 
 
@@ -20,8 +18,8 @@ def assert_close(actual, expected, tolerance=1e-8):
 
 @given(ragged_tasks())
 def test_statistics_hold_the_moments_in_few_rows(tasks):
-    block = block_of(tasks)
-    for (X, y), moments, rank in zip(tasks, block.moments, block.statistics.ranks, strict=True):
+    batch = batch_of(tasks)
+    for (X, y), moments, rank in zip(tasks, batch.moments, batch.statistics.ranks, strict=True):
         rows = np.column_stack([X, y])
         assert_close(moments, rows.T @ rows / len(y), 1e-12)
         assert rank <= min(rows.shape)
@@ -30,23 +28,23 @@ def test_statistics_hold_the_moments_in_few_rows(tasks):
 @given(ragged_tasks(), C_VALUES, st.sampled_from([1.0, 10.0]))
 def test_closed_forms_match_the_oracle(tasks, C, sigma):
     source = source_of(tasks)
-    assert_close(fit(source, Settings("arr", C=C)).mean, plain.arr(tasks, C))
-    assert_close(fit(source, Settings("pooled", C=C)).mean, plain.pooled(tasks, C))
-    prior = fit(source, Settings("pl-g", C=C, sigma=sigma))
+    assert_close(settings_of("arr", C=C).fit(source).mean, plain.arr(tasks, C))
+    assert_close(settings_of("pooled", C=C).fit(source).mean, plain.pooled(tasks, C))
+    prior = settings_of("pl-g", C=C, sigma=sigma).fit(source)
     assert_close(prior.mean, plain.pl_g_regression(tasks, C, sigma))
-    assert_close(prior.adapt(source.block).weights, [plain.adapt(task, prior.mean, C) for task in tasks])
+    assert_close(prior.adapt(source.batch).weights, [plain.adapt(task, prior.mean, C) for task in tasks])
 
 
 @given(ragged_tasks(), C_VALUES)
-def test_the_route_for_large_blocks_matches_the_oracle(tasks, C):
+def test_the_route_for_large_batches_matches_the_oracle(tasks, C):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pl_g, "_MOST_TASKS_FOR_SPECTRA", 0)
-        assert_close(fit(source_of(tasks), Settings("pl-g", C=C)).mean, plain.pl_g_regression(tasks, C, 10.0))
+        assert_close(settings_of("pl-g", C=C).fit(source_of(tasks)).mean, plain.pl_g_regression(tasks, C, 10.0))
 
 
 @given(ragged_tasks(classification=True), C_VALUES, st.sampled_from(["newton", "cg"]))
 def test_pl_g_classification_matches_the_oracle(tasks, C, solver):
-    prior = fit(source_of(tasks, classification=True), Settings("pl-g", C=C, solver=solver))
+    prior = settings_of("pl-g", C=C, solver=solver).fit(source_of(tasks, classification=True))
     assert prior.convergence.converged
     assert_close(prior.mean, plain.pl_g_classification(tasks, C, 10.0, tolerance=1e-9), 1e-5)
 
@@ -55,7 +53,7 @@ def test_pl_g_classification_matches_the_oracle(tasks, C, solver):
 def test_nested_sets_equal_separate_fits(tasks, C):
     counts = range(1, len(tasks) + 1)
     for count, nested in zip(counts, source_of(tasks).nested(counts), strict=True):
-        assert_close(fit(nested, Settings("pl-g", C=C)).mean, plain.pl_g_regression(tasks[:count], C, 10.0))
+        assert_close(settings_of("pl-g", C=C).fit(nested).mean, plain.pl_g_regression(tasks[:count], C, 10.0))
 
 
 @given(ragged_tasks(), C_VALUES)
@@ -66,14 +64,14 @@ def test_leaving_one_row_out_equals_brute_force(tasks, C):
         for X, y in tasks
         for row in range(len(y))
     ]
-    assert_close(leave_one_out(MeanPrior(mean, C), block_of(tasks)).score, brute, 1e-5)
+    assert_close(MeanPrior(mean, C).leave_one_out(batch_of(tasks)).score, brute, 1e-5)
 
 
 @pytest.mark.parametrize("method", ["arr", "pooled", "pl-g", "pl-l", "ella", "pl-f"])
-def test_a_block_in_pieces_gives_the_same_fit(method, monkeypatch):
+def test_a_batch_in_pieces_gives_the_same_fit(method, monkeypatch):
     rng = np.random.default_rng(0)
     tasks = [(X, X @ [1, 2, 0, -1] + rng.normal(size=9)) for X in rng.normal(size=(20, 9, 4))]
-    whole = fit(source_of(tasks), Settings(method, k=2)).adapt(block_of(tasks)).weights
-    monkeypatch.setattr(block_module, "_PIECE_ENTRIES", 75)
-    assert len(block_of(tasks).spans()) == 7
-    assert_close(fit(source_of(tasks), Settings(method, k=2)).adapt(block_of(tasks)).weights, whole, 1e-6)
+    whole = settings_of(method, k=2).fit(source_of(tasks)).adapt(batch_of(tasks)).weights
+    monkeypatch.setattr(batch_module, "_PART_ENTRIES", 75)
+    assert len(batch_of(tasks).spans()) == 7
+    assert_close(settings_of(method, k=2).fit(source_of(tasks)).adapt(batch_of(tasks)).weights, whole, 1e-6)

@@ -5,12 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lifelong_dask import LifelongClassifier, LifelongRegressor
-from lifelong_dask.evaluation.validation import leave_one_out
-from lifelong_dask.methods.base import Settings
-from lifelong_dask.methods.curves import Curves
-from lifelong_dask.methods.pl_f import _Problem
-from lifelong_dask.methods.registry import fit
-from tests.helpers import block_of, source_of, synthetic
+from lifelong_dask.methods.pl_f.curves import Curves
+from lifelong_dask.methods.pl_f.fit import _Problem
+from lifelong_dask.methods.registry import settings_of
+from tests.helpers import batch_of, source_of, synthetic
 from tests.helpers import fit as fit_frame
 from tests.strategies import ragged_tasks
 
@@ -48,10 +46,12 @@ def test_the_gradient_matches_finite_differences(classification, data, smooth):
 @given(data=st.data(), smooth=st.booleans())
 def test_it_converges_on_awkward_tasks(classification, data, smooth):
     tasks = data.draw(ragged_tasks(classification))
-    prior = fit(source_of(tasks, classification), Settings("pl-f", smooth=smooth))
+    prior = settings_of("pl-f", smooth=smooth).fit(source_of(tasks, classification))
     assert prior.convergence.converged
     assert all(
-        np.isfinite(part).all() for part in prior.adapt(block_of(tasks)).predict(block_of(tasks)) if part is not None
+        np.isfinite(part).all()
+        for part in prior.predict(prior.adapt(batch_of(tasks)), batch_of(tasks))
+        if part is not None
     )
 
 
@@ -99,7 +99,14 @@ def test_hard_regression_cases_give_a_usable_model(flaw):
     y = X.sum(axis=1) if flaw == "no noise" else np.full(len(y), 3.0) if flaw == "constant target" else y
     model = LifelongRegressor("pl-f").fit(X, y, tasks=ids)
     assert model.convergence_["converged"]
-    assert np.mean((model.predict(X, ids) - y) ** 2) <= (1e-6 if flaw in ("no noise", "constant target") else y.var())
+    error = np.mean((model.predict(X, ids) - y) ** 2)
+    if flaw == "only an intercept":
+        own_means = np.bincount(ids, y)[ids] / np.bincount(ids)[ids]
+        assert np.mean((own_means - y) ** 2) < error < y.var()
+        assert model.intercept_ == pytest.approx(y.mean(), abs=0.02)
+    else:
+        # The noise variance is 0.25. Wide data cannot show its 60 slopes in 48 rows, but most of their effect.
+        assert error < {"no noise": 1e-6, "constant target": 1e-6, "wide": 0.2 * y.var()}.get(flaw, 0.4)
 
 
 def test_separable_and_one_class_tasks_give_finite_probabilities():
@@ -141,13 +148,13 @@ def test_probabilities_are_calibrated(method):
 def test_leaving_one_row_out_equals_brute_force():
     X, y, _ = draw(2, 70, [0.5, 0.5, 0.5])
     tasks = [(X[:70], y[:70]), (X[70:73], y[70:73])]
-    prior = fit(source_of(tasks), Settings("pl-f"))
+    prior = settings_of("pl-f").fit(source_of(tasks))
     brute = [
-        X[r] @ prior.adapt(block_of([(np.delete(X, r, 0), np.delete(y, r))])).weights[0]
+        X[r] @ prior.adapt(batch_of([(np.delete(X, r, 0), np.delete(y, r))])).weights[0]
         for X, y in tasks
         for r in range(len(y))
     ]
-    np.testing.assert_allclose(leave_one_out(prior, block_of(tasks)).score, brute)
+    np.testing.assert_allclose(prior.leave_one_out(batch_of(tasks)).score, brute)
 
 
 def test_one_row_tasks_do_not_make_the_noise_vanish():

@@ -6,20 +6,20 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import plain
 from benchmarks.common import catalogued
-from lifelong_dask.core.block import Block
-from lifelong_dask.core.table import Column
-from lifelong_dask.datasets.synthetic import Environment
+from lifelong_dask.catalogue.synthetic import Environment
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.table import Column
 from lifelong_dask.encoding.data import MemoryData
 from lifelong_dask.encoding.recipe import Recipe
-from lifelong_dask.evaluation.metrics import AUC
-from lifelong_dask.evaluation.splits import positions
-from lifelong_dask.methods.base import Prediction
-from lifelong_dask.protocol.comparison import Gains, judge
-from lifelong_dask.protocol.findings import Findings
-from lifelong_dask.protocol.plan import Contrast, Plan
-from lifelong_dask.protocol.repeat import Repeat
+from lifelong_dask.experiment.comparison import Gains, judge
+from lifelong_dask.experiment.findings import Findings
+from lifelong_dask.experiment.plan import Contrast, Plan
+from lifelong_dask.experiment.repeat import Repeat
+from lifelong_dask.families.base import Prediction
 from lifelong_dask.report.paper import PARAMETER_METHODS
 from lifelong_dask.report.wording import answer
+from lifelong_dask.validation.metrics import AUC
+from lifelong_dask.validation.splits import positions
 
 
 def setup(kind="regression", environment=(), **changes):
@@ -112,7 +112,7 @@ def test_the_answer_follows_the_environment():
 def test_auc_handles_ties_and_one_class_tasks():
     rng = np.random.default_rng(0)
     scores, y = rng.integers(4, size=60).astype(float), np.append(rng.choice([-1.0, 1.0], 50), np.ones(10))
-    areas = AUC.of(Prediction(scores), Block.of(np.zeros((60, 1)), y, [50, 0, 10]), 1.0)
+    areas = AUC.of(Prediction.bare(scores), Batch.of(np.zeros((60, 1)), y, [50, 0, 10]), 1.0)
     np.testing.assert_allclose(areas, [roc_auc_score(y[:50], scores[:50]), np.nan, np.nan])
 
 

@@ -9,9 +9,10 @@ import pytest
 from scipy.io import savemat
 
 from lifelong_dask import InputError
-from lifelong_dask.datasets import delimited
-from lifelong_dask.datasets.reader import Rows, file_chunks, infer_schema, schema_rows, wanted_names
-from lifelong_dask.settings import ColumnOptions
+from lifelong_dask.data.table import Rows
+from lifelong_dask.options import ColumnOptions
+from lifelong_dask.readers import delimited
+from lifelong_dask.readers.reader import file_chunks, infer_schema, schema_rows, wanted_names
 from tests.helpers import COLUMNS, FIXED, messy, scores_of
 
 CLEAN = """\

@@ -5,7 +5,7 @@ import pytest
 from scipy.io import loadmat
 
 from lifelong_dask import LifelongClassifier, LifelongRegressor
-from lifelong_dask.methods.subspace_objective import SubspaceObjective
+from lifelong_dask.methods.pl_l.objective import SubspaceObjective
 from tests.helpers import source_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")

@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from scipy.linalg import null_space, subspace_angles
 
 from lifelong_dask import LifelongRegressor, load
-from lifelong_dask.methods.base import Settings
 from lifelong_dask.methods.ella import BASIS_RIDGE, TASK_RIDGE, sparse_codes
-from lifelong_dask.methods.registry import fit
-from lifelong_dask.methods.subspace_objective import SubspaceObjective
-from lifelong_dask.methods.subspace_solvers import curvilinear, newton, orthonormal
-from tests.helpers import block_of, source_of, synthetic
+from lifelong_dask.methods.pl_l.objective import SubspaceObjective
+from lifelong_dask.methods.pl_l.solvers import curvilinear, newton
+from lifelong_dask.methods.registry import settings_of
+from lifelong_dask.numerics.linear import orthonormal
+from tests.helpers import batch_of, source_of, synthetic
 from tests.helpers import fit as fit_frame
 from tests.strategies import ragged_tasks
 
@@ -43,7 +43,7 @@ def test_derivatives_match_finite_differences(tasks, C):
 
 @given(ragged_tasks(least_dim=2), st.sampled_from([1e-3, 1.0, 1e3]), st.integers(1, 8))
 def test_the_default_solver_ends_on_an_orthonormal_subspace(tasks, C, k):
-    prior = fit(source_of(tasks), Settings("pl-l", C=C, k=k))
+    prior = settings_of("pl-l", C=C, k=k).fit(source_of(tasks))
     M = prior.subspace
     np.testing.assert_allclose(M.T @ M, np.eye(M.shape[1]), rtol=0, atol=1e-10)
     assert prior.convergence.objective == pytest.approx(plain_objective(tasks, M, C, 10.0), rel=1e-6)
@@ -61,14 +61,14 @@ def planted():
 @pytest.mark.parametrize(
     "settings",
     [
-        Settings("pl-l", C=100.0, k=2),
-        Settings("pl-l", C=100.0, k=2, solver="curvilinear"),
-        Settings("ella", k=2),
+        settings_of("pl-l", C=100.0, k=2),
+        settings_of("pl-l", C=100.0, k=2, solver="curvilinear"),
+        settings_of("ella", k=2),
     ],
 )
 def test_a_planted_subspace_is_recovered(planted, settings):
     basis, tasks = planted
-    prior = fit(source_of(tasks), settings)
+    prior = settings.fit(source_of(tasks))
     assert np.degrees(subspace_angles(basis, prior.basis if settings.method == "ella" else prior.subspace)).max() < 3
 
 
@@ -85,7 +85,7 @@ def test_the_l1_step_meets_its_optimality_conditions(tasks, k, mu, twin_columns)
     basis = np.random.default_rng(0).normal(size=(tasks[0][0].shape[1], k))
     if twin_columns:
         basis[:, -1] = basis[:, 0]
-    for (X, y), code in zip(tasks, sparse_codes(block_of(tasks).moments, basis, mu), strict=True):
+    for (X, y), code in zip(tasks, sparse_codes(batch_of(tasks).moments, basis, mu), strict=True):
         D = X.T @ X / len(y) + TASK_RIDGE * np.eye(len(basis))
         force, slack = 2 * basis.T @ (X.T @ y / len(y) - D @ basis @ code), 1e-9 * (1 + np.abs(D).max())
         np.testing.assert_allclose(force[code != 0], mu * np.sign(code[code != 0]), rtol=0, atol=slack)
@@ -97,10 +97,10 @@ def test_ella_follows_the_published_updates(planted):
     P, u, L = np.zeros((k * dim, k * dim)), np.zeros(k * dim), None
     for count, (X, y) in enumerate(tasks, 1):
         D = X.T @ X / len(y) + TASK_RIDGE * np.eye(dim)
-        s = np.eye(k)[count - 1] if count <= k else sparse_codes(block_of([(X, y)]).moments, L, 0.01)[0]
+        s = np.eye(k)[count - 1] if count <= k else sparse_codes(batch_of([(X, y)]).moments, L, 0.01)[0]
         P, u = P + np.kron(np.outer(s, s), D), u + np.kron(s, X.T @ y / len(y))
         L = np.linalg.solve(P / count + BASIS_RIDGE * np.eye(k * dim), u / count).reshape(k, dim).T
-    np.testing.assert_allclose(fit(source_of(tasks), Settings("ella", k=k, mu=0.01)).basis, L, atol=1e-8)
+    np.testing.assert_allclose(settings_of("ella", k=k, mu=0.01).fit(source_of(tasks)).basis, L, atol=1e-8)
 
 
 def test_a_saved_ella_prior_takes_in_more_tasks_without_the_earlier_ones():

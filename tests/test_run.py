@@ -72,10 +72,10 @@ def test_another_run_is_never_mixed_in(run, cli):
 
 
 def test_a_scheduled_run_gives_changed_data_its_own_folder(scheduler):
-    from lifelong_dask.settings import RunSettings
-    from lifelong_dask.stages.run import run
+    from lifelong_dask.commands.options import RunOptions
+    from lifelong_dask.commands.run import execute as run
 
-    settings = RunSettings.checked(
+    settings = RunOptions.checked(
         source="table.csv",
         task="task",
         target="y",
@@ -117,7 +117,7 @@ def test_one_repeat_spreads_over_two_workers_and_equals_one_worker(cli, client, 
 
 @pytest.mark.parametrize("kind", ["regression", "classification"])
 def test_fanning_out_blocks_equals_fanning_out_repeats(cli, client, scheduler, out_of_core, monkeypatch, kind):
-    from lifelong_dask.protocol import repeat
+    from lifelong_dask.experiment import repeat
 
     # With this many rows the baseline is tuned on the future tasks, not on the sample that shrinks below.
     messy(60, kind=kind, rows=20).to_csv("table.csv", index=False)

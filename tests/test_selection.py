@@ -3,11 +3,11 @@ import pytest
 
 from benchmarks import plain
 from lifelong_dask import LifelongClassifier, LifelongRegressor
-from lifelong_dask.core.table import Column, Table
-from lifelong_dask.datasets.synthetic import Environment
+from lifelong_dask.catalogue.synthetic import Environment
+from lifelong_dask.data.table import Column, Table
 from lifelong_dask.encoding.recipe import Recipe
-from lifelong_dask.evaluation.validation import Scheme, Validation
-from lifelong_dask.methods.base import Settings
+from lifelong_dask.methods.registry import settings_of
+from lifelong_dask.validation.folds import Scheme, Validation
 from tests.helpers import COLUMNS, fit, synthetic
 
 RECIPE = Recipe(target="y", features=("x1", "x2", "x3"))
@@ -73,7 +73,7 @@ def test_every_scheme_trusts_the_prior_more_when_tasks_are_alike(kind, over):
 
 @pytest.mark.parametrize("kind", ["holdout", "kfold", "loo"])
 def test_a_scored_task_shapes_neither_the_encoding_nor_the_prior(kind):
-    table, settings = Environment(tasks=10, rows=8, dim=3).table().group(), Settings("pl-g")
+    table, settings = Environment(tasks=10, rows=8, dim=3).table().group(), settings_of("pl-g")
     first = np.arange(table.rows) < 8
     changed = Table(
         table.tasks,
@@ -93,8 +93,10 @@ def test_leaving_one_task_out_equals_brute_force():
         RECIPE.model_copy(update={"standardize": False}),
     )
     validation = Validation(table, recipe, Scheme("loo"))
-    tasks = plain.tasks_of(validation.folds[0].encoding.block(table))
-    for task, (fold, score) in enumerate(zip(validation.folds, validation.scores((Settings("pl-g"),))[0], strict=True)):
+    tasks = plain.tasks_of(validation.folds[0].encoding.batch(table))
+    for task, (fold, score) in enumerate(
+        zip(validation.folds, validation.scores((settings_of("pl-g"),))[0], strict=True)
+    ):
         prior = plain.pl_g_regression(tasks[:task] + tasks[task + 1 :], 1.0, 10.0)
         errors = [plain.score((q.X, q.y), plain.adapt((s.X, s.y), prior, 1.0), "mse", 1.0) for s, q in fold.trials]
         assert score == pytest.approx(np.mean(errors))

@@ -3,6 +3,8 @@
 Fixtures are never regenerated. A new version adds a folder beside the old ones.
 """
 
+import hashlib
+import json
 import shutil
 from pathlib import Path
 
@@ -61,3 +63,20 @@ def test_a_run_resumes_with_the_same_splits(cli, scheduler):
     xr.testing.assert_allclose(
         *(xr.open_zarr(f"{name}/results.zarr", consolidated=False)["task_score"] for name in ("run", "anew"))
     )
+
+
+@pytest.mark.parametrize("path", ["priors/pl-g.json", "store/manifests/00000001.json", "run/run.json"])
+@pytest.mark.parametrize("change", ["version", "field"])
+def test_a_file_from_a_newer_release_says_so(cli, path, change):
+    document = json.loads(Path(path).read_text())
+    if change == "version":
+        document["format_version"] = 99
+    else:
+        body = document.get("model") or document.get("manifest") or document
+        body["invented_later"] = 1
+        if "sha256" in document:
+            document["sha256"] = hashlib.sha256(json.dumps(body).encode()).hexdigest()
+    Path(path).write_text(json.dumps(document))
+    message = cli.refusal("info", path if path.startswith("priors") else path.partition("/")[0])
+    assert "written by a newer version" in message
+    assert "damaged" not in message

@@ -1,3 +1,3 @@
-"""Arguments in, a stage or a flow called, a result shown. Private."""
+"""Arguments in, a command called, a result shown. Private."""
 
 __all__: list[str] = []

@@ -4,9 +4,10 @@ import argparse
 from typing import Any, NoReturn
 
 from lifelong_dask._version import __version__
-from lifelong_dask.commands import COMMANDS, Command
+from lifelong_dask.commands.options import ScheduleOptions
+from lifelong_dask.commands.registry import COMMANDS, Command
 from lifelong_dask.errors import InputError
-from lifelong_dask.settings import Options, ScheduleSettings
+from lifelong_dask.options import Options
 
 _SCHEDULED = ("run", "update")
 _EXAMPLE = """\
@@ -44,7 +45,7 @@ def build_parser() -> argparse.ArgumentParser:
             own.add_argument("--no-prefect", action="store_true", help="Run the same stages without Prefect.")
     summary = "Re-run `run` or `update` on a schedule"
     schedule = commands.add_parser("schedule", help=summary, description=f"{summary}, until Ctrl-C.")
-    _add_options(schedule, ScheduleSettings, None)
+    _add_options(schedule, ScheduleOptions, None)
     schedule.add_argument("--json", action="store_true", help="Print the deployment as one JSON object.")
     flows = schedule.add_subparsers(dest="flow", metavar="run|update", required=True)
     for name in _SCHEDULED:

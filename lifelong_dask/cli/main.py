@@ -3,17 +3,17 @@
 import json
 import math
 import os
-import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from lifelong_dask.cli.arguments import build_parser
-from lifelong_dask.commands import COMMANDS, execute, precheck
-from lifelong_dask.errors import DamagedStoreError, InputError, LifelongError
-from lifelong_dask.phrases import listing, printable
-from lifelong_dask.settings import ScheduleSettings
+from lifelong_dask.commands.options import ScheduleOptions
+from lifelong_dask.commands.registry import COMMANDS
+from lifelong_dask.dispatch import call
+from lifelong_dask.errors import InputError, LifelongError
+from lifelong_dask.phrases import printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -35,30 +35,37 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(values: dict[str, Any]) -> None:
-    name, as_json, direct = values.pop("command"), values.pop("json", False), values.pop("no_prefect", False)
+    name = values.pop("command")
+    as_json = values.pop("json", False)
+    prefect = not values.pop("no_prefect", False)
     if name == "schedule":
-        when = ScheduleSettings.checked(**{key: values.pop(key, None) for key in ScheduleSettings.model_fields})
-        flow = values.pop("flow")
-        options = COMMANDS[flow].settings.checked(**values)
-        precheck(flow, options)
-        announce = _print_json if as_json else lambda deployment: _say(deployment["message"])
-        pkgutil.resolve_name("lifelong_dask.flows._schedule:schedule")(flow, options, when, announce)
+        _schedule(values, as_json)
         return
     streaming = name == "online" and values.get("out") == "-"
     if streaming and as_json:
         raise InputError("--json and --out - cannot share standard output. Write the predictions to a file.")
-    result = execute(name, COMMANDS[name].settings.checked(**values), prefect=not direct)
+    command = COMMANDS[name]
+    result = call(command, command.settings.checked(**values), prefect)
     for note in result.get("notes", ()):
         _say(f"note: {note}")
     if as_json:
         _print_json(result)
     else:
         from lifelong_dask.report.terminal import show
-        from lifelong_dask.report.views import VIEWS
 
-        show(VIEWS[name](result), stderr=streaming)
-    if name == "verify" and not result["ok"]:
-        raise DamagedStoreError(f"Damaged blocks: {listing(entry['block'] for entry in result['damaged'])}.")
+        show(command.module.view(result), stderr=streaming)
+    if hasattr(command.module, "failure") and (error := command.module.failure(result)):
+        raise error
+
+
+def _schedule(values: dict[str, Any], as_json: bool) -> None:
+    when = ScheduleOptions.checked(**{key: values.pop(key, None) for key in ScheduleOptions.model_fields})
+    command = COMMANDS[values.pop("flow")]
+    settings = command.settings.checked(**values)
+    command.check(settings)
+    from lifelong_dask.flows._schedule import schedule
+
+    schedule(command.name, settings, when, _print_json if as_json else lambda deployment: _say(deployment["message"]))
 
 
 def _say(text: str) -> None:

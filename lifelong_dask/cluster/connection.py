@@ -10,10 +10,11 @@ from importlib.machinery import ModuleSpec
 from typing import Any, Self
 
 from lifelong_dask._version import __version__
-from lifelong_dask.cluster.workers import DaskWorkers, InProcess, Workers
+from lifelong_dask.cluster.workers import DaskWorkers
+from lifelong_dask.data.workers import InProcess, Workers
 from lifelong_dask.errors import InputError, LifelongError
+from lifelong_dask.options import ClusterOptions
 from lifelong_dask.phrases import listing
-from lifelong_dask.settings import ClusterOptions
 from lifelong_dask.store.files import file_system
 
 _DEFAULT_BUDGET = "150MB"
@@ -41,7 +42,9 @@ class Cluster:
     def __init__(self, options: ClusterOptions, client: Any = None) -> None:
         if options.scheduler and (options.workers or options.memory_limit):
             raise InputError("--workers and --memory-limit size a local cluster, so they do not go with --scheduler.")
-        self._options, self._given, self._stack = options, client, ExitStack()
+        self._options = options
+        self._given = client
+        self._stack = ExitStack()
         self._memory_limit = _bytes(options.memory_limit, "--memory-limit") if options.memory_limit else None
         self._dask: DaskWorkers | None = None
 
@@ -65,12 +68,16 @@ class Cluster:
     def attached(self) -> bool:
         return bool(self._given or self._options.scheduler)
 
-    @property
-    def requested(self) -> bool:
-        return bool(self.attached or self._options.workers or self._memory_limit)
+    def needs_workers(self, cells: int, sequential: bool = False) -> bool:
+        """The one decision between memory and cluster: workers serve if they were asked for or the data is large.
+
+        Sequential work gains nothing from them, so it stays in memory whenever it can.
+        """
+        requested = self.attached or self._options.workers or self._memory_limit
+        return bool(requested and not sequential) or not self.fits_in_memory(cells)
 
     def workers_for(self, cells: int) -> Workers:
-        return self.dask() if self.requested or not self.fits_in_memory(cells) else InProcess()
+        return self.dask() if self.needs_workers(cells) else InProcess()
 
     def dask(self) -> DaskWorkers:
         if self._dask is None:

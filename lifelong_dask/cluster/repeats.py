@@ -7,8 +7,8 @@ from typing import Any
 from lifelong_dask.cluster.shards import RecentlyUsed, Shard, whole_table
 from lifelong_dask.cluster.workers import DaskWorkers
 from lifelong_dask.encoding.data import MemoryData
-from lifelong_dask.protocol.plan import Plan
-from lifelong_dask.protocol.repeat import Outcome, Repeat, RepeatResult, Slice, Validated, assemble, of_method
+from lifelong_dask.experiment.plan import Plan
+from lifelong_dask.experiment.repeat import Outcome, Repeat, RepeatResult, Slice, Validated, assemble, of_method
 
 _DATA = RecentlyUsed(3)
 _REPEATS = RecentlyUsed(1)

@@ -9,19 +9,20 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lifelong_dask.cluster.workers import Workers
-from lifelong_dask.core.arrays import Floats, Ints, Keys
-from lifelong_dask.core.block import Block
-from lifelong_dask.core.schema import Schema
-from lifelong_dask.core.sources import Census, block_sum, total
-from lifelong_dask.core.statistics import Statistics
-from lifelong_dask.core.summary import Summary
-from lifelong_dask.core.table import Table
+from lifelong_dask.data.batch import Batch, Observations
+from lifelong_dask.data.sources import Census, batch_sum, total
+from lifelong_dask.data.statistics import Statistics
+from lifelong_dask.data.summary import Summary
+from lifelong_dask.data.table import Table
+from lifelong_dask.data.workers import Workers
 from lifelong_dask.encoding.data import Window
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.portable import PortableStatistics, look_up
 from lifelong_dask.encoding.recipe import Recipe
-from lifelong_dask.store.blocks import BlockRef, read_block, read_roster
+from lifelong_dask.numerics.arrays import Ints, Keys
+from lifelong_dask.records.schema import Schema
+from lifelong_dask.store.blocks import read_block, read_roster
+from lifelong_dask.store.manifest import BlockRef
 from lifelong_dask.store.statistics import block_statistics, is_cached
 from lifelong_dask.store.tasks import Store
 
@@ -32,7 +33,8 @@ class RecentlyUsed:
     """What a process keeps between calls, up to a total cost. The latest entry stays whatever it costs."""
 
     def __init__(self, capacity: int) -> None:
-        self._capacity, self._lock = capacity, threading.Lock()
+        self._capacity = capacity
+        self._lock = threading.Lock()
         self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
 
     def get(self, key: Hashable, cost: int, make: Callable[[], _Result]) -> _Result:
@@ -47,7 +49,7 @@ class RecentlyUsed:
 
 
 # Counted in cells of the design matrix, of which a block holds several copies.
-_BLOCKS = RecentlyUsed(6_000_000)
+_BATCHES = RecentlyUsed(6_000_000)
 
 
 @dataclass(frozen=True)
@@ -83,21 +85,20 @@ class Shard:
     def portable(self) -> PortableStatistics:
         return block_statistics(self.block, self.root, self.columns, self._labelled)
 
-    def encoded(self, encoding: Encoding) -> Block:
+    def encoded(self, encoding: Encoding) -> Batch:
         key = (self.root, self.block.sha256, self.windows, encoding)
-        return _BLOCKS.get(key, self.block.rows * encoding.dim, partial(self._encode, encoding))
+        return _BATCHES.get(key, self.block.rows * encoding.dim, partial(self._encode, encoding))
 
-    def _encode(self, encoding: Encoding) -> Block:
-        def rows() -> tuple[Floats, Floats]:
-            block = encoding.block(self.table())
-            return block.X, block.y
+    def _encode(self, encoding: Encoding) -> Batch:
+        def rows() -> Observations:
+            return encoding.batch(self.table()).rows
 
         def statistics() -> Statistics:
             portable = self.portable()
             whole = portable.encoded(encoding)
             return whole.take(self._select(portable.keys)) if self.windows else whole
 
-        return Block(self.roster()[1], encoding.dim, rows, statistics)
+        return Batch(self.roster()[1], encoding.dim, rows, statistics)
 
 
 def shards_of(store: Store, recipe: Recipe) -> list[Shard]:
@@ -123,7 +124,9 @@ def fill_statistics(shard: Shard) -> bool:
 
 class StoredData:
     def __init__(self, shards: list[Shard], workers: Workers, summary: Summary | None = None) -> None:
-        self.shards, self._workers, self._summary = shards, workers, summary
+        self.shards = shards
+        self._workers = workers
+        self._summary = summary
 
     @cached_property
     def summary(self) -> Summary:
@@ -162,25 +165,28 @@ class StoredData:
 
 class StoredTasks:
     def __init__(self, shards: list[Shard], workers: Workers, encoding: Encoding, census: Census) -> None:
-        self._shards, self._workers, self._encoding = shards, workers, encoding
-        self.design, self.census = encoding.design, census
+        self._shards = shards
+        self._workers = workers
+        self._encoding = encoding
+        self.design = encoding.design
+        self.census = census
 
     def sum(self, term: Callable[..., _Result], *arguments: Any) -> _Result:
-        return self._workers.sum(_on_block, self._shards, self._encoding, term, *arguments)
+        return self._workers.sum(_on_batch, self._shards, self._encoding, term, *arguments)
 
     # Nothing asks twice here: grids are searched on a sample in memory.
     shared_sum = sum
 
-    def blocks(self) -> Iterator[Block]:
-        return (piece for shard in self._shards for piece in shard.encoded(self._encoding).pieces())
+    def batches(self) -> Iterator[Batch]:
+        return (part for shard in self._shards for part in shard.encoded(self._encoding).parts())
 
 
 def _on_table(shard: Shard, function: Callable[..., _Result], *arguments: Any) -> _Result:
     return function(shard.table(), *arguments)
 
 
-def _on_block(shard: Shard, encoding: Encoding, term: Callable[..., _Result], *arguments: Any) -> _Result:
-    return block_sum(shard.encoded(encoding), term, *arguments)
+def _on_batch(shard: Shard, encoding: Encoding, term: Callable[..., _Result], *arguments: Any) -> _Result:
+    return batch_sum(shard.encoded(encoding), term, *arguments)
 
 
 def _compacted(table: Table) -> Table:

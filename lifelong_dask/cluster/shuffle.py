@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lifelong_dask.cluster.workers import DaskWorkers
-from lifelong_dask.core.hashing import text_keys
-from lifelong_dask.core.table import Column, ColumnKind
-from lifelong_dask.datasets.reader import Rows
+from lifelong_dask.data.table import Column, Rows
+from lifelong_dask.numerics.hashing import text_keys
+from lifelong_dask.records.base import ColumnKind
 from lifelong_dask.store.files import file_system
 
 Kinds = dict[str, ColumnKind]

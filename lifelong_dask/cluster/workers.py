@@ -3,38 +3,16 @@
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
-from lifelong_dask.core.sources import total
+from lifelong_dask.data.sources import total
+from lifelong_dask.data.workers import reduce_tree
 from lifelong_dask.errors import LifelongError
 
 _Result = TypeVar("_Result")
-_FAN_IN = 16
 # A Dask task costs about 10 ms in messages, so calls much shorter than this go several to a task.
 _TASK_SECONDS = 0.5
 _QUEUED_A_THREAD = 3
-
-
-class Workers(Protocol):
-    def map(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> list[_Result]:
-        """`function(item, *arguments)` for each item."""
-
-    def sum(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> _Result:
-        """Their sum, by a tree whose shape depends on the number of items alone."""
-
-
-def _tree(parts: list[Any], combine: Callable[[list[Any]], Any]) -> Any:
-    while len(parts) > 1:
-        parts = [combine(parts[first : first + _FAN_IN]) for first in range(0, len(parts), _FAN_IN)]
-    return parts[0]
-
-
-class InProcess:
-    def map(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> list[_Result]:
-        return [function(item, *arguments) for item in items]
-
-    def sum(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> _Result:
-        return _tree(self.map(function, items, *arguments), total)
 
 
 class _Call:
@@ -84,7 +62,7 @@ class DaskWorkers:
 
     def sum(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> _Result:
         parts = [self.submit(function, item, *arguments) for item in items]
-        return self._gather([_tree(parts, lambda group: self.submit(_total, after=group))])[0]
+        return self._gather([reduce_tree(parts, lambda group: self.submit(_total, after=group))])[0]
 
     def _gather(self, futures: list[Any]) -> list[Any]:
         try:

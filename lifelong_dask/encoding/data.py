@@ -7,12 +7,12 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from lifelong_dask.core.arrays import Ints, Keys
-from lifelong_dask.core.hashing import draw
-from lifelong_dask.core.sources import TaskSource
-from lifelong_dask.core.summary import Summary
-from lifelong_dask.core.table import Table
+from lifelong_dask.data.sources import TaskSource
+from lifelong_dask.data.summary import Summary
+from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.encoder import Encoding
+from lifelong_dask.numerics.arrays import Ints, Keys
+from lifelong_dask.numerics.hashing import draw
 
 _Result = TypeVar("_Result")
 
@@ -57,12 +57,14 @@ class TaskData(Protocol):
 
 class MemoryData:
     def __init__(self, table: Table, target: str, summary: Summary | None = None) -> None:
-        self._raw, self._target, self._summary = table, target, summary
+        self.raw = table
+        self._target = target
+        self._summary = summary
         self._table = table.labelled(target)
 
     @cached_property
     def summary(self) -> Summary:
-        return self._summary or Summary.of(self._raw, self._target)
+        return self._summary or Summary.of(self.raw, self._target)
 
     @property
     def roster(self) -> tuple[Keys, Ints]:

@@ -6,18 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
-from lifelong_dask.core.arrays import Floats
-from lifelong_dask.core.block import Block
-from lifelong_dask.core.limits import MAX_FEATURES
-from lifelong_dask.core.sources import Design, MemoryTasks
-from lifelong_dask.core.summary import Record, Summary
-from lifelong_dask.core.table import Column, Table
+from lifelong_dask.data.batch import Batch, Observations
+from lifelong_dask.data.limits import MAX_FEATURES
+from lifelong_dask.data.sources import Design, MemoryTasks
+from lifelong_dask.data.summary import Summary
+from lifelong_dask.data.table import Column, Table
 from lifelong_dask.encoding.recipe import Recipe
-from lifelong_dask.encoding.terms import Feature, Term
+from lifelong_dask.encoding.terms import Feature
 from lifelong_dask.errors import InputError
+from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.records.encoding import EncodingRecord, Term
 
 
-class Encoding(Record):
+class Encoding(EncodingRecord):
     """The design matrix has the features' terms in order, then the constant if there is one."""
 
     recipe: Recipe
@@ -60,38 +61,41 @@ class Encoding(Record):
     @property
     def unit(self) -> float:
         """One unit of the encoded target, in the user's units."""
-        return 1.0 if self.recipe.classes else 1.0 / self.target.terms[0].factor
+        return 1.0 / self.target.terms[0].factor if self.recipe.family.rescaled else 1.0
 
     @property
     def origin(self) -> float:
-        return 0.0 if self.recipe.classes else self.target.terms[0].centre
+        return self.target.terms[0].centre if self.recipe.family.rescaled else 0.0
 
     @property
     def design(self) -> Design:
         constant = [(1.0, 0.0, False)] * self.recipe.intercept
         means, spreads, continuous = np.array([*map(_encoded, self.terms), *constant]).T
         target_mean, target_spread, _ = _encoded(self.target.terms[0])
-        classification = self.recipe.classes is not None
-        return Design(classification, means, spreads, continuous > 0, target_mean, target_spread or 1.0)
+        return Design(self.recipe.family, means, spreads, continuous > 0, target_mean, target_spread or 1.0)
 
     def matrix(self, columns: Mapping[str, Column], rows: int) -> Floats:
         return design_matrix(self.features, columns, rows, self.recipe.intercept)
 
     def labels(self, columns: Mapping[str, Column]) -> Floats:
-        y = self.target.encode(columns[self.target.name])[0]
-        return np.sign(y) if self.recipe.classes else y
+        return self.recipe.family.coded(self.target.encode(columns[self.target.name])[0])
 
-    def block(self, table: Table) -> Block:
-        known, columns, rows, keys = table.known_statistics, table.columns, table.rows, table.keys
-        return Block(
+    def unlabelled(self, columns: Mapping[str, Column], rows: int) -> Observations:
+        return Observations(self.matrix(columns, rows), np.zeros(rows))
+
+    def batch(self, table: Table) -> Batch:
+        # The batch must not keep the table alive, which caches batches.
+        known = table.known_statistics
+        columns, rows, keys = table.columns, table.rows, table.keys
+        return Batch(
             table.sizes,
             self.dim,
-            lambda: (self.matrix(columns, rows), self.labels(columns)),
+            lambda: Observations(self.matrix(columns, rows), self.labels(columns)),
             None if known is None else lambda: known(self, keys),
         )
 
     def tasks(self, table: Table) -> MemoryTasks:
-        return MemoryTasks(self.block(table), self.design)
+        return MemoryTasks(self.batch(table), self.design)
 
     def decode(self, scores: Floats) -> Floats:
         return scores * self.unit + self.origin

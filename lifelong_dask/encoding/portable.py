@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lifelong_dask.core.arrays import Ints, Keys
-from lifelong_dask.core.statistics import Statistics
-from lifelong_dask.core.summary import Summary
-from lifelong_dask.core.table import Table
+from lifelong_dask.data.statistics import Statistics
+from lifelong_dask.data.summary import Summary
+from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.encoder import Encoding, design_matrix
 from lifelong_dask.encoding.terms import Feature
+from lifelong_dask.numerics.arrays import Ints, Keys
 
 
 @dataclass(frozen=True)

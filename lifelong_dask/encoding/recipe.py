@@ -4,29 +4,47 @@ import math
 import re
 from collections.abc import Sequence
 
-from lifelong_dask.core.limits import MAX_CATEGORIES
-from lifelong_dask.core.schema import TaskKind
-from lifelong_dask.core.summary import ColumnSummary, Record, Summary
-from lifelong_dask.errors import InputError
+from lifelong_dask.data.limits import MAX_CATEGORIES
+from lifelong_dask.data.summary import ColumnSummary, Summary
+from lifelong_dask.data.table import plain_name
+from lifelong_dask.errors import InputError, unknown
+from lifelong_dask.families.base import Family
+from lifelong_dask.families.binary import Binary
+from lifelong_dask.families.gaussian import Gaussian
 from lifelong_dask.phrases import listing
+from lifelong_dask.records.base import TaskKind
+from lifelong_dask.records.encoding import RecipeRecord
+from lifelong_dask.records.schema import Schema
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index)$|^(row ?(names?|number)?|unnamed.*)$)|[a-z]I[Dd]$")
 _FEWEST_ROWS_FOR_ID = 20
 
 
-class Recipe(Record):
-    target: str
-    features: tuple[str, ...]
-    # For classification, the negative and the positive label.
-    classes: tuple[str, str] | tuple[float, float] | None = None
-    standardize: bool = True
-    intercept: bool = True
-    # Divides the target when nothing is standardised.
-    target_scale: float = 1.0
+class Recipe(RecipeRecord):
+    @staticmethod
+    def of(
+        schema: Schema, summary: Summary, features: Sequence[str] | None = None, kind: TaskKind | None = None
+    ) -> tuple["Recipe", list[str]]:
+        """The recipe for a table, with a note on each column that it leaves out. `features` picks some columns."""
+        names = tuple(schema.features)
+        notes: list[str] = []
+        if features is not None:
+            names = tuple(dict.fromkeys(_spelled(name, names) for name in features))
+        elif not schema.listed:
+            names, notes = without_row_ids(summary, names)
+        classes = target_classes(schema.target, summary.columns[schema.target], kind or schema.kind)
+        return Recipe(target=schema.target, features=names, classes=classes), notes
 
     @property
-    def kind(self) -> TaskKind:
-        return "regression" if self.classes is None else "classification"
+    def family(self) -> Family:
+        return Gaussian() if self.classes is None else Binary()
+
+
+def _spelled(name: str, features: Sequence[str]) -> str:
+    known = {plain_name(own): own for own in features}
+    if plain_name(name) not in known:
+        raise unknown("feature", name, features)
+    return name if name in features else known[plain_name(name)]
 
 
 def target_classes(

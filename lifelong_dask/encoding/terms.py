@@ -5,36 +5,19 @@ from typing import Literal
 
 import numpy as np
 
-from lifelong_dask.core.arrays import Floats
-from lifelong_dask.core.limits import MAX_CATEGORIES
-from lifelong_dask.core.summary import ColumnSummary, Record
-from lifelong_dask.core.table import Column, ColumnKind
+from lifelong_dask.data.limits import MAX_CATEGORIES
+from lifelong_dask.data.summary import ColumnSummary
+from lifelong_dask.data.table import Column
 from lifelong_dask.errors import InputError
+from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.records.encoding import FeatureRecord, Term
 
 # An indicator is scaled as a balanced one would be. Its own deviation would magnify rare categories.
 _INDICATOR_SPREAD = 0.5
 
 
-class Term(Record):
-    """(raw − centre) × factor, where raw is a number, or 1 for a category or for a missing value."""
-
-    role: Literal["value", "level", "missing"]
-    level: str | None = None
-    # In training. The mean also stands in for a missing number and for an unseen category.
-    mean: float
-    spread: float
-    continuous: bool = False
-    centre: float = 0.0
-    factor: float = 1.0
-
-
-class Feature(Record):
+class Feature(FeatureRecord):
     """A raw column and the terms that it becomes."""
-
-    name: str
-    kind: ColumnKind
-    terms: tuple[Term, ...]
-    levels: tuple[str, ...] = ()
 
     @staticmethod
     def learn(name: str, column: ColumnSummary, rows: int, every_level: bool = False) -> "Feature":

@@ -1,52 +1,45 @@
 """What a fitted estimator shows of its model."""
 
-from dataclasses import asdict
+import math
 from typing import Any
 
 import numpy as np
 
 from lifelong_dask.estimators.inputs import class_labels
-from lifelong_dask.methods.ella import BasisPrior
-from lifelong_dask.methods.gaussian_prior import GaussianPrior
-from lifelong_dask.methods.pl_l import SubspacePrior
-from lifelong_dask.methods.registry import chosen_values
-from lifelong_dask.methods.ridge import MeanPrior
-from lifelong_dask.methods.subspace_solvers import orthonormal
-from lifelong_dask.selection.model import Model
+from lifelong_dask.model.model import Model
+from lifelong_dask.validation.search import choice_sentence
 
 
 def fitted_attributes(model: Model) -> dict[str, Any]:
     """Arrays are copies, so that changing one does not change the model."""
-    prior, encoding = model.prior, model.encoding
-    inputs = model.inputs or encoding.recipe.features
+    encoding = model.encoding
+    learned = model.prior.summary()
+    inputs = model.form.inputs or encoding.recipe.features
     attributes: dict[str, Any] = {
         "method_": model.method,
-        "settings_": chosen_values(model.settings),
-        "choice_": model.choice.sentence() if model.choice else None,
-        "convergence_": asdict(prior.convergence) if prior.convergence else None,
+        "settings_": model.settings.values,
+        "choice_": choice_sentence(model.choice) if model.choice else None,
+        "convergence_": model.prior.convergence.model_dump() if model.prior.convergence else None,
         "certificate_": model.certificate,
         "notes_": list(model.notes),
         "n_tasks_": model.tasks,
         "n_features_in_": len(inputs),
-        "coef_": model.weight_means[:-1].copy(),
+        "coef_": model.weight_means[:-1],
         "intercept_": float(model.weight_means[-1]),
-        "coef_std_": model.weight_deviations[:-1].copy(),
+        "coef_std_": model.weight_deviations[:-1],
         "coef_names_": np.array(encoding.term_names, dtype=object),
         "curved_features_": model.curved_columns,
     }
-    if model.named_inputs:
-        attributes["feature_names_in_"] = np.array(inputs, dtype=object)
-    if model.classification:
-        attributes["classes_"] = class_labels(model)
-    if isinstance(prior, MeanPrior | GaussianPrior):
-        attributes["prior_mean_"] = prior.mean.copy()
-    if isinstance(prior, GaussianPrior):
-        attributes["prior_covariance_"] = prior.covariance
-        attributes["log_likelihood_"] = prior.log_likelihood - model.rows * float(np.log(encoding.unit))
-        if prior.noise is not None:
-            attributes["noise_variance_"] = prior.noise * encoding.unit**2
-    if isinstance(prior, SubspacePrior):
-        attributes["subspace_"] = prior.subspace.copy()
-    if isinstance(prior, BasisPrior):
-        attributes |= {"basis_": prior.basis.copy(), "subspace_": orthonormal(prior.basis)}
-    return attributes
+    shift = model.rows * math.log(encoding.unit)
+    where_there_is_one = {
+        "feature_names_in_": np.array(inputs, dtype=object) if model.form.named_inputs else None,
+        "classes_": class_labels(model) if encoding.recipe.classes else None,
+        "prior_mean_": learned.mean,
+        "prior_covariance_": None if learned.root is None else learned.root @ learned.root.T,
+        "log_likelihood_": None if learned.log_likelihood is None else learned.log_likelihood - shift,
+        "noise_variance_": None if learned.noise is None else learned.noise * encoding.unit**2,
+        "subspace_": learned.subspace,
+        "basis_": learned.basis,
+    }
+    attributes |= {name: value for name, value in where_there_is_one.items() if value is not None}
+    return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in attributes.items()}

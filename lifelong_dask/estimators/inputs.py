@@ -10,18 +10,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
-from lifelong_dask.core.arrays import Floats
-from lifelong_dask.core.block import Block
-from lifelong_dask.core.limits import MAX_FEATURES
-from lifelong_dask.core.table import Column, ColumnKind
-from lifelong_dask.datasets.formats import frame_sheet
-from lifelong_dask.datasets.parsing import infer_kind, task_ids
-from lifelong_dask.datasets.reader import Chunk
+from lifelong_dask.data.limits import MAX_FEATURES
+from lifelong_dask.data.table import Column
 from lifelong_dask.errors import DataWarning, InputError
+from lifelong_dask.model.model import Model
+from lifelong_dask.model.notes import unfamiliar_notes
+from lifelong_dask.options import FormatOptions
 from lifelong_dask.phrases import plural
-from lifelong_dask.selection.model import Model
-from lifelong_dask.selection.notes import unfamiliar_notes
-from lifelong_dask.settings import FormatOptions
+from lifelong_dask.readers.formats import frame_sheet
+from lifelong_dask.readers.parsing import infer_kind, task_ids
+from lifelong_dask.readers.reader import Chunk
+from lifelong_dask.records.base import ColumnKind
 
 
 def warn(notes: Iterable[str]) -> None:
@@ -65,26 +64,20 @@ def training_columns(frame: pd.DataFrame) -> dict[str, Column]:
 
 def model_columns(model: Model, X: Any) -> tuple[dict[str, Column], int]:
     """The model's columns, by name if both sides have names and otherwise by place, and the number of rows."""
-    names = model.inputs or model.encoding.recipe.features
+    names = model.form.inputs or model.encoding.recipe.features
     if X is None or (not isinstance(X, pd.DataFrame) and np.shape(X) == (0,)):
         X = np.empty((0, len(names)))
     frame, named = as_frame(X)
-    if not (named and model.named_inputs):
+    if not (named and model.form.named_inputs):
         if frame.shape[1] != len(names):
             raise InputError(f"X has {plural(frame.shape[1], 'feature')}, but the model was fitted with {len(names)}.")
+        if model.form.named_inputs and len(frame):
+            warn(["X does not have valid feature names, so its columns are taken in the order of training."])
         frame = frame.set_axis(names, axis="columns")
-    options = FormatOptions().after(model.missing, model.categorical)
+    options = FormatOptions().after(model.form.missing, model.form.categorical)
     columns = Chunk(frame_sheet(frame, "X"), options).columns({f.name: f.kind for f in model.encoding.features})
     warn(unfamiliar_notes(model.unfamiliar(columns)))
     return columns, len(frame)
-
-
-def design_rows(model: Model, X: Any) -> Floats:
-    return model.encoding.matrix(*model_columns(model, X))
-
-
-def one_task(X: Floats, y: Floats | None = None) -> Block:
-    return Block.of(X, np.zeros(len(X)) if y is None else y, np.array([len(X)]))
 
 
 def as_series(values: Any, name: str, rows: int) -> pd.Series:
@@ -134,12 +127,12 @@ def class_labels(model: Model) -> NDArray[Any]:
     """In the type that they were given in; for a prior from a file of text, in the type that they look like."""
     classes = model.encoding.recipe.classes
     assert classes
-    if classes == ("False", "True") and model.label_type in ("bool", None):
+    if classes == ("False", "True") and model.form.label_type in ("bool", None):
         return np.array([False, True])
     whole = all(isinstance(label, float) and label.is_integer() for label in classes)
     return np.array(
         classes,
-        dtype=model.label_type or ("int64" if whole else "object" if isinstance(classes[0], str) else None),
+        dtype=model.form.label_type or ("int64" if whole else "object" if isinstance(classes[0], str) else None),
     )
 
 
@@ -148,3 +141,8 @@ def task_key(task: Any) -> str:
     if type(task) is int or (isinstance(task, str) and task.isascii()):
         return str(task).strip()
     return str(ids_of(pd.Series([task]), None, 1)[0])
+
+
+def one_task(rows: int) -> Column:
+    """The ids of rows that all belong to one task. No task of a user has an empty id."""
+    return Column("text", np.zeros(rows, dtype=np.int32), np.array([""], dtype=object))

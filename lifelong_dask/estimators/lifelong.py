@@ -2,33 +2,32 @@
 
 import os
 import warnings
-from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from lifelong_dask.commands import computing
-from lifelong_dask.core.arrays import Floats
-from lifelong_dask.core.schema import TaskKind
-from lifelong_dask.core.table import Column, Table
-from lifelong_dask.errors import ConvergenceWarning, InputError
+from lifelong_dask._convergence import ConvergenceWarning
+from lifelong_dask.computing import computing
+from lifelong_dask.data.table import Column, Table
+from lifelong_dask.errors import InputError
 from lifelong_dask.estimators import inputs
 from lifelong_dask.estimators.attributes import fitted_attributes
-from lifelong_dask.estimators.task_models import TaskClassifier, TaskRegressor, accuracy, both_classes, r_squared
+from lifelong_dask.estimators.task_models import TaskClassifier, TaskRegressor, accuracy, interval, r_squared
 from lifelong_dask.estimators.training import Training
-from lifelong_dask.evaluation.splits import Support
-from lifelong_dask.evaluation.validation import Scheme
-from lifelong_dask.methods.base import Adapted, Prediction
-from lifelong_dask.methods.ella import BasisPrior
+from lifelong_dask.families.base import Prediction
+from lifelong_dask.guarantees.certification import Terms, certify
 from lifelong_dask.methods.registry import Method
+from lifelong_dask.model.known import KnownTasks
+from lifelong_dask.model.learning import Request, absorb, learn
+from lifelong_dask.model.model import Model
+from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.options import LearningOptions
 from lifelong_dask.phrases import listing, plural
-from lifelong_dask.selection import certification
-from lifelong_dask.selection.learning import Learner, weight_summary
-from lifelong_dask.selection.model import Model
+from lifelong_dask.records.base import TaskKind
 from lifelong_dask.store import priors
 
 _Task = TypeVar("_Task", TaskRegressor, TaskClassifier)
@@ -38,8 +37,6 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
     _kind: ClassVar[TaskKind]
     _task_type: type[_Task]
     _model: Model
-    # For each training task: the models of its run of tasks, its place among them, and its rows.
-    _trained: dict[str, tuple[Adapted, int, int]]
 
     def __init__(
         self,
@@ -52,33 +49,47 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         solver: str | None = None,
         standardize: bool = True,
         fit_intercept: bool = True,
-        support: float = 0.5,
+        support: float | None = None,
         cv: str = "kfold",
         cv_over: str = "tasks",
         folds: int = 5,
-        random_state: int = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
-        self.method, self.C, self.sigma, self.k, self.mu, self.solver = method, C, sigma, k, mu, solver
-        self.standardize, self.fit_intercept, self.support = standardize, fit_intercept, support
-        self.cv, self.cv_over, self.folds, self.random_state = cv, cv_over, folds, random_state
+        self.method = method
+        self.C = C
+        self.sigma = sigma
+        self.k = k
+        self.mu = mu
+        self.solver = solver
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.support = support
+        self.cv = cv
+        self.cv_over = cv_over
+        self.folds = folds
+        self.random_state = random_state
 
-    def _prepare(self, X: Any, y: Any, tasks: Any) -> tuple[Method, Training]:
-        method = Method.parse(self.method, C=self.C, sigma=self.sigma, k=self.k, mu=self.mu, solver=self.solver)
-        if not isinstance(self.random_state, int | np.integer) or self.random_state < 0:
-            raise InputError(f"random_state must be a whole number from 0 up, not {self.random_state!r}.")
-        return method, Training.of(X, y, tasks, self._kind, self.standardize, self.fit_intercept)
+    def _prepare(self, X: Any, y: Any, tasks: Any) -> tuple[Request, Training]:
+        seed = self.random_state
+        if seed is None or isinstance(seed, np.random.RandomState):
+            seed = check_random_state(seed).randint(2**31)
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise InputError(f"random_state must be None, a RandomState or a whole number from 0 up, not {seed!r}.")
+        given: dict[str, Any] = {name: getattr(self, name) for name in LearningOptions.model_fields if name != "seed"}
+        options = LearningOptions.model_construct(**given, seed=int(seed))
+        request = Request.of(options, C=self.C, sigma=self.sigma, k=self.k, mu=self.mu, solver=self.solver)
+        return request, Training.of(X, y, tasks, self._kind, self.standardize, self.fit_intercept)
 
     def fit(self, X: Any, y: Any, tasks: Any = None, *, client: Any = None) -> Self:
         """Learn the prior. `tasks` gives each row's task, or names the column of X that does.
 
         With a Dask `client`, the sums over tasks run on its workers.
         """
-        scheme = Scheme(self.cv, self.cv_over, self.folds, Support(self.support), self.random_state)  # type: ignore[arg-type]
         with computing():
-            method, training = self._prepare(X, y, tasks)
-            with training.on(client) as data:
-                model = training.finish(Learner(data, training.recipe, scheme).learn(method))
-            return self._adopt(model, training.data.collect())
+            request, training = self._prepare(X, y, tasks)
+            with training.on(client, request) as data:
+                model = learn(data, training.recipe, request)
+            return self._adopt_fitted(training.finish(model))
 
     def certify(
         self,
@@ -94,12 +105,12 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
 
         The estimator is left with the prior that the certificate belongs to.
         """
-        terms = certification.Terms(Support(self.support), cap, delta, held_out, self.random_state)
+        terms = Terms(cap, delta, held_out)
         with computing():
-            method, training = self._prepare(X, y, tasks)
-            model, certificate = certification.certify(training.data, training.recipe, method, terms)
-            self._adopt(replace(training.finish(model), certificate=certificate), training.data.collect())
-        return certificate
+            request, training = self._prepare(X, y, tasks)
+            model = certify(training.data, training.recipe, request, terms)
+            self._adopt_fitted(training.finish(model))
+        return dict(model.certificate or {})
 
     def partial_fit(self, X: Any, y: Any, tasks: Any = None) -> Self:
         """For ELLA: take in further tasks, in the order of their ids, without the earlier ones.
@@ -110,50 +121,20 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
             raise InputError("Only method='ella' can take in tasks without the earlier ones. Call fit with all tasks.")
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, tasks)
-        model, encoding = self._model, self._model.encoding
-        columns, rows = self._labelled_columns(X, y)
-        table = Table.group(Column.of_text(inputs.ids_of(tasks, X, rows)), columns).labelled(encoding.recipe.target)
-        if not len(table):
-            return self
-        assert isinstance(model.prior, BasisPrior)
+        table = self._labelled_table(X, y, tasks)
         with computing():
-            prior = model.prior.absorb(encoding.block(table).pieces())
-            means, deviations = weight_summary(prior, encoding, encoding.tasks(table))
-            share = len(table) / prior.tasks
-            mean = (1 - share) * model.weight_means + share * means
-            variance = (
-                (1 - share) * model.weight_deviations**2
-                + share * deviations**2
-                + share * (1 - share) * (means - model.weight_means) ** 2
-            )
-            # A certificate belongs to the prior that it was made for.
-            changes: dict[str, Any] = {
-                "certificate": None,
-                "origin": None,
-                "notes": (),
-                "tasks": prior.tasks,
-                "rows": model.rows + table.rows,
-            }
-            return self._adopt(
-                replace(model, prior=prior, weight_means=mean, weight_deviations=np.sqrt(variance), **changes),
-                table,
-                keep=True,
-            )
+            return self._adopt(absorb(self._model, table)) if len(table) else self
 
-    def _adopt(self, model: Model, table: Table | None, keep: bool = False) -> Self:
-        trained = self._trained if keep else {}
+    def _adopt_fitted(self, model: Model) -> Self:
+        inputs.warn(model.notes)
+        if (ending := model.prior.convergence) and not ending.converged:
+            warnings.warn(f"{model.method} did not converge: {ending}", ConvergenceWarning, stacklevel=3)
+        return self._adopt(model)
+
+    def _adopt(self, model: Model) -> Self:
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        if table is not None:
-            block = model.encoding.block(table)
-            for first, last in block.spans():
-                adapted = model.prior.adapt(block.between(first, last))
-                pairs = zip(table.tasks[first:last].tolist(), table.sizes[first:last].tolist(), strict=True)
-                trained |= {task: (adapted, place, size) for place, (task, size) in enumerate(pairs)}
-            inputs.warn(model.notes)
-            if (ending := model.prior.convergence) and not ending.converged:
-                warnings.warn(f"{model.method} did not converge: {ending}", ConvergenceWarning, stacklevel=3)
-        self._model, self._trained = model, trained
+        self._model = model
         for name, value in fitted_attributes(model).items():
             setattr(self, name, value)
         return self
@@ -164,75 +145,72 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        if tags.classifier_tags:
+            tags.classifier_tags.multi_class = False
         return tags
 
-    def _labelled_columns(self, X: Any, y: Any) -> tuple[dict[str, Column], int]:
-        model, target = self._model, self._model.encoding.target
+    def _labelled_table(self, X: Any, y: Any, tasks: Any, one_task: bool = False) -> Table:
+        model = self._model
+        target = model.encoding.target
         columns, rows = inputs.model_columns(model, X)
         labels = inputs.target_column(inputs.as_series([] if y is None else y, "y", rows), target.kind)
         model.check_labels(labels, lambda row: f"y, row {row + 1}")
         if missing := int(labels.missing.sum()):
             inputs.warn([f"Left out {plural(missing, 'row')} with no target."])
-        return columns | {target.name: labels}, rows
+        ids = inputs.one_task(rows) if one_task else Column.of_text(inputs.ids_of(tasks, X, rows))
+        return Table.group(ids, columns | {target.name: labels}).labelled(target.name)
 
     def adapt(self, X: Any = None, y: Any = None) -> _Task:
         """The model of a new task, from its rows alone. With no rows it is the prior's best guess."""
         check_is_fitted(self)
-        (columns, rows), encoding = self._labelled_columns(X, y), self._model.encoding
-        known = ~columns[encoding.target.name].missing
-        support = inputs.one_task(encoding.matrix(columns, rows)[known], encoding.labels(columns)[known])
-        return self._task_type(self._model, self._model.prior.adapt(support), int(known.sum()))
+        table = self._labelled_table(X, y, None, one_task=True)
+        prior = self._model.prior
+        return self._task_type(
+            self._model, prior.adapt(self._model.encoding.batch(table)) if len(table) else prior.start(1)
+        )
 
     def task(self, task: Any) -> _Task:
         """The model of a task that `fit` saw."""
-        self._check_trained()
-        if inputs.task_key(task) not in self._trained:
+        known = self._known()
+        places = known.places(np.array([inputs.task_key(task)], dtype=object))
+        if places[0] < 0:
             raise InputError(f"fit saw no task {task!r}. For a new task, call adapt with its rows.")
-        adapted, place, size = self._trained[inputs.task_key(task)]
-        return self._task_type(self._model, adapted.of_task(place), size)
+        return self._task_type(self._model, known.states.take(places))
 
     def task_coefficients(self) -> pd.DataFrame:
         """A row for each task that `fit` saw, with its coefficients and intercept."""
-        self._check_trained()
-        weights = np.array([adapted.weights[place] for adapted, place, _ in self._trained.values()])
-        return self._model.coefficient_frame(list(self._trained), weights)
+        self._known()
+        return self._model.task_coefficients()
 
-    def _check_trained(self) -> None:
+    def _known(self) -> KnownTasks:
         check_is_fitted(self)
-        if not self._trained:
+        if not len(self._model.known):
             raise InputError("A saved prior holds nothing about single tasks. Call adapt with the task's rows.")
+        return self._model.known
 
     def _predict(self, X: Any, tasks: Any) -> Prediction:
         check_is_fitted(self)
-        rows, column = inputs.design_rows(self._model, X), self._model.task_column
+        model = self._model
+        columns, rows = inputs.model_columns(model, X)
+        column = model.form.task_column
         if (
             tasks is None
-            and self._trained
-            and isinstance(X, pd.DataFrame)
-            and column in X.columns
-            and column not in self._model.inputs
+            and len(model.known)
+            and column in getattr(X, "columns", ())
+            and column not in model.form.inputs
         ):
             tasks = column
-        if tasks is None or not len(rows):
-            return self.adapt()._predict_encoded(rows)
-        self._check_trained()
-        ids = Column.of_text(inputs.ids_of(tasks, X, len(rows)))
-        if strangers := [task for task in ids.labels if task not in self._trained]:
+        if tasks is None or not rows:
+            return model.predict(inputs.one_task(rows), columns)
+        ids = Column.of_text(inputs.ids_of(tasks, X, rows))
+        if len(strangers := ids.labels[self._known().places(ids.labels) < 0]):
             inputs.warn(
                 [
                     f"The prior alone predicts for the tasks that fit did not see: {listing(strangers, 5)}. "
                     "Use adapt for them."
                 ]
             )
-        order = np.argsort(ids.values, kind="stable")
-        groups = zip(ids.labels, np.split(order, np.cumsum(np.bincount(ids.values))[:-1]), strict=True)
-        parts = [
-            (self.task(task) if task in self._trained else self.adapt())._predict_encoded(rows[own])
-            for task, own in groups
-        ]
-        back = np.argsort(order)
-        score, *others = Prediction.concatenate(parts)
-        return Prediction(score[back], *(None if part is None else part[back] for part in others))
+        return model.predict(ids, columns)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the prior as one small JSON file, with nothing about single rows or tasks."""
@@ -259,7 +237,7 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
     cv, cv_over, folds
         "kfold", "holdout" or "loo", over "tasks" or "rows".
     random_state
-        Decides the validation's splits.
+        Decides the validation's splits. None draws from NumPy's global generator.
 
     Attributes
     ----------
@@ -291,8 +269,13 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
 
     def predict(self, X: Any, tasks: Any = None) -> Floats:
         """By the models of the tasks that `fit` saw, or without `tasks` (or their column in X) by the prior alone."""
-        scores = self._predict(X, tasks).score
-        return self._model.encoding.decode(scores)
+        means = self._predict(X, tasks).mean
+        return self._model.encoding.decode(means)
+
+    def predict_interval(self, X: Any, tasks: Any = None, level: float = 0.9) -> tuple[Floats, Floats]:
+        """The lower and upper ends of an interval that holds a row's target with probability `level`."""
+        prediction = self._predict(X, tasks)
+        return interval(self._model, prediction, level)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, tasks: Any = None) -> float:
         """R² of `predict`."""
@@ -327,7 +310,7 @@ class LifelongClassifier(ClassifierMixin, _Lifelong[TaskClassifier]):
         return inputs.class_labels(self._model)[positive.astype(int)]
 
     def predict_proba(self, X: Any, tasks: Any = None) -> Floats:
-        return both_classes(self._predict(X, tasks))
+        return np.asarray(self._predict(X, tasks).probabilities)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, tasks: Any = None) -> float:
         """The accuracy of `predict`."""
@@ -337,5 +320,8 @@ class LifelongClassifier(ClassifierMixin, _Lifelong[TaskClassifier]):
 def load(path: str | os.PathLike[str]) -> LifelongRegressor | LifelongClassifier:
     """The fitted estimator of a prior that `save` or the command line wrote."""
     model = priors.load(os.fspath(path))
-    recipe, kind = model.encoding.recipe, LifelongClassifier if model.classification else LifelongRegressor
-    return kind(model.method, standardize=recipe.standardize, fit_intercept=recipe.intercept)._adopt(model, None)
+    recipe, kind = (
+        model.encoding.recipe,
+        LifelongClassifier if model.family.kind == "classification" else LifelongRegressor,
+    )
+    return kind(model.method, standardize=recipe.standardize, fit_intercept=recipe.intercept)._adopt(model)

@@ -1,24 +1,29 @@
 """The model of one task, which `adapt` returns."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from sklearn.metrics import r2_score
 
-from lifelong_dask.core.arrays import Floats
-from lifelong_dask.datasets.sheet import cell_text
 from lifelong_dask.errors import InputError
-from lifelong_dask.estimators.inputs import as_series, class_labels, design_rows, one_task, warn
-from lifelong_dask.methods.base import Adapted, Prediction
+from lifelong_dask.estimators.inputs import as_series, class_labels, model_columns, one_task, warn
+from lifelong_dask.families.base import Prediction
+from lifelong_dask.methods.base import States
+from lifelong_dask.model.known import KnownTasks
+from lifelong_dask.model.model import Model
+from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.phrases import plural
-from lifelong_dask.selection.model import Model
+from lifelong_dask.readers.sheet import cell_text
 
 
 class _TaskModel:
-    def __init__(self, model: Model, adapted: Adapted, support_rows: int) -> None:
-        self._model, self._adapted, self.n_support_ = model, adapted, support_rows
-        self.coef_, intercept = model.encoding.coefficients(adapted.weights[0])
+    def __init__(self, model: Model, states: States) -> None:
+        self._model = replace(model, known=KnownTasks(pd.Index([""], dtype=object), states))
+        self.n_support_ = int(states.sizes[0])
+        self.coef_, intercept = model.encoding.coefficients(states.weights[0])
         self.intercept_ = float(intercept)
         self.coef_names_ = np.array(model.encoding.term_names, dtype=object)
 
@@ -26,10 +31,8 @@ class _TaskModel:
         return f"<{type(self).__name__}: {self._model.method}, adapted on {self.n_support_} rows>"
 
     def _predict(self, X: Any) -> Prediction:
-        return self._predict_encoded(design_rows(self._model, X))
-
-    def _predict_encoded(self, rows: Floats) -> Prediction:
-        return self._model.complete(self._adapted, np.array([self.n_support_]), one_task(rows))
+        columns, rows = model_columns(self._model, X)
+        return self._model.predict(one_task(rows), columns)
 
 
 class TaskRegressor(_TaskModel):
@@ -47,14 +50,11 @@ class TaskRegressor(_TaskModel):
     """
 
     def predict(self, X: Any) -> Floats:
-        return self._model.encoding.decode(self._predict(X).score)
+        return self._model.encoding.decode(self._predict(X).mean)
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
         """The lower and upper ends of an interval that holds a row's target with probability `level`."""
-        interval = self._model.interval(self._predict(X), level)
-        if interval is None:
-            raise InputError(f"{self._model.method} gives no intervals. Fit with method='pl-f' or method='auto'.")
-        return interval
+        return interval(self._model, self._predict(X), level)
 
     def score(self, X: Any, y: Any) -> float:
         """R², as scikit-learn's regressors give it."""
@@ -80,16 +80,18 @@ class TaskClassifier(_TaskModel):
 
     def predict_proba(self, X: Any) -> Floats:
         """A column for each of `classes_`. Few support rows give cautious probabilities."""
-        return both_classes(self._predict(X))
+        return np.asarray(self._predict(X).probabilities)
 
     def score(self, X: Any, y: Any) -> float:
         """The accuracy."""
         return accuracy(y, self.predict(X))
 
 
-def both_classes(prediction: Prediction) -> Floats:
-    assert prediction.probability is not None
-    return np.column_stack([1 - prediction.probability, prediction.probability])
+def interval(model: Model, prediction: Prediction, level: float) -> tuple[Floats, Floats]:
+    ends = model.interval(prediction, level)
+    if ends is None:
+        raise InputError(f"{model.method} gives no intervals. Fit with method='pl-f' or method='auto'.")
+    return ends
 
 
 def _labelled(y: Any, predictions: NDArray[Any], weights: Any) -> tuple[Any, Any, Any]:

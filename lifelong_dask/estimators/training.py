@@ -1,4 +1,4 @@
-"""An estimator's arguments as a table of tasks, in memory or on a Dask client's workers."""
+"""An estimator's arguments as a table of tasks."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,11 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from lifelong_dask.core.schema import Schema, TaskKind
-from lifelong_dask.core.table import Column, Table, plain_name
-from lifelong_dask.datasets.parsing import spells_missing
+from lifelong_dask.data.table import Column, Table, plain_name
 from lifelong_dask.encoding.data import MemoryData, TaskData
-from lifelong_dask.encoding.recipe import Recipe, target_classes, without_row_ids
+from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.errors import InputError
 from lifelong_dask.estimators.inputs import (
     as_frame,
@@ -21,16 +19,20 @@ from lifelong_dask.estimators.inputs import (
     target_column,
     training_columns,
 )
-from lifelong_dask.selection.model import Model
+from lifelong_dask.model.learning import Request
+from lifelong_dask.model.model import Model
+from lifelong_dask.readers.parsing import spells_missing
+from lifelong_dask.records.base import TaskKind
+from lifelong_dask.records.prior import Form
+from lifelong_dask.records.schema import Schema
 
 
 @dataclass(frozen=True)
 class Training:
-    table: Table
     data: MemoryData
+    schema: Schema
     recipe: Recipe
-    # What the model keeps of the form that the data came in.
-    form: dict[str, Any]
+    form: Form
     notes: list[str]
 
     @staticmethod
@@ -62,42 +64,29 @@ class Training:
             columns | {target: target_column(y, "text" if labels in ("bool", "object") else "number")},
         )
         data = MemoryData(table, target)
-        features, dropped = without_row_ids(data.summary, list(columns)) if named else (tuple(columns), [])
-        classes = target_classes(target, data.summary.columns[target], kind)
-        recipe = Recipe(target=target, features=features, classes=classes, standardize=standardize, intercept=intercept)
-        form = {"task_column": task, "inputs": tuple(columns), "named_inputs": named, "label_type": labels}
+        kinds = {name: column.kind for name, column in table.columns.items()}
+        schema = Schema(name="X", task=task, target=target, kinds=kinds, kind=kind, listed=not named)
+        recipe, left_out = Recipe.of(schema, data.summary)
+        recipe = recipe.model_copy(update={"standardize": standardize, "intercept": intercept})
         # So that the command line, too, takes a label such as NA for a label.
-        form["categorical"] = (target,) if any(map(spells_missing, map(str, classes or ()))) else ()
-        return Training(table, data, recipe, form, [*notes, *dropped])
-
-    def finish(self, model: Model) -> Model:
-        return replace(model, notes=(*self.notes, *model.notes), **self.form)
+        categorical = (target,) if any(map(spells_missing, map(str, recipe.classes or ()))) else ()
+        form = Form(
+            task_column=task, categorical=categorical, inputs=tuple(columns), named_inputs=named, label_type=labels
+        )
+        return Training(data, schema, recipe, form, [*notes, *left_out])
 
     @contextmanager
-    def on(self, client: Any) -> Iterator[TaskData]:
-        """Workers read the rows from a temporary store, which they must be able to see."""
+    def on(self, client: Any, request: Request) -> Iterator[TaskData]:
         if client is None:
             yield self.data
             return
-        from lifelong_dask.cluster.connection import Cluster
-        from lifelong_dask.cluster.workers import InProcess
-        from lifelong_dask.settings import ClusterOptions
-        from lifelong_dask.stages.dataset import Dataset, scratch_folder
-        from lifelong_dask.stages.ingest import DEFAULT_BLOCK_ROWS
-        from lifelong_dask.stages.writing import Draft
+        from lifelong_dask.ingestion.dataset import placed
 
-        kinds = {name: column.kind for name, column in self.table.columns.items()}
-        schema = Schema(name="X", task="task", target=self.recipe.target, kinds=kinds, kind=self.recipe.kind)
-        with Cluster(ClusterOptions(), client) as cluster, scratch_folder(cluster) as folder:
-            workers = cluster.dask()
-            with Draft(
-                f"{folder}/tasks.zarr",
-                None,
-                schema,
-                min(DEFAULT_BLOCK_ROWS, -(-self.table.rows // workers.threads)),
-            ) as draft:
-                store = draft.commit(InProcess(), draft.writer.write(self.table))
-            yield Dataset(store, self.recipe, []).on(workers)
+        with placed(self.data, self.schema, self.recipe, request, client) as data:
+            yield data
+
+    def finish(self, model: Model) -> Model:
+        return replace(model, notes=(*self.notes, *model.notes), form=self.form).observe(self.data.collect())
 
 
 def _is_copy(column: Any, name: Any, tasks: Any, y: pd.Series) -> bool:

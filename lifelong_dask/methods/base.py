@@ -1,79 +1,147 @@
-"""What every method takes and gives."""
+"""What every method is made of: its `Settings` fit a `Prior`, which keeps a `States` for tasks and predicts."""
 
+import itertools
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple, Self
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from lifelong_dask.core.arrays import Floats
-from lifelong_dask.core.block import Block
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.sources import TaskSource
+from lifelong_dask.data.statistics import Statistics
+from lifelong_dask.errors import InputError
+from lifelong_dask.families.base import Family, Prediction
+from lifelong_dask.numerics.arrays import Floats, Ints
+from lifelong_dask.records.prior import Convergence, PriorRecord
+
+PAPER_C = tuple(10.0**power for power in range(-3, 4))
+# Closed forms can afford half decades, and a baseline on a coarse grid would flatter transfer.
+FINE_C = tuple(float(f"{10 ** (power / 2):.3g}") for power in range(-6, 9))
+SIGMAS = (1.0, 10.0)
+RANKS = (3, 5)
+_MOST_REFITTED_ROWS = 50_000_000
 
 
 @dataclass(frozen=True)
-class Settings:
-    """A method with every choice made. Each method reads the fields that it has."""
+class States:
+    """What is known of some tasks, in place of their rows. Every field has one entry a task."""
 
-    method: str
-    C: float = 1.0
-    sigma: float = 10.0
-    k: int = 3
-    mu: float = 1e-3
-    solver: str = "newton"
-    smooth: bool = False
-    hyperprior: Literal["shrink", "flat"] = "shrink"
+    weights: Floats  # (tasks, d)
+    sizes: Floats  # rows seen
 
+    def take(self, tasks: Ints) -> Self:
+        own = vars(self).items()
+        return type(self)(**{name: a[tasks] if isinstance(a, np.ndarray) else a.take(tasks) for name, a in own})
 
-@dataclass(frozen=True)
-class Convergence:
-    """How an iterative fit ended."""
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        def joined(values: list[Any]) -> Any:
+            return (np.concatenate if isinstance(values[0], np.ndarray) else Statistics.concatenate)(values)
 
-    objective: float
-    gradient_norm: float
-    iterations: int
-    converged: bool
-    reason: str
+        return (
+            parts[0]
+            if len(parts) == 1
+            else cls(**{name: joined([vars(p)[name] for p in parts]) for name in vars(parts[0])})
+        )
 
 
-class Prediction(NamedTuple):
-    """For each query row, in encoded units. What a method cannot say is None."""
+class PriorSummary(NamedTuple):
+    """What a prior says of the tasks' weights, on the encoded columns. What a method lacks is None."""
 
-    score: Floats
-    probability: Floats | None = None
-    # The label is the score plus `scale` times Student's t with `freedom` degrees of freedom.
-    scale: Floats | None = None
-    freedom: Floats | None = None
-
-    @staticmethod
-    def concatenate(parts: list["Prediction"]) -> "Prediction":
-        score, *others = zip(*parts, strict=True)
-        return Prediction(np.concatenate(score), *(None if o[0] is None else np.concatenate(o) for o in others))
+    mean: Floats | None = None
+    # Their covariance is root rootᵀ.
+    root: Floats | None = None
+    subspace: Floats | None = None
+    basis: Floats | None = None
+    noise: float | None = None
+    log_likelihood: float | None = None
+    curved: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True)
-class Adapted:
-    """The models of some tasks: a row of weights for each."""
-
-    weights: Floats
-
-    def of_task(self, task: int) -> Self:
-        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return replace(self, **{name: value[task : task + 1].copy() for name, value in arrays.items()})
-
-    def scores(self, query: Block) -> Floats:
-        return query.scores(self.weights)
-
-    def predict(self, query: Block) -> Prediction:
-        return Prediction(self.scores(query))
+_States = TypeVar("_States", bound=States)
 
 
 @dataclass(frozen=True)
-class Prior(ABC):
+class Prior(ABC, Generic[_States]):
     convergence: Convergence | None = field(default=None, kw_only=True)
+    # The family with its learned shape. None for a method that gives a bare score.
+    family: Family | None = field(default=None, kw_only=True)
 
     @abstractmethod
-    def adapt(self, support: Block) -> Adapted:
-        """A model for each task, from its support rows, of which there may be none."""
+    def start(self, tasks: int) -> _States:
+        """The states of tasks that have shown no rows."""
+
+    @abstractmethod
+    def update(self, states: _States, rows: Batch) -> _States:
+        """The states after further rows of the same tasks, of which a task may have none."""
+
+    @abstractmethod
+    def summary(self) -> PriorSummary: ...
+
+    @abstractmethod
+    def to_record(self) -> PriorRecord: ...
+
+    def adapt(self, support: Batch) -> _States:
+        return self.update(self.start(len(support)), support)
+
+    def scores(self, states: _States, query: Batch) -> Floats:
+        """η alone, which is cheaper than `predict`."""
+        return query.scores(states.weights)
+
+    def predict(self, states: _States, query: Batch) -> Prediction:
+        return Prediction.bare(self.scores(states, query))
+
+    def absorb(self, batches: Iterable[Batch]) -> "Prior":
+        """The prior after these tasks as well."""
+        raise InputError("Only method='ella' can take in tasks without the earlier ones. Call fit with all tasks.")
+
+    def leave_one_out(self, batch: Batch) -> Prediction:
+        """Each row's prediction from its task's other rows."""
+        if np.square(batch.sizes).sum() > _MOST_REFITTED_ROWS:
+            raise InputError(
+                "These tasks are too long to refit once for every row. Leaving one row out has a closed form "
+                "for ridge, pooled, arr and pl-g only; for other methods use k-fold validation."
+            )
+        parts = []
+        for first, size in zip(batch.starts, batch.sizes, strict=False):
+            for left_out in np.array_split(np.arange(size), -(-size // 64)):
+                others = first + np.nonzero(left_out[:, None] != np.arange(size))[1]
+                support = Batch.of_rows(batch.rows.take(others), np.full(len(left_out), size - 1))
+                query = Batch.of_rows(batch.rows.take(first + left_out), np.ones_like(left_out))
+                parts.append(self.predict(self.adapt(support), query))
+        return Prediction.concatenate(parts)
+
+
+@dataclass(frozen=True)
+class StatisticsStates(States):
+    statistics: Statistics
+
+
+class LeastSquaresPrior(Prior[StatisticsStates]):
+    """A prior under which a task's weights follow from its sufficient statistics."""
+
+    @property
+    @abstractmethod
+    def dim(self) -> int: ...
+
+    @abstractmethod
+    def solve(self, support: Batch) -> Floats:
+        """Each task's weights, of shape (tasks, d)."""
+
+    def adapt(self, support: Batch) -> StatisticsStates:
+        return StatisticsStates(self.solve(support), support.sizes.astype(np.float64), support.statistics)
+
+    def start(self, tasks: int) -> StatisticsStates:
+        return self.adapt(Batch.of(np.empty((0, self.dim)), np.empty(0), np.zeros(tasks, dtype=np.int64)))
+
+    def update(self, states: StatisticsStates, rows: Batch) -> StatisticsStates:
+        if not states.sizes.any():
+            return self.adapt(rows)
+        statistics = states.statistics.merged(states.sizes, rows.statistics, rows.sizes.astype(np.float64))
+        weights = self.solve(Batch.of_statistics(statistics, statistics.ranks))
+        return StatisticsStates(weights, states.sizes + rows.sizes, statistics)
 
 
 class Starts(NamedTuple):
@@ -86,3 +154,49 @@ class Starts(NamedTuple):
 
 
 COLD = Starts()
+
+
+@dataclass(frozen=True)
+class Settings(ABC):
+    """A method with every choice made. Each method has a subclass, whose fields are its settings."""
+
+    method: ClassVar[str]
+    # What validation chooses among; the last varies fastest.
+    grids: ClassVar[Mapping[str, Sequence[float]]] = {}
+    # Never tuned; the first is the default.
+    options: ClassVar[Mapping[str, Sequence[str | bool]]] = {}
+    # Whether fits along the grid of C start from one another.
+    warm_started: ClassVar[bool] = False
+    # Whether it takes the tasks one after the other, so that workers are of no use to it.
+    sequential: ClassVar[bool] = False
+
+    @abstractmethod
+    def fit(self, tasks: TaskSource, starts: Starts = COLD) -> Prior: ...
+
+    @classmethod
+    def fit_chain(cls, tasks: TaskSource, chain: Sequence[Self], fewer_tasks: Sequence[Prior] = ()) -> list[Prior]:
+        priors: list[Prior] = []
+        for settings, earlier in itertools.zip_longest(chain, fewer_tasks):
+            priors.append(settings.fit(tasks, Starts(earlier, priors[-1] if priors else None)))
+        return priors
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """Without the options that are at their default."""
+        changed = [key for key, choices in self.options.items() if getattr(self, key) != choices[0]]
+        return {key: getattr(self, key) for key in (*self.grids, *changed)}
+
+    def __str__(self) -> str:
+        """In the notation that `Method.parse` reads."""
+        values = self.values.items()
+        shown = (
+            f"{key}={value:g}" if isinstance(value, float) else f"{key}={str(value).lower()}" for key, value in values
+        )
+        return ":".join([self.method, *shown])
+
+
+def ending(objective: float, gradient: Floats, iterations: int, converged: bool, reason: str) -> Convergence:
+    norm = float(np.linalg.norm(gradient))
+    return Convergence(
+        objective=objective, gradient_norm=norm, iterations=iterations, converged=bool(converged), reason=reason
+    )

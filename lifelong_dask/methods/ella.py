@@ -3,62 +3,99 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import ClassVar, cast
 
 import numpy as np
 
-from lifelong_dask.core import cholesky
-from lifelong_dask.core.arrays import Floats, kernel
-from lifelong_dask.core.block import Block
-from lifelong_dask.core.sources import TaskSource
-from lifelong_dask.methods.base import Adapted, Prior, Settings, Starts
-from lifelong_dask.methods.linear import solve_definite
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.sources import TaskSource
+from lifelong_dask.methods.base import COLD, RANKS, LeastSquaresPrior, PriorSummary, Settings, Starts
+from lifelong_dask.numerics import cholesky
+from lifelong_dask.numerics.arrays import Floats, kernel
+from lifelong_dask.numerics.linear import orthonormal, solve_definite
+from lifelong_dask.records.prior import BasisRecord
 
 TASK_RIDGE = math.exp(-5)
 BASIS_RIDGE = math.exp(-10)
 
 
 @dataclass(frozen=True)
-class BasisPrior(Prior):
+class BasisPrior(LeastSquaresPrior):
     """The basis L, and the sums P and u over the tasks so far, from which the next L follows."""
 
     basis: Floats
     mu: float
     curvature: Floats
-    pull: Floats
+    cross: Floats
     tasks: int
 
-    def adapt(self, support: Block) -> Adapted:
-        codes = [sparse_codes(piece.moments, self.basis, self.mu) for piece in support.pieces()]
-        return Adapted(np.concatenate(codes) @ self.basis.T)
+    @property
+    def dim(self) -> int:
+        return len(self.basis)
 
-    def absorb(self, blocks: Iterable[Block]) -> "BasisPrior":
-        """The prior after these tasks as well, in their order."""
-        basis, curvature, pull, tasks = self.basis, self.curvature.copy(), self.pull.copy(), self.tasks
+    def solve(self, support: Batch) -> Floats:
+        codes = [sparse_codes(part.moments, self.basis, self.mu) for part in support.parts()]
+        return np.concatenate(codes) @ self.basis.T
+
+    def summary(self) -> PriorSummary:
+        return PriorSummary(subspace=orthonormal(self.basis), basis=self.basis)
+
+    def to_record(self) -> BasisRecord:
+        arrays = {name: getattr(self, name).tolist() for name in ("basis", "curvature", "cross")}
+        return BasisRecord(mu=self.mu, tasks=self.tasks, **arrays)
+
+    @staticmethod
+    def from_record(record: BasisRecord) -> "BasisPrior":
+        return BasisPrior(
+            np.array(record.basis), record.mu, np.array(record.curvature), np.array(record.cross), record.tasks
+        )
+
+    def absorb(self, batches: Iterable[Batch]) -> "BasisPrior":
+        """The prior after these tasks as well, in their order.
+
+        With D = G + εI and the task's sparse code s of shape (k,): P += ssᵀ ⊗ D and u += s ⊗ h. After T tasks
+        the basis of shape (d, k) is vec(L) = (P/T + λI)⁻¹ u/T.
+
+        Ruvolo and Eaton (2013), algorithm 1.
+        """
+        basis = self.basis
+        tasks = self.tasks
+        curvature, cross = self.curvature.copy(), self.cross.copy()
         dim, k = basis.shape
-        for block in blocks:
-            for moments in block.moments:
+        for batch in batches:
+            for moments in batch.moments:
                 code = np.eye(k)[tasks] if tasks < k else sparse_codes(moments[None], basis, self.mu)[0]
-                _accumulate(curvature, pull, code, moments)
+                _accumulate(curvature, cross, code, moments)
                 tasks += 1
                 system = curvature.copy()
                 system.flat[:: dim * k + 1] += BASIS_RIDGE * tasks
-                basis = np.ascontiguousarray(solve_definite(system, pull).reshape(k, dim).T)
-        return BasisPrior(basis, self.mu, curvature, pull, tasks)
+                basis = np.ascontiguousarray(solve_definite(system, cross).reshape(k, dim).T)
+        return BasisPrior(basis, self.mu, curvature, cross, tasks)
 
 
-def fit_ella(tasks: TaskSource, settings: Settings, starts: Starts) -> BasisPrior:
-    prior = starts.fewer_tasks
-    if not isinstance(prior, BasisPrior):
-        dim, k = tasks.design.dim, settings.k
-        prior = BasisPrior(np.zeros((dim, k)), settings.mu, np.zeros((dim * k, dim * k)), np.zeros(dim * k), 0)
-    return prior.absorb(_after(tasks.blocks(), prior.tasks))
+@dataclass(frozen=True)
+class Ella(Settings):
+    k: int = 3
+    mu: float = 1e-3
+
+    method = "ella"
+    grids: ClassVar = {"k": RANKS, "mu": tuple(10.0**power for power in range(-6, 1))}
+    sequential = True
+
+    def fit(self, tasks: TaskSource, starts: Starts = COLD) -> BasisPrior:
+        dim = tasks.design.dim
+        # A fold can lack categories, and so features, that the whole data has.
+        k = min(self.k, dim)
+        empty = BasisPrior(np.zeros((dim, k)), self.mu, np.zeros((dim * k, dim * k)), np.zeros(dim * k), 0)
+        prior = cast(BasisPrior, starts.fewer_tasks or empty)
+        return prior.absorb(_after(tasks.batches(), prior.tasks))
 
 
-def _after(blocks: Iterable[Block], skipped: int) -> Iterator[Block]:
-    for block in blocks:
-        if skipped < len(block):
-            yield block.between(max(skipped, 0), len(block))
-        skipped -= len(block)
+def _after(batches: Iterable[Batch], skipped: int) -> Iterator[Batch]:
+    for batch in batches:
+        if skipped < len(batch):
+            yield batch.between(max(skipped, 0), len(batch))
+        skipped -= len(batch)
 
 
 def sparse_codes(moments: Floats, basis: Floats, mu: float) -> Floats:
@@ -68,11 +105,11 @@ def sparse_codes(moments: Floats, basis: Floats, mu: float) -> Floats:
 
 
 @kernel
-def _accumulate(curvature: Floats, pull: Floats, code: Floats, moments: Floats) -> None:
+def _accumulate(curvature: Floats, cross: Floats, code: Floats, moments: Floats) -> None:
     dim = len(moments) - 1
     for first in range(len(code)):
         for row in range(dim):
-            pull[first * dim + row] += code[first] * moments[row, dim]
+            cross[first * dim + row] += code[first] * moments[row, dim]
             for second in range(len(code)):
                 weight = code[first] * code[second]
                 target = curvature[first * dim + row, second * dim : (second + 1) * dim]
@@ -82,20 +119,20 @@ def _accumulate(curvature: Floats, pull: Floats, code: Floats, moments: Floats) 
 
 
 @kernel
-def _lasso(curvatures: Floats, pulls: Floats, penalty: float) -> Floats:
+def _lasso(curvatures: Floats, crosses: Floats, penalty: float) -> Floats:
     """Minimise ½sᵀAs − bᵀs + penalty ‖s‖₁ exactly, by an active-set search over signs."""
-    tasks, k = pulls.shape
+    tasks, k = crosses.shape
     codes, system, goal = np.zeros((tasks, k)), np.zeros((k, k)), np.zeros(k)
     for task in range(tasks):
-        A, b, s, signs = curvatures[task], pulls[task], codes[task], np.zeros(k)
+        A, b, s, signs = curvatures[task], crosses[task], codes[task], np.zeros(k)
         for _ in range(20 * k):
             entering, worst, direction = -1, penalty * (1 + 1e-10), 0.0
             for row in range(k):
-                force = b[row]
+                slope = b[row]
                 for column in range(k):
-                    force -= A[row, column] * s[column]
-                if signs[row] == 0 and abs(force) > worst:
-                    entering, worst, direction = row, abs(force), math.copysign(1.0, force)
+                    slope -= A[row, column] * s[column]
+                if signs[row] == 0 and abs(slope) > worst:
+                    entering, worst, direction = row, abs(slope), math.copysign(1.0, slope)
             if entering < 0:
                 break
             signs[entering] = direction

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lifelong_dask.core.arrays import Floats, Ints, kernel
+from lifelong_dask.numerics.arrays import Floats, Ints, kernel
 
 
 @kernel

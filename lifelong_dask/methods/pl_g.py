@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from lifelong_dask.core import cholesky
-from lifelong_dask.core.arrays import Floats, Ints, kernel
-from lifelong_dask.core.block import Block
-from lifelong_dask.core.sources import TaskSource
-from lifelong_dask.methods.base import Convergence, Settings, Starts
-from lifelong_dask.methods.linear import solve_definite
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.sources import TaskSource
+from lifelong_dask.methods.base import COLD, FINE_C, SIGMAS, Settings, Starts, ending
 from lifelong_dask.methods.ridge import MeanPrior
+from lifelong_dask.numerics import cholesky
+from lifelong_dask.numerics.arrays import Floats, Ints, kernel
+from lifelong_dask.numerics.linear import solve_definite
+from lifelong_dask.records.prior import Convergence
 
 _MAX_NEWTON_STEPS = 100
 # Grids are searched on samples smaller than this. For a single C, Cholesky costs a fifth of a spectrum.
@@ -20,26 +23,47 @@ _MOST_TASKS_FOR_SPECTRA = 2_000
 _Objective = Callable[[Floats, bool], tuple[float, Floats, Floats]]
 
 
-def fit_pl_g(tasks: TaskSource, settings: Settings, starts: Starts) -> MeanPrior:
-    census, dim = tasks.census, tasks.design.dim
-    if not tasks.design.classification:
-        risk, distance = tasks.shared_sum(_risk_and_distance, settings.C)
+@dataclass(frozen=True)
+class PLG(Settings):
+    C: float = 1.0
+    sigma: float = 10.0
+    solver: str = "newton"
+
+    method = "pl-g"
+    grids: ClassVar = {"sigma": SIGMAS, "C": FINE_C}
+    options: ClassVar = {"solver": ("newton", "cg")}
+
+    def fit(self, tasks: TaskSource, starts: Starts = COLD) -> MeanPrior:
+        """The w of shape (d,) that minimises risk(w) + α/(2σ) ‖w‖² + κ/2 Σ ‖(Aᵢ − I) w + bᵢ‖².
+
+        A task's ridge weights are Aᵢw + bᵢ. With squared loss the minimum solves one linear system. With two
+        classes the risk is a convex surrogate of the Gibbs predictor's error, and the search is iterative.
+
+        Pentina and Lampert (2014), equations 15 to 17 and 22.
+        """
+        if tasks.design.family.kind == "classification":
+            return self._fit_gibbs_risk(tasks, starts)
+        census = tasks.census
+        risk, distance = tasks.shared_sum(_risk_and_distance, self.C)
         form = 2 / census.tasks * risk + census.kappa * distance
-        form.flat[:: dim + 2] += census.alpha / settings.sigma
-        return MeanPrior(solve_definite(form[:-1, :-1], form[:-1, -1]), settings.C)
+        form.flat[:: tasks.design.dim + 2] += census.alpha / self.sigma
+        return MeanPrior(solve_definite(form[:-1, :-1], form[:-1, -1]), self.C)
 
-    form = census.kappa * tasks.shared_sum(distance_form, settings.C)
-    curvature = form[:-1, :-1] + census.alpha / settings.sigma * np.eye(dim)
+    def _fit_gibbs_risk(self, tasks: TaskSource, starts: Starts) -> MeanPrior:
+        census = tasks.census
+        form = census.kappa * tasks.shared_sum(distance_form, self.C)
+        curvature = form[:-1, :-1] + census.alpha / self.sigma * np.eye(tasks.design.dim)
 
-    def objective(w: Floats, second_order: bool) -> tuple[float, Floats, Floats]:
-        risk, slope, bend = tasks.sum(_convex_risk, settings.C, w, second_order)
-        pull = curvature @ w - form[:-1, -1]
-        value = risk / census.tasks + (w @ (pull - form[:-1, -1]) + form[-1, -1]) / 2
-        return value, slope / census.tasks + pull, bend / census.tasks + curvature
+        def objective(w: Floats, second_order: bool) -> tuple[float, Floats, Floats]:
+            risk, slope, hessian = tasks.sum(_convex_risk, self.C, w, second_order)
+            penalty_slope = curvature @ w - form[:-1, -1]
+            value = risk / census.tasks + (w @ (penalty_slope - form[:-1, -1]) + form[-1, -1]) / 2
+            return value, slope / census.tasks + penalty_slope, hessian / census.tasks + curvature
 
-    start = starts.fewer_tasks.mean if isinstance(starts.fewer_tasks, MeanPrior) else np.zeros(dim)
-    mean, convergence = (_newton if settings.solver == "newton" else _conjugate_gradients)(objective, start)
-    return MeanPrior(mean, settings.C, convergence=convergence)
+        earlier = starts.fewer_tasks.summary().mean if starts.fewer_tasks else None
+        start = np.zeros(tasks.design.dim) if earlier is None else earlier
+        mean, convergence = (_newton if self.solver == "newton" else _conjugate_gradients)(objective, start)
+        return MeanPrior(mean, self.C, convergence=convergence)
 
 
 def _weighted_form(rows: Floats, roots: Floats) -> Floats:
@@ -47,20 +71,20 @@ def _weighted_form(rows: Floats, roots: Floats) -> Floats:
     return scaled.T @ scaled
 
 
-def distance_form(block: Block, C: float) -> Floats:
+def distance_form(batch: Batch, C: float) -> Floats:
     """Σ ‖(A − I) w + b‖² as a quadratic form in [w, −1]."""
-    spectrum = block.spectrum
+    spectrum = batch.spectrum
     return _weighted_form(spectrum.rows, C * np.sqrt(spectrum.values) / (1 + C * spectrum.values))
 
 
-def _risk_and_distance(block: Block, C: float) -> tuple[Floats, Floats]:
-    if len(block) > _MOST_TASKS_FOR_SPECTRA:
-        rows = block.statistics.rows
-        damped = _damp(rows, block.statistics.starts, C)
+def _risk_and_distance(batch: Batch, C: float) -> tuple[Floats, Floats]:
+    if len(batch) > _MOST_TASKS_FOR_SPECTRA:
+        rows = batch.statistics.rows
+        damped = _damp(rows, batch.statistics.starts, C)
         risk = damped.T @ damped
         return risk, C * (rows.T @ damped - risk)
-    spectrum = block.spectrum
-    return _weighted_form(spectrum.rows, 1 / (1 + C * spectrum.values)), distance_form(block, C)
+    spectrum = batch.spectrum
+    return _weighted_form(spectrum.rows, 1 / (1 + C * spectrum.values)), distance_form(batch, C)
 
 
 @kernel
@@ -77,10 +101,10 @@ def _damp(rows: Floats, starts: Ints, C: float) -> Floats:
     return damped
 
 
-def gibbs_rows(block: Block, C: float) -> Floats:
+def gibbs_rows(batch: Batch, C: float) -> Floats:
     """For each row [A x, xᵀb, s]: its Gibbs score is normal with mean (A x)ᵀw + xᵀb and deviation s."""
-    spectrum = block.spectrum
-    return _gibbs_rows(block.X, block.starts, spectrum.rows, spectrum.starts, C / (1 + C * spectrum.values))
+    spectrum = batch.spectrum
+    return _gibbs_rows(batch.X, batch.starts, spectrum.rows, spectrum.starts, C / (1 + C * spectrum.values))
 
 
 @kernel
@@ -104,16 +128,16 @@ def _gibbs_rows(X: Floats, starts: Ints, spectra: Floats, tops: Ints, gains: Flo
     return out
 
 
-def margin_rows(block: Block, C: float) -> Floats:
+def margin_rows(batch: Batch, C: float) -> Floats:
     """The normalised margin z of each row, as coefficients of [w, 1]. A row of zeros has z = 0."""
-    rows = gibbs_rows(block, C)
+    rows = gibbs_rows(batch, C)
     deviations = rows[:, -1]
-    return rows[:, :-1] * (block.y / np.where(deviations > 0, deviations, np.inf))[:, None]
+    return rows[:, :-1] * (batch.y / np.where(deviations > 0, deviations, np.inf))[:, None]
 
 
-def _convex_risk(block: Block, C: float, w: Floats, second_order: bool) -> tuple[float, Floats, Floats]:
-    margins = block.per_row(margin_rows, C)
-    risk, slope, curved = _risk_derivatives(margins, block.starts, w)
+def _convex_risk(batch: Batch, C: float, w: Floats, second_order: bool) -> tuple[float, Floats, Floats]:
+    margins = batch.per_row(margin_rows, C)
+    risk, slope, curved = _risk_derivatives(margins, batch.starts, w)
     return risk, slope, curved.T @ curved if second_order else np.zeros(())
 
 
@@ -152,13 +176,12 @@ def _newton(objective: _Objective, w: Floats) -> tuple[Floats, Convergence]:
         decrement = -gradient @ step
         if decrement < 1e-11:
             # Convergence is quadratic here, so this last step needs no check.
-            ending = Convergence(value, float(np.linalg.norm(gradient)), steps, True, "Newton's step vanished")
-            return w + step, ending
+            return w + step, ending(value, gradient, steps, True, "Newton's step vanished")
         length = 1.0
         while (trial := objective(w + length * step, True))[0] > value - 1e-4 * length * decrement:
             length /= 2
         w, (value, gradient, hessian) = w + length * step, trial
-    return w, Convergence(value, float(np.linalg.norm(gradient)), steps, False, reason)
+    return w, ending(value, gradient, steps, False, reason)
 
 
 def _conjugate_gradients(objective: _Objective, w: Floats) -> tuple[Floats, Convergence]:
@@ -166,4 +189,4 @@ def _conjugate_gradients(objective: _Objective, w: Floats) -> tuple[Floats, Conv
 
     result = minimize(lambda w: objective(w, False)[:2], w, jac=True, method="CG", options={"gtol": 1e-9})
     norm = float(np.linalg.norm(result.jac))
-    return result.x, Convergence(result.fun, norm, result.nit, norm < 1e-6, result.message)
+    return result.x, ending(result.fun, result.jac, result.nit, norm < 1e-6, result.message)

@@ -1,63 +1,97 @@
 """Ridge regression toward a prior vector, and the three baselines that are built on it."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from lifelong_dask.core.arrays import Floats
-from lifelong_dask.core.block import Block
-from lifelong_dask.core.sources import TaskSource
-from lifelong_dask.methods.base import Adapted, Prior, Settings, Starts
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.sources import TaskSource
+from lifelong_dask.families.base import Prediction
+from lifelong_dask.methods.base import COLD, FINE_C, LeastSquaresPrior, Prior, PriorSummary, Settings, Starts
+from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.records.prior import MeanRecord
 
 
 @dataclass(frozen=True)
-class MeanPrior(Prior):
+class MeanPrior(LeastSquaresPrior):
     """A task gets argmin ‖w − mean‖² + (C/m)‖y − Xw‖². With C = 0 it gets the mean itself."""
 
     mean: Floats
     C: float
 
-    def adapt(self, support: Block) -> Adapted:
-        if self.C == 0:
-            return Adapted(np.tile(self.mean, (len(support), 1)))
-        return Adapted(support.spectrum.ridge(self.mean, self.C))
+    @property
+    def dim(self) -> int:
+        return len(self.mean)
 
-    def leave_one_out(self, block: Block) -> Floats:
-        """Each row's score from its task's other rows, without a refit."""
-        scores = block.X @ self.mean
-        spectrum = block.spectrum
-        for task in np.flatnonzero(block.sizes > 1).tolist() if self.C else ():
-            span = slice(*block.starts[task : task + 2])
+    def solve(self, support: Batch) -> Floats:
+        return support.spectrum.ridge(self.mean, self.C) if self.C else np.tile(self.mean, (len(support), 1))
+
+    def summary(self) -> PriorSummary:
+        return PriorSummary(self.mean)
+
+    def to_record(self) -> MeanRecord:
+        return MeanRecord(mean=self.mean.tolist(), C=self.C, convergence=self.convergence)
+
+    @staticmethod
+    def from_record(record: MeanRecord) -> "MeanPrior":
+        return MeanPrior(np.array(record.mean), record.C, convergence=record.convergence)
+
+    def leave_one_out(self, batch: Batch) -> Prediction:
+        """In closed form, from each row's leverage."""
+        scores = batch.X @ self.mean
+        spectrum = batch.spectrum
+        for task in np.flatnonzero(batch.sizes > 1).tolist() if self.C else ():
+            span = slice(*batch.starts[task : task + 2])
             own = spectrum.between(task, task + 1)
-            size, X = block.sizes[task], block.X[span]
+            size, X = batch.sizes[task], batch.X[span]
             # The m − 1 rows that remain each weigh C/(m − 1).
             C = self.C * size / (size - 1)
             damped = np.square(X @ own.rows[:, :-1].T) @ (C / (1 + C * own.values))
             leverage = C / size * (np.square(X).sum(axis=1) - damped)
-            scores[span] = block.y[span] - (block.y[span] - X @ own.ridge(self.mean, C)[0]) / (1 - leverage)
-        return scores
+            scores[span] = batch.y[span] - (batch.y[span] - X @ own.ridge(self.mean, C)[0]) / (1 - leverage)
+        return Prediction.bare(scores)
 
 
-def fit_ridge(tasks: TaskSource, settings: Settings, starts: Starts) -> MeanPrior:
-    return MeanPrior(np.zeros(tasks.design.dim), settings.C)
+@dataclass(frozen=True)
+class Ridge(Settings):
+    """No transfer: every task is shrunk toward zero."""
+
+    C: float = 1.0
+
+    method = "ridge"
+    grids: ClassVar = {"C": FINE_C}
+
+    def fit(self, tasks: TaskSource, starts: Starts = COLD) -> Prior:
+        return MeanPrior(np.zeros(tasks.design.dim), self.C)
 
 
-def fit_arr(tasks: TaskSource, settings: Settings, starts: Starts) -> MeanPrior:
-    return MeanPrior(tasks.shared_sum(_ridge_weights, settings.C) / tasks.census.tasks, settings.C)
+class AdaptiveRidge(Ridge):
+    """Every task is shrunk toward the mean of the observed tasks' ridge weights."""
+
+    method = "arr"
+
+    def fit(self, tasks: TaskSource, starts: Starts = COLD) -> MeanPrior:
+        return MeanPrior(tasks.shared_sum(_ridge_weights, self.C) / tasks.census.tasks, self.C)
 
 
-def fit_pooled(tasks: TaskSource, settings: Settings, starts: Starts) -> MeanPrior:
-    moments = tasks.shared_sum(pooled_moments) / tasks.census.rows
-    penalised = moments[:-1, :-1] + np.eye(tasks.design.dim) / settings.C
-    return MeanPrior(np.linalg.solve(penalised, moments[:-1, -1]), 0.0)
+class Pooled(Ridge):
+    """One ridge model of all rows, which no task adapts."""
+
+    method = "pooled"
+
+    def fit(self, tasks: TaskSource, starts: Starts = COLD) -> MeanPrior:
+        moments = tasks.shared_sum(pooled_moments) / tasks.census.rows
+        penalised = moments[:-1, :-1] + np.eye(tasks.design.dim) / self.C
+        return MeanPrior(np.linalg.solve(penalised, moments[:-1, -1]), 0.0)
 
 
-def pooled_moments(block: Block) -> Floats:
+def pooled_moments(batch: Batch) -> Floats:
     """[X y]ᵀ[X y] over all rows."""
-    statistics = block.statistics
-    rows = statistics.rows * np.repeat(np.sqrt(block.sizes), statistics.ranks)[:, None]
+    statistics = batch.statistics
+    rows = statistics.rows * np.repeat(np.sqrt(batch.sizes), statistics.ranks)[:, None]
     return rows.T @ rows
 
 
-def _ridge_weights(block: Block, C: float) -> Floats:
-    return block.spectrum.ridge(np.zeros(block.dim), C).sum(axis=0)
+def _ridge_weights(batch: Batch, C: float) -> Floats:
+    return batch.spectrum.ridge(np.zeros(batch.dim), C).sum(axis=0)

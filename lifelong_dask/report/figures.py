@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from lifelong_dask.protocol.findings import Findings
-from lifelong_dask.protocol.plan import BASELINE
+from lifelong_dask.experiment.findings import Findings
+from lifelong_dask.experiment.plan import BASELINE
 from lifelong_dask.report import paper
 
 # Okabe and Ito's colours, which stay apart under colour blindness, and a few more.

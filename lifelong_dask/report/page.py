@@ -8,10 +8,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from lifelong_dask._version import __version__
-from lifelong_dask.evaluation.splits import Support
+from lifelong_dask.experiment.findings import Findings
 from lifelong_dask.phrases import number, with_error
-from lifelong_dask.protocol.findings import Findings
 from lifelong_dask.report import figures, wording
+from lifelong_dask.validation.splits import Support
 
 
 def _inline(image: Figure | bytes | None) -> str | None:

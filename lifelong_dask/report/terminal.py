@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from lifelong_dask.phrases import printable
-from lifelong_dask.report.views import Grid
+from lifelong_dask.report.view import Grid
 
 
 def show(view: Iterable[str | Grid], stderr: bool = False) -> None:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from lifelong_dask.phrases import number, plural, with_error
+from lifelong_dask.validation.metrics import METRICS
 
 if TYPE_CHECKING:
-    from lifelong_dask.protocol.findings import Findings
-
-METRIC_TITLES = {"mse": "MSE", "auc": "AUC", "error": "error rate", "brier": "Brier score"}
+    from lifelong_dask.experiment.findings import Findings
+    from lifelong_dask.guarantees.sections import Certificate
 
 
 def answer(findings: "Findings") -> str:
@@ -51,7 +51,7 @@ def caveats(findings: "Findings") -> Iterator[str]:
             yield f"{failed:,} of {plural(int(fits), 'fit')} of {label} stopped before they converged."
 
 
-def certificate_sentences(certificate: dict[str, Any]) -> Iterator[str]:
+def certificate_sentences(certificate: "Certificate") -> Iterator[str]:
     main, gain = certificate["held_out"], certificate["gain"]
     sure = f"With {100 * (1 - main['delta']):g}% confidence"
     yield (
@@ -59,8 +59,12 @@ def certificate_sentences(certificate: dict[str, Any]) -> Iterator[str]:
         f"{main['tasks']:,} others, each adapting on {certificate['support']}."
     )
     for section in filter(None, (main, certificate.get("brier"))):
-        title, limit = METRIC_TITLES[section["metric"]], section["one_task_limit"]
-        capped = "" if section["metric"] != "mse" and section["cap"] >= 1 else f", capped at {number(section['cap'])},"
+        title, limit = METRICS[section["metric"]].title, section["one_task_limit"]
+        capped = (
+            ""
+            if section["cap"] >= (METRICS[section["metric"]].most or math.inf)
+            else f", capped at {number(section['cap'])},"
+        )
         bit = f" The cap bit on {section['capped_tasks']:,} of {plural(section['tasks'], 'task')}." if capped else ""
         vacuous = " That is the cap itself, so the bound is vacuous." if section["bound"] >= section["cap"] else ""
         yield (
@@ -78,7 +82,7 @@ def certificate_sentences(certificate: dict[str, Any]) -> Iterator[str]:
                 f"{100 * (1 - section['delta']):g}%."
             )
     clipped = f"clipped to ±{number(gain['clip'])} a task, which bit on {gain['clipped_tasks']:,}"
-    title = METRIC_TITLES[gain["metric"]]
+    title = METRICS[gain["metric"]].title
     if gain["certified"]:
         yield (
             f"{sure}, transfer beats no transfer: the expected gain in {title} is at least "

@@ -7,32 +7,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lifelong_dask.core.arrays import Ints, Keys, count_by_task
-from lifelong_dask.core.schema import Schema
-from lifelong_dask.core.summary import Record, Summary
-from lifelong_dask.core.table import Column, Table
-from lifelong_dask.core.threads import on_threads
+from lifelong_dask.data.summary import Summary
+from lifelong_dask.data.table import Column, Table
+from lifelong_dask.numerics.arrays import Ints, Keys, count_by_task
+from lifelong_dask.numerics.threads import on_threads
+from lifelong_dask.records.schema import Schema
 from lifelong_dask.store.groups import Variable, digest, read_group, write_group
+from lifelong_dask.store.manifest import BlockRef
 
 FORMAT_VERSION = 1
 _ROSTER = ("task_key", "labelled_size")
 _LAYOUT = ("task", "row_size", "source", *_ROSTER)
 # However wide the table, a block and what is derived from it fit a small worker.
 _MOST_CELLS = 4_000_000
-
-
-class BlockRef(Record):
-    """A block as a manifest names it."""
-
-    path: str
-    sha256: str
-    # Of the two small arrays that say which tasks it holds, which are also read alone.
-    roster_sha256: str
-    tasks: int
-    rows: int
-    fingerprint: int
-    sources: tuple[int, ...]
-    summary: Summary
 
 
 def variable_names(schema: Schema) -> dict[str, str]:

@@ -115,10 +115,3 @@ def check_parent(path: Path) -> None:
     parent = next(folder for folder in path.parents if folder.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise InputError(f"Cannot write {path}: {parent} is not a writable folder.")
-
-
-def check_version(location: str | Path, found: object, newest: int) -> None:
-    if not isinstance(found, int) or not 1 <= found <= newest:
-        raise InputError(
-            f"{location} has format version {found}, and this release reads up to {newest}. Upgrade lifelong-dask."
-        )

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from lifelong_dask.core.table import Column, Table
+from lifelong_dask.data.table import Column, Table
 from lifelong_dask.store.blocks import FORMAT_VERSION, read_block
 from lifelong_dask.store.tasks import Store
 

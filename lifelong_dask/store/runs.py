@@ -14,12 +14,13 @@ import numpy as np
 
 from lifelong_dask._version import __version__
 from lifelong_dask.errors import DamagedStoreError, InputError
-from lifelong_dask.evaluation.metrics import known_mean
-from lifelong_dask.methods.registry import chosen_values, describe
-from lifelong_dask.protocol.plan import Plan
-from lifelong_dask.protocol.repeat import RepeatResult
-from lifelong_dask.store.files import check_version, replacing, write_whole
+from lifelong_dask.experiment.plan import Plan
+from lifelong_dask.experiment.repeat import RepeatResult
+from lifelong_dask.records.run import RunRecord
+from lifelong_dask.store.documents import check_version, parsed
+from lifelong_dask.store.files import replacing, write_whole
 from lifelong_dask.store.groups import Variable, create_array, create_group
+from lifelong_dask.validation.metrics import known_mean
 
 FORMAT = "lifelong-dask run"
 FORMAT_VERSION = 1
@@ -31,7 +32,7 @@ class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
 
-    def record(self) -> dict[str, Any] | None:
+    def record(self) -> RunRecord | None:
         """What run.json holds, or None if there is no run here."""
         try:
             record = json.loads((self.path / "run.json").read_text(encoding="utf-8"))
@@ -41,8 +42,8 @@ class RunFolder:
             raise DamagedStoreError(f"{self.path / 'run.json'} is damaged: {error}.") from None
         if not isinstance(record, dict) or record.get("format") != FORMAT:
             raise InputError(f"{self.path} holds a run.json of another program. Choose another folder.")
-        check_version(self.path, record.get("format_version"), FORMAT_VERSION)
-        return record
+        check_version(str(self.path), record.get("format_version"), FORMAT_VERSION)
+        return parsed(record, RunRecord, str(self.path / "run.json"))
 
     def conflict(self, plan: Plan, data_hash: str) -> str | None:
         """Why this run cannot go into the folder, if it cannot."""
@@ -50,9 +51,9 @@ class RunFolder:
         if record is None:
             present = [name for name in _OUTPUTS if (self.path / name).exists()]
             return f"a {present[0]} that belongs to no run" if present else None
-        if record["data_hash"] != data_hash:
+        if record.data_hash != data_hash:
             return "a run on other data"
-        earlier = Plan.model_validate(record["settings"])
+        earlier = Plan.model_validate(record.settings.model_dump())
         for name in Plan.model_fields:
             if getattr(earlier, name) != getattr(plan, name):
                 detail = (
@@ -63,16 +64,21 @@ class RunFolder:
                 return f"a run with other settings ({detail})"
         return None
 
-    def describe(self, plan: Plan, data_hash: str, dataset: str, **progress: Any) -> None:
-        versions = {"lifelong-dask": __version__, "python": python_version()} | {
-            name: version(name) for name in _LIBRARIES
-        }
-        record = {"format": FORMAT, "format_version": FORMAT_VERSION, "dataset": dataset, "seed": plan.seed}
-        record |= {"data_hash": data_hash, "settings": plan.model_dump(mode="json"), "versions": versions}
-        write_whole(
-            self.path / "run.json",
-            json.dumps((self.record() or {}) | record | progress, indent=2).encode() + b"\n",
+    def describe(self, plan: Plan, data_hash: str, dataset: str, **outcome: Any) -> None:
+        versions = {"lifelong-dask": __version__, "python": python_version()}
+        versions |= {name: version(name) for name in _LIBRARIES}
+        earlier = self.record()
+        record = RunRecord(
+            format=FORMAT,
+            format_version=FORMAT_VERSION,
+            dataset=dataset,
+            seed=plan.seed,
+            data_hash=data_hash,
+            settings=plan,
+            versions=versions,
+            **outcome or (earlier.model_dump(include={"repeats", "answer", "transfer_helps"}) if earlier else {}),
         )
+        write_whole(self.path / "run.json", record.model_dump_json(indent=2).encode() + b"\n")
 
     def _repeat_path(self, index: int) -> Path:
         return self.path / "repeats" / f"{index:05}.npz"
@@ -126,10 +132,10 @@ def _coordinates(plan: Plan, repeats: int) -> dict[str, Variable]:
         "repeat": Variable(("repeat",), np.arange(repeats)),
         "method": Variable(("method",), np.array(plan.labels, dtype=object)),
         "observed_tasks": Variable(("observed_tasks",), np.array(plan.observed)),
-        "candidate": Variable(("candidate",), np.array([describe(s) for _, s in candidates], dtype=object)),
+        "candidate": Variable(("candidate",), np.array([str(s) for _, s in candidates], dtype=object)),
         "candidate_method": Variable(("candidate",), np.array([label for label, _ in candidates], dtype=object)),
         "candidate_C": Variable(
-            ("candidate",), np.array([chosen_values(s).get("C", np.nan) for _, s in candidates], dtype=float)
+            ("candidate",), np.array([s.values.get("C", np.nan) for _, s in candidates], dtype=float)
         ),
     }
 

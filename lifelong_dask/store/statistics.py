@@ -5,14 +5,14 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 
-from lifelong_dask.core.arrays import starts_of
-from lifelong_dask.core.statistics import Statistics
-from lifelong_dask.core.table import Table
+from lifelong_dask.data.statistics import Statistics
+from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.portable import PortableStatistics, own_features
 from lifelong_dask.errors import DamagedStoreError
-from lifelong_dask.store.blocks import BlockRef
+from lifelong_dask.numerics.arrays import starts_of
 from lifelong_dask.store.files import file_system, write_whole
 from lifelong_dask.store.groups import Variable, digest, read_group, write_group
+from lifelong_dask.store.manifest import BlockRef
 
 FORMAT_VERSION = 1
 _ARRAYS = ("task_key", "labelled_size", "rank", "root")

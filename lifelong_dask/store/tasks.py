@@ -1,46 +1,20 @@
 """A store of tasks: blocks, and numbered manifests that say which of them make up each version."""
 
-import hashlib
-import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from pydantic import ValidationError
-
-from lifelong_dask.core.schema import Schema
-from lifelong_dask.core.sources import total
-from lifelong_dask.core.summary import Record, Summary
-from lifelong_dask.errors import DamagedStoreError, InputError, LifelongError
-from lifelong_dask.store.blocks import FORMAT_VERSION, BlockRef
-from lifelong_dask.store.files import (
-    absolute,
-    check_parent,
-    check_version,
-    create_exclusively,
-    file_system,
-    names_in,
-)
+from lifelong_dask.data.sources import total
+from lifelong_dask.data.summary import Summary
+from lifelong_dask.errors import InputError, LifelongError
+from lifelong_dask.records.schema import Schema
+from lifelong_dask.store.blocks import FORMAT_VERSION
+from lifelong_dask.store.documents import sealed, unsealed
+from lifelong_dask.store.files import absolute, check_parent, create_exclusively, file_system, names_in
+from lifelong_dask.store.manifest import BlockRef, Manifest
 
 _FOLDERS = {"blocks", "manifests", "statistics", "staging"}
-
-
-class SourceFile(Record):
-    number: int
-    path: str
-    sha256: str
-    # Size and times when it was read: if they are the same, it need not be hashed again.
-    stamp: tuple[int, ...] = ()
-
-
-class Manifest(Record):
-    table: Schema
-    blocks: tuple[BlockRef, ...]
-    sources: tuple[SourceFile, ...] = ()
-    # The known prior of a synthetic environment.
-    truth: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -59,18 +33,10 @@ class Store:
             return None
         address = manifest_address(root, max(versions))
         fs, path = file_system(address)
-        try:
-            document = json.loads(fs.cat_file(path))
-            check_version(location, document["format_version"], FORMAT_VERSION)
-            if document["sha256"] != _checksum(document["manifest"]):
-                raise ValueError("its checksum does not match")
-            return Store(root, max(versions), Manifest.model_validate(document["manifest"]))
-        except InputError:
-            raise
-        except (ValueError, ValidationError, KeyError, TypeError) as error:
-            raise DamagedStoreError(
-                f"{address} is damaged: {error}. Removing it brings back the version before it."
-            ) from None
+        advice = " Removing it brings back the version before it."
+        return Store(
+            root, max(versions), unsealed(fs.cat_file(path), "manifest", Manifest, FORMAT_VERSION, address, advice)
+        )
 
     @staticmethod
     def open(location: str | Path) -> "Store":
@@ -83,15 +49,10 @@ class Store:
 
     @staticmethod
     def commit(root: str, after: "Store | None", manifest: Manifest) -> "Store":
-        version, body = after.version + 1 if after else 1, manifest.model_dump(mode="json")
-        document = {
-            "format": "lifelong-dask tasks",
-            "format_version": FORMAT_VERSION,
-            "sha256": _checksum(body),
-            "manifest": body,
-        }
+        version = after.version + 1 if after else 1
+        document = sealed({"format": "lifelong-dask tasks", "format_version": FORMAT_VERSION}, "manifest", manifest)
         try:
-            create_exclusively(manifest_address(root, version), json.dumps(document).encode())
+            create_exclusively(manifest_address(root, version), document)
         except FileExistsError:
             raise LifelongError(
                 f"Another writer committed to {root} first. Its version is whole and nothing of this one was "
@@ -123,10 +84,6 @@ class Store:
 
 def manifest_address(root: str, version: int) -> str:
     return f"{root}/manifests/{version:08}.json"
-
-
-def _checksum(body: Any) -> str:
-    return hashlib.sha256(json.dumps(body).encode()).hexdigest()
 
 
 def check_new_store(root: str) -> None:

@@ -1,0 +1,17 @@
+"""Starting a command's flow."""
+
+from typing import Any
+
+from lifelong_dask.flows._runtime import prefect_ready
+from lifelong_dask.flows.reproduce import reproduce_flow
+from lifelong_dask.flows.run import run_flow
+from lifelong_dask.flows.update import update_flow
+
+from lifelong_dask.options import Options
+
+FLOWS: dict[str, Any] = {"run": run_flow, "reproduce": reproduce_flow, "update": update_flow}
+
+
+def launch(name: str, settings: Options) -> dict[str, Any]:
+    with prefect_ready():
+        return dict(FLOWS[name](settings.model_dump(mode="json", exclude_unset=True)))

@@ -1,3 +1,0 @@
-"""The formulas of every guarantee. Private."""
-
-__all__: list[str] = []

@@ -1,0 +1,163 @@
+"""Stores and priors as several commands report them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NotRequired, TypedDict, cast
+
+from lifelong_dask.guarantees.sections import Certificate
+from lifelong_dask.model.model import Model, Weight
+from lifelong_dask.phrases import listing, number, plural
+from lifelong_dask.report.view import Grid, View
+from lifelong_dask.report.wording import certificate_sentences, theorem_sentences
+from lifelong_dask.store import blocks, priors
+from lifelong_dask.store.tasks import Store
+from lifelong_dask.validation.search import choice_sentence
+
+_MOST_WEIGHTS = 40
+
+
+class StoreInfo(TypedDict):
+    type: str
+    path: str
+    format_version: int
+    version: int
+    tasks: int
+    rows: int
+    rows_without_target: int
+    blocks: int
+    task: str | None
+    target: str
+    kind: str | None
+    columns: Mapping[str, str]
+    files: list[str]
+    data_hash: str
+    truth: dict[str, Any] | None
+    notes: NotRequired[list[str]]
+
+
+class PriorInfo(TypedDict):
+    type: str
+    path: str
+    format_version: int
+    method: str
+    kind: str
+    tasks: int
+    rows: int
+    task: str
+    target: str
+    classes: Sequence[str | float] | None
+    features: list[str]
+    weights: list[Weight]
+    curved: list[str]
+    noise: float | None
+    convergence: dict[str, Any] | None
+    choice: dict[str, Any] | None
+    certificate: dict[str, Any] | None
+    training_notes: list[str]
+    notes: NotRequired[list[str]]
+
+
+def store_info(store: Store) -> StoreInfo:
+    schema = store.schema
+    return {
+        "type": "store",
+        "path": store.root,
+        "format_version": blocks.FORMAT_VERSION,
+        "version": store.version,
+        "tasks": sum(block.tasks for block in store.blocks),
+        "rows": sum(block.rows for block in store.blocks),
+        "rows_without_target": store.summary.unlabelled_rows,
+        "blocks": len(store.blocks),
+        "task": schema.task,
+        "target": schema.target,
+        "kind": schema.kind,
+        "columns": schema.kinds,
+        "files": [source.path for source in store.manifest.sources],
+        "data_hash": store.fingerprint,
+        "truth": store.manifest.truth,
+    }
+
+
+def prior_info(model: Model, path: str) -> PriorInfo:
+    prior = model.prior
+    recipe = model.encoding.recipe
+    noise = prior.summary().noise
+    return {
+        "type": "prior",
+        "path": path,
+        "format_version": priors.FORMAT_VERSION,
+        "method": model.method,
+        "kind": model.family.kind,
+        "tasks": model.tasks,
+        "rows": model.rows,
+        "task": model.form.task_column,
+        "target": recipe.target,
+        "classes": recipe.classes,
+        "features": list(recipe.features),
+        "weights": model.weights(),
+        "curved": model.curved_columns,
+        "noise": noise**0.5 * model.encoding.unit if noise else None,
+        "convergence": prior.convergence.model_dump() if prior.convergence else None,
+        "choice": model.choice.model_dump() | {"sentence": choice_sentence(model.choice)} if model.choice else None,
+        "certificate": model.certificate,
+        "training_notes": list(model.notes),
+    }
+
+
+def store_view(result: StoreInfo) -> View:
+    yield (
+        f"{result['path']}: {plural(result['tasks'], 'task')}, {plural(result['rows'], 'row')} in "
+        f"{plural(result['blocks'], 'block')} (commit {result['version']}, format {result['format_version']})."
+    )
+    task = "each file" if result["task"] is None else repr(result["task"])
+    unlabelled = f", missing in {plural(result['rows_without_target'], 'row')}" if result["rows_without_target"] else ""
+    yield f"Task: {task}. Target: {result['target']!r} ({result['kind'] or 'one value so far'}{unlabelled})."
+    for kind, title in (("number", "Numbers"), ("date", "Dates"), ("text", "Categories")):
+        if names := [name for name, own in result["columns"].items() if own == kind and name != result["target"]]:
+            yield f"{title}: {listing(names)}."
+    yield from truth_view(result["truth"])
+
+
+def truth_view(truth: dict[str, Any] | None) -> View:
+    if truth:
+        yield f"True mean weights: {', '.join(number(value, 3) for value in truth['mean'][:_MOST_WEIGHTS])}."
+
+
+def prior_view(result: PriorInfo) -> View:
+    yield (
+        f"{result['path']}: {result['method']} for {result['kind']} of {result['target']!r}, from "
+        f"{plural(result['tasks'], 'task')} and {plural(result['rows'], 'row')}."
+    )
+    if result["choice"]:
+        yield result["choice"]["sentence"]
+    if ending := result["convergence"]:
+        yield (
+            f"Stopped after {plural(ending['iterations'], 'iteration')} at objective "
+            f"{number(ending['objective'], 7)}, gradient norm {number(ending['gradient_norm'], 2)}: "
+            f"{ending['reason']}."
+        )
+    weights = result["weights"][-_MOST_WEIGHTS:]
+    title = "Weights" if len(weights) == len(result["weights"]) else f"The last {len(weights)} weights (--json has all)"
+    yield Grid(
+        title,
+        ["column", "shared", "sd between tasks"],
+        [[w["term"], number(w["shared"]), number(w["between_tasks"], 3)] for w in weights],
+    )
+    if result["curved"]:
+        yield f"On top of these lines, all tasks share a curved trend in {listing(result['curved'])}."
+    if result["noise"]:
+        yield f"The noise in a typical task has standard deviation {number(result['noise'])}."
+    if result["certificate"]:
+        yield from certificate_view(cast(Certificate, result["certificate"]))
+
+
+def certificate_view(result: Certificate) -> View:
+    yield from certificate_sentences(result)
+    for key, title in (("theorem_1", "Theorem 1"), ("theorem_1_estimate", "Theorem 1 (estimate)")):
+        if section := cast(dict[str, Any], result.get(key)):
+            terms = [
+                [name.replace("_", " "), number(section[name])]
+                for name in ("gibbs_risk", "environment", "tasks", "constant", "total")
+            ]
+            yield Grid(title, ["term", "value"], terms)
+            yield " ".join(theorem_sentences(section))
+    yield f"Assumptions: {result['assumptions']}"

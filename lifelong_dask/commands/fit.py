@@ -1,0 +1,28 @@
+"""`lifelong fit`: learn a prior from a source, and save it."""
+
+from lifelong_dask.cluster.connection import Cluster
+from lifelong_dask.commands._descriptions import PriorInfo, prior_info, prior_view
+from lifelong_dask.commands.options import FitOptions
+from lifelong_dask.ingestion.dataset import opened
+from lifelong_dask.model.learning import Request
+from lifelong_dask.store import priors
+from lifelong_dask.store.files import check_output
+from lifelong_dask.store.spreadsheets import write_csv
+
+
+def execute(settings: FitOptions) -> PriorInfo:
+    request = Request.of(settings)
+    priors.check_destination(settings.out)
+    if settings.task_models:
+        check_output(settings.task_models, settings.out, *settings.source)
+    with Cluster(settings) as cluster, opened(settings, cluster) as dataset:
+        model = dataset.learn(request, cluster)
+        if settings.task_models:
+            tables = dataset.data(cluster, request).tables()
+            frames = (model.observe(table).task_coefficients().reset_index(allow_duplicates=True) for table in tables)
+            write_csv(settings.task_models, frames)
+    priors.save(model, settings.out)
+    return {**prior_info(model, settings.out), "notes": [*dataset.notes, *model.warnings]}
+
+
+view = prior_view

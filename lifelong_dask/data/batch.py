@@ -1,0 +1,148 @@
+"""A batch of encoded tasks, which computes once whatever methods ask of it."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+import numpy as np
+
+from lifelong_dask.data.statistics import Spectrum, Statistics
+from lifelong_dask.numerics.arrays import Floats, Ints, Mask, count_by_task, scores_by_task, starts_of
+from lifelong_dask.numerics.threads import lazy
+
+_Result = TypeVar("_Result")
+# Bounds every array of shape (tasks, d, d).
+_PART_ENTRIES = 2**22
+
+
+class Memo:
+    """Remembers functions of an immutable object for as long as the object lives."""
+
+    @lazy
+    def _memo(self) -> dict[Hashable, Any]:
+        return {}
+
+    def cached(self, function: Callable[..., _Result], *arguments: Hashable) -> _Result:
+        key = (function, *arguments)
+        if key not in self._memo:
+            self._memo[key] = function(self, *arguments)
+        return self._memo[key]
+
+
+class Observations(NamedTuple):
+    """Arrays with one entry a row: the design matrix X (rows, d) and the encoded target y."""
+
+    X: Floats
+    y: Floats
+
+    def take(self, rows: Ints | Mask | slice) -> "Observations":
+        return Observations._make(None if array is None else array[rows] for array in self)
+
+
+class Batch(Memo):
+    """Tasks with adjacent rows. Rows and statistics are fetched only if a method needs them."""
+
+    def __init__(
+        self,
+        sizes: Ints,
+        dim: int,
+        rows: Callable[[], Observations],
+        statistics: Callable[[], Statistics] | None = None,
+    ) -> None:
+        self.sizes = sizes
+        self.starts = starts_of(sizes)
+        self.dim = dim
+        self._fetch_rows = rows
+        self._fetch_statistics = statistics
+
+    @staticmethod
+    def of(X: Floats, y: Floats, sizes: Ints) -> "Batch":
+        rows = Observations(np.ascontiguousarray(X, dtype=np.float64), np.ascontiguousarray(y, dtype=np.float64))
+        return Batch.of_rows(rows, np.asarray(sizes, dtype=np.int64))
+
+    @staticmethod
+    def of_rows(rows: Observations, sizes: Ints) -> "Batch":
+        return Batch(sizes, rows.X.shape[1], lambda: rows)
+
+    @staticmethod
+    def of_statistics(statistics: Statistics, sizes: Ints) -> "Batch":
+        def no_rows() -> NoReturn:
+            raise AssertionError("This batch has statistics only.")
+
+        return Batch(sizes, statistics.rows.shape[1] - 1, no_rows, lambda: statistics)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @lazy
+    def rows(self) -> Observations:
+        return self._fetch_rows()
+
+    @property
+    def X(self) -> Floats:
+        return self.rows.X
+
+    @property
+    def y(self) -> Floats:
+        return self.rows.y
+
+    @lazy
+    def statistics(self) -> Statistics:
+        if self._fetch_statistics is not None:
+            return self._fetch_statistics()
+        return Statistics.of(self.X, self.y, self.starts)
+
+    @lazy
+    def spectrum(self) -> Spectrum:
+        return self.statistics.spectrum()
+
+    @lazy
+    def moments(self) -> Floats:
+        return self.statistics.moments()
+
+    def per_row(self, function: Callable[..., Floats], *arguments: Hashable) -> Floats:
+        """A cached array with one entry a row, which views of this batch share."""
+        return self.cached(function, *arguments)
+
+    def between(self, first: int, last: int) -> "Batch":
+        return self if (first, last) == (0, len(self)) else _View(self, first, last)
+
+    def head(self, count: int = 2_000) -> "Batch":
+        """The first tasks, detached so that only they are ever decomposed."""
+        view = self.between(0, min(count, len(self)))
+        return Batch(view.sizes, self.dim, lambda: view.rows, lambda: view.statistics)
+
+    def spans(self) -> list[tuple[int, int]]:
+        """Runs of tasks few enough for a d × d matrix each."""
+        step = max(1, _PART_ENTRIES // (self.dim + 1) ** 2)
+        return [(first, min(first + step, len(self))) for first in range(0, max(len(self), 1), step)]
+
+    def parts(self) -> Iterator["Batch"]:
+        return (self.between(*span) for span in self.spans())
+
+    def select_rows(self, keep: Mask) -> "Batch":
+        """The same tasks with some of their rows, possibly none."""
+        return Batch.of_rows(self.rows.take(keep), count_by_task(keep, self.starts))
+
+    def scores(self, weights: Floats) -> Floats:
+        return scores_by_task(self.X, self.starts, np.ascontiguousarray(weights))
+
+
+class _View(Batch):
+    """Consecutive tasks of another batch, which shares its decompositions."""
+
+    def __init__(self, whole: Batch, first: int, last: int) -> None:
+        span = slice(whole.starts[first], whole.starts[last])
+        super().__init__(
+            whole.sizes[first:last],
+            whole.dim,
+            lambda: whole.rows.take(span),
+            lambda: whole.statistics.between(first, last),
+        )
+        self._whole, self._tasks, self._span = whole, (first, last), span
+
+    @lazy
+    def spectrum(self) -> Spectrum:
+        return self._whole.spectrum.between(*self._tasks)
+
+    def per_row(self, function: Callable[..., Floats], *arguments: Hashable) -> Floats:
+        return self._whole.per_row(function, *arguments)[self._span]

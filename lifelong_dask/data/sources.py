@@ -1,0 +1,133 @@
+"""What a method sees of its tasks: a sum over batches, wherever those batches are."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.families.base import Family
+from lifelong_dask.numerics.arrays import Floats, Ints, Mask
+
+_Sum = TypeVar("_Sum")
+
+
+@dataclass(frozen=True)
+class Design:
+    """The encoded columns as they looked in training, for methods that must not depend on units."""
+
+    family: Family
+    means: Floats
+    spreads: Floats  # 0 for a constant column
+    continuous: Mask
+    target_mean: float = 0.0
+    target_spread: float = 1.0
+
+    @property
+    def dim(self) -> int:
+        return len(self.means)
+
+    @property
+    def intercept(self) -> int | None:
+        constants = np.flatnonzero((self.spreads == 0) & (self.means != 0))
+        return int(constants[-1]) if len(constants) else None
+
+
+@dataclass(frozen=True)
+class Census:
+    tasks: int
+    rows: int
+    inverse_rows: float
+
+    @staticmethod
+    def of(sizes: Ints) -> "Census":
+        return Census(len(sizes), int(sizes.sum()), float((1.0 / sizes).sum()))
+
+    def __add__(self, other: "Census") -> "Census":
+        return Census(self.tasks + other.tasks, self.rows + other.rows, self.inverse_rows + other.inverse_rows)
+
+    @property
+    def harmonic_rows(self) -> float:
+        return self.tasks / self.inverse_rows
+
+    @property
+    def kappa(self) -> float:
+        return 1.0 / (self.tasks * math.sqrt(self.harmonic_rows))
+
+    @property
+    def alpha(self) -> float:
+        return 1.0 / math.sqrt(self.tasks) + self.kappa
+
+
+class TaskSource(Protocol):
+    @property
+    def design(self) -> Design: ...
+
+    @property
+    def census(self) -> Census: ...
+
+    def sum(self, term: Callable[..., _Sum], *arguments: Any) -> _Sum:
+        """Add `term(batch, *arguments)` over all batches, in a fixed order."""
+
+    def shared_sum(self, term: Callable[..., _Sum], *arguments: Hashable) -> _Sum:
+        """The same, for a term that other fits on these tasks are likely to ask for again."""
+
+    def batches(self) -> Iterator[Batch]:
+        """The batches one by one, for methods that are sequential by definition."""
+
+
+def add(left: Any, right: Any) -> Any:
+    """`left + right`, entry by entry for tuples."""
+    if not isinstance(left, tuple):
+        return left + right
+    sums = map(add, left, right)
+    return type(left)(*sums) if hasattr(left, "_fields") else tuple(sums)
+
+
+def total(parts: Iterable[_Sum]) -> _Sum:
+    return reduce(add, parts)
+
+
+def batch_sum(batch: Batch, term: Callable[..., _Sum], *arguments: Any) -> _Sum:
+    return total(term(part, *arguments) for part in batch.parts())
+
+
+class MemoryTasks:
+    """Tasks in one batch in memory, optionally as the continuation of a smaller set."""
+
+    def __init__(self, batch: Batch, design: Design, earlier: "MemoryTasks | None" = None) -> None:
+        self.batch = batch
+        self.design = design
+        self._earlier = earlier
+        self._sums: dict[Hashable, Any] = {}
+
+    @cached_property
+    def census(self) -> Census:
+        return Census.of(self.batch.sizes)
+
+    @cached_property
+    def _added(self) -> Batch:
+        return self.batch.between(len(self._earlier.batch) if self._earlier else 0, len(self.batch))
+
+    def sum(self, term: Callable[..., _Sum], *arguments: Any) -> _Sum:
+        return batch_sum(self.batch, term, *arguments)
+
+    def shared_sum(self, term: Callable[..., _Sum], *arguments: Hashable) -> _Sum:
+        key = (term, *arguments)
+        if key not in self._sums:
+            own = batch_sum(self._added, term, *arguments)
+            self._sums[key] = add(self._earlier.shared_sum(term, *arguments), own) if self._earlier else own
+        return self._sums[key]
+
+    def batches(self) -> Iterator[Batch]:
+        return self.batch.parts()
+
+    def nested(self, counts: Sequence[int]) -> list["MemoryTasks"]:
+        """The first tasks, for each of the rising counts. Their shared sums are prefix sums."""
+        sets: list[MemoryTasks] = []
+        for count in counts:
+            sets.append(MemoryTasks(self.batch.between(0, count), self.design, sets[-1] if sets else None))
+        return sets

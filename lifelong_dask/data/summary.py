@@ -1,0 +1,118 @@
+"""Summaries of raw columns. They add over blocks, and an encoding is learned from them alone."""
+
+import math
+from collections import Counter
+
+import numpy as np
+from pydantic import Field
+
+from lifelong_dask.data.limits import MAX_CATEGORIES
+from lifelong_dask.data.table import Column, Table
+from lifelong_dask.numerics.arrays import Ints, owners_of
+from lifelong_dask.records.base import ColumnKind, Record
+
+
+class ColumnSummary(Record):
+    kind: ColumnKind
+    present: int
+    # Whole numbers or text that no task holds twice, as a row id would be.
+    unique_in_tasks: bool = True
+    mean: float = 0.0
+    squares: float = 0.0  # around the mean
+    # All distinct numbers if there are at most three; otherwise the extremes and one more.
+    values: tuple[float, ...] = ()
+    # None beyond MAX_CATEGORIES.
+    counts: dict[str, int] | None = Field(default_factory=dict)
+
+    @staticmethod
+    def of(column: Column, owners: Ints) -> "ColumnSummary":
+        missing = column.missing
+        values = column.values
+        if missing.any():
+            values, owners = values[~missing], owners[~missing]
+        if not len(values):
+            return ColumnSummary(kind=column.kind, present=0)
+        unique = column.kind != "date" and _unique_in_tasks(values, owners)
+        if column.kind == "text":
+            tally = np.bincount(values, minlength=len(column.labels))
+            used = np.flatnonzero(tally)
+            counts = None if len(used) > MAX_CATEGORIES else {column.labels[i]: int(tally[i]) for i in used}
+            return ColumnSummary(kind="text", present=len(values), unique_in_tasks=unique, counts=counts)
+        low, high = values.min(), values.max()
+        mean = low + (values - low).mean()
+        deviations = values - mean
+        between = values[np.argmax((values > low) & (values < high))]
+        return ColumnSummary(
+            kind=column.kind,
+            present=len(values),
+            unique_in_tasks=unique,
+            mean=mean,
+            squares=np.square(deviations).sum(),
+            values=tuple(sorted({low, between, high})),
+        )
+
+    def __add__(self, other: "ColumnSummary") -> "ColumnSummary":
+        if not (self.present and other.present):
+            return self if self.present else other
+        present, gap = self.present + other.present, other.mean - self.mean
+        values = sorted({*self.values, *other.values})
+        counts = None
+        if self.counts is not None and other.counts is not None:
+            counts = dict(sorted((Counter(self.counts) + Counter(other.counts)).items()))
+        return ColumnSummary(
+            kind=self.kind,
+            present=present,
+            unique_in_tasks=self.unique_in_tasks and other.unique_in_tasks,
+            mean=self.mean + gap * other.present / present,
+            squares=self.squares + other.squares + gap**2 * self.present * other.present / present,
+            values=(*values[:2], values[-1]) if len(values) > 3 else tuple(values),
+            counts=None if counts is None or len(counts) > MAX_CATEGORIES else counts,
+        )
+
+    @property
+    def deviation(self) -> float:
+        return math.sqrt(self.squares / self.present) if len(self.values) > 1 else 0.0
+
+
+def _unique_in_tasks(values: np.ndarray, owners: Ints) -> bool:
+    # The first rows settle it for nearly every column, without a sort of them all.
+    for stop in (256, len(values)):
+        head, tasks = values[:stop], owners[:stop]
+        if (head != np.rint(head)).any():
+            return False
+        ordered = head[np.lexsort((head, tasks))]
+        if ((ordered[1:] == ordered[:-1]) & (tasks[1:] == tasks[:-1])).any():
+            return False
+    return True
+
+
+class Summary(Record):
+    """Of the rows that have a target."""
+
+    tasks: int
+    rows: int
+    inverse_rows: float
+    one_row_tasks: int
+    one_value_tasks: int  # whose target never varies
+    unlabelled_rows: int
+    columns: dict[str, ColumnSummary]
+
+    @staticmethod
+    def of(table: Table, target: str) -> "Summary":
+        labelled = table.labelled(target)
+        owners, first = owners_of(labelled.sizes), labelled.starts[:-1]
+        y = labelled.columns[target].values
+        varies = np.bincount(owners, y != y[first][owners], len(labelled)) > 0
+        return Summary(
+            tasks=len(labelled),
+            rows=labelled.rows,
+            inverse_rows=(1.0 / labelled.sizes).sum(),
+            one_row_tasks=int((labelled.sizes == 1).sum()),
+            one_value_tasks=int((~varies).sum()),
+            unlabelled_rows=table.rows - labelled.rows,
+            columns={name: ColumnSummary.of(column, owners) for name, column in labelled.columns.items()},
+        )
+
+    def __add__(self, other: "Summary") -> "Summary":
+        counts = {name: value + getattr(other, name) for name, value in self if name != "columns"}
+        return Summary(**counts, columns={name: c + other.columns[name] for name, c in self.columns.items()})

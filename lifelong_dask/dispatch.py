@@ -1,0 +1,20 @@
+"""The one way in which the command line and Python both call a command. Private."""
+
+from typing import Any
+
+from lifelong_dask.commands.registry import Command
+from lifelong_dask.computing import computing
+from lifelong_dask.options import Options
+
+__all__: list[str] = []
+
+
+def call(command: Command, settings: Options, prefect: bool) -> dict[str, Any]:
+    if command.flow and prefect:
+        # What is plainly wrong is refused before Prefect takes its time to start.
+        command.check(settings)
+        from lifelong_dask.flows._launch import launch
+
+        return launch(command.name, settings)
+    with computing():
+        return dict(command.module.execute(settings))

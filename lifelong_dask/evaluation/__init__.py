@@ -1,3 +1,0 @@
-"""Splits, metrics and validation. Private."""
-
-__all__: list[str] = []

@@ -1,0 +1,56 @@
+"""Two classes, coded −1 and +1, with P(y | η) = 1/(1 + exp(−yη))."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import expit, ndtr
+
+from lifelong_dask.families.base import Derivatives, PaperFamily, Prediction
+from lifelong_dask.numerics.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Binary(PaperFamily):
+    name = "binary"
+    kind = "classification"
+    metrics = ("auc", "error", "brier")
+    certified = ("error", "brier")
+    has_margin = True
+    typical_score = 2.0
+    lkj_power = 0.05
+    needs_calibration = True
+
+    def coded(self, y: Floats) -> Floats:
+        return np.sign(y)
+
+    def derivatives(self, y: Floats, eta: Floats) -> Derivatives:
+        margin = y * eta
+        odds = np.exp(-np.abs(margin))
+        likelier = 1 / (1 + odds)
+        slope = y * likelier * np.where(margin > 0, odds, 1.0)
+        return Derivatives(np.minimum(margin, 0.0) + np.log(likelier), slope, odds * likelier**2)
+
+    def curvature_slope(self, y: Floats, eta: Floats, curvature: Floats) -> Floats:
+        return -np.tanh(eta / 2)
+
+    def predict(self, score: Floats, variance: Floats) -> Prediction:
+        """By MacKay's (1992) approximation to the logistic curve averaged over a normal η."""
+        return self.calibrated(score, 1 / np.sqrt(1 + math.pi / 8 * variance))._replace(variance=variance)
+
+    def calibrate(self, scores: Floats, y: Floats) -> float:
+        """Platt scaling without an offset, so that score, label and probability always agree."""
+
+        def loss(log_slope: float) -> float:
+            return np.logaddexp(0.0, -np.exp(log_slope) * (scores * y)).sum() + (log_slope - 1) ** 2 / 8
+
+        return float(np.exp(minimize_scalar(loss, bounds=(-6, 12), method="bounded").x))
+
+    def calibrated(self, scores: Floats, values: Floats) -> Prediction:
+        chance = expit(values * scores)
+        return Prediction(scores, 2 * chance - 1, np.column_stack([1 - chance, chance]))
+
+    def gibbs_loss(self, y: Floats, means: Floats, deviations: Floats) -> Floats:
+        # A row of zeros always scores 0, which predicts the negative class.
+        return np.where(deviations == 0, y > 0, ndtr(-y * means / np.maximum(deviations, 1e-100)))

@@ -1,0 +1,133 @@
+"""A source made ready to learn from: in memory if it fits, and otherwise as blocks on workers."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lifelong_dask.catalogue.download import cache_folder
+from lifelong_dask.catalogue.entries import PaperSetup, paper_setup
+from lifelong_dask.cluster.connection import Cluster, check_visible
+from lifelong_dask.cluster.shards import Shard, StoredData, fill_statistics, shards_of, whole_table
+from lifelong_dask.data.workers import InProcess, Workers
+from lifelong_dask.encoding.data import MemoryData, TaskData
+from lifelong_dask.encoding.encoder import Encoding
+from lifelong_dask.encoding.recipe import Recipe
+from lifelong_dask.ingestion.inputs import locate
+from lifelong_dask.ingestion.sharding import shard
+from lifelong_dask.model.learning import Request, learn
+from lifelong_dask.model.model import Model
+from lifelong_dask.options import DEFAULT_BLOCK_ROWS, ClusterOptions, ColumnOptions, SourceOptions
+from lifelong_dask.records.prior import Form
+from lifelong_dask.records.schema import Schema
+from lifelong_dask.store.draft import Draft
+from lifelong_dask.store.tasks import Store, manifest_address
+
+
+@dataclass(frozen=True)
+class Dataset:
+    store: Store
+    recipe: Recipe
+    notes: list[str]
+
+    @staticmethod
+    def of(store: Store, options: ColumnOptions, notes: list[str]) -> "Dataset":
+        paper = paper_setup(store.schema.catalogue)
+        features = store.schema.features if paper and options.features is None else options.features
+        recipe, left_out = Recipe.of(store.schema, store.summary, features, options.kind)
+        if paper:
+            fixed = {"standardize": False, "intercept": paper.intercept, "target_scale": paper.target_scale}
+            recipe = recipe.model_copy(update=fixed)
+        return Dataset(store, recipe, [*notes, *left_out])
+
+    @property
+    def form(self) -> Form:
+        schema = self.store.schema
+        return Form(task_column=schema.task or "task", missing=schema.missing, categorical=schema.categorical)
+
+    def origin(self, request: Request) -> str:
+        """A fingerprint of the data and of what is asked of it, so that a refit can be skipped."""
+        asked = repr(request) + self.recipe.model_dump_json(exclude_defaults=True)
+        return f"{self.store.fingerprint}-{hashlib.sha256(asked.encode()).hexdigest()[:16]}"
+
+    def learn(self, request: Request, cluster: Cluster) -> Model:
+        model = learn(self.data(cluster, request), self.recipe, request)
+        return replace(model, form=self.form, origin=self.origin(request))
+
+    @property
+    def name(self) -> str:
+        return self.store.schema.name
+
+    @property
+    def paper(self) -> PaperSetup | None:
+        return paper_setup(self.store.schema.catalogue)
+
+    @property
+    def encoding(self) -> Encoding:
+        """Of all tasks: for sizes and notes, and for nothing that is scored."""
+        return Encoding.learn(self.recipe, self.store.summary)
+
+    @property
+    def cells(self) -> int:
+        return max(self.store.cells, self.store.summary.rows * self.encoding.dim)
+
+    @property
+    def shards(self) -> list[Shard]:
+        return shards_of(self.store, self.recipe)
+
+    def on(self, workers: Workers) -> StoredData:
+        check_visible(workers, manifest_address(self.store.root, self.store.version))
+        return StoredData(self.shards, workers, self.store.summary)
+
+    def in_memory(self) -> MemoryData:
+        return MemoryData(whole_table(self.shards), self.recipe.target, self.store.summary)
+
+    def data(self, cluster: Cluster, request: Request) -> TaskData:
+        if self.paper and self.paper.contrast:
+            return MemoryData(
+                self.paper.contrast.draw(whole_table(self.shards), request.scheme.seed, 0), self.recipe.target
+            )
+        if cluster.needs_workers(self.cells, request.method.sequential):
+            return self.on(cluster.dask())
+        return self.in_memory()
+
+    def compute_statistics(self, workers: Workers) -> int:
+        """Fills the store's cache, and says for how many blocks that was needed."""
+        self.on(workers)
+        return sum(workers.map(fill_statistics, self.shards))
+
+
+@contextmanager
+def scratch_folder(cluster: Cluster) -> Iterator[str]:
+    """For other machines' workers it lies in the cache, which is likelier to be shared than /tmp."""
+    parent = None
+    if cluster.attached:
+        parent = cache_folder() / "scratch"
+        parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="lifelong-", dir=parent, ignore_cleanup_errors=True) as folder:
+        yield folder
+
+
+@contextmanager
+def opened(options: SourceOptions, cluster: Cluster) -> Iterator[Dataset]:
+    """Tables pass through a temporary store, so that every source takes the same path from there on."""
+    inputs = locate(options.source, options)
+    with ExitStack() as stack:
+        if inputs.store:
+            yield Dataset.of(inputs.store, options, [])
+        else:
+            result = shard(inputs, f"{stack.enter_context(scratch_folder(cluster))}/tasks.zarr", None, cluster)
+            yield Dataset.of(result.store, options, result.notes)
+
+
+@contextmanager
+def placed(data: MemoryData, schema: Schema, recipe: Recipe, request: Request, client: Any) -> Iterator[TaskData]:
+    """Rows that are in memory already, for a Dask client's workers, through a temporary store that they can see."""
+    table = data.collect()
+    with Cluster(ClusterOptions(), client) as cluster, scratch_folder(cluster) as folder:
+        block_rows = min(DEFAULT_BLOCK_ROWS, -(-table.rows // cluster.dask().threads))
+        with Draft(f"{folder}/tasks.zarr", None, schema, block_rows) as draft:
+            store = draft.commit(InProcess(), draft.writer.write(data.raw))
+        yield Dataset(store, recipe, []).data(cluster, request)

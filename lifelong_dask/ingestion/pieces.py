@@ -1,0 +1,69 @@
+"""Cutting large inputs into pieces that workers can read on their own."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from lifelong_dask.cluster.shuffle import Kinds, Piece, Spooled
+from lifelong_dask.data.table import Rows
+from lifelong_dask.options import FormatOptions
+from lifelong_dask.readers.formats import format_of, parquet_sheets
+from lifelong_dask.readers.reader import Chunk
+from lifelong_dask.records.schema import Schema
+
+_PIECE_CELLS = 4_000_000
+# A row group is read whole by one worker only up to this size.
+_LARGEST_GROUP_CELLS = 16_000_000
+
+
+@dataclass(frozen=True)
+class RowGroups:
+    path: str
+    groups: tuple[int, ...]
+    task: str | None
+    kinds: Kinds
+    options: FormatOptions
+    source: int
+
+    def __call__(self) -> Rows:
+        chunks = (Chunk(sheet, self.options, self.source) for sheet in parquet_sheets(self.path, self.groups))
+        return Rows.concatenate([chunk.rows(self.task, self.kinds) for chunk in chunks])
+
+
+def row_group_pieces(path: Path, schema: Schema, options: FormatOptions, source: int) -> list[tuple[Piece, int]] | None:
+    """The pieces of a Parquet file with their numbers of rows, or None if the file must be streamed."""
+    if format_of(path) != "parquet":
+        return None
+    metadata = pq.read_metadata(path)
+    sizes = np.array([metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)])
+    if not sizes.sum() or sizes.max() * metadata.num_columns > _LARGEST_GROUP_CELLS:
+        return None
+    owners = (np.cumsum(sizes) - sizes) * metadata.num_columns // _PIECE_CELLS
+    runs = [np.flatnonzero(owners == owner) for owner in np.unique(owners[sizes > 0])]
+    return [
+        (
+            RowGroups(str(path.resolve()), tuple(run.tolist()), schema.task, schema.kinds, options, source),
+            int(sizes[run].sum()),
+        )
+        for run in runs
+    ]
+
+
+def spool(parts: Iterable[Rows], folder: str, kinds: Kinds) -> Iterator[tuple[Piece, int]]:
+    for number, batch in enumerate(_batches(parts, _PIECE_CELLS // len(kinds))):
+        rows = Rows.concatenate(batch)
+        yield Spooled.write(rows, f"{folder}/{number}.parquet", kinds), len(rows)
+
+
+def _batches(parts: Iterable[Rows], size: int) -> Iterator[Sequence[Rows]]:
+    batch, held = [], 0
+    for rows in parts:
+        batch.append(rows)
+        if (held := held + len(rows)) >= size // 2:
+            yield batch
+            batch, held = [], 0
+    if held:
+        yield batch

@@ -1,0 +1,123 @@
+"""The support and query files of `predict`, as one stream of typed rows."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from lifelong_dask.cluster.shuffle import Kinds
+from lifelong_dask.data.table import Column, Rows
+from lifelong_dask.errors import InputError
+from lifelong_dask.model.model import Model
+from lifelong_dask.options import QueryOptions
+from lifelong_dask.phrases import listing
+from lifelong_dask.readers.formats import estimated_cells
+from lifelong_dask.readers.reader import Chunk, file_chunks, table_files
+from lifelong_dask.store.blocks import read_block
+from lifelong_dask.store.tasks import Store
+
+# Support and query rows travel together. This column holds a query row's place, and NaN for a support row.
+PLACE = "\0place"
+
+
+class QueryFiles:
+    """The support and query files as one stream of typed rows."""
+
+    def __init__(self, model: Model, settings: QueryOptions) -> None:
+        self._model = model
+        self._settings = settings
+        self._task = settings.task or model.form.task_column
+        self._target = model.encoding.target
+        self.notes: list[str] = []
+        self._features: Kinds = {feature.name: feature.kind for feature in model.encoding.features}
+        self.kinds: Kinds = self._features | {self._target.name: self._target.kind, PLACE: "number"}
+        if Path(settings.query).is_dir():
+            raise InputError(f"{settings.query} is a folder; the query must be one file.")
+        (self._query,) = table_files([settings.query], self.notes)
+        self._store = Store.latest(settings.support) if settings.support else None
+        self._files = table_files([settings.support], self.notes) if settings.support and not self._store else []
+        self.cells = sum(map(estimated_cells, [self._query, *self._files])) + (self._store.cells if self._store else 0)
+        self.query_rows = 0
+
+    def _chunks(self, path: Path) -> Iterator[Chunk]:
+        return file_chunks(path, [self._task, *self.kinds], self._settings, self.notes)
+
+    def query_chunks(self) -> Iterator[Chunk]:
+        return self._chunks(self._query)
+
+    def _task_of(self, chunk: Chunk) -> str | None:
+        return self._task if self._settings.task or chunk.sheet.find(self._task) is not None else None
+
+    def rows(self) -> Iterator[Rows]:
+        """A file without the task column is about one task, so the other file may name no more than one."""
+        anonymous, names = False, set[str]()
+        for rows in itertools.chain(self._support(), self._queries()):
+            if len(rows) and rows.tasks[0].as_py() == "":
+                anonymous = True
+            elif len(names) < 2:
+                names.update(pc.unique(rows.tasks)[:2].to_pylist())
+            if anonymous and len(names) > 1:
+                raise InputError(
+                    f"One file has no column {self._task!r}, but the other has several tasks "
+                    f"({listing(sorted(names), 2)}). "
+                    "Add the column, or name it with --task."
+                )
+            yield replace(rows, tasks=pc.utf8_slice_codeunits(rows.tasks, 0, 0)) if self._one_task else rows
+        if anonymous and not names:
+            self.notes.append(
+                f"There is no column {self._task!r}, so all rows count as one task. --task names another column."
+            )
+        if not self.query_rows:
+            raise InputError(f"{self._query} has a header but no rows.")
+
+    @cached_property
+    def _one_task(self) -> bool:
+        lacking = [self._task_of(next(self._chunks(path))) is None for path in (self._query, *self._files[:1])]
+        return lacking[0] or (len(self._files) == 1 and lacking[1] and not Path(self._settings.support or "").is_dir())
+
+    def _support(self) -> Iterator[Rows]:
+        kinds = self._features | {self._target.name: self._target.kind}
+        if store := self._store:
+            if unfit := [name for name, kind in kinds.items() if store.schema.kinds.get(name) != kind]:
+                raise InputError(
+                    f"The store {store.root} lacks the prior's columns {listing(unfit)}, or has other types for them."
+                )
+            for block in store.blocks:
+                rows = Rows.of_table(read_block(block, store.root, store.schema))
+                self._model.check_labels(rows.columns[self._target.name], lambda _: store.root)
+                yield _placed(replace(rows, columns={name: rows.columns[name] for name in kinds}), np.nan)
+        for path in self._files:
+            for chunk in self._chunks(path):
+                # In a folder, a file without the task column is the task of its name.
+                rows = chunk.rows(
+                    self._task_of(chunk), kinds, None if Path(self._settings.support or "").is_dir() else ""
+                )
+                self._model.check_labels(rows.columns[self._target.name], partial(chunk.sheet.where, self._target.name))
+                yield _placed(rows, np.nan)
+
+    def _queries(self) -> Iterator[Rows]:
+        for chunk in self.query_chunks():
+            if taken := [name for name in added_names(self._model) if name in chunk.sheet.names]:
+                raise InputError(f"{self._query} has a column {taken[0]!r} already, which the output adds. Rename it.")
+            rows = chunk.rows(self._task_of(chunk), self._features, "")
+            blank = (
+                np.full(len(rows), -1, dtype=np.int32) if self._target.kind == "text" else np.full(len(rows), np.nan)
+            )
+            rows.columns[self._target.name] = Column(self._target.kind, blank)
+            yield _placed(rows, self.query_rows + np.arange(len(rows)))
+            self.query_rows += len(rows)
+
+
+def _placed(rows: Rows, places: Any) -> Rows:
+    return replace(rows, columns=rows.columns | {PLACE: Column("number", np.zeros(len(rows)) + places)})
+
+
+def added_names(model: Model) -> tuple[str, ...]:
+    if not model.has_uncertainty:
+        return ("prediction",)
+    return ("prediction", "probability") if model.encoding.recipe.classes else ("prediction", "lower", "upper")

@@ -1,0 +1,65 @@
+"""Smooth features, which let all tasks share one trend that is not a plane."""
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.sources import Design
+from lifelong_dask.methods.pl_f.effects import SharedEffect
+from lifelong_dask.numerics.arrays import Floats
+
+# In standard deviations. Bumps fade outside the training range, where the straight line takes over.
+_KNOTS = np.array([-1.5, -0.5, 0.5, 1.5])
+# What each bump averages over a normal column.
+_LEVELS = np.exp(-(_KNOTS**2) / 4) / np.sqrt(2)
+# The number of pairs grows with the square of this.
+_MOST_PAIRED = 12
+
+
+@dataclass(frozen=True)
+class Curves(SharedEffect):
+    """Four bumps for each continuous column, and if the columns are few, a bounded product for each pair."""
+
+    inputs: tuple[int, ...] = ()
+    centres: tuple[float, ...] = ()
+    spreads: tuple[float, ...] = ()
+    # Places in `inputs`.
+    smoothed: tuple[int, ...] = ()
+    paired: tuple[int, ...] = ()
+    weights: tuple[float, ...] = ()
+
+    @staticmethod
+    def of(design: Design) -> "Curves":
+        few = 1 < (design.spreads > 0).sum() <= _MOST_PAIRED
+        columns = np.flatnonzero((design.continuous | few) & (design.spreads > 0))
+        smoothed, paired = np.flatnonzero(design.continuous[columns]), np.arange(len(columns) * few)
+        parts = (columns, design.means[columns], design.spreads[columns], smoothed, paired)
+        return Curves(*(tuple(part.tolist()) for part in parts))
+
+    @property
+    def bumps(self) -> int:
+        return len(self.smoothed) * len(_KNOTS)
+
+    @property
+    def size(self) -> int:
+        return self.bumps + len(self.paired) * (len(self.paired) - 1) // 2
+
+    @property
+    def penalty_groups(self) -> tuple[tuple[int, float], ...]:
+        return (self.bumps, 0.2), (self.size - self.bumps, 0.1)
+
+    def columns(self, batch: Batch) -> Floats:
+        standard = (batch.X[:, list(self.inputs)] - self.centres) / self.spreads
+        bumps = np.exp(-np.square(standard[:, list(self.smoothed), None] - _KNOTS) / 2) - _LEVELS
+        bounded = 2 * np.tanh(standard / 2)
+        products = [bounded[:, first] * bounded[:, second] for first, second in itertools.combinations(self.paired, 2)]
+        return np.column_stack([bumps.reshape(len(standard), self.bumps), *products])
+
+    def offset(self, batch: Batch) -> Floats:
+        return self.columns(batch) @ np.array(self.weights) if self.size else np.zeros(len(batch.y))
+
+    def refit(self, weights: Floats) -> Self:
+        return replace(self, weights=tuple(weights.tolist()))

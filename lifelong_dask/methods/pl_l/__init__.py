@@ -1,0 +1,3 @@
+"""PL-L: a subspace that all tasks share. Private."""
+
+__all__: list[str] = []

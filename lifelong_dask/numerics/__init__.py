@@ -1,0 +1,3 @@
+"""Compiled kernels, linear algebra and counter-based randomness. Private."""
+
+__all__: list[str] = []

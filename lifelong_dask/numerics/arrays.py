@@ -1,0 +1,77 @@
+"""Array types, the kernel compiler and index arithmetic for ragged arrays."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]  # always float64
+Ints = NDArray[np.int64]
+Keys = NDArray[np.uint64]
+Mask = NDArray[np.bool_]
+Texts = NDArray[np.object_]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile a loop over tasks. Sums may be reordered to vectorise; NaN keeps its meaning."""
+    options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+    return cast(_Function, numba.njit(**options)(function))
+
+
+def starts_of(sizes: Ints) -> Ints:
+    """Where each task's rows begin, and at the end the number of rows."""
+    starts = np.zeros(len(sizes) + 1, dtype=np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def owners_of(sizes: Ints) -> Ints:
+    """The task of each row."""
+    return np.repeat(np.arange(len(sizes)), sizes)
+
+
+def rows_of(starts: Ints, tasks: Ints) -> Ints:
+    """The rows of the given tasks, in the order given."""
+    sizes = starts[tasks + 1] - starts[tasks]
+    return np.repeat(starts[tasks] - starts_of(sizes)[:-1], sizes) + np.arange(sizes.sum())
+
+
+def count_by_task(mask: Mask, starts: Ints) -> Ints:
+    return np.diff(starts_of(mask.astype(np.int64))[starts])
+
+
+@kernel
+def sum_by_task(values: Floats, starts: Ints) -> Floats:
+    sums = np.zeros(len(starts) - 1)
+    for task in range(len(sums)):
+        for row in range(starts[task], starts[task + 1]):
+            sums[task] += values[row]
+    return sums
+
+
+@kernel
+def scores_by_task(X: Floats, starts: Ints, weights: Floats) -> Floats:
+    """Each row times the weights of its own task."""
+    scores = np.empty(len(X))
+    for task in range(len(weights)):
+        for row in range(starts[task], starts[task + 1]):
+            total = 0.0
+            for column in range(X.shape[1]):
+                total += X[row, column] * weights[task, column]
+            scores[row] = total
+    return scores
+
+
+@kernel
+def times_own(X: Floats, starts: Ints, matrices: Floats) -> Floats:
+    """Each row of X (rows, a) times the matrix of its own task, from (tasks, a, b)."""
+    products = np.zeros((len(X), matrices.shape[2]))
+    for task in range(len(matrices)):
+        first, last = starts[task], starts[task + 1]
+        if last > first and matrices[task].size:
+            np.dot(X[first:last], matrices[task], products[first:last])
+    return products

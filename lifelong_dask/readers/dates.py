@@ -1,0 +1,53 @@
+"""Dates and times as people write them. A time zone is converted to UTC."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lifelong_dask.numerics.arrays import Floats, Mask
+from lifelong_dask.readers.numbers import matches
+
+ORDERS = ("dmy", "mdy")
+_TIME = r"((?:[T ]|, )\s*\d{1,2}:\d\d.*)?$"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
+_YEAR_FIRST = r"^(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})" + _TIME
+_YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})" + _TIME
+_SHORT_YEAR = r"^(\d{1,2}[-/.]\d{1,2}[-/.])(%s)" + _TIME
+_IN_WORDS = rf"(?i)^(?:[a-z]{{3,9}},? )?(?:{_DAY}[- /]?{_MONTH}|{_MONTH}[- /]{_DAY}),?[- /]?(?:\d{{4}}|\d\d)" + _TIME
+
+
+def read_dates(text: pa.Array) -> dict[str, Floats]:
+    """Seconds since 1970 under each order of day and month; NaN where a cell is no date under it."""
+    for digits, century in ((r"[0-6]\d", "20"), (r"[7-9]\d", "19")):
+        text = pc.replace_substring_regex(text, _SHORT_YEAR % digits, rf"\1{century}\2\3")
+    certain = _parse(text, matches(text, _YEAR_FIRST) | matches(text, _IN_WORDS))
+    ambiguous = matches(text, _YEAR_LAST)
+    layouts = dict(zip(ORDERS, (r"\3-\2-\1\4", r"\3-\1-\2\4"), strict=True))
+    readings = {}
+    for order, layout in layouts.items():
+        rewritten = pc.replace_substring_regex(text, _YEAR_LAST, layout)
+        # A lenient parser would swap a month above 12 with the day.
+        valid = ambiguous & matches(rewritten, r"^\d{4}-(?:0?\d|1[0-2])-")
+        readings[order] = np.where(ambiguous, _parse(rewritten, valid), certain)
+    return readings
+
+
+def _parse(text: pa.Array, chosen: Mask) -> Floats:
+    seconds = np.full(len(text), np.nan)
+    for layout in ("ISO8601", "mixed"):
+        if (left := chosen & np.isnan(seconds)).any():
+            with warnings.catch_warnings(action="ignore"):
+                parsed = pd.to_datetime(
+                    text.filter(pa.array(left)).to_pandas(), format=layout, errors="coerce", utc=True
+                )
+            seconds[left] = seconds_of(pa.array(parsed))
+    return seconds
+
+
+def seconds_of(array: pa.Array) -> Floats:
+    microseconds = array.cast(pa.timestamp("us", getattr(array.type, "tz", None)), safe=False).cast(pa.int64())
+    return microseconds.to_numpy(zero_copy_only=False) / 1e6

@@ -1,0 +1,158 @@
+"""From files to typed rows: which columns to take, and the same types for them in every file."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from lifelong_dask.data.limits import MAX_FEATURES
+from lifelong_dask.data.table import Column, Rows, plain_name
+from lifelong_dask.errors import InputError
+from lifelong_dask.numerics.threads import on_threads
+from lifelong_dask.options import ColumnOptions, FormatOptions
+from lifelong_dask.phrases import listing, plural
+from lifelong_dask.readers.formats import MATLAB_TARGET, MATLAB_TASK, folder_tables, format_of, read_sheets, table_stem
+from lifelong_dask.readers.parsing import Reading, infer_kind, task_ids, typed_columns
+from lifelong_dask.readers.sheet import Sheet
+from lifelong_dask.records.base import ColumnKind
+from lifelong_dask.records.schema import Schema
+
+# In data too large for memory, column types are decided on about this many cells and hold for the rest.
+DECIDING_CELLS = 3_000_000
+
+
+@dataclass
+class Chunk:
+    """A sheet on its way to typed rows. Chunks of one file share `evidence`."""
+
+    sheet: Sheet
+    options: FormatOptions
+    source: int = 0
+    evidence: dict[str, set[str]] = field(default_factory=dict)
+    _readings: dict[str, Reading] = field(default_factory=dict)
+
+    def reading(self, name: str) -> Reading:
+        if name not in self._readings:
+            self._readings[name] = Reading(self.sheet, name, self.options)
+        return self._readings[name]
+
+    def columns(self, kinds: dict[str, ColumnKind]) -> dict[str, Column]:
+        return typed_columns({name: self.reading(name) for name in kinds}, kinds, self.evidence)
+
+    def rows(self, task: str | None, kinds: dict[str, ColumnKind], only_task: str | None = None) -> Rows:
+        """With no task column, the task is `only_task` or else the file's name."""
+        count = len(self.sheet)
+        name = table_stem(Path(self.sheet.file)) if only_task is None else only_task
+        tasks = task_ids(self.sheet, task) if task else pa.repeat(name, count)
+        return Rows(tasks, self.columns(kinds), np.full(count, self.source, dtype=np.int32))
+
+
+def table_files(locations: Iterable[str], notes: list[str]) -> list[Path]:
+    files: list[Path] = []
+    for path in map(Path, locations):
+        if not path.exists():
+            raise InputError(f"{path} does not exist.")
+        tables, others = folder_tables(path) if path.is_dir() else ([path], [])
+        if not tables:
+            raise InputError(f"{path} holds no CSV, TSV, Parquet, Excel or MATLAB file.")
+        if others:
+            notes.append(f"Passed over {plural(len(others), 'file')} of no table format: {listing(others, 3)}.")
+        files += tables
+    return list({path.resolve(): path for path in files}.values())
+
+
+def file_chunks(
+    path: Path, wanted: Sequence[str], options: FormatOptions, notes: list[str], source: int = 0
+) -> Iterator[Chunk]:
+    evidence: dict[str, set[str]] = {}
+    for sheet in read_sheets(path, wanted, options):
+        notes += sheet.notes
+        yield Chunk(sheet, options, source, evidence)
+
+
+def with_defaults(options: ColumnOptions, files: Sequence[Path], one_file_a_task: bool) -> ColumnOptions:
+    """The options with the task and target that the files imply, or an error that asks for them."""
+    if all(format_of(path) == "matlab" for path in files):
+        return options.model_copy(update={"task": MATLAB_TASK, "target": MATLAB_TARGET})
+    if options.target and (options.task or one_file_a_task):
+        return options
+    names = next(read_sheets(files[0], (), options)).names
+    needed = "--task COL and --target COL" if not (options.task or one_file_a_task) else "--target COL"
+    raise InputError(f"A table needs {needed}. The columns of {files[0]} are {listing(names, 30)}.")
+
+
+def wanted_names(options: ColumnOptions) -> list[str]:
+    return [name for name in (options.task, options.target, *(options.features or ())) if name]
+
+
+def infer_schema(
+    chunks: Iterator[Chunk], options: ColumnOptions, name: str, deciding: float = DECIDING_CELLS
+) -> tuple[Schema, Iterator[Chunk]]:
+    """The schema, and the same chunks again."""
+    head = [next(chunks)]
+    sheet = head[0].sheet
+
+    def spelled(name: str) -> str:
+        sheet.column(name)
+        return sheet.names[sheet.find(name) or 0]
+
+    assert options.target
+    task, target = options.task and spelled(options.task), spelled(options.target)
+    if task == target:
+        raise InputError(f"The column {target!r} cannot be both the task and the target.")
+    if options.features is None:
+        features = [
+            own
+            for own, cells in zip(sheet.names, sheet.cells, strict=True)
+            if own not in (task, target) and not _is_padding(own, cells.array)
+        ]
+    else:
+        features = list(dict.fromkeys(map(spelled, options.features)))
+    if clash := [feature for feature in features if feature in (task, target)]:
+        raise InputError(f"The column {clash[0]!r} is the task or the target, so it cannot be a feature.")
+    if len(features) > MAX_FEATURES:
+        raise InputError(
+            f"{sheet.file} has {len(features):,} features; the limit is {MAX_FEATURES:,}. Choose some with --features."
+        )
+    categorical = set(map(spelled, options.categorical))
+    inferred = [column for column in (*features, target) if column not in categorical]
+
+    def readings() -> Iterator[Reading]:
+        """Lazily, so that threads tally one chunk while the next is read."""
+        yield from map(head[0].reading, inferred)
+        cells = len(sheet) * len(sheet.names)
+        while cells <= deciding and (chunk := next(chunks, None)):
+            head.append(chunk)
+            cells += len(chunk.sheet) * len(chunk.sheet.names)
+            yield from map(chunk.reading, inferred)
+
+    tallies = on_threads(Reading.tally, readings(), len(sheet) * len(inferred))
+    kinds: dict[str, ColumnKind] = dict.fromkeys((*features, target), "text")
+    kinds |= {column: infer_kind(tallies[place :: len(inferred)]) for place, column in enumerate(inferred)}
+    schema = Schema(
+        name=name,
+        task=task,
+        target=target,
+        kinds=kinds,
+        kind=options.kind,
+        listed=options.features is not None,
+        missing=options.missing,
+        categorical=tuple(sorted(categorical)),
+    )
+    return schema, itertools.chain((head.pop(0) for _ in range(len(head))), chunks)
+
+
+def _is_padding(name: str, cells: pa.Array) -> bool:
+    return name.startswith("unnamed ") and cells.null_count == len(cells)
+
+
+def schema_rows(chunk: Chunk, schema: Schema, notes: list[str]) -> Rows:
+    known, sheet = {plain_name(name) for name in (schema.task or "", *schema.kinds)}, chunk.sheet
+    pairs = zip(sheet.names, sheet.cells, strict=True)
+    extra = [name for name, cells in pairs if plain_name(name) not in known and not _is_padding(name, cells.array)]
+    if extra and not schema.listed:
+        notes.append(f"{sheet.file} has columns that the first file did not, which are left out: {listing(extra, 5)}.")
+    return chunk.rows(schema.task, schema.kinds)

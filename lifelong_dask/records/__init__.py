@@ -1,0 +1,3 @@
+"""What is stored, field by field. Changing a record changes a format, and needs a new format version. Private."""
+
+__all__: list[str] = []

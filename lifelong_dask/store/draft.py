@@ -1,0 +1,178 @@
+"""One writer's work on a store: blocks are written aside, joined to the old ones, and committed at once."""
+
+import contextlib
+import uuid
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from lifelong_dask.data.sources import total
+from lifelong_dask.data.summary import ColumnSummary
+from lifelong_dask.data.table import Rows, Table
+from lifelong_dask.data.workers import Workers
+from lifelong_dask.encoding.recipe import target_classes
+from lifelong_dask.errors import InputError, LifelongError
+from lifelong_dask.numerics.arrays import Keys
+from lifelong_dask.records.schema import Schema
+from lifelong_dask.store.blocks import read_block, read_roster, rows_per_block, write_blocks
+from lifelong_dask.store.files import file_system, names_in, remove
+from lifelong_dask.store.manifest import BlockRef, Manifest, SourceFile
+from lifelong_dask.store.tasks import Store
+
+# Small blocks are packed together once there are this many.
+_MOST_SMALL_BLOCKS = 16
+
+
+@dataclass(frozen=True)
+class BlockWriter:
+    """The part of a draft that goes to workers."""
+
+    root: str
+    schema: Schema
+    block_rows: int
+    token: str
+
+    def write(self, table: Table) -> list[BlockRef]:
+        return write_blocks(self.root, self.schema, table, self.block_rows, self.token) if len(table) else []
+
+    def write_rows(self, rows: Rows) -> list[BlockRef]:
+        return self.write(rows.group())
+
+    def read(self, block: BlockRef) -> Table:
+        return read_block(block, self.root, self.schema)
+
+
+class Draft:
+    """On leaving, removes whatever it wrote that no manifest names."""
+
+    def __init__(self, root: str, earlier: Store | None, schema: Schema, block_rows: int) -> None:
+        self.writer = BlockWriter(root, schema, rows_per_block(schema, block_rows), uuid.uuid4().hex[:12])
+        self.staging = f"{root}/staging/{self.writer.token}"
+        self._earlier = earlier
+        self._committed: Store | None = None
+
+    def __enter__(self) -> Self:
+        fs, path = file_system(self.staging)
+        fs.makedirs(path, exist_ok=True)
+        fs.pipe_file(f"{path}/writer", b"")
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        root = self.writer.root
+        with contextlib.suppress(OSError, LifelongError):
+            store = self._committed or Store.latest(root)
+            kept = {block.path for block in store.blocks} if store else set()
+            remove(self.staging)
+            for name in names_in(f"{root}/blocks"):
+                if name.startswith(self.writer.token) and f"blocks/{name}" not in kept:
+                    remove(f"{root}/blocks/{name}")
+            fs, path = file_system(root)
+            for folder in (f"{path}/staging", f"{path}/blocks", path) if "://" not in root and not store else ():
+                with contextlib.suppress(OSError):
+                    fs.rmdir(folder)
+
+    def commit(
+        self,
+        workers: Workers,
+        blocks: Sequence[BlockRef],
+        sources: Sequence[SourceFile] = (),
+        replaced: Collection[int] = (),
+        truth: dict[str, Any] | None = None,
+    ) -> Store:
+        """Add blocks that share no task with each other, and drop the old rows of the replaced sources."""
+        if self._earlier:
+            blocks = self._pack(workers, self._join(workers, self._earlier.blocks, blocks, replaced))
+        if not blocks:
+            raise InputError("The input has a header but no rows.")
+        schema = self.writer.schema
+        schema = settled(schema, total(block.summary.columns[schema.target] for block in blocks))
+        manifest = Manifest(table=schema, blocks=tuple(blocks), sources=tuple(sources), truth=truth)
+        self._committed = Store.commit(self.writer.root, self._earlier, manifest)
+        return self._committed
+
+    def _join(
+        self, workers: Workers, old: Sequence[BlockRef], new: Sequence[BlockRef], replaced: Collection[int]
+    ) -> list[BlockRef]:
+        """A task lies in one block, so new rows of a known task go into a new version of its block."""
+        keys = [keys for keys, _ in workers.map(read_roster, [*old, *new], self.writer.root)]
+        arriving = np.concatenate([np.empty(0, dtype=np.uint64), *keys[len(old) :]])
+        order = np.argsort(arriving)
+        arriving, holders = (
+            arriving[order],
+            np.repeat(np.arange(len(new)), [block.tasks for block in new])[order],
+        )
+        moved, rewrites = np.zeros(len(arriving), dtype=bool), {}
+        for block, own in zip(old, keys, strict=False):
+            places = np.searchsorted(arriving, own)
+            places = places[places < np.searchsorted(arriving, own, side="right")]
+            moved[places] = True
+            if len(places) or set(replaced).intersection(block.sources):
+                rewrites[block.path] = _Rewrite(
+                    block, tuple(replaced), [new[holder] for holder in np.unique(holders[places])]
+                )
+        for holder in np.unique(holders[moved]):
+            rewrites[new[holder].path] = _Rewrite(new[holder], departed=arriving[moved & (holders == holder)])
+        versions = dict(zip(rewrites, workers.map(_Rewrite.apply, list(rewrites.values()), self.writer), strict=True))
+        return [version for block in (*old, *new) for version in versions.get(block.path, [block])]
+
+    def _pack(self, workers: Workers, blocks: list[BlockRef]) -> list[BlockRef]:
+        small = [block for block in blocks if block.rows * _MOST_SMALL_BLOCKS < 2 * self.writer.block_rows][
+            :_MOST_SMALL_BLOCKS
+        ]
+        if len(small) < _MOST_SMALL_BLOCKS:
+            return blocks
+        (packed,) = workers.map(_Rewrite.pack, [small], self.writer)
+        return [block for block in blocks if block not in small] + packed
+
+
+@dataclass(frozen=True)
+class _Rewrite:
+    block: BlockRef
+    dropped_sources: tuple[int, ...] = ()
+    # New blocks that hold further rows of this block's tasks.
+    newer: Sequence[BlockRef] = ()
+    # Tasks whose rows went to another block.
+    departed: Keys | tuple[()] = ()
+
+    def apply(self, writer: BlockWriter) -> list[BlockRef]:
+        table = writer.read(self.block)
+        gone = np.isin(table.sources, self.dropped_sources)
+        gone |= np.repeat(np.isin(table.keys, np.asarray(self.departed, dtype=np.uint64)), table.sizes)
+        arriving = [new.take(np.flatnonzero(np.isin(new.keys, table.keys))) for new in map(writer.read, self.newer)]
+        return writer.write(Table.merge([table.select_rows(~gone), *arriving]))
+
+    @staticmethod
+    def pack(blocks: Sequence[BlockRef], writer: BlockWriter) -> list[BlockRef]:
+        return writer.write(Table.merge([writer.read(block) for block in blocks]))
+
+
+def settled(schema: Schema, target: ColumnSummary) -> Schema:
+    """With the kind of task fixed, once the target shows it. Refuses a target that does not fit that kind."""
+    if (
+        target.present
+        and target.counts is not None
+        and len(target.counts or target.values) == 1
+        and target.kind != "date"
+    ):
+        return schema
+    classes = target_classes(schema.target, target, schema.kind)
+    return schema.model_copy(update={"kind": "classification" if classes else "regression"})
+
+
+def prune(store: Store) -> list[str]:
+    """Remove earlier versions, and what interrupted writers left."""
+    kept = {block.path for block in store.blocks} | {f"manifests/{store.version:08}.json"}
+    hashes = {block.sha256[:32] for block in store.blocks}
+    # Manifests go first, so that none ever names a block that is gone.
+    entries = [
+        f"{folder}/{name}"
+        for folder in ("manifests", "blocks", "staging")
+        for name in names_in(f"{store.root}/{folder}")
+    ]
+    stale = [entry for entry in entries if entry not in kept]
+    stale += [f"statistics/{name}" for name in names_in(f"{store.root}/statistics") if name[:32] not in hashes]
+    for entry in stale:
+        remove(f"{store.root}/{entry}")
+    return stale

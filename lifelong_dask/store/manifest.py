@@ -1,0 +1,37 @@
+"""The record that says which blocks make up one version of a store."""
+
+from typing import Any
+
+from lifelong_dask.data.summary import Summary
+from lifelong_dask.records.base import Record
+from lifelong_dask.records.schema import Schema
+
+
+class BlockRef(Record):
+    """A block as a manifest names it."""
+
+    path: str
+    sha256: str
+    # Of the two small arrays that say which tasks it holds, which are also read alone.
+    roster_sha256: str
+    tasks: int
+    rows: int
+    fingerprint: int
+    sources: tuple[int, ...]
+    summary: Summary
+
+
+class SourceFile(Record):
+    number: int
+    path: str
+    sha256: str
+    # Size and times when it was read: if they are the same, it need not be hashed again.
+    stamp: tuple[int, ...] = ()
+
+
+class Manifest(Record):
+    table: Schema
+    blocks: tuple[BlockRef, ...]
+    sources: tuple[SourceFile, ...] = ()
+    # The known prior of a synthetic environment.
+    truth: dict[str, Any] | None = None

@@ -1,0 +1,77 @@
+"""Cutting each task's rows into support and query, or into folds."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.table import Table
+from lifelong_dask.encoding.encoder import Encoding
+from lifelong_dask.errors import InputError
+from lifelong_dask.numerics.arrays import Ints
+from lifelong_dask.numerics.hashing import shuffled_positions
+from lifelong_dask.phrases import plural
+
+
+@dataclass(frozen=True)
+class Support:
+    """How much of a new task is there to adapt on: a share below 1, or a number of rows."""
+
+    amount: float = 0.5
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.amount < 1 or (self.amount >= 1 and float(self.amount).is_integer())):
+            raise InputError(f"The support must be a share below 1 or a whole number of rows, not {self.amount:g}.")
+
+    def __str__(self) -> str:
+        if 0 < self.amount < 1:
+            return f"{100 * self.amount:g}% of its rows"
+        return plural(int(self.amount), "row")
+
+    def among(self, sizes: Ints) -> str:
+        """In words that are true of tasks of these sizes. Refuses a support that none of them can spare."""
+        short = int((sizes <= self.amount).sum()) if self.amount >= 1 else 0
+        if short == len(sizes):
+            raise InputError(f"No task has more than {self}, so that support leaves none to score.")
+        return f"{self}, or on all but one in the {plural(short, 'task')} with no more" if short else str(self)
+
+    def sizes(self, sizes: Ints) -> Ints:
+        """Every task keeps at least one row to be scored on."""
+        wanted = np.floor(self.amount * sizes + 1e-9) if self.amount < 1 else self.amount
+        return np.minimum(wanted, sizes - 1).astype(np.int64)
+
+
+def positions(table: Table, *purpose: object) -> Ints:
+    return shuffled_positions(table.keys, table.sizes, *purpose)
+
+
+class Splitter(ABC):
+    """Cuts each task's rows into support and query, as the model's use will."""
+
+    support: Support
+
+    @abstractmethod
+    def order(self, table: Table, *purpose: object) -> Ints:
+        """For each row, its position in the order in which its task would show its rows."""
+
+    def cut(self, batch: Batch, order: Ints) -> tuple[Batch, Batch]:
+        shown = order < np.repeat(self.support.sizes(batch.sizes), batch.sizes)
+        return batch.select_rows(shown), batch.select_rows(~shown)
+
+
+@dataclass(frozen=True)
+class RandomRows(Splitter):
+    support: Support
+
+    def order(self, table: Table, *purpose: object) -> Ints:
+        return positions(table, *purpose)
+
+
+def split_table(table: Table, encoding: Encoding, splitter: Splitter, *purpose: object) -> tuple[Batch, Batch]:
+    return splitter.cut(encoding.batch(table), splitter.order(table, *purpose))
+
+
+def row_folds(order: Ints, sizes: Ints, folds: int) -> Ints:
+    """Each row's fold; a task's folds differ in size by at most one row."""
+    return order * folds // np.repeat(sizes, sizes)
