@@ -15,10 +15,10 @@ from lifelong_dask.computing import computing
 from lifelong_dask.encoding.data import MemoryData, Shuffle
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.guarantees.certification import held_out_losses
+from lifelong_dask.guarantees.online import OnlineLearner
 from lifelong_dask.guarantees.sections import gain_section, loss_section
 from lifelong_dask.methods.registry import Method
 from lifelong_dask.model.learning import Learner
-from lifelong_dask.model.online import OnlineLearner
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.records.base import TaskKind
 from lifelong_dask.validation.folds import Scheme

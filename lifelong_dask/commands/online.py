@@ -15,9 +15,9 @@ import numpy as np
 from lifelong_dask.commands.options import OnlineOptions
 from lifelong_dask.data.table import Column, plain_name
 from lifelong_dask.errors import InputError
+from lifelong_dask.guarantees.online import OnlineLearner, OnlineSummary
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.notes import unfamiliar_notes
-from lifelong_dask.model.online import OnlineLearner, OnlineSummary
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.phrases import number, plural
 from lifelong_dask.readers.delimited import stream_sheets

@@ -67,7 +67,8 @@ class DelimitedFile:
             text = head.decode(encoding, errors="ignore")
         except LookupError:
             raise InputError(f"Unknown text encoding {encoding!r}.") from None
-        if "\x00" in text.partition("\n")[0] or 50 * len(re.findall("[\x00-\x08]", text)) > len(text):
+        unbroken = b"\x00" in head and not re.search("[\r\n]", text)
+        if unbroken or "\x00" in text.partition("\n")[0] or 50 * text.count("\x00") > len(text):
             raise InputError(f"{path} is not a text table. Tables can be CSV, TSV, Parquet, Excel or MATLAB files.")
         readings: list[tuple[tuple[int, bool, int], str, list[str], int]] = []
         for separator in given_separator(options) or SEPARATORS:
