@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from lifelong_dask._convergence import ConvergenceWarning
     from lifelong_dask.api import (
         certify,
+        evaluate,
+        explain,
         fit,
+        forget,
         info,
         ingest,
         online,
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
         predict,
         prune,
         reproduce,
+        rollback,
         run,
         select_features,
         synth,
@@ -33,6 +37,7 @@ if TYPE_CHECKING:
         LifelongRegressor,
         TaskClassifier,
         TaskRegressor,
+        few_shot_scorer,
         load,
     )
 
@@ -48,7 +53,11 @@ __all__ = [
     "TaskRegressor",
     "__version__",
     "certify",
+    "evaluate",
+    "explain",
+    "few_shot_scorer",
     "fit",
+    "forget",
     "info",
     "ingest",
     "load",
@@ -58,6 +67,7 @@ __all__ = [
     "predict",
     "prune",
     "reproduce",
+    "rollback",
     "run",
     "select_features",
     "synth",
@@ -69,7 +79,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "estimators" if name[0].isupper() or name == "load" else "api"
+    module = "estimators" if name[0].isupper() or name in ("load", "few_shot_scorer") else "api"
     module = "errors" if name == "ConvergenceWarning" else module
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)
 

@@ -88,6 +88,9 @@ class FormatOptions(Options):
     missing: Names = option((), "A,B", "Further spellings of a missing value.")
     categorical: Names = option((), "A,B", "Columns to read as categories, whatever they look like.")
 
+    # No option: the order that earlier files had, for a file that does not show its own.
+    _usual_date_order: str | None = None
+
     def after(self, missing: tuple[str, ...], categorical: tuple[str, ...]) -> Self:
         """With what was said about earlier files of the same data."""
         said = {"missing": (*missing, *self.missing), "categorical": (*categorical, *self.categorical)}
@@ -101,8 +104,18 @@ class ColumnOptions(FormatOptions):
     target: str | None = option(None, "COL", "The column to predict.")
     features: Names | None = option(None, "A,B", "The columns to predict from (default: all others).")
     kind: Literal["regression", "classification"] | None = option(
-        None, "regression|classification", "Default: classification if the target has two values."
+        None, "regression|classification", "Default: classification if the target is text or has two values."
     )
+    time: str | None = option(None, "COL", "Numbers or dates that order a task's rows. First rows predict later ones.")
+    horizon: Count | None = option(None, "N", "With --time: how many rows ahead you predict (default: up to 12).")
+    exposure: str | None = option(None, "COL", "What a count is proportional to.")
+    weight: str | None = option(None, "COL", "A row counts as this many rows.")
+    groups: Names = option((), "A,B", "Further groupings, nested or crossed, with any number of levels.")
+    family: Literal["gaussian", "positive", "heavy", "count", "binary", "multiclass", "ordinal"] | None = option(
+        None, "F", "gaussian, positive, heavy, count, binary, multiclass or ordinal (default: auto chooses)."
+    )
+    classes: Names = option((), "A,B,C", "The target's labels, in their order.")
+    key: Names = option((), "A,B", "Columns that identify a row within its task: a later row replaces an earlier one.")
 
 
 class SourceOptions(ColumnOptions, ClusterOptions):
@@ -125,6 +138,7 @@ class LearningOptions(Options):
     cv: Literal["holdout", "kfold", "loo"] = option("kfold", "holdout|kfold|loo", "Default: kfold.")
     cv_over: Literal["tasks", "rows"] = option("tasks", "tasks|rows", "What is held out (default: tasks).")
     folds: int = option(5, "K", "Default: 5.")
+    budget: Count | None = option(None, "FITS", "The most validation fits that auto spends on rivals (default: 60).")
     seed: Seed = SEED
 
 

@@ -8,8 +8,8 @@ from benchmarks import plain
 from benchmarks.guarantees import failure_rates, population
 from lifelong_dask import LifelongRegressor, load
 from lifelong_dask.families.gaussian import truncated_square
-from lifelong_dask.guarantees import concentration
 from lifelong_dask.guarantees.theorem_1 import pl_g_bound, pl_l_estimate
+from lifelong_dask.numerics import concentration
 from lifelong_dask.numerics.hashing import draw, text_keys
 from tests.helpers import COLUMNS, FIXED, scores_of, source_of, synthetic
 

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from lifelong_dask import LifelongClassifier, LifelongRegressor
 from lifelong_dask.methods.pl_f.curves import Curves
-from lifelong_dask.methods.pl_f.fit import _Problem
 from lifelong_dask.methods.registry import settings_of
 from tests.helpers import batch_of, source_of, synthetic
 from tests.helpers import fit as fit_frame

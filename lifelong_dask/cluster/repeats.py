@@ -22,7 +22,7 @@ class Experiment:
     plan: Plan
 
     def repeat(self, index: int) -> Repeat:
-        source = tuple((shard.root, shard.block.sha256, shard.columns) for shard in self.shards)
+        source = tuple((shard.root, shard.block.sha256, shard.columns, shard.roles) for shard in self.shards)
         data = _DATA.get(source, 1, lambda: MemoryData(whole_table(self.shards), self.plan.recipe.target))
         # Slices of one repeat that reach the same worker share its decompositions.
         return _REPEATS.get((source, self.plan, index), 1, lambda: Repeat(data, self.plan, index))

@@ -10,17 +10,18 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lifelong_dask.data.batch import Batch, Observations
-from lifelong_dask.data.sources import Census, batch_sum, total
+from lifelong_dask.data.sources import Census, MemoryTasks, batch_sum, total
 from lifelong_dask.data.statistics import Statistics
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
 from lifelong_dask.data.workers import Workers
-from lifelong_dask.encoding.data import Window
+from lifelong_dask.encoding.data import Window, fitting_sample
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.portable import PortableStatistics, look_up
 from lifelong_dask.encoding.recipe import Recipe
+from lifelong_dask.encoding.roles import usable_rows
 from lifelong_dask.numerics.arrays import Ints, Keys
-from lifelong_dask.records.schema import Schema
+from lifelong_dask.records.schema import Roles, Schema
 from lifelong_dask.store.blocks import read_block, read_roster
 from lifelong_dask.store.manifest import BlockRef
 from lifelong_dask.store.statistics import block_statistics, is_cached
@@ -60,6 +61,7 @@ class Shard:
     schema: Schema
     block: BlockRef
     columns: tuple[str, ...]
+    roles: Roles
     windows: tuple[Window, ...] = ()
 
     def _select(self, keys: Keys) -> Ints:
@@ -70,9 +72,14 @@ class Shard:
 
     def _labelled(self) -> Table:
         table = read_block(self.block, self.root, self.schema)
-        return replace(table, columns={name: table.columns[name] for name in self.columns}).labelled(self.schema.target)
+        table = replace(table, columns={name: table.columns[name] for name in self.columns})
+        return usable_rows(table, self.schema.target, self.roles)
 
     def roster(self) -> tuple[Keys, Ints]:
+        if self.roles.weight:
+            # The stored roster counts rows of weight zero too.
+            table = self.table()
+            return table.keys, table.sizes
         keys, sizes = read_roster(self.block, self.root)
         keys, sizes = keys[sizes > 0], sizes[sizes > 0]
         chosen = self._select(keys)
@@ -98,12 +105,16 @@ class Shard:
             whole = portable.encoded(encoding)
             return whole.take(self._select(portable.keys)) if self.windows else whole
 
-        return Batch(self.roster()[1], encoding.dim, rows, statistics)
+        known = statistics if encoding.recipe.is_linear else None
+        return Batch(self.roster()[1], encoding.dim, rows, known, weighted=self.roles.weight is not None)
 
 
 def shards_of(store: Store, recipe: Recipe) -> list[Shard]:
-    columns = (*recipe.features, recipe.target)
-    return [Shard(store.root, store.schema, block, columns) for block in store.blocks if block.summary.tasks]
+    return [
+        Shard(store.root, store.schema, block, recipe.raw_columns, recipe.roles)
+        for block in store.blocks
+        if block.summary.tasks
+    ]
 
 
 def whole_table(shards: list[Shard]) -> Table:
@@ -116,7 +127,7 @@ def whole_table(shards: list[Shard]) -> Table:
 
 def fill_statistics(shard: Shard) -> bool:
     """Whether they had to be computed."""
-    missing = not is_cached(shard.block, shard.root, shard.columns)
+    missing = not shard.roles.columns and not is_cached(shard.block, shard.root, shard.columns)
     if missing:
         shard.portable()
     return missing
@@ -125,8 +136,8 @@ def fill_statistics(shard: Shard) -> bool:
 class StoredData:
     def __init__(self, shards: list[Shard], workers: Workers, summary: Summary | None = None) -> None:
         self.shards = shards
-        self._workers = workers
-        self._summary = summary
+        self.workers = workers
+        self._summary = None if shards[0].roles.weight else summary
 
     @cached_property
     def summary(self) -> Summary:
@@ -134,7 +145,7 @@ class StoredData:
 
     @cached_property
     def _rosters(self) -> list[tuple[Keys, Ints]]:
-        return self._workers.map(Shard.roster, self.shards)
+        return self.workers.map(Shard.roster, self.shards)
 
     @property
     def roster(self) -> tuple[Keys, Ints]:
@@ -144,15 +155,18 @@ class StoredData:
     def within(self, window: Window) -> "StoredData":
         pairs = zip(self.shards, self._rosters, strict=True)
         shards = [replace(s, windows=(*s.windows, window)) for s, (keys, _) in pairs if len(window.select(keys))]
-        return StoredData(shards, self._workers)
+        return StoredData(shards, self.workers)
 
     def map(self, function: Callable[..., _Result], *arguments: Any) -> list[_Result]:
-        return self._workers.map(_on_table, self.shards, function, *arguments)
+        return self.workers.map(_on_table, self.shards, function, *arguments)
 
     def encoded(self, encoding: Encoding) -> "StoredTasks":
         summary = self._summary
-        census = Census(summary.tasks, summary.rows, summary.inverse_rows) if summary else Census.of(self.roster[1])
-        return StoredTasks(self.shards, self._workers, encoding, census)
+        if encoding.recipe.roles.weight:
+            census = self.workers.sum(_on_batch, self.shards, encoding, _census)
+        else:
+            census = Census(summary.tasks, summary.rows, summary.inverse_rows) if summary else Census.of(self.roster[1])
+        return StoredTasks(self, encoding, census)
 
     def tables(self) -> Iterator[Table]:
         return (shard.table() for shard in self.shards)
@@ -164,21 +178,24 @@ class StoredData:
 
 
 class StoredTasks:
-    def __init__(self, shards: list[Shard], workers: Workers, encoding: Encoding, census: Census) -> None:
-        self._shards = shards
-        self._workers = workers
+    def __init__(self, data: StoredData, encoding: Encoding, census: Census) -> None:
+        self._data = data
         self._encoding = encoding
         self.design = encoding.design
         self.census = census
 
+    @cached_property
+    def sample(self) -> MemoryTasks:
+        return fitting_sample(self._data, self._encoding)
+
     def sum(self, term: Callable[..., _Result], *arguments: Any) -> _Result:
-        return self._workers.sum(_on_batch, self._shards, self._encoding, term, *arguments)
+        return self._data.workers.sum(_on_batch, self._data.shards, self._encoding, term, *arguments)
 
     # Nothing asks twice here: grids are searched on a sample in memory.
     shared_sum = sum
 
     def batches(self) -> Iterator[Batch]:
-        return (part for shard in self._shards for part in shard.encoded(self._encoding).parts())
+        return (part for shard in self._data.shards for part in shard.encoded(self._encoding).parts())
 
 
 def _on_table(shard: Shard, function: Callable[..., _Result], *arguments: Any) -> _Result:
@@ -187,6 +204,10 @@ def _on_table(shard: Shard, function: Callable[..., _Result], *arguments: Any) -
 
 def _on_batch(shard: Shard, encoding: Encoding, term: Callable[..., _Result], *arguments: Any) -> _Result:
     return batch_sum(shard.encoded(encoding), term, *arguments)
+
+
+def _census(batch: Batch) -> Census:
+    return Census.of(batch.mass)
 
 
 def _compacted(table: Table) -> Table:

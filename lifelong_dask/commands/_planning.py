@@ -35,11 +35,15 @@ def make_plan(dataset: Dataset, settings: RunOptions) -> tuple[Plan, list[str]]:
             f"Cannot observe {observed[-1]:,} tasks: {dataset.name} has {len(sizes):,}, and {future:,} future "
             f"ones leave {pool:,}."
         )
-    methods = settings.methods or (PARAMETER_METHODS if paper else _DEFAULT_METHODS)
+    design = dataset.encoding.design
+    usual_methods = _DEFAULT_METHODS if Method("pl-g").serves(design) else ("ridge", "pl-f", "auto")
+    methods = settings.methods or (PARAMETER_METHODS if paper else usual_methods)
     for label in methods:
-        Method.parse(label).check(dim)
+        Method.parse(label).check(design)
     usual_metric = paper.metric if paper and paper.metric in recipe.family.metrics else recipe.family.metrics[0]
     validation = settings.validation or ("paper" if paper else "held-out")
+    if validation == "paper" and recipe.roles.time:
+        raise InputError("The paper's validation shuffles each task's rows. With a time, use --validation held-out.")
     if validation == "paper" and sizes.min() < 3:
         raise InputError(
             "The paper's validation cuts every task into thirds, so each needs 3 rows. Use --validation held-out."

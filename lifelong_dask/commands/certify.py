@@ -1,6 +1,5 @@
 """`lifelong certify`: learn on some tasks, and give guarantees for a new task from the others."""
 
-from dataclasses import replace
 from typing import cast
 
 from lifelong_dask.cluster.connection import Cluster
@@ -27,8 +26,9 @@ def execute(settings: CertifyOptions) -> Certified:
         priors.check_destination(settings.out)
     with Cluster(settings) as cluster, opened(settings, cluster) as dataset:
         model = certify(dataset.data(cluster, request), dataset.recipe, request, terms, dataset.paper is not None)
+        model = dataset.finished(model)
     if settings.out:
-        priors.save(replace(model, form=dataset.form), settings.out)
+        priors.save(model, settings.out)
     certificate = cast(Certificate, model.certificate)
     return {**certificate, "dataset": dataset.name, "prior": settings.out, "notes": [*dataset.notes, *model.warnings]}
 

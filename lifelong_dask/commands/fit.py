@@ -16,12 +16,15 @@ def execute(settings: FitOptions) -> PriorInfo:
     if settings.task_models:
         check_output(settings.task_models, settings.out, *settings.source)
     with Cluster(settings) as cluster, opened(settings, cluster) as dataset:
-        model = dataset.learn(request, cluster)
+        model = dataset.learn(request, cluster, settings.keep_tasks)
         if settings.task_models:
             tables = dataset.data(cluster, request).tables()
-            frames = (model.observe(table).task_coefficients().reset_index(allow_duplicates=True) for table in tables)
+            frames = (
+                model.without_tasks().observe(table).task_coefficients().reset_index(allow_duplicates=True)
+                for table in tables
+            )
             write_csv(settings.task_models, frames)
-    priors.save(model, settings.out)
+    priors.save(model, settings.out, settings.keep_tasks)
     return {**prior_info(model, settings.out), "notes": [*dataset.notes, *model.warnings]}
 
 

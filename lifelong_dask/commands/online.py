@@ -17,12 +17,12 @@ from lifelong_dask.data.table import Column, plain_name
 from lifelong_dask.errors import InputError
 from lifelong_dask.guarantees.online import OnlineLearner, OnlineSummary
 from lifelong_dask.model.model import Model
-from lifelong_dask.model.notes import unfamiliar_notes
+from lifelong_dask.model.novelty import surprise_notes
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.phrases import number, plural
 from lifelong_dask.readers.delimited import stream_sheets
 from lifelong_dask.readers.parsing import infer_kind
-from lifelong_dask.readers.reader import Chunk, file_chunks, table_files
+from lifelong_dask.readers.reader import Chunk, file_chunks, reading_options, table_files
 from lifelong_dask.readers.sheet import cell_text
 from lifelong_dask.records.base import ColumnKind
 from lifelong_dask.report.view import View
@@ -41,9 +41,9 @@ class Streamed(OnlineSummary):
 def execute(settings: OnlineOptions) -> Streamed:
     model = priors.load(settings.prior) if settings.prior else None
     _check(settings, model)
-    settings = settings.after(model.form.missing, model.form.categorical) if model else settings
+    settings = reading_options(settings, model.form) if model else settings
     target = model.encoding.target.name if model else settings.target or ""
-    kinds: dict[str, ColumnKind] | None = {f.name: f.kind for f in model.encoding.features} if model else None
+    kinds: dict[str, ColumnKind] | None = model.encoding.kinds if model else None
     learner = OnlineLearner(model, settings.from_zero)
     labels = _Labels(model, settings.positive)
     notes: list[str] = []
@@ -58,20 +58,20 @@ def execute(settings: OnlineOptions) -> Streamed:
             known, first = ~np.isnan(y), learner.rows + 1
             predictions = learner.feed({name: column.take(known) for name, column in features.items()}, y[known])
             unlabelled += int((~known).sum())
-            unfamiliar.update(model.unfamiliar(features) if model else {})
+            unfamiliar.update(model.surprises(features) if model else {})
             for step, (guess, truth) in enumerate(zip(predictions, y[known], strict=True), first) if log else ():
                 log([step, labels.name(guess), labels.name(truth), int(guess != truth)])
         if not learner.rows:
             raise InputError("The stream has no labelled rows.")
     notes += [f"Left out {plural(unlabelled, 'row')} with no {target!r}."] * bool(unlabelled)
-    return {**learner.summary(), "notes": [*notes, *unfamiliar_notes(unfamiliar)]}
+    return {**learner.summary(), "notes": [*notes, *surprise_notes(unfamiliar)]}
 
 
 def _check(settings: OnlineOptions, model: Model | None) -> None:
     if model is None and not settings.target:
         raise InputError("Name the label with --target COL, or give a --prior.")
     if model and not model.family.has_margin:
-        raise InputError(f"The perceptron classifies, but {settings.prior} is a prior for regression.")
+        raise InputError(f"The perceptron classifies, but {settings.prior} is no prior for two classes.")
     if model and (
         settings.features
         or settings.positive
@@ -137,7 +137,7 @@ class _Labels:
         where = partial(chunk.sheet.where, target)
         if self._model:
             columns = chunk.columns({target: self._model.encoding.target.kind})
-            self._model.check_labels(columns[target], where)
+            columns = self._model.checked(columns, chunk.sheet.where)
             return np.where(columns[target].missing, np.nan, self._model.encoding.labels(columns))
         column: Column = chunk.reading(target).labels().compact()
         firsts = sorted((int(np.argmax(column.values == code)), code) for code in range(len(column.labels[:3])))

@@ -28,17 +28,19 @@ from lifelong_dask.options import (
     option,
 )
 
+Repeats = Annotated[int, Field(ge=1, le=100_000)]
+_KEEP_TASKS = option(False, "", "Also save the tasks' states, so that predict knows them without --support.")
 _BLOCK_ROWS = option(DEFAULT_BLOCK_ROWS, "N", "Rows in a block of the store (default: 250000).")
 
 
 class RunOptions(SourceOptions):
     out: Location = option(..., "DIR", "The run's folder.")
     methods: Names | None = option(None, "M,M", "Default: the paper's on its data, else ridge,pooled,pl-g,auto.")
-    repeats: Count | None = option(None, "N", "Default: 100 on the paper's data, else 20.")
+    repeats: Repeats | None = option(None, "N", "Default: 100 on the paper's data, else 20.")
     observed: Counts | None = option(None, "N,N", "Numbers of observed tasks (default: about six).")
     future: Count | None = option(None, "N", "Tasks set aside in each repeat (default: 30 percent).")
     support: float | None = option(None, "SHARE|ROWS", f"{SUPPORT} (default: 0.5).")
-    metric: str | None = option(None, "NAME", "mse for regression; auc, error or brier for classification.")
+    metric: str | None = option(None, "NAME", "mse, mae or deviance; for classes auc, error, brier or log-loss.")
     validation: Literal["paper", "held-out"] | None = option(
         None, "paper|held-out", "How settings are chosen (default: paper on its data, else held-out)."
     )
@@ -47,12 +49,12 @@ class RunOptions(SourceOptions):
 
 class ReproduceOptions(ClusterOptions):
     out: Location = option(..., "DIR", "The folder for all panels.")
-    repeats: Count = option(100, "N", "Default: 100.")
+    repeats: Repeats = option(100, "N", "Default: 100.")
     seed: Seed = SEED
 
 
 class IngestOptions(SourceOptions):
-    out: Location = option(..., "STORE", "A folder, or any fsspec URL.")
+    out: Location = option(..., "STORE", "A folder, or a URL such as s3://bucket/store.")
     append: bool = option(False, "", "Add to the store. A file that it holds already replaces its earlier rows.")
     block_rows: Count = _BLOCK_ROWS
 
@@ -79,6 +81,7 @@ class SynthOptions(ClusterOptions):
 class FitOptions(LearningOptions, SourceOptions):
     out: Location = option(..., "PRIOR", "The file for the prior.")
     task_models: Location | None = option(None, "FILE.csv", "Also write each training task's coefficients.")
+    keep_tasks: bool = _KEEP_TASKS
 
 
 class UpdateOptions(LearningOptions, ColumnOptions, ClusterOptions):
@@ -86,13 +89,16 @@ class UpdateOptions(LearningOptions, ColumnOptions, ClusterOptions):
     store: Location = option(..., "STORE", "The store to add them to.")
     prior: Location = option(..., "PRIOR", "The file to publish the prior in.")
     settle: Annotated[float, Field(ge=0)] = option(2.0, "SECONDS", "How long a file must stay unchanged (default: 2).")
+    keep_tasks: bool = _KEEP_TASKS
+    force: bool = option(False, "", "Publish the new prior even if it would be held back.")
     block_rows: Count = _BLOCK_ROWS
 
 
 class PredictOptions(QueryOptions, ClusterOptions):
     prior: Location = option(..., "PRIOR", "A saved prior.")
-    out: Location = option(..., "FILE.csv", "The query's rows with their predictions.")
+    out: Location = option(..., "FILE.csv|FILE.parquet", "The query's rows with their predictions.")
     level: Share = option(0.9, "P", "The level of the intervals (default: 0.9).")
+    explain: bool = option(False, "", "Also write the parts that each prediction adds up from.")
 
 
 class CertifyOptions(LearningOptions, SourceOptions):

@@ -19,9 +19,10 @@ from lifelong_dask.ingestion.dataset import scratch_folder
 from lifelong_dask.ingestion.pieces import spool
 from lifelong_dask.ingestion.queries import PLACE, QueryFiles, added_names
 from lifelong_dask.model.model import Model
-from lifelong_dask.model.notes import unfamiliar_notes
+from lifelong_dask.model.novelty import surprise_notes
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.phrases import plural
+from lifelong_dask.readers.reader import reading_options
 from lifelong_dask.readers.sheet import cell_text
 from lifelong_dask.report.view import View
 from lifelong_dask.store import priors
@@ -43,7 +44,7 @@ def execute(settings: PredictOptions) -> Predicted:
     if "://" in settings.out:
         raise InputError("Predictions are written to a local path.")
     check_output(settings.out, settings.prior, settings.query, settings.support)
-    inputs = QueryFiles(model, settings.after(model.form.missing, model.form.categorical))
+    inputs = QueryFiles(model, reading_options(settings, model.form))
     with Cluster(settings) as cluster, scratch_folder(cluster) as scratch:
         predictor = _Predictor(model, settings.level, scratch)
         if not cluster.needs_workers(inputs.cells):
@@ -84,7 +85,7 @@ def _notes(counts: Counter[Any], model: Model, supported: bool) -> Iterator[str]
         yield f"{plural(counts['unused'], 'task')} of the support had no query rows."
     if counts["unlabelled"]:
         yield f"Left out {plural(counts['unlabelled'], 'support row')} with no {model.encoding.recipe.target!r}."
-    yield from unfamiliar_notes({key: count for key, count in counts.items() if isinstance(key, tuple)})
+    yield from surprise_notes({key: count for key, count in counts.items() if isinstance(key, tuple)})
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ class _Predictor:
             "support": int(support.sizes[query.sizes > 0].sum()),
             "unlabelled": int((~asked & ~labelled).sum()),
         }
-        return json.dumps([*counts.items(), *model.unfamiliar(table.columns).items()])
+        return json.dumps([*counts.items(), *model.surprises(table.columns).items()])
 
 
 def _output(inputs: QueryFiles, model: Model, predictions: Floats) -> Iterator[pd.DataFrame]:

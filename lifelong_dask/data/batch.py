@@ -6,7 +6,17 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 import numpy as np
 
 from lifelong_dask.data.statistics import Spectrum, Statistics
-from lifelong_dask.numerics.arrays import Floats, Ints, Mask, count_by_task, scores_by_task, starts_of
+from lifelong_dask.families.base import Targets
+from lifelong_dask.numerics.arrays import (
+    Floats,
+    Ints,
+    Keys,
+    Mask,
+    count_by_task,
+    scores_by_task,
+    starts_of,
+    sum_by_task,
+)
 from lifelong_dask.numerics.threads import lazy
 
 _Result = TypeVar("_Result")
@@ -27,12 +37,31 @@ class Memo:
             self._memo[key] = function(self, *arguments)
         return self._memo[key]
 
+    def latest(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        """The same, but only the latest call of each function is remembered."""
+        entry = self._memo.get(function)
+        if entry is None or entry[0] != arguments:
+            entry = self._memo[function] = arguments, function(self, *arguments)
+        return entry[1]
+
 
 class Observations(NamedTuple):
     """Arrays with one entry a row: the design matrix X (rows, d) and the encoded target y."""
 
     X: Floats
     y: Floats
+    # What a table has no column for is None. Within a task, rows that a prior learns from are in order of time.
+    weight: Floats | None = None
+    offset: Floats | None = None
+    time: Floats | None = None
+    # Hashes: of the row's level in each grouping, of shape (rows, groupings), and of the row's task.
+    groups: Keys | None = None
+    task: Keys | None = None
+
+    def targets(self) -> Targets:
+        rows = len(self.y)
+        offset = np.zeros(rows) if self.offset is None else self.offset
+        return Targets(self.y, offset, np.ones(rows) if self.weight is None else self.weight)
 
     def take(self, rows: Ints | Mask | slice) -> "Observations":
         return Observations._make(None if array is None else array[rows] for array in self)
@@ -47,10 +76,12 @@ class Batch(Memo):
         dim: int,
         rows: Callable[[], Observations],
         statistics: Callable[[], Statistics] | None = None,
+        weighted: bool = False,
     ) -> None:
         self.sizes = sizes
         self.starts = starts_of(sizes)
         self.dim = dim
+        self.weighted = weighted
         self._fetch_rows = rows
         self._fetch_statistics = statistics
 
@@ -61,7 +92,7 @@ class Batch(Memo):
 
     @staticmethod
     def of_rows(rows: Observations, sizes: Ints) -> "Batch":
-        return Batch(sizes, rows.X.shape[1], lambda: rows)
+        return Batch(sizes, rows.X.shape[1], lambda: rows, weighted=rows.weight is not None)
 
     @staticmethod
     def of_statistics(statistics: Statistics, sizes: Ints) -> "Batch":
@@ -89,7 +120,22 @@ class Batch(Memo):
     def statistics(self) -> Statistics:
         if self._fetch_statistics is not None:
             return self._fetch_statistics()
-        return Statistics.of(self.X, self.y, self.starts)
+        if self.rows.weight is None:
+            return Statistics.of(self.X, self.y, self.starts)
+        roots = np.sqrt(self.rows.weight * np.repeat(self.sizes / np.where(self.mass, self.mass, 1.0), self.sizes))
+        return Statistics.of(self.X * roots[:, None], self.y * roots, self.starts)
+
+    @lazy
+    def mass(self) -> Floats:
+        """How many rows each task's rows count as."""
+        return sum_by_task(self.rows.targets().weight, self.starts) if self.weighted else self.sizes.astype(np.float64)
+
+    def last_times(self, earlier: Floats) -> Floats:
+        """The time of each task's last row. A task without one keeps its earlier value."""
+        time = self.rows.time
+        if time is None or not len(time):
+            return earlier
+        return np.where(self.sizes > 0, time[self.starts[1:] - 1], earlier)
 
     @lazy
     def spectrum(self) -> Spectrum:
@@ -109,7 +155,7 @@ class Batch(Memo):
     def head(self, count: int = 2_000) -> "Batch":
         """The first tasks, detached so that only they are ever decomposed."""
         view = self.between(0, min(count, len(self)))
-        return Batch(view.sizes, self.dim, lambda: view.rows, lambda: view.statistics)
+        return Batch(view.sizes, self.dim, lambda: view.rows, lambda: view.statistics, self.weighted)
 
     def spans(self) -> list[tuple[int, int]]:
         """Runs of tasks few enough for a d × d matrix each."""
@@ -137,6 +183,7 @@ class _View(Batch):
             whole.dim,
             lambda: whole.rows.take(span),
             lambda: whole.statistics.between(first, last),
+            whole.weighted,
         )
         self._whole, self._tasks, self._span = whole, (first, last), span
 

@@ -5,3 +5,6 @@ MAX_CATEGORIES = 500
 MAX_TASK_ROWS = 5_000_000
 # Newton's method for PL-L and every step of ELLA factorise a square matrix of this side.
 MAX_BASIS_ENTRIES = 4_000
+
+
+MAX_CLASSES = 100

@@ -25,6 +25,9 @@ class Design:
     continuous: Mask
     target_mean: float = 0.0
     target_spread: float = 1.0
+    # The first and the last time, if rows have one.
+    period: tuple[float, float] | None = None
+    groupings: int = 0
 
     @property
     def dim(self) -> int:
@@ -39,12 +42,12 @@ class Design:
 @dataclass(frozen=True)
 class Census:
     tasks: int
-    rows: int
+    rows: float
     inverse_rows: float
 
     @staticmethod
-    def of(sizes: Ints) -> "Census":
-        return Census(len(sizes), int(sizes.sum()), float((1.0 / sizes).sum()))
+    def of(sizes: Ints | Floats) -> "Census":
+        return Census(len(sizes), float(sizes.sum()), float((1.0 / sizes).sum()))
 
     def __add__(self, other: "Census") -> "Census":
         return Census(self.tasks + other.tasks, self.rows + other.rows, self.inverse_rows + other.inverse_rows)
@@ -68,6 +71,10 @@ class TaskSource(Protocol):
 
     @property
     def census(self) -> Census: ...
+
+    @property
+    def sample(self) -> "MemoryTasks":
+        """A random sample of bounded size in memory, which is all tasks unless they are many."""
 
     def sum(self, term: Callable[..., _Sum], *arguments: Any) -> _Sum:
         """Add `term(batch, *arguments)` over all batches, in a fixed order."""
@@ -98,22 +105,38 @@ def batch_sum(batch: Batch, term: Callable[..., _Sum], *arguments: Any) -> _Sum:
 class MemoryTasks:
     """Tasks in one batch in memory, optionally as the continuation of a smaller set."""
 
-    def __init__(self, batch: Batch, design: Design, earlier: "MemoryTasks | None" = None) -> None:
+    def __init__(
+        self,
+        batch: Batch,
+        design: Design,
+        earlier: "MemoryTasks | None" = None,
+        sample: Callable[[], "MemoryTasks"] | None = None,
+    ) -> None:
         self.batch = batch
         self.design = design
         self._earlier = earlier
+        self._sample = sample
         self._sums: dict[Hashable, Any] = {}
 
     @cached_property
     def census(self) -> Census:
-        return Census.of(self.batch.sizes)
+        return Census.of(self.batch.mass)
+
+    @cached_property
+    def sample(self) -> "MemoryTasks":
+        return self._sample() if self._sample else self
+
+    @cached_property
+    def _parts(self) -> list[Batch]:
+        """Kept, so that what they compute serves the next pass too."""
+        return list(self.batch.parts())
 
     @cached_property
     def _added(self) -> Batch:
         return self.batch.between(len(self._earlier.batch) if self._earlier else 0, len(self.batch))
 
     def sum(self, term: Callable[..., _Sum], *arguments: Any) -> _Sum:
-        return batch_sum(self.batch, term, *arguments)
+        return total(term(part, *arguments) for part in self._parts)
 
     def shared_sum(self, term: Callable[..., _Sum], *arguments: Hashable) -> _Sum:
         key = (term, *arguments)

@@ -1,6 +1,7 @@
 """Sufficient statistics in square-root form, and their spectra."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -31,7 +32,7 @@ class Statistics:
         return cls(rows[: bounds[-1]], bounds)
 
     @classmethod
-    def concatenate(cls, parts: list[Self]) -> Self:
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]
         ranks = np.concatenate([part.ranks for part in parts])

@@ -1,20 +1,21 @@
 """Summaries of raw columns. They add over blocks, and an encoding is learned from them alone."""
 
 import math
-from collections import Counter
+from typing import Any
 
 import numpy as np
 from pydantic import Field
 
 from lifelong_dask.data.limits import MAX_CATEGORIES
 from lifelong_dask.data.table import Column, Table
-from lifelong_dask.numerics.arrays import Ints, owners_of
+from lifelong_dask.numerics.arrays import Floats, Ints, owners_of
 from lifelong_dask.records.base import ColumnKind, Record
 
 
 class ColumnSummary(Record):
     kind: ColumnKind
-    present: int
+    # Counts are sums of weights, where rows have those.
+    present: int | float
     # Whole numbers or text that no task holds twice, as a row id would be.
     unique_in_tasks: bool = True
     mean: float = 0.0
@@ -22,7 +23,7 @@ class ColumnSummary(Record):
     # All distinct numbers if there are at most three; otherwise the extremes and one more.
     values: tuple[float, ...] = ()
     # None beyond MAX_CATEGORIES.
-    counts: dict[str, int] | None = Field(default_factory=dict)
+    counts: dict[str, int | float] | None = Field(default_factory=dict)
 
     @staticmethod
     def of(column: Column, owners: Ints) -> "ColumnSummary":
@@ -51,6 +52,20 @@ class ColumnSummary(Record):
             values=tuple(sorted({low, between, high})),
         )
 
+    def weighted(self, column: Column, weights: Floats) -> "ColumnSummary":
+        """The summary of the same column, with each row counted as often as its weight says."""
+        if not self.present:
+            return self
+        values, weights = column.values[~column.missing], weights[~column.missing]
+        changes: dict[str, Any] = {"present": float(weights.sum())}
+        if column.kind != "text":
+            mean = self.mean + np.average(values - self.mean, weights=weights)
+            changes |= {"mean": float(mean), "squares": float(weights @ np.square(values - mean))}
+        elif self.counts is not None:
+            tally = np.bincount(values, weights, len(column.labels))
+            changes["counts"] = {column.labels[code]: float(tally[code]) for code in np.flatnonzero(tally)}
+        return self.model_copy(update=changes)
+
     def __add__(self, other: "ColumnSummary") -> "ColumnSummary":
         if not (self.present and other.present):
             return self if self.present else other
@@ -58,7 +73,12 @@ class ColumnSummary(Record):
         values = sorted({*self.values, *other.values})
         counts = None
         if self.counts is not None and other.counts is not None:
-            counts = dict(sorted((Counter(self.counts) + Counter(other.counts)).items()))
+            counts = dict(
+                sorted(
+                    (name, self.counts.get(name, 0) + other.counts.get(name, 0))
+                    for name in {*self.counts, *other.counts}
+                )
+            )
         return ColumnSummary(
             kind=self.kind,
             present=present,

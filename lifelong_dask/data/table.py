@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lifelong_dask.data.batch import Memo
 from lifelong_dask.data.limits import MAX_TASK_ROWS
 from lifelong_dask.data.statistics import Statistics
-from lifelong_dask.errors import InputError
+from lifelong_dask.errors import InputError, unknown
 from lifelong_dask.numerics.arrays import Ints, Keys, Mask, Texts, count_by_task, owners_of, rows_of, starts_of
 from lifelong_dask.numerics.hashing import add_cell_keys, mix, text_keys
 from lifelong_dask.numerics.threads import on_threads
@@ -60,6 +60,11 @@ class Column:
     def take(self, rows: Ints | Mask | slice) -> Self:
         return replace(self, values=self.values[rows])
 
+    def relabelled(self, labels: pa.Array) -> "Column":
+        """With a new label for each old one. Equal ones merge, and a null one is missing."""
+        renamed = Column.of_text(labels)
+        return Column("text", np.append(renamed.values, np.int32(-1))[self.values], renamed.labels)
+
     def compact(self) -> Self:
         """Without the labels that no row has."""
         if self.kind != "text":
@@ -67,6 +72,10 @@ class Column:
         used = np.bincount(self.values + 1, minlength=len(self.labels) + 1)[1:] > 0
         codes = np.append(np.cumsum(used) - 1, -1).astype(np.int32)
         return replace(self, values=codes[self.values], labels=self.labels[used])
+
+    def level_keys(self) -> Keys:
+        """A hash of each row's value, and 0 where it is missing."""
+        return np.where(self.missing, np.uint64(0), mix(self.bits()))
 
     def bits(self) -> Keys:
         if self.kind == "text":
@@ -176,6 +185,16 @@ class Table(Memo):
     def labelled(self, target: str) -> "Table":
         return self.select_rows(~self.columns[target].missing)
 
+    def in_order_of(self, name: str) -> "Table":
+        """With each task's rows sorted by a column. Ties keep their order."""
+        values = self.columns[name].values
+        owners = owners_of(self.sizes)
+        if ((np.diff(values) >= 0) | (np.diff(owners) > 0)).all():
+            return self
+        order = np.lexsort((values, owners))
+        columns = {name: column.take(order) for name, column in self.columns.items()}
+        return Table(self.tasks, self.sizes, columns, self.sources[order], self.known_statistics)
+
     def fingerprint(self) -> int:
         """A hash of the content that adds over tables modulo 2⁶⁴, so it ignores how tasks are sharded."""
         return int(mix(row_keys(self.columns)[1] ^ np.repeat(self.keys, self.sizes)).sum())
@@ -214,3 +233,11 @@ class Rows:
 
     def group(self) -> Table:
         return Table.group(Column.of_text(self.tasks), self.columns, self.sources)
+
+
+def spelled(name: str, known: Sequence[str], what: str = "column") -> str:
+    """A column's name as the table spells it."""
+    plain = {plain_name(own): own for own in known}
+    if plain_name(name) not in plain:
+        raise unknown(what, name, known)
+    return name if name in known else plain[plain_name(name)]

@@ -2,19 +2,26 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from lifelong_dask.data.sources import TaskSource
+from lifelong_dask.data.sources import MemoryTasks, TaskSource, total
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
-from lifelong_dask.encoding.encoder import Encoding
+from lifelong_dask.data.workers import InProcess, Workers
+from lifelong_dask.encoding.encoder import Encoding, prepared_summaries
+from lifelong_dask.encoding.recipe import Recipe
+from lifelong_dask.encoding.roles import usable_rows
 from lifelong_dask.numerics.arrays import Ints, Keys
 from lifelong_dask.numerics.hashing import draw
+from lifelong_dask.records.schema import Roles
 
 _Result = TypeVar("_Result")
+# Drift and trees are learned on a sample of at most this size.
+_FITTING_TASKS = 5_000
+_FITTING_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,10 @@ class Window:
 
 class TaskData(Protocol):
     """Tasks that have at least one labelled row, with their labelled rows."""
+
+    @property
+    def workers(self) -> Workers:
+        """Where work on these tasks runs."""
 
     @property
     def summary(self) -> Summary: ...
@@ -56,11 +67,15 @@ class TaskData(Protocol):
 
 
 class MemoryData:
-    def __init__(self, table: Table, target: str, summary: Summary | None = None) -> None:
+    def __init__(self, table: Table, target: str, summary: Summary | None = None, roles: Roles | None = None) -> None:
         self.raw = table
         self._target = target
         self._summary = summary
-        self._table = table.labelled(target)
+        self._table = usable_rows(table, target, roles or Roles())
+        self.workers: Workers = InProcess()
+        if roles and roles.weight:
+            # Rows of weight zero are gone.
+            self._summary = Summary.of(self._table, target)
 
     @cached_property
     def summary(self) -> Summary:
@@ -77,7 +92,7 @@ class MemoryData:
         return [function(self._table, *arguments)]
 
     def encoded(self, encoding: Encoding) -> TaskSource:
-        return encoding.tasks(self._table)
+        return MemoryTasks(encoding.batch(self._table), encoding.design, sample=partial(fitting_sample, self, encoding))
 
     def tables(self) -> Iterator[Table]:
         yield self._table
@@ -102,3 +117,15 @@ class Shuffle:
         """As many of those tasks as the limits allow (but ten, however long), in memory and in order."""
         fitting = int(np.searchsorted(np.cumsum(self.sizes[first:last]), most_rows, side="right"))
         return self.between(first, min(last, first + min(most_tasks, max(fitting, 10)))).collect()
+
+
+def learn_encoding(data: TaskData, recipe: Recipe) -> Encoding:
+    if recipe.is_linear:
+        return Encoding.learn(recipe, data.summary)
+    parts = data.map(prepared_summaries, recipe)
+    return Encoding.learn(recipe, data.summary, {name: total(part[name] for part in parts) for name in parts[0]})
+
+
+def fitting_sample(data: TaskData, encoding: Encoding) -> MemoryTasks:
+    """The same tasks in the same order, wherever the data lies and however it is sharded."""
+    return encoding.tasks(Shuffle(data, "fitting").sample(0, data.summary.tasks, _FITTING_TASKS, _FITTING_ROWS))

@@ -5,16 +5,20 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from lifelong_dask.data.batch import Batch, Observations
 from lifelong_dask.data.limits import MAX_FEATURES
 from lifelong_dask.data.sources import Design, MemoryTasks
-from lifelong_dask.data.summary import Summary
+from lifelong_dask.data.summary import ColumnSummary, Summary
 from lifelong_dask.data.table import Column, Table
 from lifelong_dask.encoding.recipe import Recipe
+from lifelong_dask.encoding.spelling import respelled
 from lifelong_dask.encoding.terms import Feature
 from lifelong_dask.errors import InputError
-from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.families.base import Prediction
+from lifelong_dask.numerics.arrays import Floats, owners_of
+from lifelong_dask.records.base import ColumnKind
 from lifelong_dask.records.encoding import EncodingRecord, Term
 
 
@@ -26,18 +30,46 @@ class Encoding(EncodingRecord):
     target: Feature
 
     @staticmethod
-    def learn(recipe: Recipe, summary: Summary) -> "Encoding":
-        features = [Feature.learn(name, summary.columns[name], summary.rows) for name in recipe.features]
+    def learn(recipe: Recipe, summary: Summary, prepared: dict[str, ColumnSummary] | None = None) -> "Encoding":
+        """`summary` is of the raw columns. Where the recipe derives columns or weighs rows, `prepared` is of those."""
+        columns = prepared or summary.columns
+        rows = columns[recipe.target].present
+        features = [Feature.learn(name, columns[name], rows) for name in recipe.inputs]
         dim = sum(len(feature.terms) for feature in features)
         if dim > MAX_FEATURES:
             widest = max(features, key=lambda feature: len(feature.terms))
-            cause = f" Column {widest.name!r} alone gives {len(widest.terms)}." if widest.levels else ""
+            cause = (
+                f" Column {widest.name!r} alone gives {len(widest.terms)}; name it with --groups."
+                if widest.levels
+                else ""
+            )
             raise InputError(f"Encoding gives {dim:,} features; the limit is {MAX_FEATURES:,}.{cause}")
         if not dim and not recipe.intercept:
             raise InputError("There is nothing to fit: no feature and no intercept.")
         if recipe.standardize:
             features = [_standardised(feature, recipe.intercept) for feature in features]
-        return Encoding(recipe=recipe, features=tuple(features), target=_target(recipe, summary))
+        raw = {name: summary.columns[name] for name in recipe.raw_columns[:-1]}
+        return Encoding(
+            recipe=recipe,
+            features=tuple(features),
+            target=_target(recipe, columns[recipe.target]),
+            raw_kinds={name: column.kind for name, column in raw.items()},
+            ranges={name: (column.values[0], column.values[-1]) for name, column in raw.items() if column.values},
+        )
+
+    @staticmethod
+    def of_table(recipe: Recipe, table: Table) -> "Encoding":
+        return Encoding.learn(
+            recipe,
+            table.cached(Summary.of, recipe.target),
+            None if recipe.is_linear else prepared_summaries(table, recipe),
+        )
+
+    @property
+    def kinds(self) -> dict[str, ColumnKind]:
+        """Of the raw columns that a query needs."""
+        kinds = self.raw_kinds or {feature.name: feature.kind for feature in self.features}
+        return {name: kind for name, kind in kinds.items() if name != self.recipe.roles.weight}
 
     def __hash__(self) -> int:
         return self._hash
@@ -69,30 +101,62 @@ class Encoding(EncodingRecord):
 
     @property
     def design(self) -> Design:
+        roles = self.recipe.roles
         constant = [(1.0, 0.0, False)] * self.recipe.intercept
         means, spreads, continuous = np.array([*map(_encoded, self.terms), *constant]).T
         target_mean, target_spread, _ = _encoded(self.target.terms[0])
-        return Design(self.recipe.family, means, spreads, continuous > 0, target_mean, target_spread or 1.0)
+        return Design(
+            self.recipe.family,
+            means,
+            spreads,
+            continuous > 0,
+            target_mean,
+            target_spread or 1.0,
+            self.ranges.get(roles.time or ""),
+            len(roles.groups),
+        )
 
     def matrix(self, columns: Mapping[str, Column], rows: int) -> Floats:
-        return design_matrix(self.features, columns, rows, self.recipe.intercept)
+        return design_matrix(self.features, self.recipe.prepared(columns), rows, self.recipe.intercept)
 
     def labels(self, columns: Mapping[str, Column]) -> Floats:
-        return self.recipe.family.coded(self.target.encode(columns[self.target.name])[0])
+        column = columns[self.target.name]
+        if len(self.target.terms) == 1:
+            return self.recipe.family.coded(self.target.encode(column)[0])
+        classes = pd.Index(self.recipe.classes)
+        if column.kind == "text":
+            return np.append(classes.get_indexer(column.labels), -1)[column.values].astype(np.float64)
+        return classes.get_indexer(column.values).astype(np.float64)
 
-    def unlabelled(self, columns: Mapping[str, Column], rows: int) -> Observations:
-        return Observations(self.matrix(columns, rows), np.zeros(rows))
+    def observations(self, columns: Mapping[str, Column], rows: int) -> Observations:
+        """Columns that a query lacks, the target and the weight, may be absent."""
+        roles = self.recipe.roles
+        return Observations(
+            self.matrix(columns, rows),
+            self.labels(columns) if self.target.name in columns else np.zeros(rows),
+            weight=columns[roles.weight].values if roles.weight in columns else None,
+            offset=np.log(columns[roles.exposure].values) if roles.exposure else None,
+            time=columns[roles.time].values if roles.time else None,
+            groups=np.column_stack([columns[name].level_keys() for name in roles.groups]) if roles.groups else None,
+        )
 
     def batch(self, table: Table) -> Batch:
         # The batch must not keep the table alive, which caches batches.
-        known = table.known_statistics
-        columns, rows, keys = table.columns, table.rows, table.keys
+        known = table.known_statistics if self.recipe.is_linear else None
+        columns, sizes, keys = table.columns, table.sizes, table.keys
         return Batch(
-            table.sizes,
+            sizes,
             self.dim,
-            lambda: Observations(self.matrix(columns, rows), self.labels(columns)),
+            lambda: self.observations(columns, int(sizes.sum()))._replace(task=np.repeat(keys, sizes)),
             None if known is None else lambda: known(self, keys),
+            weighted=self.recipe.roles.weight in columns,
         )
+
+    def constant(self, rows: int) -> Prediction:
+        """The training mean for every row, or the classes' shares."""
+        prediction = Prediction.bare(np.full(rows, self.design.target_mean))
+        shares = [term.mean for term in self.target.terms]
+        return prediction._replace(probabilities=np.tile(shares, (rows, 1))) if len(shares) > 1 else prediction
 
     def tasks(self, table: Table) -> MemoryTasks:
         return MemoryTasks(self.batch(table), self.design)
@@ -117,6 +181,16 @@ class Encoding(EncodingRecord):
                 intercepts = intercepts + average
         return slopes, intercepts
 
+    def all_coefficients(self, weights: Floats) -> Floats:
+        """The same in one array, intercept last."""
+        slopes, intercepts = self.coefficients(weights)
+        return np.concatenate([slopes, np.asarray(intercepts)[..., None]], axis=-1)
+
+    def conformed(self, columns: Mapping[str, Column]) -> dict[str, Column]:
+        """With categories and labels spelled as training spelled them."""
+        levels = {own.name: own.levels for own in (*self.features, self.target) if own.kind == "text"}
+        return {name: respelled(own, levels[name]) if name in levels else own for name, own in columns.items()}
+
 
 def design_matrix(features: Sequence[Feature], columns: Mapping[str, Column], rows: int, intercept: bool) -> Floats:
     parts = [feature.encode(columns[feature.name]) for feature in features]
@@ -137,19 +211,48 @@ def _standardised(feature: Feature, intercept: bool) -> Feature:
     return feature.model_copy(update={"terms": tuple(terms)})
 
 
-def _target(recipe: Recipe, summary: Summary) -> Feature:
-    name, column = recipe.target, summary.columns[recipe.target]
+def _target(recipe: Recipe, column: ColumnSummary) -> Feature:
+    name = recipe.target
+    if recipe.classes and not recipe.family.has_margin:
+        counts = column.counts or {}
+        levels = tuple(map(str, recipe.classes))
+        terms = [Term(role="level", level=own, mean=counts.get(own, 0) / column.present, spread=0.5) for own in levels]
+        return Feature(
+            name=name,
+            kind="text" if isinstance(recipe.classes[0], str) else "number",
+            terms=tuple(terms),
+            levels=levels,
+        )
     if recipe.classes and column.kind == "text":
         negative, positive = map(str, recipe.classes)
-        share = (column.counts or {}).get(positive, 0) / summary.rows
+        share = (column.counts or {}).get(positive, 0) / column.present
         term = Term(role="level", level=positive, mean=share, spread=0.5, centre=0.5, factor=2.0)
         return Feature(name=name, kind="text", terms=(term,), levels=(negative, positive))
     centre, size = 0.0, recipe.target_scale
     if recipe.classes:
         low, high = map(float, recipe.classes)
         centre, size = (low + high) / 2, (high - low) / 2
+    elif not recipe.family.rescaled:
+        size = 1.0
     elif recipe.standardize:
         centre = column.mean if recipe.intercept else 0.0
         size = math.hypot(column.mean - centre, column.deviation) or 1.0
     term = Term(role="value", mean=column.mean, spread=column.deviation, centre=centre, factor=1 / size)
     return Feature(name=name, kind="number", terms=(term,))
+
+
+def prepared_summaries(table: Table, recipe: Recipe) -> dict[str, ColumnSummary]:
+    """Of the columns that are encoded, and of the target, with the rows' weights."""
+    target = table.columns[recipe.target]
+    if recipe.classes and target.kind == "number" and not recipe.family.has_margin:
+        codes, labels = pd.factorize(target.values)
+        target = Column(
+            "text", codes.astype(np.int32), np.array([str(label) for label in labels.tolist()], dtype=object)
+        )
+    columns = recipe.prepared(table.columns) | {recipe.target: target}
+    owners = owners_of(table.sizes)
+    summaries = {name: ColumnSummary.of(column, owners) for name, column in columns.items()}
+    if recipe.roles.weight:
+        weights = table.columns[recipe.roles.weight].values
+        summaries = {name: summaries[name].weighted(column, weights) for name, column in columns.items()}
+    return summaries

@@ -2,18 +2,19 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
 
-from lifelong_dask.data.limits import MAX_CATEGORIES
 from lifelong_dask.data.summary import ColumnSummary, Summary
-from lifelong_dask.data.table import plain_name
-from lifelong_dask.errors import InputError, unknown
+from lifelong_dask.data.table import Column, spelled
+from lifelong_dask.encoding.derived import derive, derived_name, replaces_source
+from lifelong_dask.encoding.target import target_classes, usual_family
 from lifelong_dask.families.base import Family
-from lifelong_dask.families.binary import Binary
-from lifelong_dask.families.gaussian import Gaussian
-from lifelong_dask.phrases import listing
-from lifelong_dask.records.base import TaskKind
-from lifelong_dask.records.encoding import RecipeRecord
+from lifelong_dask.families.positive import Positive
+from lifelong_dask.families.registry import family_named
+from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.records.encoding import Derived, RecipeRecord
 from lifelong_dask.records.schema import Schema
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index)$|^(row ?(names?|number)?|unnamed.*)$)|[a-z]I[Dd]$")
@@ -23,53 +24,67 @@ _FEWEST_ROWS_FOR_ID = 20
 class Recipe(RecipeRecord):
     @staticmethod
     def of(
-        schema: Schema, summary: Summary, features: Sequence[str] | None = None, kind: TaskKind | None = None
+        schema: Schema,
+        summary: Summary,
+        distinct_targets: Callable[[], Floats],
+        features: Sequence[str] | None = None,
     ) -> tuple["Recipe", list[str]]:
-        """The recipe for a table, with a note on each column that it leaves out. `features` picks some columns."""
+        """The recipe for a table, with notes on its columns. `features` picks some of them."""
+        roles = schema.roles
         names = tuple(schema.features)
         notes: list[str] = []
         if features is not None:
-            names = tuple(dict.fromkeys(_spelled(name, names) for name in features))
+            wanted = (spelled(name, [*names, *filter(None, [roles.time])], "feature") for name in features)
+            names = tuple(name for name in dict.fromkeys(wanted) if name != roles.time)
         elif not schema.listed:
             names, notes = without_row_ids(summary, names)
-        classes = target_classes(schema.target, summary.columns[schema.target], kind or schema.kind)
-        return Recipe(target=schema.target, features=names, classes=classes), notes
+        if not roles.time and (dates := [name for name in names if schema.kinds[name] == "date"]):
+            notes.append(
+                f"Column {dates[0]!r} holds dates, but rows are taken as unordered. If you predict later rows from "
+                f"earlier ones, name it with --time (time= in Python): otherwise the reported errors, intervals and "
+                "certificates are too optimistic."
+            )
+        target = summary.columns[schema.target]
+        classes = target_classes(schema, target, distinct_targets)
+        dated = roles.time and schema.kinds[roles.time] == "date"
+        recipe = Recipe(
+            target=schema.target,
+            features=names,
+            classes=classes,
+            roles=roles,
+            derived=(Derived(source=roles.time, transform="days"),) if roles.time and dated else (),
+            family_name=usual_family(schema, classes, distinct_targets),
+        )
+        return recipe, notes
+
+    @cached_property
+    def family(self) -> Family:
+        if self.family_name == Positive.name and self.floor:
+            return Positive(floor=self.floor)
+        return family_named(self.family_name or ("binary" if self.classes else "gaussian"), len(self.classes or ()))
+
+    def changed(self, **changes: Any) -> "Recipe":
+        return Recipe(**{name: getattr(self, name) for name in Recipe.model_fields} | changes)
 
     @property
-    def family(self) -> Family:
-        return Gaussian() if self.classes is None else Binary()
+    def raw_columns(self) -> tuple[str, ...]:
+        return (*self.features, *self.roles.columns, self.target)
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether the design matrix and the target are linear in the raw columns, as cached statistics need."""
+        return not (self.derived or self.roles.columns) and self.family.least_squares
 
-def _spelled(name: str, features: Sequence[str]) -> str:
-    known = {plain_name(own): own for own in features}
-    if plain_name(name) not in known:
-        raise unknown("feature", name, features)
-    return name if name in features else known[plain_name(name)]
+    @cached_property
+    def inputs(self) -> dict[str, tuple[str, Derived | None]]:
+        """By the name of each column that is encoded: its raw column, and how it is derived from that."""
+        replaced = {own.source: own for own in self.derived if replaces_source(own)}
+        pairs = [(name, replaced.get(name)) for name in (*self.features, *filter(None, [self.roles.time]))]
+        pairs += [(own.source, own) for own in self.derived if not replaces_source(own)]
+        return {derived_name(own) if own else source: (source, own) for source, own in pairs}
 
-
-def target_classes(
-    name: str, target: ColumnSummary, kind: TaskKind | None
-) -> tuple[str, str] | tuple[float, float] | None:
-    """The two labels, or None for regression. A target with two values is a class unless `kind` says not."""
-    if not target.present:
-        raise InputError(f"The target {name!r} has no values.")
-    if target.kind == "date":
-        raise InputError(f"The target {name!r} holds dates; it must hold numbers or two class labels.")
-    if target.kind == "text":
-        labels = sorted(target.counts or ())
-        if len(labels) == 2 and kind != "regression":
-            return labels[0], labels[1]
-        found = listing(labels, 6) or f"over {MAX_CATEGORIES} different words"
-        hint = f" If the other is spelled like a missing value, add --categorical {name!r}." * (len(labels) == 1)
-        raise InputError(
-            f"The target {name!r} holds {found}. Regression needs numbers, and classification exactly two labels.{hint}"
-        )
-    if len(target.values) == 2 and kind != "regression":
-        return target.values[0], target.values[1]
-    if kind == "classification":
-        found = "only one value" if len(target.values) == 1 else "more than two values"
-        raise InputError(f"Classification needs exactly two labels, but the target {name!r} has {found}.")
-    return None
+    def prepared(self, columns: Mapping[str, Column]) -> dict[str, Column]:
+        return {name: derive(own, columns[raw]) if own else columns[raw] for name, (raw, own) in self.inputs.items()}
 
 
 def without_row_ids(summary: Summary, names: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:

@@ -20,11 +20,11 @@ class Feature(FeatureRecord):
     """A raw column and the terms that it becomes."""
 
     @staticmethod
-    def learn(name: str, column: ColumnSummary, rows: int, every_level: bool = False) -> "Feature":
+    def learn(name: str, column: ColumnSummary, rows: float, every_level: bool = False) -> "Feature":
         if column.counts is None:
             raise InputError(
                 f"Column {name!r} has more than {MAX_CATEGORIES} categories, which is the limit. "
-                "Group the rare ones, or leave the column out of the features."
+                "Name it with --groups (groups= in Python), which takes any number of levels, or leave it out."
             )
         levels = tuple(sorted(column.counts))
         if column.kind == "text":
@@ -35,7 +35,7 @@ class Feature(FeatureRecord):
             two_valued = len(column.values) == 2
             spread = (column.values[1] - column.values[0]) / 2 if two_valued else column.deviation
             terms = [Term(role="value", mean=column.mean, spread=spread, continuous=len(column.values) > 2)]
-        if column.present < rows:
+        if column.present < rows * (1 - 1e-12):
             terms.append(_indicator("missing", 1 - column.present / rows))
         return Feature(name=name, kind=column.kind, terms=tuple(terms), levels=levels)
 

@@ -11,15 +11,16 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 
 from lifelong_dask.data.limits import MAX_FEATURES
-from lifelong_dask.data.table import Column
+from lifelong_dask.data.table import Column, Table, plain_name
+from lifelong_dask.encoding.roles import usable_rows
 from lifelong_dask.errors import DataWarning, InputError
 from lifelong_dask.model.model import Model
-from lifelong_dask.model.notes import unfamiliar_notes
-from lifelong_dask.options import FormatOptions
+from lifelong_dask.model.novelty import surprise_notes
+from lifelong_dask.options import ColumnOptions, FormatOptions
 from lifelong_dask.phrases import plural
 from lifelong_dask.readers.formats import frame_sheet
 from lifelong_dask.readers.parsing import infer_kind, task_ids
-from lifelong_dask.readers.reader import Chunk
+from lifelong_dask.readers.reader import Chunk, reading_options
 from lifelong_dask.records.base import ColumnKind
 
 
@@ -34,16 +35,27 @@ def _unmasked(values: Any) -> Any:
     return np.ma.filled(values.astype(float if values.dtype.kind in "iuf" else object), np.nan)
 
 
+def as_pandas(values: Any) -> Any:
+    """A table or column of polars or pyarrow as one of pandas. Anything else stays as it is."""
+    if isinstance(values, pd.DataFrame | pd.Series):
+        return values
+    values = values.collect() if hasattr(values, "collect_schema") and hasattr(values, "collect") else values
+    return values.to_pandas() if hasattr(values, "to_pandas") else values
+
+
 def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     """The frame, and whether its columns had names. Others are called x0, x1 and so on."""
     if issparse(X):
-        raise InputError("X must be dense. Convert it with X.toarray().")
-    if not isinstance(X, pd.DataFrame) and hasattr(X, "to_pandas"):
-        X = X.to_pandas()
+        raise InputError("X must be dense, not sparse. Convert it with X.toarray().")
+    X = as_pandas(X)
     if not isinstance(X, pd.DataFrame):
         array = np.asarray(_unmasked(X))
-        if array.ndim != 2 or array.dtype.kind == "c":
-            raise InputError(f"X must be real and have two dimensions, rows and features; it has shape {array.shape}.")
+        if array.dtype.kind == "c":
+            raise InputError("Complex data not supported: X must be real.")
+        if array.ndim != 2:
+            raise InputError(
+                f"X must have two dimensions, rows and features; it has shape {array.shape}. Reshape your data."
+            )
         X = pd.DataFrame(array, copy=False)
     if set(X.columns) != set(range(X.shape[1])):
         return X, True
@@ -51,36 +63,99 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     return X.set_axis([f"x{place}" for place in range(X.shape[1])], axis="columns"), False
 
 
-def training_columns(frame: pd.DataFrame) -> dict[str, Column]:
+def training_columns(frame: pd.DataFrame, options: ColumnOptions) -> dict[str, Column]:
     if frame.shape[1] > MAX_FEATURES:
         raise InputError(f"X has {frame.shape[1]:,} features; the limit is {MAX_FEATURES:,}.")
     chunk = Chunk(frame_sheet(frame, "X"), FormatOptions())
-    kinds: dict[str, ColumnKind] = {
-        name: "text" if isinstance(dtype, pd.CategoricalDtype) else infer_kind([chunk.reading(name).tally()])
-        for name, dtype in zip(chunk.sheet.names, frame.dtypes, strict=True)
-    }
+    groups = set(map(plain_name, options.groups))
+    measured = {plain_name(name) for name in (options.time, options.exposure) if name}
+    kinds: dict[str, ColumnKind] = {}
+    for name, dtype in zip(chunk.sheet.names, frame.dtypes, strict=True):
+        if plain_name(name) in measured:
+            kinds[name] = infer_kind([chunk.reading(name).tally()], measured=True)
+        elif isinstance(dtype, pd.CategoricalDtype) or plain_name(name) in groups:
+            kinds[name] = "text"
+        else:
+            kinds[name] = infer_kind([chunk.reading(name).tally()])
     return chunk.columns(kinds)
 
 
-def model_columns(model: Model, X: Any) -> tuple[dict[str, Column], int]:
-    """The model's columns, by name if both sides have names and otherwise by place, and the number of rows."""
-    names = model.form.inputs or model.encoding.recipe.features
-    if X is None or (not isinstance(X, pd.DataFrame) and np.shape(X) == (0,)):
+def where_in_input(name: str, row: int) -> str:
+    return f"Column {name!r}, row {row + 1}"
+
+
+def model_columns(model: Model, X: Any, labelled: tuple[Any, Any] | None = None) -> tuple[dict[str, Column], int]:
+    """The model's columns, by name if both sides have names and otherwise by place, and the number of rows.
+
+    `labelled` holds the rows' targets and their weights.
+    """
+    encoding, form = model.encoding, model.form
+    names = form.inputs or tuple(encoding.kinds)
+    if X is None or (isinstance(X, list | tuple | np.ndarray) and np.shape(X) == (0,)):
         X = np.empty((0, len(names)))
     frame, named = as_frame(X)
-    if not (named and model.form.named_inputs):
+    if not (named and form.named_inputs):
         if frame.shape[1] != len(names):
-            raise InputError(f"X has {plural(frame.shape[1], 'feature')}, but the model was fitted with {len(names)}.")
-        if model.form.named_inputs and len(frame):
+            raise InputError(
+                f"X has {frame.shape[1]} features, but the model is expecting {len(names)} features as input."
+            )
+        if form.named_inputs and len(frame):
             warn(["X does not have valid feature names, so its columns are taken in the order of training."])
         frame = frame.set_axis(names, axis="columns")
-    options = FormatOptions().after(model.form.missing, model.form.categorical)
-    columns = Chunk(frame_sheet(frame, "X"), options).columns({f.name: f.kind for f in model.encoding.features})
-    warn(unfamiliar_notes(model.unfamiliar(columns)))
+    chunk = Chunk(frame_sheet(frame, "X"), reading_options(FormatOptions(), form))
+    columns = chunk.columns(encoding.kinds)
+    if labelled:
+        y, weights = labelled
+        y = as_series([] if y is None else y, "y", len(frame), X)
+        columns[encoding.target.name] = target_column(y, encoding.target.kind)
+        weight = encoding.recipe.roles.weight
+        if weights is not None and weight is None:
+            raise InputError("The prior was fitted without weights, so it takes none. Give sample_weight to fit too.")
+        if weight and weights is not None:
+            columns[weight] = target_column(as_series(weights, "sample_weight", len(frame), X), "number")
+        elif weight and not form.inputs and chunk.sheet.find(weight) is not None:
+            columns |= chunk.columns({weight: "number"})
+    columns = model.checked(columns, where_in_input)
+    warn(surprise_notes(model.surprises(columns)))
     return columns, len(frame)
 
 
-def as_series(values: Any, name: str, rows: int) -> pd.Series:
+def labelled_table(model: Model, X: Any, y: Any, ids: Column | None, weights: Any = None) -> Table:
+    """Without `ids`, all rows are of one task."""
+    columns, rows = model_columns(model, X, (y, weights))
+    recipe = model.encoding.recipe
+    if missing := int(columns[recipe.target].missing.sum()):
+        warn([f"Left out {plural(missing, 'row')} with no target."])
+    return usable_rows(Table.group(ids or one_task(rows), columns), recipe.target, recipe.roles)
+
+
+def given_ids(model: Model, X: Any, tasks: Any = None) -> Column | None:
+    """From `tasks`, or else from the task column of X in any spelling. None if there is neither."""
+    if tasks is None:
+        own = plain_name(model.form.task_column)
+        found = [name for name in getattr(X, "columns", ()) if isinstance(name, str) and plain_name(name) == own]
+        if not found or own in map(plain_name, model.form.inputs):
+            return None
+        tasks = model.form.task_column
+    return Column.of_text(ids_of(tasks, X, len(as_frame(X)[0])))
+
+
+def _check_index(values: pd.Series, name: str, X: Any) -> None:
+    """Rows are paired by position, as in scikit-learn. An index that says otherwise is likely a mistake."""
+    if not isinstance(X, pd.DataFrame) or X.index.equals(values.index):
+        return
+    message = f"X and {name} have different indexes, and rows are paired by position."
+    advice = f"Align them with {name}.loc[X.index], or pass {name}.to_numpy() if the positions are right."
+    plain = pd.RangeIndex(len(X))
+    if X.index.equals(plain) or values.index.equals(plain) or not X.index.isin(values.index).all():
+        warn([f"{message} {advice}"])
+    else:
+        raise InputError(f"{message} {advice}")
+
+
+def as_series(values: Any, name: str, rows: int, X: Any = None) -> pd.Series:
+    indexed = isinstance(values, pd.Series | pd.DataFrame)
+    values = as_pandas(values)
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if not isinstance(values, pd.Series):
@@ -91,6 +166,8 @@ def as_series(values: Any, name: str, rows: int) -> pd.Series:
         values = pd.Series(array)
     if len(values) != rows:
         raise InputError(f"X has {plural(rows, 'row')}, but {name} has {len(values):,}.")
+    if indexed:
+        _check_index(values, name, X)
     return (values.astype(object) if isinstance(values.dtype, pd.CategoricalDtype) else values).infer_objects()
 
 
@@ -100,7 +177,7 @@ def ids_of(tasks: Any, X: Any, rows: int) -> pa.Array:
         if not isinstance(X, pd.DataFrame):
             raise InputError("tasks can name a column only if X is a data frame. Give an id for each row.")
         return task_ids(frame_sheet(X, "X"), tasks)
-    return task_ids(frame_sheet(as_series(tasks, "tasks", rows).to_frame("tasks"), "The input"), "tasks")
+    return task_ids(frame_sheet(as_series(tasks, "tasks", rows, X).to_frame("tasks"), "The input"), "tasks")
 
 
 def target_column(y: pd.Series, kind: ColumnKind) -> Column:
@@ -124,7 +201,7 @@ def label_type(y: pd.Series) -> str:
 
 
 def class_labels(model: Model) -> NDArray[Any]:
-    """In the type that they were given in; for a prior from a file of text, in the type that they look like."""
+    """In the order of their codes, and in the type that they were given in; for a prior from a file of text, in the type that they look like."""
     classes = model.encoding.recipe.classes
     assert classes
     if classes == ("False", "True") and model.form.label_type in ("bool", None):

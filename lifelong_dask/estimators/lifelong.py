@@ -1,13 +1,17 @@
 """Estimators that learn a prior from many tasks."""
 
+import copy
 import os
 import warnings
+from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from rich.text import Text
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import estimator_html_repr
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from lifelong_dask._convergence import ConvergenceWarning
@@ -16,7 +20,15 @@ from lifelong_dask.data.table import Column, Table
 from lifelong_dask.errors import InputError
 from lifelong_dask.estimators import inputs
 from lifelong_dask.estimators.attributes import fitted_attributes
-from lifelong_dask.estimators.task_models import TaskClassifier, TaskRegressor, accuracy, interval, r_squared
+from lifelong_dask.estimators.task_models import (
+    TaskClassifier,
+    TaskRegressor,
+    accuracy,
+    decisions,
+    interval,
+    probabilities,
+    r_squared,
+)
 from lifelong_dask.estimators.training import Training
 from lifelong_dask.families.base import Prediction
 from lifelong_dask.guarantees.certification import Terms, certify
@@ -25,8 +37,9 @@ from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.learning import Request, absorb, learn
 from lifelong_dask.model.model import Model
 from lifelong_dask.numerics.arrays import Floats
-from lifelong_dask.options import LearningOptions
+from lifelong_dask.options import ColumnOptions, LearningOptions
 from lifelong_dask.phrases import listing, plural
+from lifelong_dask.readers.sheet import cell_text
 from lifelong_dask.records.base import TaskKind
 from lifelong_dask.store import priors
 
@@ -54,6 +67,13 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         cv_over: str = "tasks",
         folds: int = 5,
         random_state: int | np.random.RandomState | None = 0,
+        time: str | None = None,
+        horizon: int | None = None,
+        exposure: str | None = None,
+        groups: Sequence[str] | str | None = None,
+        family: str | None = None,
+        classes: Sequence[Any] | None = None,
+        budget: int | None = None,
     ) -> None:
         self.method = method
         self.C = C
@@ -68,8 +88,15 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         self.cv_over = cv_over
         self.folds = folds
         self.random_state = random_state
+        self.time = time
+        self.horizon = horizon
+        self.exposure = exposure
+        self.groups = groups
+        self.family = family
+        self.classes = classes
+        self.budget = budget
 
-    def _prepare(self, X: Any, y: Any, tasks: Any) -> tuple[Request, Training]:
+    def _prepare(self, X: Any, y: Any, tasks: Any, weights: Any) -> tuple[Request, Training]:
         seed = self.random_state
         if seed is None or isinstance(seed, np.random.RandomState):
             seed = check_random_state(seed).randint(2**31)
@@ -78,15 +105,23 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         given: dict[str, Any] = {name: getattr(self, name) for name in LearningOptions.model_fields if name != "seed"}
         options = LearningOptions.model_construct(**given, seed=int(seed))
         request = Request.of(options, C=self.C, sigma=self.sigma, k=self.k, mu=self.mu, solver=self.solver)
-        return request, Training.of(X, y, tasks, self._kind, self.standardize, self.fit_intercept)
+        roles = ColumnOptions.checked(
+            kind=self._kind,
+            groups=[self.groups] if isinstance(self.groups, str) else self.groups,
+            classes=None if self.classes is None else list(map(cell_text, self.classes)),
+            **{name: getattr(self, name) for name in ("time", "horizon", "exposure", "family")},
+        )
+        return request, Training.of(
+            X, y, tasks, weights, roles, standardize=self.standardize, intercept=self.fit_intercept
+        )
 
-    def fit(self, X: Any, y: Any, tasks: Any = None, *, client: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, tasks: Any = None, *, client: Any = None, sample_weight: Any = None) -> Self:
         """Learn the prior. `tasks` gives each row's task, or names the column of X that does.
 
-        With a Dask `client`, the sums over tasks run on its workers.
+        With a Dask `client`, the work runs on its workers. A row counts as `sample_weight` rows.
         """
         with computing():
-            request, training = self._prepare(X, y, tasks)
+            request, training = self._prepare(X, y, tasks, sample_weight)
             with training.on(client, request) as data:
                 model = learn(data, training.recipe, request)
             return self._adopt_fitted(training.finish(model))
@@ -100,6 +135,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         cap: float | None = None,
         delta: float = 0.05,
         held_out: float = 0.5,
+        sample_weight: Any = None,
     ) -> dict[str, Any]:
         """Fit on some of the tasks, and return the guarantees that the others give, as `lifelong certify` does.
 
@@ -107,7 +143,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         """
         terms = Terms(cap, delta, held_out)
         with computing():
-            request, training = self._prepare(X, y, tasks)
+            request, training = self._prepare(X, y, tasks, sample_weight)
             model = certify(training.data, training.recipe, request, terms)
             self._adopt_fitted(training.finish(model))
         return dict(model.certificate or {})
@@ -145,37 +181,50 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
-        if tags.classifier_tags:
-            tags.classifier_tags.multi_class = False
         return tags
 
-    def _labelled_table(self, X: Any, y: Any, tasks: Any, one_task: bool = False) -> Table:
-        model = self._model
-        target = model.encoding.target
-        columns, rows = inputs.model_columns(model, X)
-        labels = inputs.target_column(inputs.as_series([] if y is None else y, "y", rows), target.kind)
-        model.check_labels(labels, lambda row: f"y, row {row + 1}")
-        if missing := int(labels.missing.sum()):
-            inputs.warn([f"Left out {plural(missing, 'row')} with no target."])
-        ids = inputs.one_task(rows) if one_task else Column.of_text(inputs.ids_of(tasks, X, rows))
-        return Table.group(ids, columns | {target.name: labels}).labelled(target.name)
+    def _labelled_table(self, X: Any, y: Any, tasks: Any, weights: Any = None) -> Table:
+        check_is_fitted(self)
+        X = inputs.as_pandas(X)
+        ids = inputs.given_ids(self._model, X, tasks)
+        if ids is None:
+            raise InputError(
+                f"Give the task of each row: tasks=ids, or the column {self._model.form.task_column!r} in X."
+            )
+        return inputs.labelled_table(self._model, X, y, ids, weights)
 
-    def adapt(self, X: Any = None, y: Any = None) -> _Task:
+    def observe(self, X: Any, y: Any, tasks: Any = None, *, sample_weight: Any = None) -> Self:
+        """A new estimator that also knows these rows, of any number of new or known tasks. The prior is untouched.
+
+        No row is kept. With a time, a known task's rows must not be older than those that it has shown.
+        """
+        table = self._labelled_table(X, y, tasks, sample_weight)
+        inputs.warn(self._model.known.notes_on_new(table.tasks))
+        observed = copy.copy(self)
+        with computing():
+            observed._model = self._model.observe(table)
+        return observed
+
+    def adapt(self, X: Any = None, y: Any = None, *, sample_weight: Any = None) -> _Task:
         """The model of a new task, from its rows alone. With no rows it is the prior's best guess."""
         check_is_fitted(self)
-        table = self._labelled_table(X, y, None, one_task=True)
-        prior = self._model.prior
-        return self._task_type(
-            self._model, prior.adapt(self._model.encoding.batch(table)) if len(table) else prior.start(1)
-        )
+        model, X = self._model, inputs.as_pandas(X)
+        names = list(ids.labels) if (ids := inputs.given_ids(model, X)) else []
+        if len(names) > 1:
+            inputs.warn(
+                [f"adapt takes all rows as one task, but these are of {listing(names, 3)}. Use observe for several."]
+            )
+        table = inputs.labelled_table(model, X, y, None, sample_weight)
+        states = model.prior.adapt(model.encoding.batch(table)) if len(table) else model.prior.start(1)
+        return self._task_type(model, states, names)
 
     def task(self, task: Any) -> _Task:
-        """The model of a task that `fit` saw."""
+        """The model of a task that `fit` or `observe` saw."""
         known = self._known()
         places = known.places(np.array([inputs.task_key(task)], dtype=object))
         if places[0] < 0:
             raise InputError(f"fit saw no task {task!r}. For a new task, call adapt with its rows.")
-        return self._task_type(self._model, known.states.take(places))
+        return self._task_type(self._model, known.states.take(places), list(known.ids[places]))
 
     def task_coefficients(self) -> pd.DataFrame:
         """A row for each task that `fit` saw, with its coefficients and intercept."""
@@ -185,39 +234,77 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
     def _known(self) -> KnownTasks:
         check_is_fitted(self)
         if not len(self._model.known):
-            raise InputError("A saved prior holds nothing about single tasks. Call adapt with the task's rows.")
+            raise InputError(
+                "A saved prior holds nothing about single tasks. "
+                "Call adapt or observe with their rows, or save it with keep_tasks=True."
+            )
         return self._model.known
 
-    def _predict(self, X: Any, tasks: Any) -> Prediction:
+    def _query(self, X: Any, tasks: Any) -> tuple[Column, dict[str, Column]]:
         check_is_fitted(self)
-        model = self._model
+        model, X = self._model, inputs.as_pandas(X)
         columns, rows = inputs.model_columns(model, X)
-        column = model.form.task_column
-        if (
-            tasks is None
-            and len(model.known)
-            and column in getattr(X, "columns", ())
-            and column not in model.form.inputs
-        ):
-            tasks = column
-        if tasks is None or not rows:
-            return model.predict(inputs.one_task(rows), columns)
-        ids = Column.of_text(inputs.ids_of(tasks, X, rows))
-        if len(strangers := ids.labels[self._known().places(ids.labels) < 0]):
+        ids = inputs.given_ids(model, X, tasks) if rows else None
+        if ids is not None and len(strangers := ids.labels[model.known.places(ids.labels) < 0]):
             inputs.warn(
                 [
-                    f"The prior alone predicts for the tasks that fit did not see: {listing(strangers, 5)}. "
-                    "Use adapt for them."
+                    "The prior alone predicts for the tasks that this model does not know: "
+                    f"{listing(strangers, 5)}. Give "
+                    "their rows to observe or adapt. A saved prior knows its tasks only with keep_tasks=True, and "
+                    "cross-validation over tasks needs scoring=few_shot_scorer()."
                 ]
             )
-        return model.predict(ids, columns)
+        return ids or inputs.one_task(rows), columns
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the prior as one small JSON file, with nothing about single rows or tasks."""
+    def _predict(self, X: Any, tasks: Any) -> Prediction:
+        query = self._query(X, tasks)
+        return self._model.predict(*query)
+
+    def _warn_if_anonymous(self, X: Any, tasks: Any) -> None:
+        if tasks is None and inputs.given_ids(self._model, inputs.as_pandas(X)) is None:
+            inputs.warn(
+                ["Without tasks, score measures the prior alone. To score it as it is used, see few_shot_scorer."]
+            )
+
+    def explain(self, X: Any, tasks: Any = None) -> pd.DataFrame:
+        """A column for each part of the linear predictor η. A row's parts add up to η, and `link_` names the link.
+
+        With several classes, each has its own η, and the columns are pairs of a class and a part.
+        """
+        query = self._query(X, tasks)
+        parts = explain_rows(self._model, *query)
+        return parts.set_axis(X.index) if isinstance(X, pd.DataFrame) else parts
+
+    def evaluate(
+        self, X: Any, y: Any, tasks: Any = None, *, sample_weight: Any = None, level: float = 0.9
+    ) -> dict[str, Any]:
+        """The loss and the coverage on rows that came later, beside what was promised, as `lifelong evaluate` gives."""
+        table = self._labelled_table(X, y, tasks, sample_weight)
+        with computing():
+            return dict(evaluation(self._model, [score_tasks(table, self._model, level)], level))
+
+    def summary(self) -> Text:
+        """What was learned, in words and tables. Print it."""
+        check_is_fitted(self)
+        return Text(list(explanation_view(describe(self._model))))
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        text = super().__repr__(N_CHAR_MAX)
+        if not self.__sklearn_is_fitted__():
+            return text
+        model = self._model
+        fitted = f"{model.method}, {model.family.name}, {plural(model.tasks, 'task')}, {plural(model.rows, 'row')}"
+        return f"{text}  # fitted: {fitted}"
+
+    def _html_repr(self) -> str:
+        return self.summary()._repr_html_() if self.__sklearn_is_fitted__() else estimator_html_repr(self)
+
+    def save(self, path: str | os.PathLike[str], keep_tasks: bool = False) -> None:
+        """Write the prior as one JSON file. It holds no rows, and nothing about single tasks unless `keep_tasks`."""
         check_is_fitted(self)
         priors.check_destination(os.fspath(path))
         with computing():
-            priors.save(self._model, os.fspath(path))
+            priors.save(self._model, os.fspath(path), keep_tasks)
 
 
 class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
@@ -238,11 +325,22 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
         "kfold", "holdout" or "loo", over "tasks" or "rows".
     random_state
         Decides the validation's splits. None draws from NumPy's global generator.
+    time, horizon
+        The column of X that orders a task's rows, and how many rows ahead you predict.
+    exposure, groups
+        The column that a count is proportional to, and the columns of further groupings.
+    family, classes
+        "gaussian", "positive", "heavy" or "count"; for a classifier "binary", "multiclass" or "ordinal", with the
+        labels in their order. Left as None, "auto" chooses the family.
+    budget
+        The most validation fits that "auto" spends on rivals (default: 60).
 
     Attributes
     ----------
     coef_, intercept_, coef_std_, coef_names_
         The shared weights in the units of X and y, and their standard deviation between tasks.
+    family_, link_
+        The target's distribution, and the scale of the weights: with the link "log" they add to ln y.
     method_, settings_, choice_
         What was fitted, and in a sentence why.
     prior_mean_, prior_covariance_, subspace_, basis_
@@ -268,9 +366,9 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
     _task_type = TaskRegressor
 
     def predict(self, X: Any, tasks: Any = None) -> Floats:
-        """By the models of the tasks that `fit` saw, or without `tasks` (or their column in X) by the prior alone."""
+        """The mean of each row, from what is known of its task. Without `tasks` or their column, by the prior alone."""
         means = self._predict(X, tasks).mean
-        return self._model.encoding.decode(means)
+        return self._model.in_users_units(means)
 
     def predict_interval(self, X: Any, tasks: Any = None, level: float = 0.9) -> tuple[Floats, Floats]:
         """The lower and upper ends of an interval that holds a row's target with probability `level`."""
@@ -279,11 +377,13 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, tasks: Any = None) -> float:
         """R² of `predict`."""
-        return r_squared(y, self.predict(X, tasks), sample_weight)
+        predictions = self.predict(X, tasks)
+        self._warn_if_anonymous(X, tasks)
+        return r_squared(y, predictions, sample_weight, X)
 
 
 class LifelongClassifier(ClassifierMixin, _Lifelong[TaskClassifier]):
-    """Learns a prior from many two-class tasks, so that a new task needs few rows.
+    """Learns a prior from many classification tasks, so that a new task needs few rows.
 
     It has `classes_`, and the parameters and attributes of `LifelongRegressor`.
 
@@ -302,19 +402,24 @@ class LifelongClassifier(ClassifierMixin, _Lifelong[TaskClassifier]):
     _task_type = TaskClassifier
 
     def decision_function(self, X: Any, tasks: Any = None) -> Floats:
-        """Positive for `classes_[1]`. `tasks` is as in `LifelongRegressor.predict`."""
-        return self._predict(X, tasks).score
+        """Positive for `classes_[1]`, or with more classes a column for each. `tasks` is as in `LifelongRegressor.predict`."""
+        prediction = self._predict(X, tasks)
+        return decisions(self._model, prediction)
 
     def predict(self, X: Any, tasks: Any = None) -> NDArray[Any]:
-        positive = self.decision_function(X, tasks) > 0
-        return inputs.class_labels(self._model)[positive.astype(int)]
+        places = self._predict(X, tasks).likeliest()
+        return inputs.class_labels(self._model)[places]
 
     def predict_proba(self, X: Any, tasks: Any = None) -> Floats:
-        return np.asarray(self._predict(X, tasks).probabilities)
+        """A column for each of `classes_`."""
+        prediction = self._predict(X, tasks)
+        return probabilities(self._model, prediction)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, tasks: Any = None) -> float:
         """The accuracy of `predict`."""
-        return accuracy(y, self.predict(X, tasks), sample_weight)
+        predictions = self.predict(X, tasks)
+        self._warn_if_anonymous(X, tasks)
+        return accuracy(y, predictions, sample_weight, X)
 
 
 def load(path: str | os.PathLike[str]) -> LifelongRegressor | LifelongClassifier:
@@ -324,4 +429,5 @@ def load(path: str | os.PathLike[str]) -> LifelongRegressor | LifelongClassifier
         model.encoding.recipe,
         LifelongClassifier if model.family.kind == "classification" else LifelongRegressor,
     )
-    return kind(model.method, standardize=recipe.standardize, fit_intercept=recipe.intercept)._adopt(model)
+    roles = recipe.roles.model_dump(exclude={"weight"}, exclude_defaults=True)
+    return kind(model.method, standardize=recipe.standardize, fit_intercept=recipe.intercept, **roles)._adopt(model)

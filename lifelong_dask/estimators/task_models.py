@@ -1,5 +1,6 @@
 """The model of one task, which `adapt` returns."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,30 +9,36 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.metrics import r2_score
 
+from lifelong_dask.encoding.spelling import plain_value
 from lifelong_dask.errors import InputError
-from lifelong_dask.estimators.inputs import as_series, class_labels, model_columns, one_task, warn
+from lifelong_dask.estimators.inputs import as_pandas, as_series, class_labels, given_ids, model_columns, one_task, warn
 from lifelong_dask.families.base import Prediction
-from lifelong_dask.methods.base import States
+from lifelong_dask.methods.states import States
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.model import Model
 from lifelong_dask.numerics.arrays import Floats
-from lifelong_dask.phrases import plural
+from lifelong_dask.phrases import listing, plural
 from lifelong_dask.readers.sheet import cell_text
 
 
 class _TaskModel:
-    def __init__(self, model: Model, states: States) -> None:
+    def __init__(self, model: Model, states: States, names: Sequence[str] = ()) -> None:
+        self._names = names
         self._model = replace(model, known=KnownTasks(pd.Index([""], dtype=object), states))
         self.n_support_ = int(states.sizes[0])
         self.coef_, intercept = model.encoding.coefficients(states.weights[0])
-        self.intercept_ = float(intercept)
+        self.intercept_ = intercept if np.ndim(intercept) else float(intercept)
         self.coef_names_ = np.array(model.encoding.term_names, dtype=object)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._model.method}, adapted on {self.n_support_} rows>"
 
     def _predict(self, X: Any) -> Prediction:
+        X = as_pandas(X)
         columns, rows = model_columns(self._model, X)
+        ids = given_ids(self._model, X) if self._names and rows else None
+        if ids and (others := sorted(set(map(plain_value, ids.labels)) - set(map(plain_value, self._names)))):
+            warn([f"This is the model of task {listing(self._names, 3)}, but X has rows of {listing(others, 3)}."])
         return self._model.predict(one_task(rows), columns)
 
 
@@ -50,7 +57,7 @@ class TaskRegressor(_TaskModel):
     """
 
     def predict(self, X: Any) -> Floats:
-        return self._model.encoding.decode(self._predict(X).mean)
+        return self._model.in_users_units(self._predict(X).mean)
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
         """The lower and upper ends of an interval that holds a row's target with probability `level`."""
@@ -58,7 +65,7 @@ class TaskRegressor(_TaskModel):
 
     def score(self, X: Any, y: Any) -> float:
         """R², as scikit-learn's regressors give it."""
-        return r_squared(y, self.predict(X))
+        return r_squared(y, self.predict(X), X=X)
 
 
 class TaskClassifier(_TaskModel):
@@ -69,22 +76,34 @@ class TaskClassifier(_TaskModel):
 
     @property
     def classes_(self) -> NDArray[Any]:
-        return class_labels(self._model)
+        return np.sort(class_labels(self._model))
 
     def decision_function(self, X: Any) -> Floats:
         """Positive for `classes_[1]`."""
-        return self._predict(X).score
+        return decisions(self._model, self._predict(X))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        return self.classes_[(self.decision_function(X) > 0).astype(int)]
+        return class_labels(self._model)[self._predict(X).likeliest()]
 
     def predict_proba(self, X: Any) -> Floats:
         """A column for each of `classes_`. Few support rows give cautious probabilities."""
-        return np.asarray(self._predict(X).probabilities)
+        return probabilities(self._model, self._predict(X))
 
     def score(self, X: Any, y: Any) -> float:
         """The accuracy."""
-        return accuracy(y, self.predict(X))
+        return accuracy(y, self.predict(X), X=X)
+
+
+def probabilities(model: Model, prediction: Prediction) -> Floats:
+    """In the sorted order of the labels."""
+    return np.asarray(prediction.probabilities)[:, np.argsort(class_labels(model))]
+
+
+def decisions(model: Model, prediction: Prediction) -> Floats:
+    if model.family.has_margin:
+        return prediction.score
+    logarithms = np.log(np.maximum(probabilities(model, prediction), 1e-300))
+    return logarithms if logarithms.shape[1] > 2 else logarithms[:, 1] - logarithms[:, 0]
 
 
 def interval(model: Model, prediction: Prediction, level: float) -> tuple[Floats, Floats]:
@@ -94,21 +113,21 @@ def interval(model: Model, prediction: Prediction, level: float) -> tuple[Floats
     return ends
 
 
-def _labelled(y: Any, predictions: NDArray[Any], weights: Any) -> tuple[Any, Any, Any]:
-    y = as_series(y, "y", len(predictions))
+def _labelled(y: Any, predictions: NDArray[Any], weights: Any, X: Any) -> tuple[Any, Any, Any]:
+    y = as_series(y, "y", len(predictions), X)
     known = y.notna().to_numpy()
     warn([f"Left out {plural(int((~known).sum()), 'row')} with no target."] * (not known.all()))
     return y[known].to_numpy(), predictions[known], None if weights is None else np.asarray(weights)[known]
 
 
-def r_squared(y: Any, predictions: Floats, weights: Any = None) -> float:
-    y, predictions, weights = _labelled(y, predictions, weights)
+def r_squared(y: Any, predictions: Floats, weights: Any = None, X: Any = None) -> float:
+    y, predictions, weights = _labelled(y, predictions, weights, X)
     return float(r2_score(y, predictions, sample_weight=weights))
 
 
-def accuracy(y: Any, predictions: NDArray[Any], weights: Any = None) -> float:
+def accuracy(y: Any, predictions: NDArray[Any], weights: Any = None, X: Any = None) -> float:
     """scikit-learn's own refuses labels such as 0.5 and 2.5."""
-    y, predictions, weights = _labelled(y, predictions, weights)
+    y, predictions, weights = _labelled(y, predictions, weights, X)
     if predictions.dtype == object:
         y = np.array(list(map(cell_text, y)), dtype=object)
     return float(np.average(y == predictions, weights=weights))

@@ -1,28 +1,36 @@
 """An estimator's arguments as a table of tasks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from lifelong_dask.data.table import Column, Table, plain_name
 from lifelong_dask.encoding.data import MemoryData, TaskData
 from lifelong_dask.encoding.recipe import Recipe
+from lifelong_dask.encoding.roles import check_values, with_roles
+from lifelong_dask.encoding.spelling import id_notes
+from lifelong_dask.encoding.target import distinct_targets
 from lifelong_dask.errors import InputError
 from lifelong_dask.estimators.inputs import (
     as_frame,
+    as_pandas,
     as_series,
     ids_of,
     label_type,
     target_column,
     training_columns,
+    where_in_input,
 )
 from lifelong_dask.model.learning import Request
 from lifelong_dask.model.model import Model
+from lifelong_dask.model.notes import wild_note
+from lifelong_dask.options import ColumnOptions
 from lifelong_dask.readers.parsing import spells_missing
-from lifelong_dask.records.base import TaskKind
+from lifelong_dask.readers.sheet import cell_text
 from lifelong_dask.records.prior import Form
 from lifelong_dask.records.schema import Schema
 
@@ -34,9 +42,14 @@ class Training:
     recipe: Recipe
     form: Form
     notes: list[str]
+    # In the order of the input.
+    ids: Column
+    targets: Column
 
     @staticmethod
-    def of(X: Any, y: Any, tasks: Any, kind: TaskKind, standardize: bool, intercept: bool) -> "Training":
+    def of(X: Any, y: Any, tasks: Any, weights: Any, options: ColumnOptions, **scaling: bool) -> "Training":
+        if y is None:
+            raise InputError("fit requires y to be passed, but the target y is None.")
         if tasks is None:
             raise InputError(
                 "fit needs the task of each row: fit(X, y, tasks=ids), or tasks='column' for a column of X."
@@ -44,36 +57,44 @@ class Training:
         frame, named = as_frame(X)
         if not len(frame):
             raise InputError("X has no rows.")
-        ids, y = ids_of(tasks, frame, len(frame)), as_series(y, "y", len(frame))
+        ordered = as_pandas(y)
+        if (
+            options.family == "ordinal"
+            and not options.classes
+            and getattr(getattr(ordered, "dtype", None), "ordered", False)
+        ):
+            options = options.model_copy(update={"classes": tuple(map(cell_text, ordered.dtype.categories))})
+        ids = Column.of_text(ids_of(tasks, frame if isinstance(tasks, str) else X, len(frame)))
+        y = as_series(y, "y", len(frame), X)
         task = tasks if isinstance(tasks, str) else getattr(tasks, "name", None)
-        task = task if isinstance(task, str) else "task"
+        task = task if isinstance(task, str) and task else "task"
         # A frame often still holds the columns that the ids and the target were taken from.
-        leftovers = [name for name in frame.columns if named and _is_copy(frame[name], name, tasks, y)]
+        leftovers = [name for name in frame.columns if named and _is_copy(frame[name], name, as_pandas(tasks), y)]
         notes = [
             f"Column {name!r} of X is the target or the task, so it is no feature."
             for name in leftovers
             if not isinstance(tasks, str) or name == y.name
         ]
-        columns = training_columns(frame.drop(columns=leftovers))
-        target = y.name if isinstance(y.name, str) else "y"
-        while plain_name(target) in map(plain_name, columns):
-            target += "'"
-        labels = label_type(y) if kind == "classification" else None
-        table = Table.group(
-            Column.of_text(ids),
-            columns | {target: target_column(y, "text" if labels in ("bool", "object") else "number")},
-        )
-        data = MemoryData(table, target)
-        kinds = {name: column.kind for name, column in table.columns.items()}
-        schema = Schema(name="X", task=task, target=target, kinds=kinds, kind=kind, listed=not named)
-        recipe, left_out = Recipe.of(schema, data.summary)
-        recipe = recipe.model_copy(update={"standardize": standardize, "intercept": intercept})
+        columns = training_columns(frame.drop(columns=leftovers), options)
+        inputs = tuple(columns)
+        target = _unused(y.name if isinstance(y.name, str) and y.name else "y", columns)
+        labels = label_type(y) if options.kind == "classification" else None
+        columns[target] = target_column(y, "text" if labels in ("bool", "object") else "number")
+        if weights is not None:
+            options = options.model_copy(update={"weight": _unused("sample_weight", columns)})
+            columns[options.weight or ""] = target_column(as_series(weights, "sample_weight", len(frame), X), "number")
+        kinds = {name: column.kind for name, column in columns.items()}
+        schema = with_roles(Schema(name="X", task=task, target=target, kinds=kinds, listed=not named), options)
+        check_values(columns, target, schema.roles, where_in_input)
+        data = MemoryData(Table.group(ids, columns), target, roles=schema.roles)
+        if weights is not None and not data.summary.tasks:
+            raise InputError("Every weight is zero, which leaves no row to learn from.")
+        recipe, left_out = Recipe.of(schema, data.summary, lambda: distinct_targets(data.tables(), target))
         # So that the command line, too, takes a label such as NA for a label.
         categorical = (target,) if any(map(spells_missing, map(str, recipe.classes or ()))) else ()
-        form = Form(
-            task_column=task, categorical=categorical, inputs=tuple(columns), named_inputs=named, label_type=labels
-        )
-        return Training(data, schema, recipe, form, [*notes, *left_out])
+        form = Form(task_column=task, categorical=categorical, inputs=inputs, named_inputs=named, label_type=labels)
+        notes += [*left_out, *id_notes(ids.labels)]
+        return Training(data, schema, recipe.changed(**scaling), form, notes, ids, columns[target])
 
     @contextmanager
     def on(self, client: Any, request: Request) -> Iterator[TaskData]:
@@ -86,7 +107,13 @@ class Training:
             yield data
 
     def finish(self, model: Model) -> Model:
-        return replace(model, notes=(*self.notes, *model.notes), form=self.form).observe(self.data.collect())
+        notes = [*self.notes, *model.notes]
+        if model.wild:
+            rows = np.flatnonzero(np.isin(self.targets.values, [value for _, value in model.wild]))
+            found = zip(rows.tolist(), self.ids.take(rows).decoded(), self.targets.values[rows], strict=True)
+            places = [f"row {row + 1} (task {task!r}, {y:g})" for row, task, y in found if (task, y) in model.wild]
+            notes.append(wild_note(self.recipe.target, places, model.family))
+        return replace(model, notes=tuple(notes), form=self.form).observe(self.data.collect())
 
 
 def _is_copy(column: Any, name: Any, tasks: Any, y: pd.Series) -> bool:
@@ -96,3 +123,9 @@ def _is_copy(column: Any, name: Any, tasks: Any, y: pd.Series) -> bool:
     return any(
         column.astype(object).reset_index(drop=True).equals(o.astype(object).reset_index(drop=True)) for o in others
     )
+
+
+def _unused(name: str, columns: Iterable[str]) -> str:
+    while plain_name(name) in map(plain_name, columns):
+        name += "'"
+    return name

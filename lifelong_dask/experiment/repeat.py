@@ -10,17 +10,25 @@ import numpy as np
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import MemoryTasks, TaskSource
 from lifelong_dask.data.table import Table
-from lifelong_dask.encoding.data import MemoryData, Shuffle, TaskData
+from lifelong_dask.encoding.data import MemoryData, Shuffle, TaskData, learn_encoding
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.experiment.plan import BASELINE, Plan
-from lifelong_dask.methods.base import Prior, Settings
+from lifelong_dask.methods.base import Prior
 from lifelong_dask.methods.registry import AUTO, Chain, Method
 from lifelong_dask.numerics.arrays import Floats, Ints, Texts
 from lifelong_dask.numerics.hashing import shuffled_positions
+from lifelong_dask.validation.auto import auto
 from lifelong_dask.validation.folds import SAMPLE_ROWS, SAMPLE_TASKS, Scheme, Validation, best_of
 from lifelong_dask.validation.metrics import METRICS, Metric, known_mean
-from lifelong_dask.validation.search import choose
-from lifelong_dask.validation.splits import RandomRows, Splitter, Support, positions, row_folds, split_table
+from lifelong_dask.validation.race import Candidate, Race
+from lifelong_dask.validation.splits import (
+    Splitter,
+    Support,
+    positions,
+    row_folds,
+    split_table,
+    splitter_for,
+)
 
 Slice = tuple[str, int]
 _FEWEST_ROWS_FOR_FOLDS = 6
@@ -34,7 +42,7 @@ class Validated(NamedTuple):
 class Outcome(NamedTuple):
     """Of one method."""
 
-    settings: list[Settings]
+    chosen: list[Candidate]
     tasks: Texts
     task_scores: Floats
     fits: Ints
@@ -57,14 +65,15 @@ class Repeat:
         self.plan = plan
         self.metric = METRICS[plan.metric]
         self.support = Support(plan.support)
-        self.splitter = RandomRows(self.support)
+        self.splitter = splitter_for(plan.recipe.roles, self.support)
         self.purpose = (plan.seed, index)
         if plan.contrast:
             data = MemoryData(plan.contrast.draw(data.collect(), *self.purpose), plan.recipe.target)
         self._shuffle = Shuffle(data, *self.purpose, "tasks")
         self._future = self._shuffle.between(0, plan.future)
-        self.encoding = Encoding.learn(plan.recipe, self._observed(plan.observed[-1]).summary)
+        self.encoding = learn_encoding(self._observed(plan.observed[-1]), plan.recipe)
         self.design = self.encoding.design
+        self._races: dict[int, Race] = {}
         self._validations: dict[tuple[int, Metric | None], Validation] = {}
 
     def _observed(self, count: int) -> TaskData:
@@ -114,7 +123,7 @@ class Repeat:
     def _validate_alone(self, chain: Chain) -> float:
         """Ordinary cross-validation on the future tasks' support rows, if they are enough to cut into folds."""
         support = np.median(self.support.sizes(self.future_sample.sizes))
-        if self.plan.validation == "held-out" and support < _FEWEST_ROWS_FOR_FOLDS:
+        if self.plan.recipe.roles.time or (self.plan.validation == "held-out" and support < _FEWEST_ROWS_FOR_FOLDS):
             # A badly tuned baseline would pass for a gain from transfer.
             return float(known_mean(self._validation(len(self.sample), self.metric).scores(chain)))
         prior = chain[0].fit(self.training_sets[0])
@@ -154,33 +163,42 @@ class Repeat:
     def _score(self, prior: Prior, support: Batch, query: Batch) -> Floats:
         return self.metric.of_prior(prior, support, query, self.encoding.unit)
 
-    def settings(self, label: str, validated: Sequence[Validated]) -> list[Settings]:
+    def chosen(self, label: str, validated: Sequence[Validated]) -> list[Candidate]:
         """What was chosen for each number of observed tasks."""
-        method, candidates = Method.parse(label), self.plan.candidates(label)
+        method, recipe = Method.parse(label), self.plan.recipe
         if method.name == AUTO:
-            chosen = {n: choose(self._validation(n, None), method, self.design)[0] for n in self._sampled_counts}
-            settings = [chosen[min(count, len(self.sample))].settings for count in self.plan.observed]
+            self._races = {count: Race(self._validation(count, None)) for count in self._sampled_counts}
+            decided = {count: auto(race, self._observed(count).summary).chosen for count, race in self._races.items()}
+            chosen = [decided[min(count, len(self.sample))] for count in self.plan.observed]
             # Where auto declines to transfer it is the baseline, so that no gain is owed to another C.
             baseline = [self.validate(part) for part in self.plan.slices if part[0] == BASELINE]
-            return [self.settings(BASELINE, baseline)[0] if s.method == BASELINE else s for s in settings]
+            return [self.chosen(BASELINE, baseline)[0] if own.settings.method == BASELINE else own for own in chosen]
+        candidates = [Candidate(recipe, settings) for settings in self.plan.candidates(label)]
         if not validated:
             return candidates * len(self.plan.observed)
         return [candidates[best_of(row, self.metric)] for row in np.hstack([part.scores for part in validated])]
 
-    def priors(self, settings: Sequence[Settings]) -> list[Prior]:
-        return [chosen.fit(tasks) for tasks, chosen in zip(self.training_sets, settings, strict=True)]
+    def priors(self, chosen: Sequence[Candidate]) -> list[tuple[Encoding, Prior]]:
+        fitted = []
+        for count, tasks, (recipe, settings) in zip(self.plan.observed, self.training_sets, chosen, strict=True):
+            if recipe.changed(floor=None) == self.plan.recipe:
+                fitted.append((self.encoding, settings.fit(tasks)))
+            else:
+                encoding = learn_encoding(self._observed(count), recipe)
+                fitted.append((encoding, settings.fit(self._observed(count).encoded(encoding))))
+        return fitted
 
     def conclude(self, label: str, validated: Sequence[Validated]) -> Outcome:
-        settings = self.settings(label, validated)
-        priors = self.priors(settings)
-        parts = self._future.map(_score_future, priors, self.encoding, self.splitter, self.metric, self.purpose)
+        chosen = self.chosen(label, validated)
+        fitted = self.priors(chosen)
+        parts = self._future.map(_score_future, fitted, self.splitter, self.metric, self.purpose)
         tasks, scores = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
         order = np.argsort(tasks)
+        priors = [prior for _, prior in fitted]
         if Method.parse(label).name == AUTO:
-            tried = (own.fitted.values() for (_, metric), own in self._validations.items() if metric is None)
-            priors += [prior for by_setting in tried for by_fold in by_setting for prior in by_fold]
+            priors += [trial.prior for race in self._races.values() for trial in race.trials.values()]
         fits = sum((part.fits for part in validated), _tally(priors))
-        return Outcome(settings, tasks[order], scores[:, order], fits)
+        return Outcome(chosen, tasks[order], scores[:, order], fits)
 
     def run(self) -> RepeatResult:
         validated = {part: self.validate(part) for part in self.plan.slices}
@@ -196,25 +214,22 @@ def assemble(plan: Plan, validated: Mapping[Slice, Validated], outcomes: Sequenc
     return RepeatResult(
         tasks=outcomes[0].tasks,
         task_scores=np.array([outcome.task_scores for outcome in outcomes]),
-        chosen=np.array([[str(s) for s in outcome.settings] for outcome in outcomes], dtype=object),
-        chosen_C=np.array([[s.values.get("C", np.nan) for s in outcome.settings] for outcome in outcomes]),
+        chosen=np.array([[str(s) for s in outcome.chosen] for outcome in outcomes], dtype=object),
+        chosen_C=np.array([[s.settings.values.get("C", np.nan) for s in outcome.chosen] for outcome in outcomes]),
         validation=np.hstack([np.empty((len(plan.observed), 0)), *(validated[part].scores for part in plan.slices)]),
         fits=np.array([outcome.fits for outcome in outcomes]),
     )
 
 
 def _score_future(
-    table: Table,
-    priors: list[Prior],
-    encoding: Encoding,
-    splitter: Splitter,
-    metric: Metric,
-    purpose: tuple[int, int],
+    table: Table, fitted: list[tuple[Encoding, Prior]], splitter: Splitter, metric: Metric, purpose: tuple[int, int]
 ) -> tuple[Texts, Floats]:
-    shown, query = table.cached(split_table, encoding, splitter, *purpose, "rows")
-    parts = [(shown.between(*span), query.between(*span)) for span in shown.spans()]
-    scores = [[metric.of_prior(prior, s, q, encoding.unit) for prior in priors] for s, q in parts]
-    return table.tasks, np.hstack(scores)
+    scores = []
+    for encoding, prior in fitted:
+        shown, query = table.cached(split_table, encoding, splitter, *purpose, "rows")
+        parts = [(shown.between(*span), query.between(*span)) for span in shown.spans()]
+        scores.append(np.concatenate([metric.of_prior(prior, *part, encoding.unit) for part in parts]))
+    return table.tasks, np.array(scores)
 
 
 def _tally(priors: Iterable[Prior]) -> Ints:

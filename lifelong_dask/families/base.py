@@ -1,7 +1,7 @@
 """What a family must tell the rest of the package about a target y, given its linear predictor η."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
@@ -17,6 +17,14 @@ class Derivatives(NamedTuple):
     log_density: Floats
     slope: Floats
     curvature: Floats
+
+
+class Targets(NamedTuple):
+    """Some training rows: the target, the logarithm of the exposure, and the weight."""
+
+    y: Floats
+    offset: Floats
+    weight: Floats
 
 
 class Prediction(NamedTuple):
@@ -44,6 +52,12 @@ class Prediction(NamedTuple):
     def take(self, rows: Ints | Mask) -> "Prediction":
         return Prediction._make(None if array is None else array[rows] for array in self)
 
+    def likeliest(self) -> Ints:
+        """For classes, the place of each row's most probable one."""
+        if self.probabilities is None or self.probabilities.shape[1] == 2:
+            return (self.score > 0).astype(np.int64)
+        return self.probabilities.argmax(axis=1)
+
 
 @dataclass(frozen=True)
 class Family(ABC):
@@ -53,12 +67,27 @@ class Family(ABC):
     kind: ClassVar[TaskKind] = "regression"
     # The metrics that suit it. The first is what `run` reports.
     metrics: ClassVar[tuple[str, ...]]
-    # The metrics that a certificate bounds. The last is a proper loss, which validation minimises.
+    # The metrics that a certificate bounds. A gain is certified in the last.
     certified: ClassVar[tuple[str, ...]]
+    # Names the function that takes the target's mean to η.
+    link: ClassVar[str] = "identity"
+    # The metric that validation minimises, and a steadier one for comparing two models of this same family.
+    loss: ClassVar[str] = "mse"
+    steady_loss: ClassVar[str] = "mse"
+    # What a target must be, in words. See `allows`.
+    requirement: ClassVar[str] = "a number"
+    # Whether a task's state is moved from its posterior's mode to the mean. Where predictions are exp(η), that matters.
+    skew_corrected: ClassVar[bool] = False
+    # Newton's method for a task's mode ends when a step promises less than this.
+    tolerance: ClassVar[float] = 1e-10
+    # Whether the paper's methods serve it. If so, it is a `PaperFamily`.
+    least_squares: ClassVar[bool] = False
     # Whether the encoding may shift and scale the target.
     rescaled: ClassVar[bool] = False
     # Whether y is normal, so that a task's posterior is exact and its sufficient statistics are enough.
     normal: ClassVar[bool] = False
+    # Whether `response(y)` is η plus noise, so that intervals can be scaled around η.
+    additive: ClassVar[bool] = False
     # Whether the sign of η is the label, so that the perceptron applies.
     has_margin: ClassVar[bool] = False
     # For PL-F's hyperprior: the size of a typical η, and the power of det R for each weight in the LKJ density.
@@ -69,23 +98,44 @@ class Family(ABC):
         """The target as the other methods of this class take it."""
         return y
 
+    def response(self, y: Floats) -> Floats:
+        """The target on the scale of η, for a family whose noise is added there."""
+        return y
+
+    def allows(self, y: Floats) -> Mask:
+        return np.ones(len(y), dtype=bool)
+
+    @property
+    def outputs(self) -> int:
+        """How many linear predictors a row has."""
+        return 1
+
     @abstractmethod
-    def derivatives(self, y: Floats, eta: Floats) -> Derivatives: ...
+    def derivatives(self, y: Floats, eta: Floats) -> Derivatives:
+        """The log density may leave out the terms of `log_constant`."""
+
+    def log_constant(self, y: Floats) -> Floats:
+        """Terms of the log density that are free of η and costly."""
+        return np.zeros(len(y))
+
+    def information(self, curvature: Floats) -> Floats:
+        """The curvature that Laplace's approximation uses, if it is not that of the search for the mode."""
+        return curvature
 
     @abstractmethod
     def curvature_slope(self, y: Floats, eta: Floats, curvature: Floats) -> Floats:
         """The derivative of ln(curvature) in η, which the exact gradient of Laplace's approximation needs."""
 
     @abstractmethod
-    def predict(self, score: Floats, variance: Floats) -> Prediction:
+    def predict(self, score: Floats, variance: Floats, inflation: Floats | float = 1.0) -> Prediction:
         """The target's distribution, averaged over η ~ N(score, variance)."""
 
     def quantile(self, prediction: Prediction, probability: float) -> Floats | None:
         """None if the target is no quantity."""
         return None
 
-    def frame(self, mean: float, deviation: float) -> tuple[float, float]:
-        """A rough centre and scale of η, given the target's."""
+    def frame(self, mean: float, deviation: float, sample: Callable[[], Targets]) -> tuple[float, float]:
+        """A rough centre and scale of η, given the target's mean and deviation or a sample of it."""
         return 0.0, 1.0
 
     def initial_shape(self) -> Floats:
@@ -103,6 +153,7 @@ class Family(ABC):
 class PaperFamily(Family):
     """A family that the paper's methods serve. They fit it by least squares, and give a bare score."""
 
+    least_squares = True
     # Whether a bare score is no answer to users, so that it is always calibrated.
     needs_calibration: ClassVar[bool] = False
 
@@ -116,3 +167,8 @@ class PaperFamily(Family):
     @abstractmethod
     def gibbs_loss(self, y: Floats, means: Floats, deviations: Floats) -> Floats:
         """Theorem 1's loss in [0, 1] for each row, expected over a normal score."""
+
+
+def bounded_exp(eta: Floats) -> Floats:
+    """Stops short of where the square would overflow."""
+    return np.exp(np.minimum(eta, 300.0))

@@ -15,7 +15,11 @@ from lifelong_dask.numerics.arrays import Floats
 class Binary(PaperFamily):
     name = "binary"
     kind = "classification"
-    metrics = ("auc", "error", "brier")
+    metrics = ("auc", "error", "brier", "log-loss")
+    link = "logit"
+    loss = "brier"
+    steady_loss = "log-loss"
+    tolerance = 1e-14
     certified = ("error", "brier")
     has_margin = True
     typical_score = 2.0
@@ -35,7 +39,7 @@ class Binary(PaperFamily):
     def curvature_slope(self, y: Floats, eta: Floats, curvature: Floats) -> Floats:
         return -np.tanh(eta / 2)
 
-    def predict(self, score: Floats, variance: Floats) -> Prediction:
+    def predict(self, score: Floats, variance: Floats, inflation: Floats | float = 1.0) -> Prediction:
         """By MacKay's (1992) approximation to the logistic curve averaged over a normal η."""
         return self.calibrated(score, 1 / np.sqrt(1 + math.pi / 8 * variance))._replace(variance=variance)
 

@@ -1,13 +1,14 @@
 """y ~ N(η, noise)."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
-from lifelong_dask.families.base import Derivatives, PaperFamily, Prediction
+from lifelong_dask.families.base import Derivatives, PaperFamily, Prediction, Targets
 from lifelong_dask.numerics.arrays import Floats
 
 # Keeps exactly linear data from a singular fit.
@@ -21,20 +22,22 @@ class Gaussian(PaperFamily):
     noise: float = 0.0
 
     name = "gaussian"
-    metrics = ("mse",)
+    metrics = ("mse", "mae")
     certified = ("mse",)
     rescaled = True
     normal = True
+    additive = True
 
     def derivatives(self, y: Floats, eta: Floats) -> Derivatives:
-        slope = (y - eta) / self.noise
-        log_density = -(slope * (y - eta) + math.log(2 * math.pi * self.noise)) / 2
+        residual = self.response(y) - eta
+        slope = residual / self.noise
+        log_density = -(slope * residual + math.log(2 * math.pi * self.noise)) / 2
         return Derivatives(log_density, slope, np.full(len(y), 1 / self.noise))
 
     def curvature_slope(self, y: Floats, eta: Floats, curvature: Floats) -> Floats:
         return np.zeros(len(y))
 
-    def predict(self, score: Floats, variance: Floats) -> Prediction:
+    def predict(self, score: Floats, variance: Floats, inflation: Floats | float = 1.0) -> Prediction:
         return Prediction(score, score, variance=variance)
 
     def quantile(self, prediction: Prediction, probability: float) -> Floats | None:
@@ -44,7 +47,7 @@ class Gaussian(PaperFamily):
         scale = np.sqrt((prediction.variance + self.noise) * prediction.inflation)
         return prediction.score + scale * stdtrit(dfs, probability)[places]
 
-    def frame(self, mean: float, deviation: float) -> tuple[float, float]:
+    def frame(self, mean: float, deviation: float, sample: Callable[[], Targets]) -> tuple[float, float]:
         return mean, deviation
 
     def initial_shape(self) -> Floats:

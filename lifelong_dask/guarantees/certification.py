@@ -8,13 +8,12 @@ from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.data import Shuffle, TaskData
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.errors import InputError
-from lifelong_dask.families.base import Prediction
-from lifelong_dask.guarantees import concentration
 from lifelong_dask.guarantees.pac_bayes import pac_bayes_section
 from lifelong_dask.guarantees.sections import Certificate, gain_section, loss_section
 from lifelong_dask.methods.registry import Method
 from lifelong_dask.model.learning import Learner, Request
 from lifelong_dask.model.model import Model
+from lifelong_dask.numerics import concentration
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.phrases import plural
 from lifelong_dask.validation.metrics import METRICS, Metric
@@ -24,6 +23,14 @@ ASSUMPTIONS = (
     "Tasks are drawn independently from one environment, the new task too, and rows independently within "
     "a task. Each statement holds with its own probability 1 − δ. They are about this prior, at this "
     "support size, and hold for a seed and settings that were fixed before any result was seen."
+)
+
+
+TIMED_ASSUMPTIONS = (
+    "The statements cover another task over the same period, which adapts on its first rows. They do not cover "
+    "periods to come. Given what all tasks share in that period, tasks are drawn independently from one environment, "
+    "the new task too; rows within a task may depend on each other. Each statement holds with its own probability "
+    "1 − δ, for this prior and a seed and settings that were fixed before any result was seen."
 )
 
 
@@ -65,27 +72,41 @@ def certify(data: TaskData, recipe: Recipe, request: Request, terms: Terms, fixe
     model = learner.learn(method)
     ridge = learner.learn(Method("ridge"))
     metrics = tuple(METRICS[name] for name in recipe.family.certified)
-    expected, expected_alone = (learner.validation.scores((m.settings,))[0] for m in (model, ridge))
+    validation = learner.race.validation
+    expected, expected_alone = (
+        validation.under(own.encoding.recipe).scores((own.settings,), metrics[-1])[0] for own in (model, ridge)
+    )
     cap = terms.cap or metrics[-1].most or _default_cap(expected[~np.isnan(expected)])
     gains = expected_alone - expected
     clip = _best_clip(gains[~np.isnan(gains)], terms.delta)
 
     # Nothing is learned or chosen below this line.
     certifying = shuffle.between(0, held)
-    losses = certifying.map(held_out_losses, (model, ridge), metrics, learner.validation.splitter, scheme.seed)
+    losses = certifying.map(held_out_losses, (model, ridge), metrics, validation.splitter, scheme.seed)
     own, alone, constant = np.concatenate(losses, axis=-1)
     sections = [loss_section(*parts, cap, terms.delta) for parts in zip(own, constant, metrics, strict=True)]
     certificate: Certificate = {
         "method": model.method,
         "training_tasks": count - held,
-        "support": adapting,
+        "support": validation.splitter.describe(adapting),
         "seed": scheme.seed,
-        "assumptions": ASSUMPTIONS,
+        "assumptions": TIMED_ASSUMPTIONS if recipe.roles.time else ASSUMPTIONS,
         "held_out": sections[0],
         "gain": gain_section(alone[-1] - own[-1], metrics[-1], clip, terms.delta),
     }
     if len(sections) > 1:
         certificate["brier"] = sections[1]
+    if recipe.roles.groups:
+        certificate["assumptions"] += " The new task's levels of the groupings come as the held-out tasks' did."
+    if recipe.roles.time:
+        # Theorem 1 needs independent rows.
+        backtest = model.choice and model.choice.backtest
+        certificate["backtest"] = {
+            "metric": validation.metric.name,
+            "measured": backtest,
+            "origins": len(validation.origins),
+        }
+        return replace(model, certificate=dict(certificate))
     unseen = data if fixed_encoding else certifying
     theorem = pac_bayes_section(unseen, model, method, scheme.support, terms.delta, scheme.seed, fixed_encoding)
     return replace(model, certificate={**certificate, **theorem})
@@ -95,11 +116,14 @@ def held_out_losses(
     table: Table, models: tuple[Model, ...], metrics: tuple[Metric, ...], splitter: Splitter, seed: int
 ) -> Floats:
     """By predictor (the models, then the training mean), metric and task."""
-    encoding = models[0].encoding
-    shown, query = split_table(table, encoding, splitter, seed, "certify")
-    predictions = [model.predict_after(shown, query) for model in models]
-    predictions.append(Prediction.bare(np.full(len(query.y), encoding.design.target_mean)))
-    return np.array([[metric.of(p, query, encoding.unit) for metric in metrics] for p in predictions])
+    losses = []
+    for model in models:
+        encoding = model.encoding
+        shown, query = split_table(table, encoding, splitter, seed, "certify")
+        prediction = model.predict_after(shown, query)
+        losses.append([metric.of(prediction, query, encoding.unit) for metric in metrics])
+    constant = encoding.constant(len(query.y))
+    return np.array([*losses, [metric.of(constant, query, encoding.unit) for metric in metrics]])
 
 
 def _default_cap(losses: Floats) -> float:

@@ -4,7 +4,7 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from lifelong_dask.guarantees import concentration
+from lifelong_dask.numerics import concentration
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.validation.metrics import Metric
 
@@ -44,6 +44,8 @@ class Certificate(TypedDict):
     held_out: LossSection
     brier: NotRequired[LossSection]
     gain: GainSection
+    # With a time: a measurement on later periods, which is no guarantee.
+    backtest: NotRequired[dict[str, Any]]
     theorem_1: NotRequired[dict[str, Any]]
     theorem_1_estimate: NotRequired[dict[str, Any]]
 

@@ -5,23 +5,33 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from lifelong_dask.catalogue.download import cache_folder
 from lifelong_dask.catalogue.entries import PaperSetup, paper_setup
 from lifelong_dask.cluster.connection import Cluster, check_visible
 from lifelong_dask.cluster.shards import Shard, StoredData, fill_statistics, shards_of, whole_table
+from lifelong_dask.data.table import Table
 from lifelong_dask.data.workers import InProcess, Workers
-from lifelong_dask.encoding.data import MemoryData, TaskData
+from lifelong_dask.encoding.data import MemoryData, TaskData, learn_encoding
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.recipe import Recipe
+from lifelong_dask.encoding.roles import with_roles
+from lifelong_dask.encoding.target import distinct_targets
+from lifelong_dask.errors import InputError
 from lifelong_dask.ingestion.inputs import locate
 from lifelong_dask.ingestion.sharding import shard
+from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.learning import Request, learn
 from lifelong_dask.model.model import Model
+from lifelong_dask.model.notes import wild_note
 from lifelong_dask.options import DEFAULT_BLOCK_ROWS, ClusterOptions, ColumnOptions, SourceOptions
+from lifelong_dask.readers.reader import find_rows
 from lifelong_dask.records.prior import Form
 from lifelong_dask.records.schema import Schema
+from lifelong_dask.store.blocks import read_block
 from lifelong_dask.store.draft import Draft
 from lifelong_dask.store.tasks import Store, manifest_address
 
@@ -35,26 +45,48 @@ class Dataset:
     @staticmethod
     def of(store: Store, options: ColumnOptions, notes: list[str]) -> "Dataset":
         paper = paper_setup(store.schema.catalogue)
-        features = store.schema.features if paper and options.features is None else options.features
-        recipe, left_out = Recipe.of(store.schema, store.summary, features, options.kind)
+        schema = with_roles(store.schema, options)
+        if schema.key != store.schema.key:
+            raise InputError(f"{store.root} was made with another key. Give --key to ingest.")
+        features = schema.features if paper and options.features is None else options.features
+        tables = (read_block(block, store.root, store.schema) for block in store.blocks)
+        recipe, left_out = Recipe.of(schema, store.summary, lambda: distinct_targets(tables, schema.target), features)
         if paper:
             fixed = {"standardize": False, "intercept": paper.intercept, "target_scale": paper.target_scale}
-            recipe = recipe.model_copy(update=fixed)
+            recipe = recipe.changed(**fixed)
         return Dataset(store, recipe, [*notes, *left_out])
 
     @property
     def form(self) -> Form:
         schema = self.store.schema
-        return Form(task_column=schema.task or "task", missing=schema.missing, categorical=schema.categorical)
+        return Form(
+            task_column=schema.task or "task",
+            missing=schema.missing,
+            categorical=schema.categorical,
+            date_order=schema.date_order,
+        )
 
     def origin(self, request: Request) -> str:
         """A fingerprint of the data and of what is asked of it, so that a refit can be skipped."""
         asked = repr(request) + self.recipe.model_dump_json(exclude_defaults=True)
         return f"{self.store.fingerprint}-{hashlib.sha256(asked.encode()).hexdigest()[:16]}"
 
-    def learn(self, request: Request, cluster: Cluster) -> Model:
-        model = learn(self.data(cluster, request), self.recipe, request)
-        return replace(model, form=self.form, origin=self.origin(request))
+    def learn(self, request: Request, cluster: Cluster, keep_tasks: bool = False) -> Model:
+        data = self.data(cluster, request)
+        model = self.finished(learn(data, self.recipe, request))
+        model = replace(model, origin=self.origin(request))
+        if not keep_tasks:
+            return model
+        return replace(model, known=KnownTasks.concatenate(data.map(_known_tasks, model)))
+
+    def finished(self, model: Model) -> Model:
+        """With what only the files can tell."""
+        sources = self.store.manifest.sources
+        notes = model.notes
+        if model.wild:
+            places = find_rows(model.wild, [Path(source.path) for source in sources], self.store.schema)
+            notes = (*notes, wild_note(self.recipe.target, places, model.family))
+        return replace(model, form=self.form, notes=notes, files=tuple(source.sha256[:16] for source in sources))
 
     @property
     def name(self) -> str:
@@ -64,10 +96,10 @@ class Dataset:
     def paper(self) -> PaperSetup | None:
         return paper_setup(self.store.schema.catalogue)
 
-    @property
+    @cached_property
     def encoding(self) -> Encoding:
         """Of all tasks: for sizes and notes, and for nothing that is scored."""
-        return Encoding.learn(self.recipe, self.store.summary)
+        return learn_encoding(self.on(InProcess()), self.recipe)
 
     @property
     def cells(self) -> int:
@@ -82,7 +114,7 @@ class Dataset:
         return StoredData(self.shards, workers, self.store.summary)
 
     def in_memory(self) -> MemoryData:
-        return MemoryData(whole_table(self.shards), self.recipe.target, self.store.summary)
+        return MemoryData(whole_table(self.shards), self.recipe.target, self.store.summary, self.recipe.roles)
 
     def data(self, cluster: Cluster, request: Request) -> TaskData:
         if self.paper and self.paper.contrast:
@@ -97,6 +129,10 @@ class Dataset:
         """Fills the store's cache, and says for how many blocks that was needed."""
         self.on(workers)
         return sum(workers.map(fill_statistics, self.shards))
+
+
+def _known_tasks(table: Table, model: Model) -> KnownTasks:
+    return model.observe(table).known
 
 
 @contextmanager

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from lifelong_dask.catalogue.entries import CATALOGUE
 from lifelong_dask.data.table import plain_name
+from lifelong_dask.encoding.roles import with_roles
 from lifelong_dask.errors import InputError, unknown
 from lifelong_dask.options import ColumnOptions, FormatOptions
 from lifelong_dask.phrases import listing
 from lifelong_dask.readers.formats import table_stem
-from lifelong_dask.readers.reader import table_files, with_defaults
+from lifelong_dask.readers.reader import reading_options, table_files, with_defaults
 from lifelong_dask.records.schema import Schema
 from lifelong_dask.store.files import absolute, names_in
 from lifelong_dask.store.tasks import Store
@@ -68,14 +69,12 @@ def file_options(options: ColumnOptions, files: Sequence[Path], several: bool, i
     for name in options.features or ():
         if plain_name(name) not in map(plain_name, schema.features):
             raise InputError(f"{into.root} has the features {listing(schema.features)}, and not {name!r}.")
-    return options.model_copy(update={"task": schema.task, "target": schema.target}).after(
-        schema.missing, schema.categorical
-    )
+    return reading_options(options.model_copy(update={"task": schema.task, "target": schema.target}), schema)
 
 
 def continued(schema: Schema, options: ColumnOptions) -> Schema:
     """A store's schema under the options of a later write."""
-    return schema.model_copy(update={"kind": options.kind or schema.kind, "missing": options.missing})
+    return with_roles(schema, options).model_copy(update={"missing": options.missing})
 
 
 def check_roles(options: ColumnOptions, task: str | None, target: str, source: str) -> None:

@@ -23,14 +23,13 @@ _LARGEST_GROUP_CELLS = 16_000_000
 class RowGroups:
     path: str
     groups: tuple[int, ...]
-    task: str | None
-    kinds: Kinds
+    schema: Schema
     options: FormatOptions
     source: int
 
     def __call__(self) -> Rows:
         chunks = (Chunk(sheet, self.options, self.source) for sheet in parquet_sheets(self.path, self.groups))
-        return Rows.concatenate([chunk.rows(self.task, self.kinds) for chunk in chunks])
+        return Rows.concatenate([chunk.rows_for(self.schema) for chunk in chunks])
 
 
 def row_group_pieces(path: Path, schema: Schema, options: FormatOptions, source: int) -> list[tuple[Piece, int]] | None:
@@ -45,7 +44,7 @@ def row_group_pieces(path: Path, schema: Schema, options: FormatOptions, source:
     runs = [np.flatnonzero(owners == owner) for owner in np.unique(owners[sizes > 0])]
     return [
         (
-            RowGroups(str(path.resolve()), tuple(run.tolist()), schema.task, schema.kinds, options, source),
+            RowGroups(str(path.resolve()), tuple(run.tolist()), schema, options, source),
             int(sizes[run].sum()),
         )
         for run in runs

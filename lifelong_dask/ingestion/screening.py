@@ -70,9 +70,14 @@ def _with_file(
     if not count:
         raise InputError(f"{path} has a header but no rows.")
     # Refuses a target that does not fit. While the kind is open, it is decided on all files together.
-    settled(schema, joined[schema.target])
+    settled(schema, joined[schema.target], held.get(schema.target))
     # The row ids among them are left out of a fit, however many labels they have.
-    used = {name: c for name, c in joined.items() if schema.listed or not (c.unique_in_tasks and c.counts is None)}
+    used = {
+        name: c
+        for name, c in joined.items()
+        if name not in (*schema.roles.groups, *schema.key_only)
+        and (schema.listed or not (c.unique_in_tasks and c.counts is None))
+    }
     if crowded := [name for name, column in used.items() if column.counts is None]:
         raise InputError(
             f"{path} would give column {crowded[0]!r} more than {MAX_CATEGORIES} categories, which is the limit."

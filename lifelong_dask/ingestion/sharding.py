@@ -50,10 +50,15 @@ def shard(
     ledger = Ledger.of(earlier, inputs.files, options.task is None)
     notes += ledger.notes()
     if earlier and not ledger.fresh:
-        if ledger.renamed:
+        schema = continued(earlier.schema, options)
+        if schema.key != earlier.schema.key:
+            raise InputError(f"{root} was made with another key. To change it, ingest all files anew.")
+        if ledger.renamed or schema.roles != earlier.schema.roles:
             # Otherwise a later change to the file would be added beside its rows, not in their place.
             earlier = Store.commit(
-                root, earlier, earlier.manifest.model_copy(update={"sources": tuple(ledger.sources.values())})
+                root,
+                earlier,
+                earlier.manifest.model_copy(update={"sources": tuple(ledger.sources.values()), "table": schema}),
             )
         return Ingested(earlier, notes=notes)
 

@@ -3,7 +3,7 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -13,7 +13,8 @@ from lifelong_dask.data.sources import TaskSource
 from lifelong_dask.data.statistics import Statistics
 from lifelong_dask.errors import InputError
 from lifelong_dask.families.base import Family, Prediction
-from lifelong_dask.numerics.arrays import Floats, Ints
+from lifelong_dask.methods.states import States
+from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.records.prior import Convergence, PriorRecord
 
 PAPER_C = tuple(10.0**power for power in range(-3, 4))
@@ -22,29 +23,6 @@ FINE_C = tuple(float(f"{10 ** (power / 2):.3g}") for power in range(-6, 9))
 SIGMAS = (1.0, 10.0)
 RANKS = (3, 5)
 _MOST_REFITTED_ROWS = 50_000_000
-
-
-@dataclass(frozen=True)
-class States:
-    """What is known of some tasks, in place of their rows. Every field has one entry a task."""
-
-    weights: Floats  # (tasks, d)
-    sizes: Floats  # rows seen
-
-    def take(self, tasks: Ints) -> Self:
-        own = vars(self).items()
-        return type(self)(**{name: a[tasks] if isinstance(a, np.ndarray) else a.take(tasks) for name, a in own})
-
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        def joined(values: list[Any]) -> Any:
-            return (np.concatenate if isinstance(values[0], np.ndarray) else Statistics.concatenate)(values)
-
-        return (
-            parts[0]
-            if len(parts) == 1
-            else cls(**{name: joined([vars(p)[name] for p in parts]) for name in vars(parts[0])})
-        )
 
 
 class PriorSummary(NamedTuple):
@@ -58,6 +36,20 @@ class PriorSummary(NamedTuple):
     noise: float | None = None
     log_likelihood: float | None = None
     curved: tuple[int, ...] = ()
+    # The standard errors of the mean.
+    mean_errors: Floats | None = None
+    # The standard deviation of η's other parts: the tasks' drift, the common drift, each grouping, the trend.
+    drift: float | None = None
+    common_drift: float | None = None
+    groupings: tuple[float, ...] = ()
+    trend: float | None = None
+
+
+class Parts(NamedTuple):
+    """η in parts that add up: each encoded column's shared effect, of shape (rows, d), and the others by name."""
+
+    by_column: Floats
+    others: dict[str | int, Floats]
 
 
 _States = TypeVar("_States", bound=States)
@@ -83,6 +75,10 @@ class Prior(ABC, Generic[_States]):
     @abstractmethod
     def to_record(self) -> PriorRecord: ...
 
+    def summaries(self) -> list[PriorSummary]:
+        """For each linear predictor."""
+        return [self.summary()]
+
     def adapt(self, support: Batch) -> _States:
         return self.update(self.start(len(support)), support)
 
@@ -92,6 +88,12 @@ class Prior(ABC, Generic[_States]):
 
     def predict(self, states: _States, query: Batch) -> Prediction:
         return Prediction.bare(self.scores(states, query))
+
+    def explain(self, states: _States, query: Batch) -> list[Parts]:
+        """For each linear predictor."""
+        shared = self.summary().mean
+        by_column = query.X * (0.0 if shared is None else shared)
+        return [Parts(by_column, {"task": self.scores(states, query) - by_column.sum(axis=1)})]
 
     def absorb(self, batches: Iterable[Batch]) -> "Prior":
         """The prior after these tasks as well."""
@@ -131,17 +133,18 @@ class LeastSquaresPrior(Prior[StatisticsStates]):
         """Each task's weights, of shape (tasks, d)."""
 
     def adapt(self, support: Batch) -> StatisticsStates:
-        return StatisticsStates(self.solve(support), support.sizes.astype(np.float64), support.statistics)
+        return StatisticsStates(self.solve(support), support.mass, np.full(len(support), -np.inf), support.statistics)
 
     def start(self, tasks: int) -> StatisticsStates:
         return self.adapt(Batch.of(np.empty((0, self.dim)), np.empty(0), np.zeros(tasks, dtype=np.int64)))
 
     def update(self, states: StatisticsStates, rows: Batch) -> StatisticsStates:
+        latest = rows.last_times(states.latest)
         if not states.sizes.any():
-            return self.adapt(rows)
-        statistics = states.statistics.merged(states.sizes, rows.statistics, rows.sizes.astype(np.float64))
+            return replace(self.adapt(rows), latest=latest)
+        statistics = states.statistics.merged(states.sizes, rows.statistics, rows.mass)
         weights = self.solve(Batch.of_statistics(statistics, statistics.ranks))
-        return StatisticsStates(weights, states.sizes + rows.sizes, statistics)
+        return StatisticsStates(weights, states.sizes + rows.mass, latest, statistics)
 
 
 class Starts(NamedTuple):
@@ -149,8 +152,10 @@ class Starts(NamedTuple):
 
     # The same settings on the first of the same tasks.
     fewer_tasks: Prior | None = None
-    # The same tasks at the next smaller or larger C.
+    # The same tasks with settings that are close, such as the next C.
     neighbour: Prior | None = None
+    # Whether the fit only serves to compare candidates, so that it may stop early.
+    rough: bool = False
 
 
 COLD = Starts()

@@ -137,33 +137,32 @@ def margin_rows(batch: Batch, C: float) -> Floats:
 
 def _convex_risk(batch: Batch, C: float, w: Floats, second_order: bool) -> tuple[float, Floats, Floats]:
     margins = batch.per_row(margin_rows, C)
-    risk, slope, curved = _risk_derivatives(margins, batch.starts, w)
+    risk, slope, curved = _risk_derivatives(margins, batch.cached(_shares), w)
     return risk, slope, curved.T @ curved if second_order else np.zeros(())
 
 
 @kernel
-def _risk_derivatives(margins: Floats, starts: Ints, w: Floats) -> tuple[float, Floats, Floats]:
+def _risk_derivatives(margins: Floats, shares: Floats, w: Floats) -> tuple[float, Floats, Floats]:
     """Σ Φ_cvx(z)/m, its gradient, and rows whose Gram matrix is its Hessian."""
     dim, peak = len(w), 1 / math.sqrt(2 * math.pi)
     risk, slope, curved, used = 0.0, np.zeros(dim), np.empty((len(margins), dim)), 0
-    for task in range(len(starts) - 1):
-        share = 1.0 / (starts[task + 1] - starts[task])
-        for row in range(starts[task], starts[task + 1]):
-            z = margins[row, dim]
+    for row in range(len(margins)):
+        share = shares[row]
+        z = margins[row, dim]
+        for column in range(dim):
+            z += margins[row, column] * w[column]
+        density = peak
+        if z <= 0:
+            risk += share * (0.5 - z * peak)
+        else:
+            density = peak * math.exp(-z * z / 2)
+            risk += share * 0.5 * math.erfc(z / math.sqrt(2))
+            root = math.sqrt(share * z * density)
             for column in range(dim):
-                z += margins[row, column] * w[column]
-            density = peak
-            if z <= 0:
-                risk += share * (0.5 - z * peak)
-            else:
-                density = peak * math.exp(-z * z / 2)
-                risk += share * 0.5 * math.erfc(z / math.sqrt(2))
-                root = math.sqrt(share * z * density)
-                for column in range(dim):
-                    curved[used, column] = root * margins[row, column]
-                used += 1
-            for column in range(dim):
-                slope[column] -= share * density * margins[row, column]
+                curved[used, column] = root * margins[row, column]
+            used += 1
+        for column in range(dim):
+            slope[column] -= share * density * margins[row, column]
     return risk, slope, curved[:used]
 
 
@@ -190,3 +189,8 @@ def _conjugate_gradients(objective: _Objective, w: Floats) -> tuple[Floats, Conv
     result = minimize(lambda w: objective(w, False)[:2], w, jac=True, method="CG", options={"gtol": 1e-9})
     norm = float(np.linalg.norm(result.jac))
     return result.x, ending(result.fun, result.jac, result.nit, norm < 1e-6, result.message)
+
+
+def _shares(batch: Batch) -> Floats:
+    """Each row's share of its task."""
+    return batch.rows.targets().weight / np.repeat(batch.mass, batch.sizes)

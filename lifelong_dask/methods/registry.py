@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from lifelong_dask.data.limits import MAX_BASIS_ENTRIES
+from lifelong_dask.data.sources import Design
 from lifelong_dask.errors import InputError, unknown
 from lifelong_dask.methods.base import PAPER_C, RANKS, Prior, Settings
 from lifelong_dask.methods.ella import BasisPrior, Ella
 from lifelong_dask.methods.pl_f.fit import PLF
+from lifelong_dask.methods.pl_f.one_vs_rest import OneVsRest
 from lifelong_dask.methods.pl_f.prior import GaussianPrior
 from lifelong_dask.methods.pl_g import PLG
 from lifelong_dask.methods.pl_l.fit import PLL, SubspacePrior
@@ -24,7 +26,13 @@ Chain = tuple[Settings, ...]
 
 
 METHODS: dict[str, type[Settings]] = {own.method: own for own in (Ridge, Pooled, AdaptiveRidge, PLG, PLL, Ella, PLF)}
-_PRIORS: dict[str, Any] = {"mean": MeanPrior, "subspace": SubspacePrior, "basis": BasisPrior, "gaussian": GaussianPrior}
+_PRIORS: dict[str, Any] = {
+    "mean": MeanPrior,
+    "subspace": SubspacePrior,
+    "basis": BasisPrior,
+    "gaussian": GaussianPrior,
+    "one-vs-rest": OneVsRest,
+}
 
 
 def prior_of(record: PriorRecord) -> Prior:
@@ -61,8 +69,11 @@ class Method:
     def sequential(self) -> bool:
         return self.name != AUTO and METHODS[self.name].sequential
 
-    def check(self, dim: int) -> None:
-        given = dict(self.given)
+    def check(self, design: Design) -> None:
+        given, dim = dict(self.given), design.dim
+        if not self.serves(design):
+            lacks = "further groupings" if design.family.least_squares else f"the family {design.family.name}"
+            raise InputError(f"{self.name} fits by least squares, and cannot have {lacks}. Use pl-f or auto.")
         if given.get("k", 0) > dim:
             raise InputError(f"{self.name} cannot have k={given['k']}: there are only {dim} features after encoding.")
         entries = dim * given.get("k", max(RANKS))
@@ -71,6 +82,9 @@ class Method:
                 f"{self.name} is limited to features × k ≤ {MAX_BASIS_ENTRIES:,}, and here that is {entries:,}. "
                 "Lower k, use fewer features, or use pl-l:solver=curvilinear."
             )
+
+    def serves(self, design: Design) -> bool:
+        return self.name in (AUTO, PLF.method, Ridge.method) or (design.family.least_squares and not design.groupings)
 
     def chains(self, dim: int, paper: bool = False) -> list[Chain]:
         """Every setting to try. `auto` has none of its own."""

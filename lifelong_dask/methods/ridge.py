@@ -9,6 +9,7 @@ from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import TaskSource
 from lifelong_dask.families.base import Prediction
 from lifelong_dask.methods.base import COLD, FINE_C, LeastSquaresPrior, Prior, PriorSummary, Settings, Starts
+from lifelong_dask.methods.pl_f.fit import without_transfer
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.records.prior import MeanRecord
 
@@ -39,6 +40,8 @@ class MeanPrior(LeastSquaresPrior):
 
     def leave_one_out(self, batch: Batch) -> Prediction:
         """In closed form, from each row's leverage."""
+        if batch.weighted:
+            return super().leave_one_out(batch)
         scores = batch.X @ self.mean
         spectrum = batch.spectrum
         for task in np.flatnonzero(batch.sizes > 1).tolist() if self.C else ():
@@ -63,6 +66,8 @@ class Ridge(Settings):
     grids: ClassVar = {"C": FINE_C}
 
     def fit(self, tasks: TaskSource, starts: Starts = COLD) -> Prior:
+        if not tasks.design.family.least_squares:
+            return without_transfer(tasks, self.C)
         return MeanPrior(np.zeros(tasks.design.dim), self.C)
 
 
@@ -89,7 +94,7 @@ class Pooled(Ridge):
 def pooled_moments(batch: Batch) -> Floats:
     """[X y]ᵀ[X y] over all rows."""
     statistics = batch.statistics
-    rows = statistics.rows * np.repeat(np.sqrt(batch.sizes), statistics.ranks)[:, None]
+    rows = statistics.rows * np.repeat(np.sqrt(batch.mass), statistics.ranks)[:, None]
     return rows.T @ rows
 
 

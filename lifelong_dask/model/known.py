@@ -1,12 +1,18 @@
 """The tasks that a model has seen rows of."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from lifelong_dask.methods.base import Prior, States
+from lifelong_dask.encoding.spelling import plain_id
+from lifelong_dask.methods.base import Prior
+from lifelong_dask.methods.states import States
 from lifelong_dask.numerics.arrays import Ints, Texts
+
+# Bounds the cost of a note.
+_MOST_COMPARED = 20_000
 
 
 @dataclass(frozen=True)
@@ -18,12 +24,30 @@ class KnownTasks:
     def none(prior: Prior) -> "KnownTasks":
         return KnownTasks(pd.Index([], dtype=object), prior.start(0))
 
+    @staticmethod
+    def concatenate(parts: Sequence["KnownTasks"]) -> "KnownTasks":
+        """Of parts with no task in common."""
+        ids = pd.Index(np.concatenate([part.ids for part in parts]), dtype=object)
+        return KnownTasks(ids, type(parts[0].states).concatenate([part.states for part in parts]))
+
     def __len__(self) -> int:
         return len(self.ids)
 
     def places(self, tasks: Texts) -> Ints:
         """Where each task is among the known ones, or −1."""
-        return self.ids.get_indexer(pd.Index(tasks, dtype=object)).astype(np.int64)
+        places = self.ids.get_indexer(pd.Index(tasks, dtype=object)).astype(np.int64)
+        if len(self) and len(missed := np.flatnonzero(places < 0)):
+            # Ids that passed through floats: 7.0 is 7.
+            others = [task[:-2] if task.endswith(".0") else f"{task}.0" for task in tasks[missed]]
+            places[missed] = self.ids.get_indexer(pd.Index(others, dtype=object))
+        return places
+
+    def notes_on_new(self, tasks: Texts) -> Iterator[str]:
+        """On new ids that are likelier to be known ones, misspelled."""
+        new = tasks[self.places(tasks) < 0][:_MOST_COMPARED] if 0 < len(self) <= _MOST_COMPARED else []
+        known = {plain_id(task): task for task in self.ids} if len(new) else {}
+        if alike := [task for task in new if plain_id(task) in known]:
+            yield f"Task {alike[0]!r} is taken as new, though it looks like the known {known[plain_id(alike[0])]!r}."
 
     def states_of(self, tasks: Texts, prior: Prior) -> States:
         """A task that is not known starts from the prior."""

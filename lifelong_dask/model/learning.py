@@ -1,34 +1,38 @@
 """From raw tasks to a model: learn the encoding, choose the settings, fit the prior."""
 
+import itertools
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.outliers import wild_rows
 from lifelong_dask.data.sources import TaskSource
 from lifelong_dask.data.table import Table
-from lifelong_dask.encoding.data import Shuffle, TaskData
+from lifelong_dask.encoding.data import Shuffle, TaskData, learn_encoding
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.errors import InputError
 from lifelong_dask.families.base import PaperFamily
-from lifelong_dask.methods.base import Prior, Settings
-from lifelong_dask.methods.perceptron import mistakes_by_task
+from lifelong_dask.methods.base import Prior
 from lifelong_dask.methods.registry import AUTO, Method
 from lifelong_dask.model.calibration import calibrate
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.model import Model
-from lifelong_dask.model.notes import collinearity_notes, training_notes
+from lifelong_dask.model.notes import collinearity_notes, suspicious_columns, training_notes
+from lifelong_dask.model.perceptron_start import perceptron_start
+from lifelong_dask.model.promise import make_promise
+from lifelong_dask.model.widening import learn_widening
 from lifelong_dask.numerics.arrays import Floats, owners_of
 from lifelong_dask.options import LearningOptions
+from lifelong_dask.validation.auto import best_ridge
 from lifelong_dask.validation.folds import SAMPLE_ROWS, SAMPLE_TASKS, Scheme, Validation
+from lifelong_dask.validation.race import Candidate, Race
 from lifelong_dask.validation.search import choose
 from lifelong_dask.validation.splits import Support
 
-# Lengths of the perceptron's start, in lengths of a typical row.
-_START_LENGTHS = (0.0, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0)
+_MOST_NAMED = 10
 
 
 class Request(NamedTuple):
@@ -40,13 +44,18 @@ class Request(NamedTuple):
     @staticmethod
     def of(options: LearningOptions, **settings: Any) -> "Request":
         support = None if options.support is None else Support(options.support)
-        scheme = Scheme(options.cv, options.cv_over, options.folds, support, options.seed)
+        scheme = Scheme(
+            options.cv, options.cv_over, options.folds, support, options.seed, options.budget or Scheme.budget
+        )
         return Request(Method.parse(options.method, **settings), scheme)
 
 
 def learn(data: TaskData, recipe: Recipe, request: Request) -> Model:
     """The one way from raw tasks to a model, for estimators, commands and flows, in memory or on a cluster."""
-    return Learner(data, recipe, request.scheme).learn(request.method)
+    method, scheme = request
+    if method.name == AUTO and scheme.support is None:
+        scheme = replace(scheme, support=Support(varied=True))
+    return Learner(data, recipe, scheme).learn(method)
 
 
 class Learner:
@@ -57,89 +66,88 @@ class Learner:
             raise InputError(f"No row has a value for the target {recipe.target!r}.")
         self._data = data
         self._scheme = scheme
-        self.encoding = Encoding.learn(recipe, data.summary)
-        self._tasks = data.encoded(self.encoding)
+        self.encoding = learn_encoding(data, recipe)
 
     @cached_property
-    def validation(self) -> Validation:
+    def _sample(self) -> Table:
         shuffle = Shuffle(self._data, self._scheme.seed, "validation")
-        sample = shuffle.sample(0, self._data.summary.tasks, SAMPLE_TASKS, SAMPLE_ROWS)
-        return Validation(sample, self.encoding.recipe, self._scheme)
+        return shuffle.sample(0, self._data.summary.tasks, SAMPLE_TASKS, SAMPLE_ROWS)
+
+    @cached_property
+    def race(self) -> Race:
+        return Race(Validation(self._sample, self.encoding.recipe, self._scheme), self._data.workers)
 
     def learn(self, method: Method) -> Model:
-        encoding = self.encoding
-        tasks = self._tasks
-        summary = self._data.summary
-        method.check(encoding.dim)
-        candidates, choice = method.candidates(encoding.dim), None
-        if len(candidates) == 1:
-            settings = candidates[0]
-        else:
-            chosen, choice = choose(self.validation, method, encoding.design)
-            settings = chosen.settings
-        prior = settings.fit(tasks)
+        encoding, summary, race = self.encoding, self._data.summary, self.race
+        method.check(encoding.design)
+        candidates = [Candidate(encoding.recipe, settings) for settings in method.candidates(encoding.dim)]
+        searched = len(candidates) != 1 or bool(encoding.recipe.roles.time)
+        chosen, choice = choose(race, method, summary, encoding.dim) if searched else (candidates[0], None)
+        if chosen.recipe != encoding.recipe:
+            encoding = learn_encoding(self._data, chosen.recipe)
+        tasks = self._data.encoded(encoding)
+        prior = chosen.settings.fit(tasks)
         notes = [*training_notes(encoding, summary), *collinearity_notes(encoding, tasks)]
-        means, deviations = weight_summary(prior, encoding, tasks)
+        notes += suspicious_columns(self.encoding.recipe, self._sample)
         model = Model(
             encoding,
-            settings,
+            chosen.settings,
             prior,
             summary.tasks,
             summary.rows,
-            means,
-            deviations,
+            *weight_summary(prior, encoding, tasks),
             KnownTasks.none(prior),
             notes=tuple(notes),
             choice=choice,
+            wild=self._wild_targets(),
         )
-        family = model.family
-        if (
-            prior.family is None
-            and isinstance(family, PaperFamily)
-            and (family.needs_calibration or method.name == AUTO)
-        ):
-            model = replace(model, calibration=calibrate(self.validation, settings, family, encoding.unit))
+        return self._calibrated(model, chosen, tasks, method.name == AUTO)
+
+    def _calibrated(self, model: Model, chosen: Candidate, tasks: TaskSource, automatic: bool) -> Model:
+        """With what held-out tasks say of its uncertainty and of its loss."""
+        race, family, recipe = self.race, model.family, chosen.recipe
+        validation = race.validation.under(recipe)
+        if model.prior.family is None:
+            if isinstance(family, PaperFamily) and (family.needs_calibration or automatic):
+                model = replace(model, calibration=calibrate(validation, chosen.settings, family, model.encoding.unit))
+        elif family.additive and (automatic or recipe.roles.time):
+            model = replace(model, widening=learn_widening(race, chosen))
         if family.has_margin:
-            model = replace(model, perceptron_start=self._perceptron_start(settings, prior))
-        return model
+            model = replace(model, perceptron_start=perceptron_start(validation, model))
+        baseline = best_ridge(race, recipe).settings.fit(tasks)
+        return replace(model, promise=make_promise(race, chosen, baseline, model.calibration))
 
-    def _perceptron_start(self, settings: Settings, prior: Prior) -> Floats:
-        """The prior's direction, at the length that made the fewest mistakes on the validation tasks."""
-        validation, mistakes = self.validation, np.zeros(len(_START_LENGTHS))
-        batch = self.encoding.batch(validation.sample)
-        direction = _direction(prior, batch)
-        # Priors that have not seen those tasks, if tuning left any: one length is not worth further fits.
-        folds = zip(validation.folds, validation.fitted.get(settings, ()), strict=False)
-        trials = [(fold.batch, _direction(own, fold.training.batch)) for fold, own in folds] or [(batch, direction)]
-        rng = np.random.default_rng(self._scheme.seed)
-        for rows, start in trials:
-            # Rows that are sorted by label would be learned from any start.
-            order = np.lexsort((rng.random(len(rows.y)), owners_of(rows.sizes)))
-            X, y = rows.X[order], rows.y[order]
-            mistakes += [mistakes_by_task(length * start, X, y, rows.starts).sum() for length in _START_LENGTHS]
-        return _START_LENGTHS[int(mistakes.argmin())] * direction
+    def _wild_targets(self) -> tuple[tuple[str, float], ...]:
+        recipe, summary = self.encoding.recipe, self._data.summary
+        if recipe.classes or not len(rows := wild_rows(self._sample, recipe.target, summary)):
+            return ()
+        y = self._sample.columns[recipe.target].values
+        ordinary = np.delete(y, rows[rows >= 0])
+        low, high = ordinary.min(), ordinary.max()
+        found = self._data.map(_targets_outside, recipe.target, 2 * low - high, 2 * high - low)
+        tasks = np.repeat(self._sample.tasks, self._sample.sizes)
+        sampled = ((tasks[row], float(y[row])) for row in rows[rows >= 0])
+        return tuple(sorted({*sampled, *itertools.chain(*found)}))[:_MOST_NAMED]
 
 
-def _direction(prior: Prior, training: Batch) -> Floats:
-    mean = prior.summary().mean
-    if mean is None:
-        mean = prior.adapt(training).weights.mean(axis=0)
-    return mean * np.sqrt(np.square(training.X).sum(axis=1).mean()) / (np.linalg.norm(mean) or 1.0)
+def _targets_outside(table: Table, target: str, low: float, high: float) -> list[tuple[str, float]]:
+    y = table.columns[target].values
+    rows = np.flatnonzero((y < low) | (y > high))[:_MOST_NAMED]
+    return list(zip(table.tasks[owners_of(table.sizes)[rows]], y[rows].tolist(), strict=True))
 
 
 def weight_summary(prior: Prior, encoding: Encoding, tasks: TaskSource) -> tuple[Floats, Floats]:
     """The shared coefficients and how much they vary between tasks, in the user's units, intercept last.
 
     PL-F has learned both. For other methods they are those of the models fitted to the first tasks.
+    With several linear predictors, each has a row.
     """
     mean, root, *_ = prior.summary()
     if mean is not None and root is not None:
-        centre = np.append(*encoding.coefficients(mean))
-        slopes, intercepts = encoding.coefficients(root.T)
-        return centre, np.linalg.norm(np.column_stack([slopes, intercepts - encoding.origin]), axis=0)
-    fitted = np.column_stack(encoding.coefficients(prior.adapt(next(tasks.batches()).head()).weights))
-    centre = fitted.mean(axis=0) if mean is None else np.append(*encoding.coefficients(mean))
-    return centre, fitted.std(axis=0)
+        spread = encoding.all_coefficients(root.swapaxes(-1, -2)) - encoding.all_coefficients(np.zeros(encoding.dim))
+        return encoding.all_coefficients(mean), np.linalg.norm(spread, axis=-2)
+    fitted = encoding.all_coefficients(prior.adapt(next(tasks.batches()).head()).weights)
+    return fitted.mean(axis=0) if mean is None else encoding.all_coefficients(mean), fitted.std(axis=0)
 
 
 def absorb(model: Model, table: Table) -> Model:

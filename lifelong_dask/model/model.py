@@ -1,8 +1,8 @@
 """A learned prior with everything that it takes to use it on raw columns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypedDict, cast
+from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 import pandas as pd
@@ -10,23 +10,41 @@ import pandas as pd
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.table import Column, Table
 from lifelong_dask.encoding.encoder import Encoding
+from lifelong_dask.encoding.roles import check_values, time_text, usable_rows
 from lifelong_dask.errors import InputError
 from lifelong_dask.families.base import Family, Prediction
-from lifelong_dask.methods.base import Prior, Settings, States
+from lifelong_dask.methods.base import Prior, PriorSummary, Settings
 from lifelong_dask.methods.registry import prior_of, settings_of
+from lifelong_dask.methods.states import States
 from lifelong_dask.model.calibration import calibrated
 from lifelong_dask.model.known import KnownTasks
-from lifelong_dask.numerics.arrays import Floats, Texts
+from lifelong_dask.model.novelty import Surprises, added_variance, surprises
+from lifelong_dask.model.widening import widened_by
+from lifelong_dask.numerics.arrays import Floats, Ints, Texts
+from lifelong_dask.numerics.threads import lazy
 from lifelong_dask.phrases import listing
-from lifelong_dask.records.prior import Calibration, Choice, Form, ModelRecord
+from lifelong_dask.records.prior import Calibration, Choice, Form, ModelRecord, Promise, Widening
 
-_STORED_AS_THEY_ARE = ("tasks", "rows", "notes", "choice", "calibration", "certificate", "origin")
+_STORED_AS_THEY_ARE = (
+    "tasks",
+    "rows",
+    "notes",
+    "choice",
+    "calibration",
+    "certificate",
+    "origin",
+    "widening",
+    "promise",
+    "files",
+)
 
 
 class Weight(TypedDict):
     term: str
     shared: float
     between_tasks: float
+    # With several classes, the one whose log odds it moves.
+    label: NotRequired[str | float]
 
 
 @dataclass(frozen=True)
@@ -48,6 +66,11 @@ class Model:
     certificate: dict[str, Any] | None = None
     # The fingerprint of the training data and of what was asked for, so that a refit can be skipped.
     origin: str | None = None
+    widening: Widening | None = None
+    promise: Promise | None = None
+    files: tuple[str, ...] = ()
+    # The task and the value of each wild training target. Whoever holds the rows words a note from them.
+    wild: tuple[tuple[str, float], ...] = ()
 
     @property
     def method(self) -> str:
@@ -72,46 +95,102 @@ class Model:
     def has_uncertainty(self) -> bool:
         return self.calibration is not None or self.prior.family is not None
 
-    def check_labels(self, labels: Column, where: Callable[[int], str]) -> None:
-        if not (classes := self.encoding.recipe.classes):
-            return
-        values = labels.decoded()
-        if (strange := (values != classes[0]) & (values != classes[1]) & ~labels.missing).any():
-            row = int(strange.argmax())
-            raise InputError(
-                f"{where(row)}: the label {str(values[row])!r} is not one of the prior's, {listing(classes)}."
-            )
+    def checked(self, columns: Mapping[str, Column], where: Callable[[str, int], str]) -> dict[str, Column]:
+        """Rows to adapt on or to predict, spelled as in training. `where` words the place of a column's row."""
+        recipe = self.encoding.recipe
+        columns = self.encoding.conformed(columns)
+        check_values(columns, recipe.target, recipe.roles, where)
+        if recipe.classes and recipe.target in columns:
+            values = columns[recipe.target].decoded()
+            if (strange := ~pd.Index(values).isin(recipe.classes) & ~columns[recipe.target].missing).any():
+                row = int(strange.argmax())
+                raise InputError(
+                    f"{where(recipe.target, row)}: the label {str(values[row])!r} is not one of the prior's, "
+                    f"{listing(recipe.classes)}."
+                )
+        return columns
+
+    @property
+    def term_names(self) -> list[str]:
+        """The encoded columns and then the intercept."""
+        return [*self.encoding.term_names, "(intercept)"]
+
+    @property
+    def output_labels(self) -> Sequence[str | float]:
+        """With several linear predictors, the class of each."""
+        return self.encoding.recipe.classes or () if self.family.outputs > 1 else ()
 
     def weights(self) -> list[Weight]:
-        names = [*self.encoding.term_names, "(intercept)"]
-        rows = zip(names, self.weight_means.tolist(), self.weight_deviations.tolist(), strict=True)
-        return [{"term": name, "shared": mean, "between_tasks": spread} for name, mean, spread in rows]
+        rows = []
+        pairs = zip(
+            np.atleast_2d(self.weight_means).tolist(), np.atleast_2d(self.weight_deviations).tolist(), strict=True
+        )
+        for output, pair in enumerate(pairs):
+            for name, mean, spread in zip(self.term_names, *pair, strict=True):
+                row: Weight = {"term": name, "shared": mean, "between_tasks": spread}
+                if self.output_labels:
+                    row["label"] = self.output_labels[output]
+                rows.append(row)
+        return rows
 
     def observe(self, table: Table) -> "Model":
         """A model that also knows these labelled rows, of new or known tasks. The prior stays as it is."""
+        recipe = self.encoding.recipe
+        table = usable_rows(table, recipe.target, recipe.roles)
         if not len(table):
             return self
         batch = self.encoding.batch(table)
-        parts = [
-            self.prior.update(self.known.states_of(table.tasks[first:last], self.prior), batch.between(first, last))
-            for first, last in batch.spans()
-        ]
+        parts = []
+        for first, last in batch.spans():
+            states, rows = self.known.states_of(table.tasks[first:last], self.prior), batch.between(first, last)
+            self._refuse_older_rows(table.tasks[first:last], states, rows)
+            parts.append(self.prior.update(states, rows))
         return replace(self, known=self.known.updated(table.tasks, type(parts[0]).concatenate(parts)))
+
+    def without_tasks(self) -> "Model":
+        return replace(self, known=KnownTasks.none(self.prior))
+
+    def _refuse_older_rows(self, tasks: Texts, states: States, rows: Batch) -> None:
+        if rows.rows.time is None or not (older := (first := rows.rows.time[rows.starts[:-1]]) < states.latest).any():
+            return
+        task = int(older.argmax())
+        name = self.encoding.recipe.roles.time or ""
+        then, latest = (time_text(times[task], self.encoding.kinds[name]) for times in (first, states.latest))
+        raise InputError(
+            f"Task {tasks[task]!r} has a row at {name} {then}, but the model has seen it up to {latest}. Give only "
+            "later rows, or give all of the task's rows to a model that does not know it: one saved without its tasks."
+        )
+
+    def by_task(self, tasks: Column, columns: Mapping[str, Column]) -> tuple[Iterator[tuple[States, Batch]], Ints]:
+        """Rows in any order as runs of tasks with what is known of them, and the order that undoes that."""
+        order = np.argsort(tasks.values, kind="stable")
+        sizes = np.bincount(tasks.values, minlength=len(tasks.labels))
+        batch = Batch.of_rows(self.encoding.observations(columns, len(order)).take(order), sizes)
+        runs = (
+            (self.known.states_of(tasks.labels[first:last], self.prior), batch.between(first, last))
+            for first, last in batch.spans()
+        )
+        return runs, np.argsort(order)
 
     def predict(self, tasks: Column, columns: Mapping[str, Column]) -> Prediction:
         """For rows in any order, each from what is known of its task."""
-        order = np.argsort(tasks.values, kind="stable")
-        sizes = np.bincount(tasks.values, minlength=len(tasks.labels))
-        batch = Batch.of_rows(self.encoding.unlabelled(columns, len(order)).take(order), sizes)
-        parts = [
-            self.predict_from(self.known.states_of(tasks.labels[first:last], self.prior), batch.between(first, last))
-            for first, last in batch.spans()
-        ]
-        return Prediction.concatenate(parts).take(np.argsort(order))
+        runs, back = self.by_task(tasks, columns)
+        prediction = Prediction.concatenate([self.predict_from(*run) for run in runs]).take(back)
+        # A prior of format 1 does not know its training ranges, and keeps its intervals.
+        if prediction.variance is None or self.encoding.recipe.classes or not self.encoding.raw_kinds:
+            return prediction
+        return prediction._replace(variance=prediction.variance + added_variance(self.encoding, self.learned, columns))
+
+    @lazy
+    def learned(self) -> PriorSummary:
+        return self.prior.summary()
 
     def predict_from(self, states: States, query: Batch) -> Prediction:
         """With calibrated uncertainty, where the method has none of its own."""
         prediction = self.prior.predict(states, query)
+        if self.widening:
+            end = self.encoding.ranges.get(self.encoding.recipe.roles.time or "", (0.0, 0.0))[1]
+            return widened_by(self.widening, prediction, states, query, end)
         if self.calibration is None:
             return prediction
         return calibrated(self.calibration, self.family, prediction.score, np.repeat(states.sizes, query.sizes))
@@ -123,18 +202,26 @@ class Model:
 
     def task_coefficients(self) -> pd.DataFrame:
         """A row for each known task, in the user's units."""
-        values = np.column_stack(self.encoding.coefficients(self.known.states.weights))
+        values = self.encoding.all_coefficients(self.known.states.weights).reshape(len(self.known), -1)
+        names = [f"{label}: {name}" for label in self.output_labels for name in self.term_names] or self.term_names
         tasks = pd.Index(self.known.ids.tolist(), name=self.form.task_column)
-        return pd.DataFrame(values, tasks, [*self.encoding.term_names, "(intercept)"])
+        return pd.DataFrame(values, tasks, names)
 
     def interval(self, prediction: Prediction, level: float) -> tuple[Floats, Floats] | None:
         """In the user's units. None if the method or the family has no intervals."""
         check_level(level)
         lower, upper = (self.family.quantile(prediction, (1 + side * level) / 2) for side in (-1, 1))
-        return None if lower is None or upper is None else (self.encoding.decode(lower), self.encoding.decode(upper))
+        if lower is None or upper is None:
+            return None
+        return self.in_users_units(lower), self.in_users_units(upper)
 
-    def to_record(self) -> ModelRecord:
+    def in_users_units(self, values: Floats) -> Floats:
+        values = self.encoding.decode(values)
+        return values if self.encoding.recipe.floor is None else np.maximum(values, 0.0)
+
+    def to_record(self, tasks_sha256: str | None = None) -> ModelRecord:
         return ModelRecord(
+            tasks_sha256=tasks_sha256,
             encoding=self.encoding,
             settings={"method": self.settings.method} | self.settings.values,
             prior=self.prior.to_record(),
@@ -160,21 +247,8 @@ class Model:
             **{name: getattr(record, name) for name in _STORED_AS_THEY_ARE},
         )
 
-    def unfamiliar(self, columns: Mapping[str, Column]) -> dict[tuple[str, str | None], int]:
-        """Rows by (column, unseen category), and by (column, None) where a value is missing."""
-        counts: dict[tuple[str, str | None], int] = {}
-        for feature in self.encoding.features:
-            column = columns[feature.name]
-            if missing := int(column.missing.sum()):
-                counts[feature.name, None] = missing
-            if feature.kind == "text":
-                labels: Texts = column.labels
-                tally = np.bincount(column.values + 1, minlength=len(labels) + 1)[1:]
-                known = set(feature.levels)
-                counts |= {
-                    (feature.name, a): int(n) for a, n in zip(labels, tally, strict=True) if n and a not in known
-                }
-        return counts
+    def surprises(self, columns: Mapping[str, Column]) -> Surprises:
+        return surprises(self.encoding, columns)
 
 
 def check_level(level: float) -> None:

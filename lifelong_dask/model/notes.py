@@ -1,14 +1,17 @@
 """Telling the user how the awkward parts of their data were handled."""
 
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from lifelong_dask.data.sources import TaskSource
 from lifelong_dask.data.summary import Summary
+from lifelong_dask.data.table import Column, Table
 from lifelong_dask.encoding.encoder import Encoding
+from lifelong_dask.encoding.recipe import Recipe
+from lifelong_dask.encoding.spelling import lookalikes
+from lifelong_dask.families.base import Family
 from lifelong_dask.methods.ridge import pooled_moments
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.phrases import listing, plural
@@ -30,7 +33,7 @@ def training_notes(encoding: Encoding, summary: Summary) -> Iterator[str]:
             yield f"Column {name!r} is missing in {plural(missing, 'row')}, which get {outcome}."
         elif len(column.counts or column.values) == 1 and recipe.standardize and recipe.intercept:
             yield f"Column {name!r} is constant and gets weight 0."
-        if alike := _lookalikes(column.counts or ()):
+        if alike := lookalikes(column.counts or ()):
             yield f"Column {name!r} has categories that look alike and are kept apart: {listing(alike, 6)}."
         if not recipe.standardize and 0 < 1e5 * column.deviation < abs(column.mean):
             yield f"Column {name!r} lies far from zero, which costs accuracy unless it is standardised."
@@ -38,13 +41,6 @@ def training_notes(encoding: Encoding, summary: Summary) -> Iterator[str]:
         yield f"Kept {plural(summary.one_row_tasks, 'task')} with one row; such tasks lean on the prior."
     if recipe.classes and summary.one_value_tasks:
         yield f"Kept {plural(summary.one_value_tasks, 'task')} with one class only; such tasks have no AUC."
-
-
-def _lookalikes(labels: Iterable[str]) -> list[str]:
-    groups = defaultdict(list)
-    for label in labels:
-        groups[" ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())].append(label)
-    return [label for group in groups.values() if len(group) > 1 for label in group]
 
 
 def collinearity_notes(encoding: Encoding, tasks: TaskSource) -> Iterator[str]:
@@ -71,15 +67,54 @@ def _dependent_terms(encoding: Encoding, moments: Floats) -> list[str]:
     return dependent
 
 
-def unfamiliar_notes(counts: Mapping[tuple[str, str | None], int]) -> Iterator[str]:
-    unseen: dict[str, dict[str, int]] = defaultdict(dict)
-    for (name, label), rows in counts.items():
-        if label is None:
-            yield f"Column {name!r} is missing in {plural(rows, 'row')}, handled as in training, or else as its mean."
-        else:
-            unseen[name][label] = rows
-    for name, labels in unseen.items():
-        yield (
-            f"Column {name!r} has categories that training did not ({listing(sorted(labels), 5)}) in "
-            f"{plural(sum(labels.values()), 'row')}, which count as the average category."
-        )
+def suspicious_columns(recipe: Recipe, sample: Table) -> Iterator[str]:
+    """Columns that give the target away, and numbers that look like a code for "missing"."""
+    target = sample.columns[recipe.target]
+    for name in (*recipe.features, *([] if recipe.classes else [recipe.target])) if sample.rows >= 30 else ():
+        column = sample.columns[name]
+        if name != recipe.target and len(recipe.features) > 1 and _gives_away(column, target, bool(recipe.classes)):
+            yield (
+                f"Column {name!r} all but gives the target away. If it is not known at the time of a prediction, "
+                "leave it out."
+            )
+        if column.kind == "number" and (code := _missing_code(column.values[~column.missing])) is not None:
+            yield (
+                f"Column {name!r} holds {code:g} in {plural(int((column.values == code).sum()), 'row')}, far from "
+                f"its other values. If that stands for a missing value, give --missing={code:g}, or make it NaN."
+            )
+
+
+def _gives_away(column: Column, target: Column, classes: bool) -> bool:
+    x, y = column.values[~column.missing], target.values[~column.missing]
+    levels, codes = np.unique(x, return_inverse=True)
+    if len(x) < 30 or len(levels) < 2 or not np.ptp(y):
+        return False
+    if len(levels) <= len(x) / 10:
+        left = y - (np.bincount(codes, y) / np.bincount(codes))[codes]
+        return bool(left.var() < 1e-3 * y.var())
+    if column.kind == "text":
+        return False
+    if classes:
+        # Sorted by the column, each class is one run.
+        return bool(np.count_nonzero(np.diff(y[np.argsort(x)])) < len(np.unique(y)))
+    ranks = np.unique(y, return_inverse=True)[1]
+    return bool(max(abs(np.corrcoef(x, y)[0, 1]), abs(np.corrcoef(codes, ranks)[0, 1])) > 0.9995)
+
+
+def _missing_code(values: Floats) -> float | None:
+    """An extreme such as −999, 9999 or −200 that recurs, with a gap between it and the rest."""
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) < 8:
+        return None
+    for code, count, rest in ((levels[0], counts[0], levels[1:]), (levels[-1], counts[-1], levels[:-1])):
+        gap = np.abs(rest - code).min()
+        sign_differs = code < 0 <= rest.min()
+        spelled_so = re.fullmatch(r"-?9{2,}\d?(\.9+)?|-\d0+|-[19]", f"{code:.10g}")
+        if spelled_so and count > 1 and gap > (10 * np.median(np.diff(rest)) if sign_differs else np.ptp(rest) / 2):
+            return float(code)
+    return None
+
+
+def wild_note(target: str, places: Iterable[str], family: Family) -> str:
+    advice = "The family heavy gives them little say." if family.name == "heavy" else "They can distort the whole fit."
+    return f"The target {target!r} is wild in {'; '.join(places)}. {advice} Correct or remove those that are faults."

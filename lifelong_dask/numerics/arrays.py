@@ -34,6 +34,11 @@ def owners_of(sizes: Ints) -> Ints:
     return np.repeat(np.arange(len(sizes)), sizes)
 
 
+def places_within(sizes: Ints) -> Ints:
+    """Each row's place within its task."""
+    return np.arange(sizes.sum()) - np.repeat(starts_of(sizes)[:-1], sizes)
+
+
 def rows_of(starts: Ints, tasks: Ints) -> Ints:
     """The rows of the given tasks, in the order given."""
     sizes = starts[tasks + 1] - starts[tasks]

@@ -78,11 +78,6 @@ def _each_once(text: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Arr
     return change(encoded.dictionary).take(encoded.indices)
 
 
-def _relabelled(column: Column, labels: pa.Array) -> Column:
-    renamed = Column.of_text(labels)
-    return Column("text", np.append(renamed.values, np.int32(-1))[column.values], renamed.labels)
-
-
 def _composed(text: pa.Array) -> pa.Array:
     """One spelling for each accented letter, and for the space."""
     if pc.all(pc.string_is_ascii(text)).as_py() is not False:
@@ -211,7 +206,7 @@ class Reading:
         )
         for word, spelling in _BOOLEANS.items():
             labels = pc.if_else(pc.equal(pc.utf8_lower(labels), word), pa.scalar(spelling, labels.type), labels)
-        return _relabelled(column, labels)
+        return column.relabelled(labels)
 
     def values(self, kind: ColumnKind, file_evidence: set[str]) -> Column:
         readings = self.numbers if kind == "number" else self.dates
@@ -249,6 +244,8 @@ class Reading:
     def _customary(self, kind: ColumnKind, ambiguous: Mask) -> str:
         row = int(ambiguous.argmax())
         if kind == "date":
+            if self._options._usual_date_order:
+                return self._options._usual_date_order
             # With dots, the day comes first everywhere.
             if matches(self._text, r"^\d+\.")[ambiguous].all():
                 return "dmy"
@@ -284,14 +281,17 @@ class Reading:
         return InputError(f"{self.sheet.where(self.name, row)}: {self._cells.text()[row].as_py()[:60]!r} {cause}")
 
 
-def infer_kind(tallies: Sequence[Tally]) -> ColumnKind:
-    """A column of numbers or dates with a few words in it keeps its kind, so that the words are reported."""
+def infer_kind(tallies: Sequence[Tally], measured: bool = False) -> ColumnKind:
+    """A column of numbers or dates with a few words in it keeps its kind, so that the words are reported.
+
+    A `measured` column, such as the time, is never text.
+    """
     numbers, dates, words = (sum(getattr(tally, name) for tally in tallies) for name in ("numbers", "dates", "words"))
-    if dates > max(numbers, words):
+    if dates > max(numbers, 0 if measured else words):
         return "date"
     strays, distinct = words + dates, max(tally.distinct for tally in tallies)
     few = strays <= max(2, 0.01 * numbers) or distinct > _MOST_NUMBERED_CATEGORIES
-    return "number" if not strays or (numbers > strays and few) else "text"
+    return "number" if measured or not strays or (numbers > strays and few) else "text"
 
 
 def typed_columns(
@@ -307,3 +307,10 @@ def typed_columns(
         name: readings[name].labels() if kind == "text" else readings[name].values(kind, evidence[kind])
         for name, kind in kinds.items()
     }
+
+
+def as_whole_numbers(text: pa.Array) -> pa.Array:
+    """1.0 as 1, which is how a program writes ids that passed through floats. Not if others are such as 1.1."""
+    if not pc.any(pc.ends_with(text, ".0")).as_py() or matches(text, r"^-?\d+\.\d*[1-9]").any():
+        return text
+    return pc.replace_substring_regex(text, r"^(-?\d+)\.0$", r"\1")

@@ -1,27 +1,32 @@
 """From files to typed rows: which columns to take, and the same types for them in every file."""
 
+import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from lifelong_dask.data.limits import MAX_FEATURES
 from lifelong_dask.data.table import Column, Rows, plain_name
+from lifelong_dask.encoding.roles import check_values, with_roles
 from lifelong_dask.errors import InputError
 from lifelong_dask.numerics.threads import on_threads
 from lifelong_dask.options import ColumnOptions, FormatOptions
 from lifelong_dask.phrases import listing, plural
 from lifelong_dask.readers.formats import MATLAB_TARGET, MATLAB_TASK, folder_tables, format_of, read_sheets, table_stem
-from lifelong_dask.readers.parsing import Reading, infer_kind, task_ids, typed_columns
+from lifelong_dask.readers.parsing import Reading, as_whole_numbers, infer_kind, task_ids, typed_columns
 from lifelong_dask.readers.sheet import Sheet
 from lifelong_dask.records.base import ColumnKind
+from lifelong_dask.records.prior import Form
 from lifelong_dask.records.schema import Schema
 
 # In data too large for memory, column types are decided on about this many cells and hold for the rest.
 DECIDING_CELLS = 3_000_000
+_MOST_SEARCHED_BYTES = 2**28
 
 
 @dataclass
@@ -42,12 +47,27 @@ class Chunk:
     def columns(self, kinds: dict[str, ColumnKind]) -> dict[str, Column]:
         return typed_columns({name: self.reading(name) for name in kinds}, kinds, self.evidence)
 
-    def rows(self, task: str | None, kinds: dict[str, ColumnKind], only_task: str | None = None) -> Rows:
+    def rows(
+        self, task: str | None, kinds: dict[str, ColumnKind], only_task: str | None = None, whole_numbers: bool = True
+    ) -> Rows:
         """With no task column, the task is `only_task` or else the file's name."""
         count = len(self.sheet)
         name = table_stem(Path(self.sheet.file)) if only_task is None else only_task
         tasks = task_ids(self.sheet, task) if task else pa.repeat(name, count)
-        return Rows(tasks, self.columns(kinds), np.full(count, self.source, dtype=np.int32))
+        columns = self.columns(kinds)
+        if whole_numbers:
+            tasks = as_whole_numbers(tasks)
+            for own in (own for own, kind in kinds.items() if kind == "text"):
+                columns[own] = columns[own].relabelled(as_whole_numbers(pa.array(columns[own].labels, pa.string())))
+        return Rows(tasks, columns, np.full(count, self.source, dtype=np.int32))
+
+    def rows_for(self, schema: Schema) -> Rows:
+        rows = self.rows(schema.task, schema.kinds, whole_numbers=schema.whole_numbers)
+        check_values(rows.columns, schema.target, schema.roles, self.sheet.where)
+        for name in schema.key:
+            if (empty := rows.columns[name].missing).any():
+                raise InputError(f"{self.sheet.where(name, int(empty.argmax()))}: the key is empty. Fill it in.")
+        return rows
 
 
 def table_files(locations: Iterable[str], notes: list[str]) -> list[Path]:
@@ -85,7 +105,11 @@ def with_defaults(options: ColumnOptions, files: Sequence[Path], one_file_a_task
 
 
 def wanted_names(options: ColumnOptions) -> list[str]:
-    return [name for name in (options.task, options.target, *(options.features or ())) if name]
+    return [name for name in (options.task, options.target, *(options.features or ()), *_role_names(options)) if name]
+
+
+def _role_names(options: ColumnOptions) -> list[str]:
+    return [*filter(None, (options.time, options.exposure, options.weight)), *options.groups]
 
 
 def infer_schema(
@@ -117,8 +141,14 @@ def infer_schema(
         raise InputError(
             f"{sheet.file} has {len(features):,} features; the limit is {MAX_FEATURES:,}. Choose some with --features."
         )
+    if task in (roles := list(map(spelled, _role_names(options)))):
+        raise InputError(f"The column {task!r} is the task, so it cannot have another role.")
+    key = [own for own in map(spelled, options.key) if own != task]
+    key_only = [own for own in key if options.features is None or own not in features]
+    features = list(dict.fromkeys(own for own in (*features, *roles, *key) if own != target))
     categorical = set(map(spelled, options.categorical))
-    inferred = [column for column in (*features, target) if column not in categorical]
+    inferred = [column for column in (*features, target) if column not in (*categorical, *map(spelled, options.groups))]
+    measured = set(roles) - set(map(spelled, options.groups))
 
     def readings() -> Iterator[Reading]:
         """Lazily, so that threads tally one chunk while the next is read."""
@@ -131,7 +161,9 @@ def infer_schema(
 
     tallies = on_threads(Reading.tally, readings(), len(sheet) * len(inferred))
     kinds: dict[str, ColumnKind] = dict.fromkeys((*features, target), "text")
-    kinds |= {column: infer_kind(tallies[place :: len(inferred)]) for place, column in enumerate(inferred)}
+    kinds |= {
+        column: infer_kind(tallies[place :: len(inferred)], column in measured) for place, column in enumerate(inferred)
+    }
     schema = Schema(
         name=name,
         task=task,
@@ -141,8 +173,18 @@ def infer_schema(
         listed=options.features is not None,
         missing=options.missing,
         categorical=tuple(sorted(categorical)),
+        date_order=options.date_order or _date_order(head, kinds),
+        key_only=tuple(key_only),
+        whole_numbers=True,
     )
-    return schema, itertools.chain((head.pop(0) for _ in range(len(head))), chunks)
+    return with_roles(schema, options), itertools.chain((head.pop(0) for _ in range(len(head))), chunks)
+
+
+def _date_order(chunks: Sequence[Chunk], kinds: dict[str, ColumnKind]) -> Any:
+    """The order of day and month, if these chunks show one and only one."""
+    dates = [name for name, kind in kinds.items() if kind == "date"]
+    shown = {order for chunk in chunks for name in dates for order in chunk.reading(name).evidence("date")}
+    return shown.pop() if len(shown) == 1 else None
 
 
 def _is_padding(name: str, cells: pa.Array) -> bool:
@@ -155,4 +197,30 @@ def schema_rows(chunk: Chunk, schema: Schema, notes: list[str]) -> Rows:
     extra = [name for name, cells in pairs if plain_name(name) not in known and not _is_padding(name, cells.array)]
     if extra and not schema.listed:
         notes.append(f"{sheet.file} has columns that the first file did not, which are left out: {listing(extra, 5)}.")
-    return chunk.rows(schema.task, schema.kinds)
+    return chunk.rows_for(schema)
+
+
+def find_rows(wanted: Sequence[tuple[str, float]], files: Sequence[Path], schema: Schema) -> list[str]:
+    """Words for the places of rows with these tasks and targets: their lines, if the files can still be read."""
+    places = {(task, value): f"a row of task {task!r} ({value:g})" for task, value in wanted}
+    options = FormatOptions(missing=schema.missing)
+    for path in files if sum(path.stat().st_size for path in files if path.exists()) < _MOST_SEARCHED_BYTES else ():
+        with contextlib.suppress(InputError):
+            for chunk in file_chunks(path, schema.wanted, options, []):
+                rows = chunk.rows(schema.task, {schema.target: "number"}, whole_numbers=schema.whole_numbers)
+                y = rows.columns[schema.target].values
+                for row in np.flatnonzero(np.isin(y, [value for _, value in wanted])).tolist():
+                    if (found := (rows.tasks[row].as_py(), y[row])) in places:
+                        line = chunk.sheet.place(int(chunk.sheet.numbers[row]))
+                        places[found] = f"{path.name}, {line} (task {found[0]!r}, {y[row]:g})"
+    return list(places.values())
+
+
+_Options = TypeVar("_Options", bound=FormatOptions)
+
+
+def reading_options(options: _Options, form: Form | Schema) -> _Options:
+    """For later rows, with what was said of the training files or found in them."""
+    options = options.after(form.missing, form.categorical)
+    options._usual_date_order = form.date_order
+    return options

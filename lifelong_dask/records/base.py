@@ -12,3 +12,6 @@ class Record(BaseModel):
     """An immutable value that is stored as JSON."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True, defer_build=True)
+
+
+FamilyName = Literal["gaussian", "positive", "heavy", "count", "binary", "multiclass", "ordinal"]

@@ -2,7 +2,10 @@
 
 from typing import Literal
 
-from lifelong_dask.records.base import ColumnKind, Record
+from pydantic import Field
+
+from lifelong_dask.records.base import ColumnKind, FamilyName, Record
+from lifelong_dask.records.schema import Roles
 
 
 class Term(Record):
@@ -25,18 +28,39 @@ class FeatureRecord(Record):
     levels: tuple[str, ...] = ()
 
 
+class Derived(Record):
+    """A column that is computed from a raw one. A logarithm is ln(max(value, floor) + shift)."""
+
+    source: str
+    transform: Literal["log", "days", "levels", "weekday", "sin", "cos"]
+    shift: float = 0.0
+    floor: float = 0.0
+    # Of a wave: its cycles in a year.
+    cycles: int = 1
+
+
 class RecipeRecord(Record):
     target: str
     features: tuple[str, ...]
-    # For classification, the negative and the positive label.
-    classes: tuple[str, str] | tuple[float, float] | None = None
+    # For classification, the labels in the order of their codes. Of two, the positive one is last.
+    classes: tuple[str, ...] | tuple[float, ...] | None = None
     standardize: bool = True
     intercept: bool = True
     # Divides the target when nothing is standardised.
     target_scale: float = 1.0
+    roles: Roles = Field(default_factory=Roles)
+    derived: tuple[Derived, ...] = ()
+    # The family in use, unless it is the usual one for such a target. `roles.family` is what the user asked for.
+    family_name: FamilyName | None = None
+    # If `auto` found the target to be a count or an amount: the least value that a row counts as.
+    floor: float | None = None
 
 
 class EncodingRecord(Record):
     recipe: RecipeRecord
     features: tuple[FeatureRecord, ...]
     target: FeatureRecord
+    # Of each raw column that is read, its type, and for numbers and dates its least and greatest training value.
+    # Format 1 has neither.
+    raw_kinds: dict[str, ColumnKind] = Field(default_factory=dict)
+    ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from lifelong_dask.records.base import Record
+from lifelong_dask.records.base import FamilyName, Record
 from lifelong_dask.records.encoding import EncodingRecord
 
 Vector = list[float]
@@ -54,6 +54,53 @@ class CurvesRecord(Record):
     paired: tuple[int, ...]
 
 
+class FamilyRecord(Record):
+    name: FamilyName
+    shape: dict[str, int | float | tuple[float, ...]]
+
+
+class DriftRecord(Record):
+    level_sd: float
+    reversion: float
+    slope_sd: float
+    damping: float
+    step: float
+
+
+class CommonDriftRecord(Record):
+    form: Literal["common drift"] = "common drift"
+    process: DriftRecord
+    knots: Vector
+    values: Vector
+    slope: float
+    slope_variance: float
+
+
+class GroupingRecord(Record):
+    # A hash of each level's label, in rising order.
+    keys: list[int]
+    effects: Vector
+    variances: Vector
+    variance: float
+    nested: bool
+
+
+class GroupsRecord(Record):
+    form: Literal["groups"] = "groups"
+    groupings: list[GroupingRecord]
+
+
+class TreesRecord(Record):
+    form: Literal["trees"] = "trees"
+    # In LightGBM's text format.
+    boosters: tuple[str, ...]
+    weight: float
+    size: float
+
+
+EffectRecord = Annotated[CommonDriftRecord | GroupsRecord | TreesRecord, Field(discriminator="form")]
+
+
 class GaussianRecord(_PriorRecord):
     form: Literal["gaussian"] = "gaussian"
     mean: Vector
@@ -63,9 +110,21 @@ class GaussianRecord(_PriorRecord):
     curves: CurvesRecord
     curve_weights: Vector
     log_likelihood: float
+    # Format 1 has none of the following. Its family is binary if it has no noise, and otherwise gaussian.
+    family: FamilyRecord | None = None
+    drift: DriftRecord | None = None
+    effects: list[EffectRecord] = Field(default_factory=list)
+    mean_errors: Vector | None = None
 
 
-PriorRecord = Annotated[MeanRecord | SubspaceRecord | BasisRecord | GaussianRecord, Field(discriminator="form")]
+class OneVsRestRecord(_PriorRecord):
+    form: Literal["one-vs-rest"] = "one-vs-rest"
+    priors: list[GaussianRecord]
+
+
+PriorRecord = Annotated[
+    MeanRecord | SubspaceRecord | BasisRecord | GaussianRecord | OneVsRestRecord, Field(discriminator="form")
+]
 
 
 class Comparison(Record):
@@ -85,6 +144,11 @@ class Choice(Record):
     support: str
     compared: tuple[Comparison, ...]
     reason: str = ""
+    # With a time: the loss on known tasks' later rows, from priors that were fitted before those rows.
+    backtest: float | None = None
+    # How many fits the search made, and whether its budget stopped it.
+    fits: int = 0
+    cut_short: bool = False
 
 
 class Calibration(Record):
@@ -94,6 +158,39 @@ class Calibration(Record):
     values: tuple[float, ...]
 
 
+class Widening(Record):
+    """Held-out errors over the model's own intervals: factor × (1 + distance ahead / step) ** power.
+
+    Each pair is for times that training reached, and for times beyond.
+    """
+
+    factors: tuple[float, float]
+    powers: tuple[float, float] = (0.0, 0.0)
+    step: float = 1.0
+
+
+class Expectation(Record):
+    """Of a new task that adapts on this many rows: its mean loss, and an upper bound on its mean loss up to a cap."""
+
+    support: int
+    loss: float
+    cap: float
+    bound: float
+
+
+class Promise(Record):
+    """What validation says of a new task's loss, for `evaluate` and `update` to hold the prior to."""
+
+    metric: str
+    support: float | None
+    # By rising support.
+    expectations: tuple[Expectation, ...]
+    # How many times as large the loss was in the backtest, if larger.
+    ahead: float = 1.0
+    # No transfer, under the same encoding.
+    baseline: PriorRecord
+
+
 class Form(Record):
     """The form that the training data came in, so that later rows are read the same way."""
 
@@ -101,6 +198,7 @@ class Form(Record):
     # As in the schema of the training files.
     missing: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    date_order: Literal["dmy", "mdy"] | None = None
     # For an estimator: all columns of the X that it was fitted on, whether those had names, and its labels' dtype.
     inputs: tuple[str, ...] = ()
     named_inputs: bool = True
@@ -113,11 +211,19 @@ class ModelRecord(Form):
     prior: PriorRecord
     tasks: int
     rows: int
-    weight_means: Vector
-    weight_deviations: Vector
+    # With several linear predictors, a row for each.
+    weight_means: Vector | Matrix
+    weight_deviations: Vector | Matrix
     notes: tuple[str, ...]
     choice: Choice | None
     calibration: Calibration | None
     perceptron_start: Vector | None
     certificate: dict[str, Any] | None
     origin: str | None
+    # Format 1 has none of the following.
+    widening: Widening | None = None
+    promise: Promise | None = None
+    # The SHA-256 of the tasks' states, if they were kept.
+    tasks_sha256: str | None = None
+    # The start of the SHA-256 of each file that it was learned from.
+    files: tuple[str, ...] = ()

@@ -1,6 +1,28 @@
 """Which raw columns a data set has, and what each is for."""
 
-from lifelong_dask.records.base import ColumnKind, Record, TaskKind
+from typing import Literal
+
+from pydantic import Field
+
+from lifelong_dask.records.base import ColumnKind, FamilyName, Record, TaskKind
+
+
+class Roles(Record):
+    """What columns are for, beside task, target and features, and what the user said of the target."""
+
+    time: str | None = None
+    # How many rows ahead the user predicts.
+    horizon: int | None = None
+    exposure: str | None = None
+    weight: str | None = None
+    groups: tuple[str, ...] = ()
+    family: FamilyName | None = None
+    # The labels of the classes, in their order.
+    classes: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> list[str]:
+        return [*filter(None, (self.time, self.exposure, self.weight)), *self.groups]
 
 
 class Schema(Record):
@@ -18,10 +40,18 @@ class Schema(Record):
     categorical: tuple[str, ...] = ()
     # The catalogue entry that the data came from.
     catalogue: str | None = None
+    # As it was given, or as the first files showed it.
+    date_order: Literal["dmy", "mdy"] | None = None
+    roles: Roles = Field(default_factory=Roles)
+    # Columns that identify a row within its task, and those of them that were not asked for as features.
+    key: tuple[str, ...] = ()
+    key_only: tuple[str, ...] = ()
+    # Whether ids and categories such as 1.0 are read as 1. A store of format 1 keeps them as they are spelled.
+    whole_numbers: bool = False
 
     @property
     def features(self) -> list[str]:
-        return [name for name in self.kinds if name != self.target]
+        return [name for name in self.kinds if name not in (self.target, *self.roles.columns, *self.key_only)]
 
     @property
     def wanted(self) -> list[str]:

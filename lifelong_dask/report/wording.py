@@ -81,6 +81,12 @@ def certificate_sentences(certificate: "Certificate") -> Iterator[str]:
                 f"One new task's own {title} is at most {number(limit)} with probability "
                 f"{100 * (1 - section['delta']):g}%."
             )
+    if (backtest := certificate.get("backtest")) and backtest["measured"] is not None:
+        yield (
+            f"For periods to come there is no guarantee, only a measurement: in a backtest from "
+            f"{plural(backtest['origins'], 'origin')}, the {METRICS[backtest['metric']].title} was "
+            f"{number(backtest['measured'])}."
+        )
     clipped = f"clipped to ±{number(gain['clip'])} a task, which bit on {gain['clipped_tasks']:,}"
     title = METRICS[gain["metric"]].title
     if gain["certified"]:

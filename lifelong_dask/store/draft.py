@@ -12,9 +12,10 @@ from lifelong_dask.data.sources import total
 from lifelong_dask.data.summary import ColumnSummary
 from lifelong_dask.data.table import Rows, Table
 from lifelong_dask.data.workers import Workers
-from lifelong_dask.encoding.recipe import target_classes
+from lifelong_dask.encoding.target import target_kind
 from lifelong_dask.errors import InputError, LifelongError
 from lifelong_dask.numerics.arrays import Keys
+from lifelong_dask.phrases import listing
 from lifelong_dask.records.schema import Schema
 from lifelong_dask.store.blocks import read_block, read_roster, rows_per_block, write_blocks
 from lifelong_dask.store.files import file_system, names_in, remove
@@ -87,7 +88,8 @@ class Draft:
         if not blocks:
             raise InputError("The input has a header but no rows.")
         schema = self.writer.schema
-        schema = settled(schema, total(block.summary.columns[schema.target] for block in blocks))
+        before = self._earlier.summary.columns[schema.target] if self._earlier else None
+        schema = settled(schema, total(block.summary.columns[schema.target] for block in blocks), before)
         manifest = Manifest(table=schema, blocks=tuple(blocks), sources=tuple(sources), truth=truth)
         self._committed = Store.commit(self.writer.root, self._earlier, manifest)
         return self._committed
@@ -148,17 +150,19 @@ class _Rewrite:
         return writer.write(Table.merge([writer.read(block) for block in blocks]))
 
 
-def settled(schema: Schema, target: ColumnSummary) -> Schema:
-    """With the kind of task fixed, once the target shows it. Refuses a target that does not fit that kind."""
-    if (
-        target.present
-        and target.counts is not None
-        and len(target.counts or target.values) == 1
-        and target.kind != "date"
-    ):
+def settled(schema: Schema, target: ColumnSummary, before: ColumnSummary | None) -> Schema:
+    """With the kind of task fixed, once the target shows it. Refuses a target that does not fit what was there."""
+    labels = target.counts or target.values
+    if target.present and len(labels) == 1 and target.kind != "date":
         return schema
-    classes = target_classes(schema.target, target, schema.kind)
-    return schema.model_copy(update={"kind": "classification" if classes else "regression"})
+    kind = target_kind(schema, target)
+    had_two = before is not None and len(before.counts or before.values) == 2
+    if kind == "classification" and had_two and len(labels) > 2 and schema.roles.family in (None, "binary"):
+        raise InputError(
+            f"The target {schema.target!r} has had exactly two labels, and now has more: {listing(labels, 6)}. "
+            "If that is meant, give --family multiclass."
+        )
+    return schema.model_copy(update={"kind": kind})
 
 
 def prune(store: Store) -> list[str]:

@@ -1,25 +1,60 @@
 """A saved prior: one JSON file, with no training rows and nothing that executes."""
 
+import base64
+import hashlib
+import io
+import json
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from lifelong_dask._version import __version__
-from lifelong_dask.errors import InputError
+from lifelong_dask.errors import DamagedStoreError, InputError
+from lifelong_dask.methods.states import from_named_arrays, named_arrays
+from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.model import Model
 from lifelong_dask.records.prior import ModelRecord
 from lifelong_dask.store.documents import sealed, unsealed
 from lifelong_dask.store.files import absolute, check_output, create_exclusively, file_system, names_in, write_whole
 
 FORMAT = "lifelong-dask prior"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Within a JSON string a line break is escaped, so users' text cannot hold this.
+_TASKS_KEY = b',\n"task_states": "'
 
 
-def to_bytes(model: Model) -> bytes:
+def to_bytes(model: Model, keep_tasks: bool = False) -> bytes:
     header = {"format": FORMAT, "format_version": FORMAT_VERSION, "written_by": __version__}
-    return sealed(header, "model", model.to_record()) + b"\n"
+    if not keep_tasks:
+        return sealed(header, "model", model.to_record()) + b"\n"
+    ids = json.dumps(model.known.ids.tolist()).encode()
+    arrays: dict[str, Any] = named_arrays(model.known.states) | {"ids": np.frombuffer(ids, dtype=np.uint8)}
+    np.savez(packed := io.BytesIO(), allow_pickle=False, **arrays)
+    text = base64.b64encode(packed.getvalue())
+    document = sealed(header, "model", model.to_record(hashlib.sha256(text).hexdigest()))
+    # Still one JSON object in one file, which is replaced in one step.
+    return document[:-1] + _TASKS_KEY + text + b'"}\n'
 
 
-def save(model: Model, location: str | Path) -> None:
-    write_whole(location, to_bytes(model))
+def _from_bytes(data: bytes, title: str, with_tasks: bool) -> Model:
+    head, key, rest = data.partition(_TASKS_KEY)
+    record = unsealed(head + b"}" if key else data, "model", ModelRecord, FORMAT_VERSION, title)
+    model = Model.from_record(record)
+    if not (record.tasks_sha256 and with_tasks):
+        return model
+    text = rest.partition(b'"')[0] if key else json.loads(data).get("task_states", "").encode()
+    if hashlib.sha256(text).hexdigest() != record.tasks_sha256:
+        raise DamagedStoreError(f"{title} is damaged: its tasks' states do not match their checksum.")
+    with np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False) as arrays:
+        ids = pd.Index(json.loads(arrays["ids"].tobytes()), dtype=object)
+        return replace(model, known=KnownTasks(ids, from_named_arrays(model.known.states, arrays)))
+
+
+def save(model: Model, location: str | Path, keep_tasks: bool = False) -> None:
+    write_whole(location, to_bytes(model, keep_tasks))
 
 
 def is_prior(location: str | Path) -> bool:
@@ -35,12 +70,12 @@ def check_destination(location: str | Path) -> None:
         raise InputError(f"{location} exists and is not a prior, so it is not overwritten. Choose another name.")
 
 
-def load(location: str | Path) -> Model:
+def load(location: str | Path, with_tasks: bool = True) -> Model:
     fs, path = file_system(absolute(location))
     if not is_prior(location):
         cause = "is not a prior" if fs.exists(path) else "does not exist"
         raise InputError(f"{location} {cause}. `lifelong fit` makes a prior.")
-    return Model.from_record(unsealed(fs.cat_file(path), "model", ModelRecord, FORMAT_VERSION, f"The prior {location}"))
+    return _from_bytes(fs.cat_file(path), f"The prior {location}", with_tasks)
 
 
 def publish(model: Model, location: str) -> str:

@@ -23,7 +23,7 @@ from lifelong_dask.store.groups import Variable, create_array, create_group
 from lifelong_dask.validation.metrics import known_mean
 
 FORMAT = "lifelong-dask run"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _OUTPUTS = ("summary.csv", "results.zarr", "figure.png", "report.html", "repeats", "tasks.zarr")
 _LIBRARIES = ("numpy", "scipy", "numba", "dask", "distributed", "zarr", "prefect")
 

@@ -1,28 +1,29 @@
 """Scoring settings on tasks, or rows, that neither the encoding nor the prior has seen."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import MemoryTasks
-from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.errors import InputError, unknown
 from lifelong_dask.methods.base import Prior, Settings
 from lifelong_dask.methods.registry import Chain
-from lifelong_dask.numerics.arrays import Floats, Ints, Mask
+from lifelong_dask.numerics.arrays import Floats, Ints, Mask, count_by_task
 from lifelong_dask.validation.metrics import Metric, known_mean, proper_loss
-from lifelong_dask.validation.splits import RandomRows, Support, positions, row_folds
+from lifelong_dask.validation.splits import USUAL_HORIZON, Support, row_folds, splitter_for
 
 # Validation works on a random sample of at most this size, which bounds its cost.
 SAMPLE_TASKS = 1_000
 SAMPLE_ROWS = 50_000
 _HELD_OUT_SHARE = 0.3
+_ORIGINS = 3
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,16 @@ class Scheme:
     # None if the user did not say.
     support: Support | None = None
     seed: int = 0
+    # The most fits that `auto` spends on rivals.
+    budget: int = 60
 
     def __post_init__(self) -> None:
         if self.kind not in ("holdout", "kfold", "loo"):
             raise unknown("kind of validation", str(self.kind), ["holdout", "kfold", "loo"])
         if self.over not in ("tasks", "rows"):
             raise unknown("unit of validation", str(self.over), ["tasks", "rows"])
+        if self.budget < 1:
+            raise InputError(f"The budget must be at least one fit, not {self.budget}.")
         if self.folds < 2:
             raise InputError(f"Validation needs at least 2 folds, not {self.folds}.")
 
@@ -65,56 +70,133 @@ class Fold:
         scores = [metric.of_prior(prior, support, query, unit) for support, query in self.trials]
         return known_mean(np.array(scores), axis=0)
 
+    def all_scores(self, prior: Prior, metrics: Sequence[Metric]) -> Floats:
+        """By metric and task, from one prediction of each row."""
+        predictions = [(prior.predict(prior.adapt(support), query), query) for support, query in self.trials]
+        predictions = predictions or [(prior.leave_one_out(self.batch), self.batch)]
+        scores = [[metric.of(*pair, self.encoding.unit) for metric in metrics] for pair in predictions]
+        return known_mean(np.array(scores), axis=0)
+
 
 class Validation:
-    """Folds of a sample whose tasks are in random order."""
+    """Folds of a sample whose tasks are in random order. With a time, backtests follow them.
+
+    A backtest learns from all rows up to an origin, and is scored on each task's next rows.
+    """
 
     def __init__(self, sample: Table, recipe: Recipe, scheme: Scheme, metric: Metric | None = None) -> None:
+        if recipe.roles.time and scheme.over == "rows":
+            raise InputError("Validation over rows would let later rows predict earlier ones. With a time, use tasks.")
         if len(sample) == 1:
             scheme = replace(scheme, kind="kfold", over="rows")
         self.sample = sample
         self.recipe = recipe
         self.scheme = scheme
-        self.splitter = RandomRows(scheme.support or Support())
+        self.splitter = splitter_for(recipe.roles, scheme.support or Support())
         self.metric = metric or proper_loss(recipe.family)
         self.fitted: dict[Settings, list[Prior]] = {}
+        self._folds: dict[int, Fold] = {}
+        self._relatives: dict[Recipe, Validation] = {recipe: self}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # What was derived is cheaper to derive again than to send.
+        return Validation, (self.sample, self.recipe, self.scheme, self.metric)
+
+    def under(self, recipe: Recipe) -> "Validation":
+        """The same splits with another encoding."""
+        if recipe not in self._relatives:
+            self._relatives[recipe] = Validation(self.sample, recipe, self.scheme, self.metric)
+        return self._relatives[recipe]
 
     @cached_property
-    def folds(self) -> list[Fold]:
+    def _row_order(self) -> Ints:
+        return self.splitter.order(self.sample, self.scheme.seed, "validation")
+
+    @cached_property
+    def _held(self) -> list[Mask]:
+        """What each fold holds out: rows if the scheme cuts those, and otherwise tasks."""
         scheme, sizes = self.scheme, self.sample.sizes
-        if scheme.over == "rows" and scheme.kind != "loo":
-            order = positions(self.sample, scheme.seed, "validation")
-            if scheme.kind == "holdout":
-                masks = [order >= np.repeat(np.ceil((1 - _HELD_OUT_SHARE) * sizes - 1e-9), sizes)]
+        if self._cuts_rows:
+            if scheme.kind == "holdout" or self.recipe.roles.time:
+                masks = [self._row_order >= np.repeat(np.ceil((1 - _HELD_OUT_SHARE) * sizes - 1e-9), sizes)]
             else:
-                masks = [row_folds(order, sizes, scheme.folds) == fold for fold in range(scheme.folds)]
-            return [self._row_fold(mask, order) for mask in masks if mask.any() and not mask.all()]
+                masks = [row_folds(self._row_order, sizes, scheme.folds) == fold for fold in range(scheme.folds)]
+            return [mask for mask in masks if mask.any() and not mask.all()]
         tasks = np.arange(len(sizes))
         if scheme.kind == "holdout":
-            return [self._task_fold(tasks < max(1, round(_HELD_OUT_SHARE * len(tasks))))]
+            return [tasks < max(1, round(_HELD_OUT_SHARE * len(tasks)))]
         # Rows are left out of the adapting only, so there too the prior comes from other tasks.
         count = len(tasks) if (scheme.kind, scheme.over) == ("loo", "tasks") else min(scheme.folds, len(tasks))
-        return [self._task_fold(tasks % count == fold) for fold in range(count)]
+        return [tasks % count == fold for fold in range(count)]
+
+    @property
+    def _cuts_rows(self) -> bool:
+        return self.scheme.over == "rows" and self.scheme.kind != "loo"
+
+    @cached_property
+    def _steps(self) -> int:
+        """How many rows a task a backtest scores."""
+        return self.recipe.roles.horizon or int(np.clip(np.median(self.sample.sizes) // 6, 1, USUAL_HORIZON // 2))
+
+    @cached_property
+    def origins(self) -> list[float]:
+        """The latest first. About a horizon of each task's rows lie between two, and half of all before the last."""
+        if not self.recipe.roles.time:
+            return []
+        time = self.sample.columns[self.recipe.roles.time].values
+        shares = 1 - np.arange(1, _ORIGINS + 1) * self._steps * len(self.sample) / len(time)
+        origins = np.quantile(time, shares[shares >= 0.5], method="lower")
+        return sorted({origin for origin in origins.tolist() if time.min() < origin < time.max()}, reverse=True)
+
+    @property
+    def count(self) -> int:
+        """Of the folds, without the backtests."""
+        return len(self._held)
+
+    @property
+    def folds(self) -> list[Fold]:
+        return [self.fold(index) for index in range(self.count)]
+
+    def fold(self, index: int) -> Fold:
+        if index not in self._folds:
+            if index >= self.count:
+                self._folds[index] = self._backtest(self.origins[index - self.count])
+            else:
+                self._folds[index] = (self._row_fold if self._cuts_rows else self._task_fold)(self._held[index])
+        return self._folds[index]
 
     def _learn(self, training: Table) -> tuple[Encoding, MemoryTasks]:
-        encoding = Encoding.learn(self.recipe, Summary.of(training, self.recipe.target))
+        encoding = Encoding.of_table(self.recipe, training)
         return encoding, encoding.tasks(training)
 
-    def _row_fold(self, held: Mask, order: Ints) -> Fold:
+    def _row_fold(self, held: Mask) -> Fold:
         encoding, training = self._learn(self.sample.select_rows(~held))
         batch = encoding.batch(self.sample)
         trial = batch.select_rows(~held), batch.select_rows(held)
-        return Fold(encoding, training, np.arange(len(batch)), batch, order, [trial])
+        return Fold(encoding, training, np.arange(len(batch)), batch, self._row_order, [trial])
 
     def _task_fold(self, held: Mask) -> Fold:
         encoding, training = self._learn(self.sample.take(np.flatnonzero(~held)))
         table = self.sample.take(np.flatnonzero(held))
         # Several draws of the support steady the scores of a small sample.
-        draws = int(np.clip(20_000 // self.sample.rows, 1, 4))
+        fixed = self.recipe.roles.time and not self.splitter.support.varied
+        draws = 1 if fixed else int(np.clip(20_000 // self.sample.rows, 1, 4))
         orders = [self.splitter.order(table, self.scheme.seed, "validation", draw) for draw in range(draws)]
         batch = encoding.batch(table)
-        trials = [self.splitter.cut(batch, order) for order in orders if self.scheme.over == "tasks"]
+        trials = [self.splitter.cut(batch, *pair[::-1]) for pair in enumerate(orders) if self.scheme.over == "tasks"]
         return Fold(encoding, training, np.flatnonzero(held), batch, orders[0], trials)
+
+    def _backtest(self, origin: float) -> Fold:
+        """A task shows its last rows before the origin, as many as a support in rows says, or else all."""
+        sizes, amount = self.sample.sizes, self.splitter.support.amount
+        past = self.sample.columns[self.recipe.roles.time or ""].values <= origin
+        encoding, training = self._learn(self.sample.select_rows(past))
+        batch = encoding.batch(self.sample)
+        shown = np.repeat(count_by_task(past, self.sample.starts), sizes)
+        ahead = self._row_order - shown
+        support = past & (ahead >= -amount) if amount >= 1 else past
+        trial = batch.select_rows(support), batch.select_rows(~past & (ahead < self._steps) & (shown > 0))
+        return Fold(encoding, training, np.arange(len(batch)), batch, self._row_order, [trial])
 
     def priors(self, chain: Chain) -> list[list[Prior]]:
         """For each setting, its prior in each fold."""

@@ -1,33 +1,39 @@
-"""Ψ = ZZᵀ + W⁻¹, the covariance of each task's rows once its own effects u ~ N(0, I) are integrated out.
+"""Ψ = ZZᵀ + drift + W⁻¹, the covariance of each task's rows once its own effects are integrated out.
 
-Z has shape (rows, q), and W holds the rows' precisions. All work goes through the q × q matrix K = I + ZᵀWZ,
-so its cost is linear in the rows.
+Z has shape (rows, q) and carries the effects u ~ N(0, I). W holds the rows' precisions. A Kalman filter takes out
+the drift, and the rest goes through a q × q matrix K, so the cost is linear in the rows. Without drift, K = I + ZᵀWZ.
 """
 
 import numpy as np
 
 from lifelong_dask.numerics import cholesky
 from lifelong_dask.numerics.arrays import Floats, Ints, kernel, times_own
+from lifelong_dask.numerics.kalman import Filter, StateSpace
 from lifelong_dask.numerics.threads import lazy
 
 
 class Covariance:
-    def __init__(self, Z: Floats, precisions: Floats, starts: Ints) -> None:
+    def __init__(self, Z: Floats, precisions: Floats, starts: Ints, drift: StateSpace | None = None) -> None:
         self.Z = Z
         self.precisions = precisions
         self.starts = starts
-        self._roots = np.sqrt(precisions)
+        self.drift = drift
+        self.filter = None if drift is None else Filter(drift, precisions)
+        self._roots = np.sqrt(precisions)[:, None]
         self._whitened = self.whiten(Z)
-        self._factors, half_log_dets = _factorise(self._whitened, starts)
-        # ½ ln det(ΨW) for each task.
-        self.half_log_dets = half_log_dets
+        self._factors, self._half_log_dets = _factorise(self._whitened, starts)
+
+    def half_log_det(self) -> float:
+        """½ ln det(ΨW), summed over the tasks."""
+        of_drift = 0.0 if self.filter is None else np.log(self._roots[:, 0] / self.filter.roots).sum()
+        return float(self._half_log_dets.sum() + of_drift)
 
     def whiten(self, columns: Floats) -> Floats:
         """Columns of shape (rows, c), transformed so that their errors given u are independent and of variance 1."""
-        return columns * self._roots[:, None]
+        return columns * self._roots if self.filter is None else self.filter.whiten(columns)[0]
 
     def whiten_transposed(self, columns: Floats) -> Floats:
-        return columns * self._roots[:, None]
+        return columns * self._roots if self.filter is None else self.filter.whiten_transposed(columns)
 
     def solve(self, residuals: Floats) -> tuple[Floats, Floats]:
         """Ψ⁻¹r of shape (rows,), and the posterior mean of u given r, of shape (tasks, q)."""
@@ -45,7 +51,8 @@ class Covariance:
         return self.whiten_transposed(times_own(self._whitened, self.starts, self.posterior_roots))
 
     def inverse_diagonal(self) -> Floats:
-        return self.precisions - np.einsum("ij,ij->i", self.explained, self.explained)
+        given_u = self.precisions if self.filter is None else self.filter.precision_diagonal()
+        return given_u - np.einsum("ij,ij->i", self.explained, self.explained)
 
     def information(self, X: Floats) -> Floats:
         """XᵀΨ⁻¹X, summed over the tasks."""

@@ -8,7 +8,8 @@ import numpy as np
 
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import Design
-from lifelong_dask.methods.pl_f.effects import SharedEffect
+from lifelong_dask.methods.base import Parts
+from lifelong_dask.methods.pl_f.effects import ColumnEffect
 from lifelong_dask.numerics.arrays import Floats
 
 # In standard deviations. Bumps fade outside the training range, where the straight line takes over.
@@ -20,7 +21,7 @@ _MOST_PAIRED = 12
 
 
 @dataclass(frozen=True)
-class Curves(SharedEffect):
+class Curves(ColumnEffect):
     """Four bumps for each continuous column, and if the columns are few, a bounded product for each pair."""
 
     inputs: tuple[int, ...] = ()
@@ -51,6 +52,11 @@ class Curves(SharedEffect):
     def penalty_groups(self) -> tuple[tuple[int, float], ...]:
         return (self.bumps, 0.2), (self.size - self.bumps, 0.1)
 
+    @property
+    def typical_size(self) -> float:
+        """About the standard deviation of the offset: over normal columns a bump's is 0.3, and a product's 0.7."""
+        return float(np.linalg.norm(np.repeat([0.3, 0.7], [self.bumps, self.size - self.bumps]) * self.weights))
+
     def columns(self, batch: Batch) -> Floats:
         standard = (batch.X[:, list(self.inputs)] - self.centres) / self.spreads
         bumps = np.exp(-np.square(standard[:, list(self.smoothed), None] - _KNOTS) / 2) - _LEVELS
@@ -63,3 +69,12 @@ class Curves(SharedEffect):
 
     def refit(self, weights: Floats) -> Self:
         return replace(self, weights=tuple(weights.tolist()))
+
+    def explain(self, batch: Batch) -> Parts:
+        """A product is shared equally by its two columns."""
+        owners = np.zeros((self.size, batch.dim))
+        inputs = np.array(self.inputs, dtype=np.int64)
+        owners[np.arange(self.bumps), np.repeat(inputs[list(self.smoothed)], len(_KNOTS))] = 1.0
+        for place, pair in enumerate(itertools.combinations(self.paired, 2), self.bumps):
+            owners[place, inputs[list(pair)]] = 0.5
+        return Parts((self.columns(batch) * self.weights) @ owners, {})

@@ -4,43 +4,68 @@
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.sources import total
 from lifelong_dask.families.base import Family
 from lifelong_dask.families.gaussian import Gaussian
-from lifelong_dask.methods.pl_f.effects import SharedEffect
-from lifelong_dask.methods.pl_f.posterior import find_modes
+from lifelong_dask.methods.pl_f.drift import Drift
+from lifelong_dask.methods.pl_f.effects import LevelEffect, Parameters, modes_at, widened
+from lifelong_dask.methods.pl_f.posterior import leverages, skew_correction
 from lifelong_dask.numerics import cholesky
-from lifelong_dask.numerics.arrays import Floats, Ints, kernel, owners_of, times_own
+from lifelong_dask.numerics.arrays import Floats, Ints, kernel, sum_by_task, times_own
+from lifelong_dask.numerics.kalman import Filter
+
+
+class Nearby(NamedTuple):
+    """The family and the drift after a small step in each of their few parameters.
+
+    The gradient in those is taken from differences row by row, so a family needs derivatives in η alone.
+    """
+
+    families: tuple[tuple[Family, Family], ...]
+    drifts: tuple[Drift, ...]
+    log_noise_slope: Floats | float
+
+
+# The families are a step down and a step up, and the drifts a step up.
+SHAPE_STEP = 1e-4
+DRIFT_STEP = 1e-6
 
 
 class Evidence(NamedTuple):
     log_likelihood: float
     by_mean: Floats
     by_root: Floats
+    # By the family's shape, and then by the drift's parameters.
     by_shape: Floats
     # Fisher's information on μ; from rows, only if it was asked for.
     information: Floats
     # Σ (Q − m)² − 2m and Σ m(m + 2), with Q a task's squared Mahalanobis distance. Their ratio
     # estimates the variance of the tasks' noise levels.
     dispersion: Floats
+    # Rough information on each entry of `by_shape`, from rows and if it was asked for.
+    shape_information: Floats | float = 0.0
 
 
-def _widened(batch: Batch, effect: SharedEffect) -> Batch:
-    """With the effect's columns after its own."""
-    return Batch.of_rows(batch.rows._replace(X=np.hstack([batch.X, effect.columns(batch)])), batch.sizes)
+def batch_evidence(batch: Batch, at: Parameters, nearby: "Nearby", informative: bool) -> Evidence:
+    family = at.family
+    if not isinstance(family, Gaussian) or at.drift or at.level_effects:
+        return _from_rows(batch, at, nearby, informative)
+    wide = widened(batch, at.column_effects)
+    if not family.rescaled:
+        wide = wide.latest(_responses, replace(family, noise=0.0))
+    evidence = _from_statistics(wide, at.mean, at.root, family.noise)
+    return evidence._replace(by_shape=evidence.by_shape * nearby.log_noise_slope)
 
 
-def batch_evidence(
-    batch: Batch, effect: SharedEffect, family: Family, mean: Floats, root: Floats, informative: bool
-) -> Evidence:
-    wide = batch.cached(_widened, effect) if len(mean) > batch.dim else batch
-    if isinstance(family, Gaussian):
-        return _from_statistics(wide, mean, root, family.noise)
-    return _from_rows(wide, family, mean, root, informative)
+def _responses(batch: Batch, family: Gaussian) -> Batch:
+    y, offset, _ = batch.rows.targets()
+    return Batch.of_rows(batch.rows._replace(y=family.response(y) - offset), batch.sizes)
 
 
 def _from_statistics(batch: Batch, mean: Floats, root: Floats, noise: float) -> Evidence:
@@ -51,11 +76,11 @@ def _from_statistics(batch: Batch, mean: Floats, root: Floats, noise: float) -> 
     padded = np.zeros((rows.shape[1], root.shape[1]))
     padded[:dim] = root
     whitened, task_scores, distances, half_log_det = _whiten_tasks(
-        rows, rows @ padded, rows @ np.append(-mean, 1.0), statistics.starts, batch.sizes / noise
+        rows, rows @ padded, rows @ np.append(-mean, 1.0), statistics.starts, batch.mass / noise
     )
     information = (whitened.T @ whitened)[:-1, :-1]
     by_root = ((task_scores.T @ task_scores)[:dim, :dim] - information[:dim, :dim]) @ root
-    sizes = batch.sizes
+    sizes = batch.mass
     count = sizes.sum()
     distance = distances.sum()
     return Evidence(
@@ -65,7 +90,7 @@ def _from_statistics(batch: Batch, mean: Floats, root: Floats, noise: float) -> 
         # Scaling the noise and the covariance together has a simple derivative; take off the latter's part.
         np.array([(distance - count - np.vdot(by_root, root)) / 2]),
         information,
-        np.array([np.square(distances - sizes).sum() - 2 * count, sizes @ (sizes + 2.0)]),
+        _dispersion(distances, sizes),
     )
 
 
@@ -95,32 +120,88 @@ def _whiten_tasks(
     return whitened, task_scores, distances, half_log_det
 
 
-def _from_rows(batch: Batch, family: Family, mean: Floats, root: Floats, informative: bool) -> Evidence:
-    """Laplace's approximation, ln p(y | mode) − ‖u‖²/2 − ½ ln det K, and its exact gradient.
+def _dispersion(distances: Floats, sizes: Floats) -> Floats:
+    return np.array([np.square(distances - sizes).sum() - 2 * sizes.sum(), sizes @ (sizes + 2.0)])
+
+
+def _from_rows(batch: Batch, at: Parameters, nearby: Nearby, informative: bool) -> Evidence:
+    """Laplace's approximation, ln p(y | mode) − ½ (the mode's squared distance) − ½ ln det ΨW, and its exact gradient.
 
     The gradient has a part with the modes held fixed, and a part that follows them: a mode that moves changes
-    its rows' curvature, and so det K. Rasmussen and Williams (2006), section 5.5.1.
+    its rows' curvature W. Rasmussen and Williams (2006), section 5.5.1. The level effects' uncertainty costs a
+    further ½ pᵀΨ⁻¹p, where p is their probe.
     """
-    X = batch.X[:, : len(root)]
-    Z = X @ root
-    mode = find_modes(family, batch, Z, batch.X @ mean)
+    mode = modes_at(batch, at)
     covariance = mode.covariance
-    precisions = covariance.precisions
-    leverage = 1 - covariance.inverse_diagonal() / precisions
-    following, u_shift = covariance.solve(
-        -leverage * family.curvature_slope(batch.y, mode.eta, precisions) / precisions / 2
-    )
+    weight = batch.rows.targets().weight
+    value = mode.log_joint.sum() + weight @ at.family.log_constant(batch.y) - covariance.half_log_det()
+    leverage = leverages(mode)
+    # The gradient in Z is a sum of products of a vector over the rows and a vector over each task's effects.
+    products = []
+    probed = np.zeros(len(weight))
+    if at.level_effects:
+        probe = total(batch.latest(_probes, at.level_effects))
+        probed, probed_u = covariance.solve(probe)
+        value -= probe @ probed / 2
+        leverage += probed**2 / covariance.precisions
+        products.append((probed, probed_u))
+    following = eta_shift = np.zeros(len(weight))
+    if not at.family.normal:
+        correction = skew_correction(at.family, batch, mode, leverage)
+        following, u_shift = covariance.solve(correction)
+        eta_shift = correction - following / covariance.precisions
+        products.append((mode.slope, u_shift))
     by_eta = mode.slope + following
-    owners = owners_of(batch.sizes)
-    inverse_times_Z = times_own(
-        covariance.explained, batch.starts, covariance.posterior_roots.transpose(0, 2, 1).copy()
-    )
-    by_Z = by_eta[:, None] * mode.u[owners] + mode.slope[:, None] * u_shift[owners] - inverse_times_Z
+    by_Z = -times_own(covariance.explained, batch.starts, covariance.posterior_roots.transpose(0, 2, 1).copy())
+    for by_row, by_task in [(by_eta, mode.u), *products]:
+        _add_outer(by_Z, batch.starts, by_row, by_task)
+
+    def row_terms(family: Family) -> Floats:
+        terms = family.derivatives(batch.y, mode.eta)
+        log_information = np.log(np.maximum(family.information(terms.curvature), 1e-300))
+        own = terms.log_density + family.log_constant(batch.y) + eta_shift * terms.slope
+        return weight * own - leverage * log_information / 2
+
+    by_rows = [(row_terms(up) - row_terms(down)) / (2 * SHAPE_STEP) for down, up in nearby.families]
+    by_shape = [own.sum() for own in by_rows]
+    shape_information = [own @ (own / weight) for own in by_rows]
+    if nearby.drifts:
+        assert at.drift
+        columns = np.column_stack([following, by_eta, probed, covariance.explained])
+        here, *there = (
+            _drift_terms(batch, drift, covariance.precisions, columns) for drift in (at.drift, *nearby.drifts)
+        )
+        by_shape += [(own[0] - here[0]) / DRIFT_STEP for own in there]
+        # A change in the innovations' log deviations is what the likelihood mostly feels.
+        shape_information += [2 * np.square((own[1] - here[1]) / DRIFT_STEP).sum() for own in there]
+    wide = widened(batch, at.column_effects)
+    distances = mode.distance + sum_by_task(mode.slope**2 / covariance.precisions, batch.starts)
     return Evidence(
-        (mode.log_joint - covariance.half_log_dets).sum(),
-        by_eta @ batch.X,
-        X.T @ by_Z,
-        np.empty(0),
-        covariance.information(batch.X) if informative else np.zeros(()),
-        np.zeros(2),
+        value,
+        by_eta @ wide.X,
+        batch.X.T @ by_Z,
+        np.array(by_shape),
+        covariance.information(wide.X) if informative else np.zeros(()),
+        _dispersion(distances, batch.mass) if at.family.normal else np.zeros(2),
+        np.array(shape_information),
     )
+
+
+def _probes(batch: Batch, effects: tuple[LevelEffect, ...]) -> list[Floats]:
+    return [effect.probe(batch) for effect in effects]
+
+
+def _drift_terms(batch: Batch, drift: Drift, precisions: Floats, columns: Floats) -> tuple[float, Floats]:
+    """A function of the drift that has the evidence's derivative, and each innovation's log precision halved."""
+    space = drift.state_space(batch)
+    forms = space.quadratic_forms(columns)
+    log_roots = np.log(Filter(space, precisions).roots)
+    return (forms[1:].sum() - forms[0]) / 2 + log_roots.sum(), log_roots
+
+
+@kernel
+def _add_outer(out: Floats, starts: Ints, by_row: Floats, by_task: Floats) -> None:
+    for task in range(len(by_task)):
+        for row in range(starts[task], starts[task + 1]):
+            for column in range(out.shape[1]):
+                out[row, column] += by_row[row] * by_task[task, column]

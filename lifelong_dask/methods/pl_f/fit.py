@@ -1,208 +1,183 @@
 """PL-F: the mean and the covariance of the tasks' weights, by penalised maximum likelihood."""
 
 import math
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.optimize import minimize
 
-from lifelong_dask.data.sources import Design, TaskSource
-from lifelong_dask.families.base import Family
-from lifelong_dask.families.gaussian import Gaussian
-from lifelong_dask.methods.base import COLD, Settings, Starts, ending
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.sources import MemoryTasks, TaskSource
+from lifelong_dask.errors import InputError
+from lifelong_dask.methods.base import COLD, Prior, Settings, Starts
+from lifelong_dask.methods.pl_f.common_drift import CommonDrift
 from lifelong_dask.methods.pl_f.curves import Curves
-from lifelong_dask.methods.pl_f.evidence import Evidence, batch_evidence
-from lifelong_dask.methods.pl_f.hyperprior import Unknowns
+from lifelong_dask.methods.pl_f.drift import DriftScale, typical_step
+from lifelong_dask.methods.pl_f.effects import modes_at
+from lifelong_dask.methods.pl_f.groups import Groups
+from lifelong_dask.methods.pl_f.one_vs_rest import for_each_output
 from lifelong_dask.methods.pl_f.prior import GaussianPrior
-from lifelong_dask.numerics.arrays import Floats
-from lifelong_dask.records.prior import Convergence
+from lifelong_dask.methods.pl_f.problem import Frame, Problem, Structure
+from lifelong_dask.methods.pl_f.search import Solution, maximise
+from lifelong_dask.methods.pl_f.trees import boost
+from lifelong_dask.numerics.arrays import Floats, owners_of
 
-# L-BFGS iterations between renewals of the preconditioner. Early rounds are short, as it soon goes stale.
-_ROUNDS = (3, 6, 15, 40, 100, 200, 400)
-# The shared weights' hyperprior is learned in the first rounds, and then held so that the search can end.
-_LEARNING_ROUNDS = 4
-# Stop when a preconditioned gradient step promises fewer nats than this.
+# In nats: for a final fit, for one that only compares candidates, and for plain maximum likelihood.
 _TOLERANCE = 1e-2
-_MOST_DF = 1e6
+_ROUGH_TOLERANCE = 1.0
+_FLAT_TOLERANCE = 1e-7
+# The tasks' own drift is kept only if it raises the log likelihood by this much.
+_LEAST_DRIFT_GAIN = 4.0
+# With more tasks than this, even a plain fit starts from the fit to a sample.
+_MANY_TASKS = 20_000
 
 
 @dataclass(frozen=True)
 class PLF(Settings):
     smooth: bool = False
+    trees: bool = False
+    drift: bool = True
+    covariance: str = "full"
     hyperprior: str = "shrink"
 
     method = "pl-f"
-    options: ClassVar = {"smooth": (False, True), "hyperprior": ("shrink", "flat")}
+    options: ClassVar = {
+        "smooth": (False, True),
+        "trees": (False, True),
+        "drift": (True, False),
+        "covariance": ("full", "diagonal"),
+        "hyperprior": ("shrink", "flat"),
+    }
 
-    def fit(self, tasks: TaskSource, starts: Starts = COLD) -> GaussianPrior:
+    def fit(self, tasks: TaskSource, starts: Starts = COLD) -> Prior:
         """The μ (d,) and Σ (d, d) that maximise Σᵢ ln ∫ p(yᵢ | Xᵢw) N(w | μ, Σ) dw plus the log hyperprior.
 
         That is empirical Bayes for a mixed model in which every slope is random. Each step of the search is one
         sum over the tasks. Rothfuss et al. (2021) derive the same objective from a PAC-Bayesian bound.
+
+        Further parts join in stages, each starting from the last: curves, groupings and the common drift; the
+        tasks' own drift; trees. The stages run on a sample. All tasks then refit all but the own drift and the trees.
         """
-        return _maximise(
-            _Problem(tasks, Curves.of(tasks.design) if self.smooth else Curves(), self.hyperprior == "flat")
-        )
+        return for_each_output(tasks, partial(self._fit_one, rough=starts.rough))
 
-
-def _maximise(problem: "_Problem") -> GaussianPrior:
-    vector = problem.unknowns.start()
-    iterations = 0
-    for turn, limit in enumerate((*_ROUNDS, 0)):
-        evidence = problem.evidence(vector, informative=True)
-        if turn < _LEARNING_ROUNDS:
-            problem.learn_precisions(vector, evidence)
-        search = _Preconditioned(problem, vector, evidence)
-        value, gradient = search.at_origin
-        converged = gradient @ gradient / 2 < search.tolerance
-        if converged or not limit:
-            break
-        vector, steps = search.descend(limit)
-        iterations += steps
-    reason = "the gradient vanished" if converged else "the iteration limit was reached"
-    return problem.prior(
-        vector,
-        evidence,
-        ending(value, gradient, iterations, bool(converged), reason),
-    )
-
-
-class _Problem:
-    """The log posterior over standardised weights, so that the hyperprior ignores the columns' units."""
-
-    def __init__(self, tasks: TaskSource, curves: Curves, flat: bool) -> None:
-        self.tasks = tasks
-        self.curves = curves
+    def _fit_one(self, tasks: TaskSource, rough: bool) -> GaussianPrior:
         design = tasks.design
-        self._basis, self._origin, self._scale = _standard_frame(design, curves.size)
-        # The columns whose weights vary: a constant column other than the intercept tells nothing.
-        columns = np.flatnonzero(self._basis.any(axis=0))
-        self._basis, varying = self._basis[:, columns], columns[columns < design.dim]
-        self._spread = self._basis[: design.dim, : len(varying)]
-        self.unknowns = Unknowns(len(columns), varying != design.intercept, design.family, flat)
-        counts, self._guesses = zip((design.dim, 0.5), *curves.penalty_groups, strict=True)
-        owners = np.digitize(columns, np.cumsum(counts))
-        self._groups = [(owners == group) & (columns != design.intercept) for group in range(len(counts))]
-        # The intercept's hyperprior is weak and fixed. The slopes', the bumps' and the products' are learned.
-        self.precisions = np.full(len(columns), 1e-8 if flat else 0.25 / self.unknowns.unit**2)
-        self._latest: tuple[Floats, Evidence] | None = None
-
-    def _model(self, vector: Floats) -> tuple[Family, Floats, Floats]:
-        mean = self._origin + self._basis @ vector[: self.unknowns.width]
-        family = self.unknowns.family.with_shape(self.unknowns.shape(vector), self._scale)
-        return family, mean, self._spread @ self.unknowns.root(vector)
-
-    def evidence(self, vector: Floats, informative: bool = False) -> Evidence:
-        """One pass over the tasks, with the derivatives in standardised units."""
-        latest = self._latest
-        if latest and np.array_equal(vector, latest[0]) and (latest[1].information.ndim or not informative):
-            return latest[1]
-        raw = self.tasks.sum(batch_evidence, self.curves, *self._model(vector), informative)
-        information = self._basis.T @ raw.information @ self._basis if raw.information.ndim else raw.information
-        evidence = raw._replace(
-            by_mean=raw.by_mean @ self._basis, by_root=self._spread.T @ raw.by_root, information=information
-        )
-        if isinstance(family := self.unknowns.family, Gaussian):
-            evidence = evidence._replace(by_shape=raw.by_shape * family.log_noise_slope(self.unknowns.shape(vector)))
-        self._latest = vector.copy(), evidence
-        return evidence
-
-    def loss(self, vector: Floats) -> tuple[float, Floats]:
-        value, gradient = self.unknowns.log_posterior(vector, self.precisions, *self.evidence(vector)[:4])
-        return -value, -gradient
-
-    def mean_precision(self, evidence: Evidence) -> Floats:
-        return evidence.information + np.diag(self.precisions + 1e-12 * np.diag(evidence.information))
-
-    def learn_precisions(self, vector: Floats, evidence: Evidence) -> None:
-        """MacKay's evidence updates for how large the shared weights of each group are."""
-        if self.unknowns.flat:
-            return
-        natural_mean = evidence.by_mean + evidence.information @ vector[: self.unknowns.width]
-        for _ in range(10):
-            covariance = np.linalg.inv(self.mean_precision(evidence))
-            mean, determined = covariance @ natural_mean, 1 - self.precisions * np.diag(covariance)
-            for group, guess in zip(self._groups, self._guesses, strict=True):
-                # One made-up weight of the guessed size keeps the estimate finite.
-                square = (guess * self.unknowns.unit) ** 2 / max(group.sum(), 1)
-                self.precisions[group] = (determined[group].sum() + 1) / (np.square(mean[group]).sum() + square)
-
-    def prior(self, vector: Floats, evidence: Evidence, convergence: Convergence) -> GaussianPrior:
-        family, mean, root = self._model(vector)
-        dim, varying = self._spread.shape
-        if not self.unknowns.flat:
-            # A new task inherits the uncertainty about the mean, which matters when tasks are few.
-            mean_root = np.linalg.inv(np.linalg.cholesky(self.mean_precision(evidence)[:varying, :varying]))
-            root = self._spread @ np.linalg.qr(np.vstack([self.unknowns.root(vector).T, mean_root])).R.T
-        excess, weight = evidence.dispersion
-        df = min(4 + 2 * weight / excess, _MOST_DF) if excess > 0 else _MOST_DF
-        return GaussianPrior(
-            mean[:dim],
-            np.ascontiguousarray(root),
-            float(df),
-            self.curves.refit(mean[dim:]),
-            float(evidence.log_likelihood),
-            family=family,
-            convergence=convergence,
-        )
+        flat = self.hyperprior == "flat"
+        timed = self.drift and design.period is not None
+        staged = timed or self.trees or design.groupings or tasks.census.tasks > _MANY_TASKS
+        tolerance = _FLAT_TOLERANCE if flat else _ROUGH_TOLERANCE if rough else _TOLERANCE
+        curves = Curves.of(design) if self.smooth else Curves()
+        structure = Structure(flat, self.covariance == "diagonal", (curves,) if curves.size else ())
+        problem = Problem(tasks.sample if staged else tasks, Frame.of(tasks), structure)
+        fit = maximise(problem, problem.unknowns.start(), _ROUGH_TOLERANCE if staged else tolerance)
+        if staged:
+            if design.groupings:
+                fit = _with(fit, level_effects=(Groups.unfitted(problem.tasks, problem.scale),))
+            if timed:
+                fit = _with_drift(fit)
+            if self.trees:
+                fit = _with_trees(fit)
+            fit = _on_all_tasks(fit, tasks, tolerance)
+        return fit.problem.prior(fit.vector, fit.convergence)
 
 
-class _Preconditioned:
-    """The problem around one point, in coordinates where its curvature is near the identity."""
-
-    def __init__(self, problem: _Problem, origin: Floats, evidence: Evidence) -> None:
-        self._problem = problem
-        self._origin = origin
-        census = problem.tasks.census
-        factor = np.linalg.cholesky(problem.mean_precision(evidence))
-        self._mean_steps = solve_triangular(factor, np.eye(len(factor)), lower=True).T
-        self._steps = problem.unknowns.curvatures(origin, evidence.information, census.tasks, census.rows) ** -0.5
-        self.at_origin = self._loss(np.zeros(len(origin)))
-        # A sum over many rows cannot be resolved more finely.
-        self.tolerance = max(_TOLERANCE * (1e-5 if problem.unknowns.flat else 1.0), 1e-9 * census.rows)
-
-    def _vector(self, point: Floats) -> Floats:
-        width = len(self._mean_steps)
-        return self._origin + np.concatenate([self._mean_steps @ point[:width], self._steps * point[width:]])
-
-    def _loss(self, point: Floats) -> tuple[float, Floats]:
-        value, gradient = self._problem.loss(self._vector(point))
-        width = len(self._mean_steps)
-        return value, np.concatenate([gradient[:width] @ self._mean_steps, self._steps * gradient[width:]])
-
-    def descend(self, limit: int) -> tuple[Floats, int]:
-        # SciPy's first trial step has length one; in these units that is a Fisher scoring step.
-        length = float(np.linalg.norm(self.at_origin[1]))
-        length = min(length, length / np.abs(self._steps * self.at_origin[1][len(self._mean_steps) :]).max(initial=1.0))
-
-        def loss(point: Floats) -> tuple[float, Floats]:
-            value, gradient = self._loss(length * point)
-            return value, length * gradient
-
-        def stop_when_flat(point: Floats) -> None:
-            gradient = self._loss(length * point)[1]
-            if gradient @ gradient < self.tolerance:
-                raise StopIteration
-
-        options = {"maxiter": limit, "ftol": 0.0, "gtol": 0.0, "maxcor": 20}
-        start = np.zeros(len(self._origin))
-        result = minimize(loss, start, jac=True, method="L-BFGS-B", callback=stop_when_flat, options=options)
-        return self._vector(length * result.x), result.nit
+def _extended(fit: Solution, tasks: TaskSource | None = None, **changes: Any) -> tuple[Problem, Floats]:
+    before = fit.problem
+    problem = Problem(tasks or before.tasks, before.frame, replace(before.structure, **changes))
+    return problem, problem.start_from(before, fit.vector)
 
 
-def _standard_frame(design: Design, curves: int) -> tuple[Floats, Floats, float]:
-    """Weights are origin + basis @ (standardised weights). Also gives the target's scale."""
-    intercept = design.intercept
-    centre, scale = design.family.frame(design.target_mean, design.target_spread)
-    sizes = design.spreads
-    if intercept is None:
-        sizes, scale = np.hypot(design.means, sizes), math.hypot(centre, scale)
-    basis = np.diag(np.append(1 / np.where(sizes > 0, sizes, np.inf), np.ones(curves)))
-    origin = np.zeros(len(basis))
-    if intercept is not None:
-        constant = design.means[intercept]
-        basis[intercept, : design.dim] = -design.means * np.diag(basis)[: design.dim] / constant
-        basis[intercept, intercept], origin[intercept] = 1 / constant, centre / constant
-    return basis * scale, origin, scale
+def _with(fit: Solution, **changes: Any) -> Solution:
+    return maximise(*_extended(fit, **changes), _ROUGH_TOLERANCE)
+
+
+def _log_likelihood(fit: Solution) -> float:
+    return fit.problem.evidence(fit.vector).log_likelihood
+
+
+def _with_drift(fit: Solution) -> Solution:
+    problem = fit.problem
+    batch = problem.tasks.sample.batch
+    period = problem.tasks.design.period
+    assert period and batch.rows.time is not None
+    if period[0] == period[1]:
+        return fit
+    own_step = typical_step(batch)
+    step = own_step or (period[1] - period[0]) / 10
+    scale = DriftScale(step, (period[1] - period[0]) / step, problem.scale * problem.unknowns.unit)
+    effects = problem.structure.level_effects
+    # A single task's drift is all its own.
+    if len(batch) > 1:
+        effects = (*effects, CommonDrift.unfitted(batch.rows.time, period, scale))
+    if own_step is None:
+        return _with(fit, level_effects=effects)
+    drifting = _with(fit, level_effects=effects, drift=scale)
+    # Without its own drift, the model starts from the first fit's variances and the present shared effects.
+    still, vector = _extended(fit, level_effects=drifting.problem.structure.level_effects)
+    vector[: still.unknowns.width] = drifting.vector[: still.unknowns.width]
+    if _is_plain_drift(drifting):
+        return drifting
+    without = maximise(still, vector, _ROUGH_TOLERANCE)
+    return drifting if _log_likelihood(drifting) > _log_likelihood(without) + _LEAST_DRIFT_GAIN else without
+
+
+def _is_plain_drift(fit: Solution) -> bool:
+    """Whether a task's neighbouring residuals are so alike that a fit without drift is not worth trying."""
+    batch = fit.problem.tasks.sample.batch
+    mode = modes_at(batch, replace(fit.problem.parameters(fit.vector), drift=None))
+    residuals = mode.slope / np.sqrt(mode.covariance.precisions)
+    products = (residuals[1:] * residuals[:-1])[np.diff(owners_of(batch.sizes)) == 0]
+    return bool(products.sum() > 5 * np.linalg.norm(products))
+
+
+def _with_trees(fit: Solution) -> Solution:
+    problem = fit.problem
+    trees = boost(problem.tasks.sample.batch, problem.parameters(fit.vector), problem.scale)
+    if trees is None:
+        return fit
+    problem, vector = _extended(fit, column_effects=(*problem.structure.column_effects, trees))
+    vector[problem.unknowns.width - 1] = 1.0
+    return maximise(problem, vector, _ROUGH_TOLERANCE)
+
+
+def _on_all_tasks(fit: Solution, tasks: TaskSource, tolerance: float) -> Solution:
+    problem = fit.problem
+    if tasks.census.tasks == problem.tasks.census.tasks:
+        return fit if tolerance >= _ROUGH_TOLERANCE else maximise(problem, fit.vector, tolerance)
+    # The sample has seen only some of the levels.
+    effects = tuple(
+        Groups.unfitted(tasks, problem.scale) if isinstance(effect, Groups) else effect
+        for effect in problem.structure.level_effects
+    )
+    drift = problem.parameters(fit.vector).drift
+    # What is left to gain is spread over all tasks, so the more there are, the less a nat matters to each.
+    tolerance *= 1.0 if problem.structure.flat else max(1.0, tasks.census.tasks / 100)
+    return maximise(*_extended(fit, tasks, level_effects=effects, drift=None, fixed_drift=drift), tolerance)
+
+
+def without_transfer(tasks: TaskSource, C: float) -> Prior:
+    """Ridge for the families that least squares does not serve: each task's slopes are N(0, C/100) on their own.
+
+    Only what ridge has from its encoding is shared: the target's level and spread, and the family's shape.
+    """
+    return for_each_output(tasks, partial(_ridge_prior, C=C))
+
+
+def _ridge_prior(tasks: TaskSource, C: float) -> GaussianPrior:
+    design = tasks.design
+    level, scale = tasks.sample.batch.cached(_level_only, tasks.sample)
+    slopes = np.diag(scale * math.sqrt(C / 100) / np.where(design.spreads > 0, design.spreads, np.inf))
+    return replace(level, root=np.hstack([slopes[:, design.spreads > 0], level.root]), mean_errors=None)
+
+
+def _level_only(batch: Batch, sample: MemoryTasks) -> tuple[GaussianPrior, float]:
+    design = sample.design
+    if design.intercept is None:
+        raise InputError(f"With the family {design.family.name}, ridge needs an intercept.")
+    means = np.where(np.arange(design.dim) == design.intercept, design.means, 0.0)
+    problem = Problem(
+        MemoryTasks(batch, replace(design, means=means, spreads=np.zeros(design.dim))), Frame.of(sample), Structure()
+    )
+    fit = maximise(problem, problem.unknowns.start(), _ROUGH_TOLERANCE)
+    return problem.prior(fit.vector, fit.convergence), problem.scale

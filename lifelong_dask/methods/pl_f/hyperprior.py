@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from lifelong_dask.families.base import Family
+from lifelong_dask.methods.pl_f.drift import DriftScale
 from lifelong_dask.numerics.arrays import Floats, Mask
 
 # The slopes' log deviations scatter this much around a common centre, which is learned: a slope varies
@@ -24,12 +25,15 @@ _GUESS = 0.4
 
 @dataclass(frozen=True)
 class Unknowns:
-    """The vector is [mean, log deviations, the triangle's free entries, the family's shape]."""
+    """The vector is [mean, log deviations, the triangle's free entries, the family's shape, the drift's parameters]."""
 
     width: int
     slopes: Mask
     family: Family
     flat: bool
+    # Whether the weights vary independently, which leaves the triangle no free entries.
+    diagonal: bool = False
+    drift: DriftScale | None = None
 
     @property
     def unit(self) -> float:
@@ -37,7 +41,7 @@ class Unknowns:
 
     @cached_property
     def triangle(self) -> tuple[np.ndarray, ...]:
-        return np.tril_indices(len(self.slopes), -1)
+        return np.tril_indices(0 if self.diagonal else len(self.slopes), -1)
 
     @cached_property
     def _guess(self) -> Floats:
@@ -57,11 +61,17 @@ class Unknowns:
         return self.width + len(self.slopes) + len(self.triangle[0])
 
     def shape(self, vector: Floats) -> Floats:
-        return vector[self._first_of_shape :]
+        return vector[self._first_of_shape :][: len(self.family.initial_shape())]
 
     def start(self) -> Floats:
         return np.concatenate(
-            [np.zeros(self.width), self._guess, np.zeros(len(self.triangle[0])), self.family.initial_shape()]
+            [
+                np.zeros(self.width),
+                self._guess,
+                np.zeros(len(self.triangle[0])),
+                self.family.initial_shape(),
+                self.drift.initial if self.drift else [],
+            ]
         )
 
     def _parts(self, vector: Floats) -> tuple[Floats, Floats, Floats]:
@@ -95,11 +105,17 @@ class Unknowns:
         if not self.flat:
             log_prior, slope = self.family.shape_prior(self.shape(vector))
             value += log_prior
-            by_shape = by_shape + slope
+            by_shape = by_shape + np.pad(slope, (0, len(by_shape) - len(slope)))
+        if self.drift:
+            log_prior, slope = self.drift.log_prior(vector[-4:])
+            value += log_prior
+            by_shape = by_shape + np.pad(slope, (len(by_shape) - len(slope), 0))
         parts = [by_mean - precisions * mean, radial - penalty_slope, by_triangle[self.triangle], by_shape]
         return value, np.concatenate(parts)
 
-    def curvatures(self, vector: Floats, information: Floats, tasks: int, rows: int) -> Floats:
+    def curvatures(
+        self, vector: Floats, information: Floats, on_shape: Floats | float, tasks: int, rows: float
+    ) -> Floats:
         """Fisher's information on each entry after the mean, were all tasks alike."""
         log_deviations, _, lengths = self._parts(vector)
         dim = len(self.slopes)
@@ -108,13 +124,15 @@ class Unknowns:
         by_column = np.einsum("ij,ij->j", root, average @ root)
         row, column = self.triangle
         by_triangle = (tasks * seen[row] * by_column[column] + 2 * self._concentration) / lengths[row] ** 2
+        if not np.ndim(on_shape):
+            on_shape = np.array([max(rows - tasks * by_column.sum(), 1) / 2 - 0.5])
         by_deviation = 2 * tasks * np.minimum(seen, 1.0) ** 2 + np.diag(self._scale_precision)
         return (
             np.concatenate(
                 [
                     by_deviation,
                     by_triangle,
-                    np.full(len(self.shape(vector)), max(rows - tasks * by_column.sum(), 1) / 2),
+                    on_shape + 0.5,
                 ]
             )
             + 0.1

@@ -71,7 +71,11 @@ class PLL(Settings):
         Pentina and Lampert (2014), equations 20 and 21.
         """
         objective = SubspaceObjective(tasks, self.C, self.sigma)
-        candidates = [M for start in starts if start and (M := start.summary().subspace) is not None]
+        candidates = [
+            M
+            for start in (starts.fewer_tasks, starts.neighbour)
+            if start and (M := start.summary().subspace) is not None
+        ]
         if starts.neighbour is None:
             candidates.append(spectral_start(tasks, self))
         if len(candidates) > 1:

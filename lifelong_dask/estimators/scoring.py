@@ -1,0 +1,62 @@
+"""Scoring an estimator inside scikit-learn's searches as it will be used: after a few rows of each new task."""
+
+import copy
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from lifelong_dask.errors import DataWarning, InputError
+from lifelong_dask.estimators.inputs import as_pandas, as_series, given_ids, model_columns
+from lifelong_dask.numerics.arrays import places_within
+from lifelong_dask.validation.splits import Support
+
+
+@dataclass(frozen=True)
+class _FewShotScorer:
+    support: Support
+    metric: Callable[[Any, Any], float] | None
+    random_state: int
+
+    def __call__(self, estimator: Any, X: Any, y: Any) -> float:
+        if isinstance(estimator, Pipeline):
+            return self(estimator[-1], estimator[:-1].transform(X) if len(estimator) > 1 else X, y)
+        X = as_pandas(X)
+        model = estimator._model
+        ids = given_ids(model, X)
+        if ids is None:
+            raise InputError(
+                "few_shot_scorer reads the tasks from X. Keep their column there, and fit with tasks='column'."
+            )
+        y = as_series(y, "y", len(X), X).to_numpy()
+        time = model.encoding.recipe.roles.time
+        draws = np.random.default_rng(self.random_state).random(len(X))
+        order = np.lexsort((draws, model_columns(model, X)[0][time].values if time else draws, ids.values))
+        sizes = np.bincount(ids.values)
+        ahead = places_within(sizes) - np.repeat(self.support.sizes(sizes), sizes)
+        shown = order[ahead < 0]
+        asked = order[(ahead >= 0) & (ahead < (model.encoding.recipe.roles.horizon or math.inf))]
+        adapted = copy.copy(estimator)
+        adapted._model = model.without_tasks()
+        adapted = adapted.observe(X.iloc[shown], y[shown])
+        # A task with no row to spare is meant to get the prior alone.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The prior alone", DataWarning)
+            if self.metric is None:
+                return float(adapted.score(X.iloc[asked], y[asked]))
+            return float(self.metric(y[asked], adapted.predict(X.iloc[asked])))
+
+
+def few_shot_scorer(
+    support: float = 0.5, *, metric: Callable[[Any, Any], float] | None = None, random_state: int = 0
+) -> Callable[[Any, Any, Any], float]:
+    """A `scoring` for GridSearchCV and cross_val_score, with folds over tasks such as GroupKFold's.
+
+    Each task in X adapts on `support` (a share below 1, or a number of rows; with a time, its first rows) and is
+    scored on the others, by the estimator's `score` or by `metric(y_true, y_predicted)`. Higher must be better.
+    """
+    return _FewShotScorer(Support(support), metric, random_state)

@@ -1,0 +1,44 @@
+"""Skewed amounts: ln y ~ N(η, noise)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from lifelong_dask.families.base import Prediction, Targets, bounded_exp
+from lifelong_dask.families.gaussian import Gaussian
+from lifelong_dask.numerics.arrays import Floats, Mask
+
+
+@dataclass(frozen=True)
+class Positive(Gaussian):
+    # Where the family was chosen and not asked for, a later row may be zero. It then counts as this.
+    floor: float = 0.0
+
+    name = "positive"
+    link = "log"
+    steady_loss = "log-mse"
+    requirement = "above zero"
+    rescaled = False
+    least_squares = False
+
+    def allows(self, y: Floats) -> Mask:
+        return y > 0
+
+    def response(self, y: Floats) -> Floats:
+        return np.log(np.maximum(y, self.floor))
+
+    def predict(self, score: Floats, variance: Floats, inflation: Floats | float = 1.0) -> Prediction:
+        """The mean of a log-normal target is exp(m + v/2), which is above its median."""
+        return Prediction(score, bounded_exp(score + (variance + self.noise) * inflation / 2), variance=variance)
+
+    def quantile(self, prediction: Prediction, probability: float) -> Floats | None:
+        logarithm = super().quantile(prediction, probability)
+        return None if logarithm is None else bounded_exp(logarithm)
+
+    def frame(self, mean: float, deviation: float, sample: Callable[[], Targets]) -> tuple[float, float]:
+        y, offset, weight = sample()
+        logarithms = self.response(y) - offset
+        centre = float(np.average(logarithms, weights=weight))
+        return centre, math.sqrt(np.average(np.square(logarithms - centre), weights=weight)) or 1.0

@@ -1,0 +1,36 @@
+"""The families by name."""
+
+from dataclasses import asdict
+
+from lifelong_dask.families.base import Family
+from lifelong_dask.families.binary import Binary
+from lifelong_dask.families.count import Count
+from lifelong_dask.families.gaussian import Gaussian
+from lifelong_dask.families.heavy import Heavy
+from lifelong_dask.families.multiclass import Multiclass
+from lifelong_dask.families.ordinal import Ordinal
+from lifelong_dask.families.positive import Positive
+from lifelong_dask.records.prior import FamilyRecord
+
+FAMILIES: dict[str, type[Family]] = {
+    own.name: own for own in (Gaussian, Positive, Heavy, Count, Binary, Multiclass, Ordinal)
+}
+
+
+def family_named(name: str, classes: int) -> Family:
+    """With its shape not yet learned. `classes` is 0 for a target that is a quantity."""
+    return (
+        Ordinal.of(classes)
+        if name == Ordinal.name
+        else Multiclass(classes)
+        if name == Multiclass.name
+        else FAMILIES[name]()
+    )
+
+
+def family_of(record: FamilyRecord) -> Family:
+    return FAMILIES[record.name](**record.shape)
+
+
+def family_record(family: Family) -> FamilyRecord:
+    return FamilyRecord.model_validate({"name": family.name, "shape": asdict(family)})

@@ -1,0 +1,126 @@
+"""A prior with one two-class prior for each class."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.sources import MemoryTasks, TaskSource
+from lifelong_dask.families.base import Prediction
+from lifelong_dask.families.binary import Binary
+from lifelong_dask.families.multiclass import Multiclass
+from lifelong_dask.methods.base import Parts, Prior, PriorSummary
+from lifelong_dask.methods.pl_f.prior import GaussianPrior, Posteriors
+from lifelong_dask.methods.states import States
+from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.records.prior import OneVsRestRecord
+
+_Sum = TypeVar("_Sum")
+
+
+@dataclass(frozen=True)
+class ClassStates(States):
+    by_class: tuple[Posteriors, ...]
+
+    @staticmethod
+    def of(by_class: Sequence[Posteriors]) -> "ClassStates":
+        weights = np.stack([own.weights for own in by_class], axis=1)
+        return ClassStates(weights, by_class[0].sizes, by_class[0].latest, tuple(by_class))
+
+
+@dataclass(frozen=True)
+class OneVsRest(Prior[ClassStates]):
+    family: Multiclass = field(kw_only=True)
+    priors: tuple[GaussianPrior, ...]
+
+    @staticmethod
+    def of(priors: Sequence[GaussianPrior]) -> "OneVsRest":
+        endings = [own.convergence for own in priors if own.convergence]
+        worst = max(endings, key=lambda own: (not own.converged, own.gradient_norm), default=None)
+        return OneVsRest(tuple(priors), family=Multiclass(len(priors)), convergence=worst)
+
+    def _pairs(self, states: ClassStates) -> Iterator[tuple[GaussianPrior, Posteriors]]:
+        return zip(self.priors, states.by_class, strict=True)
+
+    def start(self, tasks: int) -> ClassStates:
+        return ClassStates.of([own.start(tasks) for own in self.priors])
+
+    def update(self, states: ClassStates, rows: Batch) -> ClassStates:
+        pairs = enumerate(self._pairs(states))
+        return ClassStates.of([prior.update(own, _relabelled(rows, self.family, k)) for k, (prior, own) in pairs])
+
+    def scores(self, states: ClassStates, query: Batch) -> Floats:
+        return np.column_stack([prior.scores(own, query) for prior, own in self._pairs(states)])
+
+    def predict(self, states: ClassStates, query: Batch) -> Prediction:
+        scores, variances = np.array([prior.moments(own, query) for prior, own in self._pairs(states)]).transpose(
+            1, 2, 0
+        )
+        return self.family.predict(scores, variances)
+
+    def explain(self, states: ClassStates, query: Batch) -> list[Parts]:
+        return [prior.explain(own, query)[0] for prior, own in self._pairs(states)]
+
+    def summaries(self) -> list[PriorSummary]:
+        return [own.summary() for own in self.priors]
+
+    def summary(self) -> PriorSummary:
+        """Arrays gain a first axis, for the class."""
+        own = self.summaries()
+        return PriorSummary(
+            np.array([part.mean for part in self.priors]),
+            np.array([part.root for part in self.priors]),
+            log_likelihood=sum(part.log_likelihood for part in self.priors),
+            curved=tuple(sorted({column for part in own for column in part.curved})),
+        )
+
+    def to_record(self) -> OneVsRestRecord:
+        return OneVsRestRecord(priors=[own.to_record() for own in self.priors], convergence=self.convergence)
+
+    @staticmethod
+    def from_record(record: OneVsRestRecord) -> "OneVsRest":
+        return OneVsRest.of([GaussianPrior.from_record(own) for own in record.priors])
+
+
+def for_each_output(tasks: TaskSource, fit: Callable[[TaskSource], GaussianPrior]) -> Prior:
+    family = tasks.design.family
+    if not isinstance(family, Multiclass):
+        return fit(tasks)
+    return OneVsRest.of([fit(_OneClass(tasks, family, output)) for output in range(family.outputs)])
+
+
+class _OneClass:
+    """The same tasks, with one class against the rest."""
+
+    def __init__(self, tasks: TaskSource, family: Multiclass, output: int) -> None:
+        self._tasks = tasks
+        self._which = (family, output)
+        self.design = replace(tasks.design, family=Binary())
+        self.census = tasks.census
+
+    @property
+    def sample(self) -> MemoryTasks:
+        sample = self._tasks.sample
+        return sample.batch.cached(_sample_of_class, sample, *self._which)
+
+    def sum(self, term: Callable[..., _Sum], *arguments: Any) -> _Sum:
+        return self._tasks.sum(_on_class, self._which, term, *arguments)
+
+    shared_sum = sum
+
+    def batches(self) -> Iterator[Batch]:
+        return (_relabelled(batch, *self._which) for batch in self._tasks.batches())
+
+
+def _relabelled(batch: Batch, family: Multiclass, output: int) -> Batch:
+    return Batch.of_rows(batch.rows._replace(y=family.against_the_rest(batch.y, output)), batch.sizes)
+
+
+def _sample_of_class(batch: Batch, sample: MemoryTasks, family: Multiclass, output: int) -> MemoryTasks:
+    return MemoryTasks(_relabelled(batch, family, output), replace(sample.design, family=Binary()))
+
+
+def _on_class(batch: Batch, which: tuple[Multiclass, int], term: Callable[..., _Sum], *arguments: Any) -> _Sum:
+    return term(batch.latest(_relabelled, *which), *arguments)

@@ -1,0 +1,204 @@
+"""PL-F's log posterior over standardised weights, so that the hyperprior ignores the columns' units."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from lifelong_dask.data.sources import Design, TaskSource
+from lifelong_dask.families.gaussian import Gaussian
+from lifelong_dask.methods.pl_f.common_drift import CommonDrift
+from lifelong_dask.methods.pl_f.drift import Drift, DriftScale
+from lifelong_dask.methods.pl_f.effects import ColumnEffect, LevelEffect, Parameters, SharedEffect, SharedSystem
+from lifelong_dask.methods.pl_f.evidence import DRIFT_STEP, SHAPE_STEP, Evidence, Nearby, batch_evidence
+from lifelong_dask.methods.pl_f.hyperprior import Unknowns
+from lifelong_dask.methods.pl_f.prior import GaussianPrior
+from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.records.prior import Convergence
+
+_MOST_DF = 1e6
+
+
+@dataclass(frozen=True)
+class Structure:
+    """Which parts a model has, beside the tasks' weights."""
+
+    flat: bool = False
+    diagonal: bool = False
+    column_effects: tuple[ColumnEffect, ...] = ()
+    level_effects: tuple[LevelEffect, ...] = ()
+    drift: DriftScale | None = None
+    # The drift of a fit on a sample, which a fit on all tasks keeps.
+    fixed_drift: Drift | None = None
+
+
+class Frame(NamedTuple):
+    """A rough centre and scale of η."""
+
+    centre: float
+    scale: float
+
+    @staticmethod
+    def of(tasks: TaskSource) -> "Frame":
+        design = tasks.design
+        return Frame(
+            *design.family.frame(design.target_mean, design.target_spread, lambda: tasks.sample.batch.rows.targets())
+        )
+
+
+class Problem:
+    """The objective over one vector, which `Unknowns` lays out. Its level effects and precisions are refitted in turn."""
+
+    def __init__(self, tasks: TaskSource, frame: Frame, structure: Structure) -> None:
+        self.tasks = tasks
+        self.frame = frame
+        self.structure = structure
+        design = tasks.design
+        groups = [group for effect in structure.column_effects for group in effect.penalty_groups]
+        counts, self._guesses = zip((design.dim, 0.5), *groups, strict=True)
+        self._basis, self._origin, self.scale = _standard_basis(design, frame, sum(counts[1:]))
+        # The columns whose weights vary: a constant column other than the intercept tells nothing.
+        columns = np.flatnonzero(self._basis.any(axis=0))
+        varying = columns[columns < design.dim]
+        self._basis = self._basis[:, columns]
+        self._spread = self._basis[: design.dim, : len(varying)]
+        slopes = varying != design.intercept
+        self.unknowns = Unknowns(
+            len(columns), slopes, design.family, structure.flat, structure.diagonal, structure.drift
+        )
+        owners = np.digitize(columns, np.cumsum(counts))
+        self._groups = [(owners == group) & (columns != design.intercept) for group in range(len(counts))]
+        # The intercept's hyperprior is weak and fixed. The slopes' and the effects' are learned.
+        self.precisions = np.full(len(columns), 1e-8 if structure.flat else 0.25 / self.unknowns.unit**2)
+        self._latest: tuple[Floats, Evidence] | None = None
+
+    def start_from(self, other: "Problem", vector: Floats) -> Floats:
+        """This problem's vector with the entries that it shares with another's. Further columns come last."""
+        start = self.unknowns.start()
+        width = min(self.unknowns.width, other.unknowns.width)
+        rest = min(len(start) - self.unknowns.width, len(vector) - other.unknowns.width)
+        start[:width] = vector[:width]
+        start[self.unknowns.width :][:rest] = vector[other.unknowns.width :][:rest]
+        self.precisions[:width] = other.precisions[:width]
+        return start
+
+    def parameters(self, vector: Floats) -> Parameters:
+        unknowns, structure = self.unknowns, self.structure
+        return Parameters(
+            unknowns.family.with_shape(unknowns.shape(vector), self.scale),
+            self._origin + self._basis @ vector[: unknowns.width],
+            self._spread @ unknowns.root(vector),
+            structure.drift.drift(vector[-4:]) if structure.drift else structure.fixed_drift,
+            structure.column_effects,
+            structure.level_effects,
+        )
+
+    def _nearby(self, vector: Floats) -> Nearby:
+        family, drift = self.unknowns.family, self.structure.drift
+        shape = self.unknowns.shape(vector)
+        return Nearby(
+            tuple(
+                (family.with_shape(shape - step, self.scale), family.with_shape(shape + step, self.scale))
+                for step in SHAPE_STEP * np.eye(len(shape))
+            ),
+            tuple(drift.drift(vector[-4:] + step) for step in DRIFT_STEP * np.eye(4)) if drift else (),
+            family.log_noise_slope(shape) if isinstance(family, Gaussian) else 1.0,
+        )
+
+    def evidence(self, vector: Floats, informative: bool = False) -> Evidence:
+        """One pass over the tasks, with the derivatives in standardised units."""
+        latest = self._latest
+        if latest and np.array_equal(vector, latest[0]) and (latest[1].information.ndim or not informative):
+            return latest[1]
+        with np.errstate(all="ignore"):
+            raw = self.tasks.sum(batch_evidence, self.parameters(vector), self._nearby(vector), informative)
+            information = self._basis.T @ raw.information @ self._basis if raw.information.ndim else raw.information
+            evidence = raw._replace(
+                by_mean=raw.by_mean @ self._basis, by_root=self._spread.T @ raw.by_root, information=information
+            )
+        self._latest = vector.copy(), evidence
+        return evidence
+
+    def refit_levels(self, vector: Floats) -> Floats:
+        """Refit each level effect together with the mean weights, and give the vector with those."""
+        vector = vector.copy()
+        mean = vector[: self.unknowns.width]
+        for place in range(len(self.structure.level_effects)):
+            effects = list(self.structure.level_effects)
+            scale = self.scale * self.unknowns.unit
+            system = SharedSystem(
+                self.tasks, self.parameters(vector), self._basis, mean, self.precisions, scale, self.structure.flat
+            )
+            effects[place], change = effects[place].refit(system)
+            mean += change
+            self.structure = replace(self.structure, level_effects=tuple(effects))
+        self._latest = None
+        return vector
+
+    def loss(self, vector: Floats) -> tuple[float, Floats]:
+        value, gradient = self.unknowns.log_posterior(vector, self.precisions, *self.evidence(vector)[:4])
+        # A trial step far out can overflow. The line search must see that as a bad point.
+        finite = np.isfinite(value) and np.isfinite(gradient).all()
+        return (-value, -gradient) if finite else (1e100, np.zeros(len(vector)))
+
+    def mean_precision(self, evidence: Evidence) -> Floats:
+        return evidence.information + np.diag(self.precisions + 1e-12 * np.diag(evidence.information))
+
+    def learn_precisions(self, vector: Floats, evidence: Evidence) -> None:
+        """MacKay's evidence updates for how large the shared weights of each group are."""
+        if self.unknowns.flat:
+            return
+        natural_mean = evidence.by_mean + evidence.information @ vector[: self.unknowns.width]
+        for _ in range(10):
+            covariance = np.linalg.inv(self.mean_precision(evidence))
+            mean, determined = covariance @ natural_mean, 1 - self.precisions * np.diag(covariance)
+            for group, guess in zip(self._groups, self._guesses, strict=True):
+                # One made-up weight of the guessed size keeps the estimate finite.
+                square = (guess * self.unknowns.unit) ** 2 / max(group.sum(), 1)
+                self.precisions[group] = (determined[group].sum() + 1) / (np.square(mean[group]).sum() + square)
+
+    def prior(self, vector: Floats, convergence: Convergence) -> GaussianPrior:
+        evidence = self.evidence(vector, informative=True)
+        at = self.parameters(vector)
+        root = at.root
+        dim, varying = self._spread.shape
+        precision = self.mean_precision(evidence)
+        if not self.unknowns.flat:
+            # A new task inherits the uncertainty about the mean, which matters when tasks are few.
+            mean_root = np.linalg.inv(np.linalg.cholesky(precision[:varying, :varying]))
+            root = self._spread @ np.linalg.qr(np.vstack([self.unknowns.root(vector).T, mean_root])).R.T
+        excess, weight = evidence.dispersion
+        sizes = [sum(count for count, _ in effect.penalty_groups) for effect in at.column_effects]
+        weights = np.split(at.mean[dim:], np.cumsum(sizes))
+        effects: list[SharedEffect] = [
+            effect.refit(own) for effect, own in zip(at.column_effects, weights, strict=False)
+        ]
+        effects += [own for own in at.level_effects if not isinstance(own, CommonDrift) or own.values.any()]
+        return GaussianPrior(
+            at.mean[:dim],
+            np.ascontiguousarray(root),
+            float(min(4 + 2 * weight / excess, _MOST_DF) if excess > 0 else _MOST_DF),
+            float(evidence.log_likelihood),
+            tuple(effects),
+            at.drift,
+            np.sqrt(np.einsum("ij,ji->i", self._basis, np.linalg.solve(precision, self._basis.T)))[:dim],
+            family=at.family,
+            convergence=convergence,
+        )
+
+
+def _standard_basis(design: Design, frame: Frame, further: int) -> tuple[Floats, Floats, float]:
+    """Weights are origin + basis @ (standardised weights). Also gives the target's scale."""
+    intercept = design.intercept
+    centre, scale = frame
+    sizes = design.spreads
+    if intercept is None:
+        sizes, scale = np.hypot(design.means, sizes), math.hypot(centre, scale)
+    basis = np.diag(np.append(1 / np.where(sizes > 0, sizes, np.inf), np.ones(further)))
+    origin = np.zeros(len(basis))
+    if intercept is not None:
+        constant = design.means[intercept]
+        basis[intercept, : design.dim] = -design.means * np.diag(basis)[: design.dim] / constant
+        basis[intercept, intercept], origin[intercept] = 1 / constant, centre / constant
+    return basis * scale, origin, scale

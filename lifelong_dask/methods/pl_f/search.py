@@ -1,0 +1,96 @@
+"""Maximising PL-F's objective by rounds of preconditioned L-BFGS, with the level effects refitted in between."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.optimize import minimize
+
+from lifelong_dask.methods.base import ending
+from lifelong_dask.methods.pl_f.evidence import Evidence
+from lifelong_dask.methods.pl_f.problem import Problem
+from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.records.prior import Convergence
+
+# L-BFGS iterations between renewals of the preconditioner. Early rounds are short, as it soon goes stale.
+_ROUNDS = (3, 6, 15, 40, 100, 200, 400)
+# Level effects need more turns.
+_SHORT_ROUNDS = (3, 5, 8, 8, 10, 10, 15, 15, 15, 15, 20, 20, 40, 100, 200)
+# The shared weights' hyperprior is learned in the first rounds, and then held so that the search can end.
+_LEARNING_ROUNDS = 4
+_REFITTING_ROUNDS = 13
+
+
+class Solution(NamedTuple):
+    problem: Problem
+    vector: Floats
+    convergence: Convergence
+
+
+def maximise(problem: Problem, vector: Floats, tolerance: float) -> Solution:
+    """Stops when a preconditioned gradient step promises fewer nats than `tolerance`."""
+    has_levels = bool(problem.structure.level_effects)
+    iterations = 0
+    for turn, limit in enumerate((*(_SHORT_ROUNDS if has_levels else _ROUNDS), 0)):
+        if has_levels and turn < _REFITTING_ROUNDS:
+            vector = problem.refit_levels(vector)
+        evidence = problem.evidence(vector, informative=True)
+        if turn < _LEARNING_ROUNDS:
+            problem.learn_precisions(vector, evidence)
+        search = _Preconditioned(problem, vector, evidence, tolerance)
+        value, gradient = search.at_origin
+        converged = gradient @ gradient / 2 < search.tolerance
+        if converged or not limit:
+            break
+        vector, steps = search.descend(limit)
+        iterations += steps
+    reason = "a further step promised no gain" if converged else "the iteration limit was reached"
+    return Solution(problem, vector, ending(value, gradient, iterations, bool(converged), reason))
+
+
+class _Preconditioned:
+    """The problem around one point, in coordinates where its curvature is near the identity."""
+
+    def __init__(self, problem: Problem, origin: Floats, evidence: Evidence, tolerance: float) -> None:
+        self._problem = problem
+        self._origin = origin
+        census = problem.tasks.census
+        factor = np.linalg.cholesky(problem.mean_precision(evidence))
+        self._mean_steps = solve_triangular(factor, np.eye(len(factor)), lower=True).T
+        self._steps = (
+            problem.unknowns.curvatures(
+                origin, evidence.information, evidence.shape_information, census.tasks, census.rows
+            )
+            ** -0.5
+        )
+        self.at_origin = self._loss(np.zeros(len(origin)))
+        # A sum over many rows cannot be resolved more finely.
+        self.tolerance = max(tolerance, 1e-9 * census.rows)
+
+    def _vector(self, point: Floats) -> Floats:
+        width = len(self._mean_steps)
+        return self._origin + np.concatenate([self._mean_steps @ point[:width], self._steps * point[width:]])
+
+    def _loss(self, point: Floats) -> tuple[float, Floats]:
+        value, gradient = self._problem.loss(self._vector(point))
+        width = len(self._mean_steps)
+        return value, np.concatenate([gradient[:width] @ self._mean_steps, self._steps * gradient[width:]])
+
+    def descend(self, limit: int) -> tuple[Floats, int]:
+        # SciPy's first trial step has length one; in these units that is a Fisher scoring step.
+        length = float(np.linalg.norm(self.at_origin[1]))
+        length = min(length, length / np.abs(self._steps * self.at_origin[1][len(self._mean_steps) :]).max(initial=1.0))
+
+        def loss(point: Floats) -> tuple[float, Floats]:
+            value, gradient = self._loss(length * point)
+            return value, length * gradient
+
+        def stop_when_flat(point: Floats) -> None:
+            gradient = self._loss(length * point)[1]
+            if gradient @ gradient < self.tolerance:
+                raise StopIteration
+
+        options = {"maxiter": limit, "ftol": 0.0, "gtol": 0.0, "maxcor": 20}
+        start = np.zeros(len(self._origin))
+        result = minimize(loss, start, jac=True, method="L-BFGS-B", callback=stop_when_flat, options=options)
+        return self._vector(length * result.x), result.nit

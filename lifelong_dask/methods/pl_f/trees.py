@@ -1,0 +1,185 @@
+"""A boosted trend that all tasks share, beneath their own weights and drift.
+
+The trees follow the gradient of the marginal likelihood, Ψ⁻¹(y − η), so they spend nothing on what a task's own rows
+would explain (Sigrist 2022). There is a booster for each fold of the tasks. The rest of the model is fitted with each
+task's out-of-fold trend as one more column, and predictions use the boosters' mean.
+"""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.sources import total
+from lifelong_dask.errors import LifelongError
+from lifelong_dask.methods.base import Parts
+from lifelong_dask.methods.pl_f.effects import ColumnEffect, Parameters, modes_at, shared_offset
+from lifelong_dask.methods.pl_f.posterior import find_modes
+from lifelong_dask.numerics.arrays import Floats, Keys, Mask
+from lifelong_dask.numerics.threads import lazy
+from lifelong_dask.records.prior import TreesRecord
+
+FEWEST_TASKS = 4
+_FOLDS = 4
+# Trees between renewals of the tasks' modes.
+_STAGE = 10
+_MOST_STAGES = 50
+_PATIENCE = 2
+# Boosting goes on while a stage gains this much log likelihood a row out of fold, and must gain some nats in all.
+_LEAST_PROGRESS = 3e-4
+_LEAST_GAIN = 3.0
+_SETTINGS = {
+    "objective": "none",
+    "learning_rate": 0.1,
+    "num_leaves": 12,
+    "min_data_in_leaf": 10,
+    "min_sum_hessian_in_leaf": 0.0,
+    "lambda_l2": 3.0,
+    "feature_fraction": 0.7,
+    "feature_pre_filter": False,
+    "max_bin": 127,
+    "num_threads": 1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbose": -1,
+}
+
+
+def _lightgbm() -> Any:
+    try:
+        import lightgbm
+    except OSError as error:
+        raise LifelongError(
+            f"Trees need LightGBM, which cannot load ({error}). Install the OpenMP library: libgomp1 on Debian and "
+            "Ubuntu, libomp on macOS."
+        ) from None
+    return lightgbm
+
+
+@dataclass(frozen=True)
+class Trees(ColumnEffect):
+    # In LightGBM's text format. They give η in units of its scale.
+    boosters: tuple[str, ...]
+    weight: float = 0.0
+    # The standard deviation of their output over the training rows.
+    size: float = 1.0
+    # Only while it is fitted: the hashes at which the folds part.
+    edges: tuple[int, ...] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @lazy
+    def _loaded(self) -> list[Any]:
+        return [_lightgbm().Booster(model_str=text) for text in self.boosters]
+
+    @property
+    def penalty_groups(self) -> tuple[tuple[int, float], ...]:
+        return ((1, 1.0),)
+
+    def columns(self, batch: Batch) -> Floats:
+        assert batch.rows.task is not None
+        folds = np.searchsorted(np.array(self.edges, dtype=np.uint64), batch.rows.task)
+        trend = np.empty(len(folds))
+        for fold in np.unique(folds):
+            trend[folds == fold] = self._loaded[fold].predict(batch.X[folds == fold], num_threads=1)
+        return trend[:, None]
+
+    def _mean(self, batch: Batch, **options: bool) -> Floats:
+        predictions = (booster.predict(batch.X, num_threads=1, **options) for booster in self._loaded)
+        return total(predictions) * self.weight / len(self.boosters)
+
+    def offset(self, batch: Batch) -> Floats:
+        return self._mean(batch) if len(batch.y) else np.empty(0)
+
+    def explain(self, batch: Batch) -> Parts:
+        """By the trees' Shapley values."""
+        parts = self._mean(batch, pred_contrib=True) if len(batch.y) else np.empty((0, batch.dim + 1))
+        return Parts(parts[:, :-1], {"intercept": parts[:, -1]})
+
+    def refit(self, weights: Floats) -> Self:
+        return replace(self, weight=float(weights[0]), edges=())
+
+    def to_record(self) -> TreesRecord:
+        return TreesRecord(boosters=self.boosters, weight=self.weight, size=self.size)
+
+    @staticmethod
+    def from_record(record: TreesRecord) -> "Trees":
+        return Trees(record.boosters, record.weight, record.size)
+
+
+def boost(batch: Batch, at: Parameters, scale: float) -> Trees | None:
+    """Trees on top of a fit, as many as raise the likelihood of the tasks that they have not seen. None may."""
+    keys = batch.rows.task
+    if keys is None or len(batch) < FEWEST_TASKS or not np.ptp(batch.X, axis=0).any():
+        return None
+    edges = _fold_edges(keys, len(batch))
+    folds = np.searchsorted(edges, keys)
+    shared = _Fit(batch, at, scale)
+    learners = [_FoldLearner(shared, folds == fold) for fold in range(len(edges) + 1)]
+    gains = [0.0]
+    trends = [np.zeros(len(keys))]
+    best = 0
+    while len(gains) <= _MOST_STAGES and len(gains) - best <= _PATIENCE:
+        gains.append(sum(learner.advance() for learner in learners))
+        trends.append(np.choose(folds, [learner.trend for learner in learners]))
+        if gains[-1] > gains[best] + _LEAST_PROGRESS * batch.mass.sum():
+            best = len(gains) - 1
+    best = int(np.argmax(gains))
+    if gains[best] < _LEAST_GAIN:
+        return None
+    texts = tuple(learner.booster.model_to_string(num_iteration=best * _STAGE) for learner in learners)
+    return Trees(texts, size=float(trends[best].std()), edges=tuple(edges.tolist()))
+
+
+def _fold_edges(keys: Keys, tasks: int) -> Keys:
+    """Hashes that part the tasks into folds with about as many rows, none of them empty."""
+    distinct, counts = np.unique(keys, return_counts=True)
+    places = np.searchsorted(np.cumsum(counts), len(keys) * np.arange(1, _FOLDS) / _FOLDS)
+    return distinct[np.unique(np.minimum(places, tasks - 2))]
+
+
+class _Fit:
+    """What the folds share: the fit without trees, and the binned columns."""
+
+    def __init__(self, batch: Batch, at: Parameters, scale: float) -> None:
+        self.batch = batch
+        self.family = at.family
+        self.scale = scale
+        self.offset = shared_offset(batch, at)
+        self.mode = modes_at(batch, at)
+        self.diagonal = self.mode.covariance.inverse_diagonal()
+        self.data = _lightgbm().Dataset(batch.X, params=_SETTINGS, free_raw_data=False).construct()
+
+
+class _FoldLearner:
+    """One fold's booster, with its trend on all rows."""
+
+    def __init__(self, fit: _Fit, held: Mask) -> None:
+        self._fit = fit
+        self._held = held
+        self._mode = fit.mode
+        self.trend = np.zeros(len(held))
+        self.booster = _lightgbm().Booster(_SETTINGS, fit.data.subset(np.flatnonzero(~held).tolist(), _SETTINGS))
+
+    def advance(self) -> float:
+        """Add a stage of trees, and give the held-out tasks' gain in log joint density over the fit without trees."""
+        fit, training = self._fit, ~self._held
+        # Within a stage, each row is an observation of the trend with the precision that the task's other rows leave
+        # it.
+        diagonal = fit.diagonal if fit.family.normal else self._mode.covariance.inverse_diagonal()
+        precisions = np.maximum(diagonal[training], 1e-12) * fit.scale**2
+        slopes = self._mode.slope[training] * fit.scale
+        start = self.trend[training]
+        done = self.booster.current_iteration()
+        for _ in range(_STAGE):
+            self.booster.update(fobj=lambda trend, _: (precisions * (trend - start) - slopes, precisions))
+        if self.booster.current_iteration() > done:
+            self.trend = self.trend + self.booster.predict(fit.batch.X, start_iteration=done, num_threads=1)
+        covariance = fit.mode.covariance
+        self._mode = find_modes(
+            fit.family, fit.batch, covariance.Z, fit.offset + fit.scale * self.trend, covariance.drift, self._mode
+        )
+        held_tasks = self._held[fit.batch.starts[:-1]]
+        return float((self._mode.log_joint - fit.mode.log_joint)[held_tasks].sum())

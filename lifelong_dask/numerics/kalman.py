@@ -1,0 +1,237 @@
+"""A Kalman filter for many short series at once, with one scalar observation a row.
+
+A state has k entries, which are pairs of a level and a slope, and a row observes the sum of the levels. The gains do
+not depend on the data, so one set of them filters any number of columns (de Jong 1991).
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from lifelong_dask.numerics.arrays import Floats, Ints, kernel
+
+
+class StateSpace(NamedTuple):
+    """A state with mean zero for each task. From one row to the next it is multiplied by T, and gains covariance Q."""
+
+    transitions: Floats  # T, (steps, k, k)
+    innovations: Floats  # Q, (steps, k, k)
+    # For each row, which of those steps leads to it. A task's first row takes none.
+    steps: Ints
+    initial: Floats  # the covariance at each task's first row, (tasks, k, k)
+    starts: Ints
+
+    def times(self, vector: Floats) -> Floats:
+        """The covariance matrix of the rows' levels, times a vector."""
+        return _times(*self, vector)
+
+    def quadratic_forms(self, columns: Floats) -> Floats:
+        """cᵀ(that matrix)c for each column c."""
+        return _quadratic_forms(*self, columns)
+
+
+class Filter:
+    """For rows that are the state's level plus noise of the given precisions. Their covariance is LDLᵀ."""
+
+    def __init__(self, space: StateSpace, precisions: Floats) -> None:
+        self._space = space
+        self._gains, self.roots, self.final_covariances = _gains(*space, precisions)
+
+    def whiten(self, columns: Floats) -> tuple[Floats, Floats]:
+        """D^(-1/2) L⁻¹ columns, and each task's filtered last state for each column, of shape (tasks, k, columns)."""
+        space = self._space
+        return _whiten(
+            space.transitions, space.steps, space.starts, self._gains, self.roots, np.ascontiguousarray(columns)
+        )
+
+    def whiten_transposed(self, columns: Floats) -> Floats:
+        space = self._space
+        return _whiten_transposed(
+            space.transitions, space.steps, space.starts, self._gains, self.roots, np.ascontiguousarray(columns)
+        )
+
+    def precision_diagonal(self) -> Floats:
+        space = self._space
+        return _precision_diagonal(space.transitions, space.steps, space.starts, self._gains, self.roots)
+
+
+# T is block diagonal, with a block [[decay, reach], [0, damping]] for each pair. The kernels use only those entries.
+
+
+@kernel
+def _gains(
+    T: Floats, Q: Floats, steps: Ints, initial: Floats, starts: Ints, precisions: Floats
+) -> tuple[Floats, Floats, Floats]:
+    k = initial.shape[1]
+    gains = np.empty((len(precisions), k))
+    roots = np.empty(len(precisions))
+    P = initial.copy()
+    for task in range(len(P)):
+        for row in range(starts[task], starts[task + 1]):
+            if row > starts[task]:
+                step = steps[row]
+                for i in range(0, k, 2):
+                    for j in range(k):
+                        P[task, i, j] = T[step, i, i] * P[task, i, j] + T[step, i, i + 1] * P[task, i + 1, j]
+                        P[task, i + 1, j] *= T[step, i + 1, i + 1]
+                for j in range(0, k, 2):
+                    for i in range(k):
+                        P[task, i, j] = (
+                            T[step, j, j] * P[task, i, j] + T[step, j, j + 1] * P[task, i, j + 1] + Q[step, i, j]
+                        )
+                        P[task, i, j + 1] = T[step, j + 1, j + 1] * P[task, i, j + 1] + Q[step, i, j + 1]
+            level_variance = 0.0
+            for i in range(k):
+                gains[row, i] = 0.0
+                for j in range(0, k, 2):
+                    gains[row, i] += P[task, i, j]
+                if i % 2 == 0:
+                    level_variance += gains[row, i]
+            variance = max(level_variance, 0.0) + 1.0 / precisions[row]
+            roots[row] = 1.0 / math.sqrt(variance)
+            for i in range(k):
+                gains[row, i] /= variance
+            for i in range(k):
+                for j in range(k):
+                    P[task, i, j] -= gains[row, i] * gains[row, j] * variance
+    return gains, roots, P
+
+
+@kernel
+def _whiten(
+    T: Floats, steps: Ints, starts: Ints, gains: Floats, roots: Floats, columns: Floats
+) -> tuple[Floats, Floats]:
+    k, width = gains.shape[1], columns.shape[1]
+    out = columns.copy()
+    states = np.zeros((len(starts) - 1, k, width))
+    for task in range(len(states)):
+        for row in range(starts[task], starts[task + 1]):
+            for i in range(0, k, 2):
+                decay, reach, damping = T[steps[row], i, i], T[steps[row], i, i + 1], T[steps[row], i + 1, i + 1]
+                for c in range(width):
+                    states[task, i, c] = decay * states[task, i, c] + reach * states[task, i + 1, c]
+                    states[task, i + 1, c] *= damping
+                    out[row, c] -= states[task, i, c]
+            for i in range(k):
+                gain = gains[row, i]
+                for c in range(width):
+                    states[task, i, c] += gain * out[row, c]
+            root = roots[row]
+            for c in range(width):
+                out[row, c] *= root
+    return out, states
+
+
+@kernel
+def _whiten_transposed(T: Floats, steps: Ints, starts: Ints, gains: Floats, roots: Floats, columns: Floats) -> Floats:
+    k, width = gains.shape[1], columns.shape[1]
+    out = np.empty_like(columns)
+    adjoint = np.empty((k, width))
+    for task in range(len(starts) - 1):
+        adjoint.fill(0.0)
+        for row in range(starts[task + 1] - 1, starts[task] - 1, -1):
+            root = roots[row]
+            for c in range(width):
+                out[row, c] = root * columns[row, c]
+            for i in range(k):
+                gain = gains[row, i]
+                for c in range(width):
+                    out[row, c] += gain * adjoint[i, c]
+            for i in range(0, k, 2):
+                decay, reach, damping = T[steps[row], i, i], T[steps[row], i, i + 1], T[steps[row], i + 1, i + 1]
+                for c in range(width):
+                    level = adjoint[i, c] - out[row, c]
+                    adjoint[i, c] = decay * level
+                    adjoint[i + 1, c] = reach * level + damping * adjoint[i + 1, c]
+    return out
+
+
+@kernel
+def _precision_diagonal(T: Floats, steps: Ints, starts: Ints, gains: Floats, roots: Floats) -> Floats:
+    """By the disturbance smoother's recursion for N (Durbin and Koopman 2012, section 4.5)."""
+    k = gains.shape[1]
+    diagonal = np.empty(len(roots))
+    N = np.empty((k, k))
+    weighted = np.empty(k)
+    for task in range(len(starts) - 1):
+        N.fill(0.0)
+        for row in range(starts[task + 1] - 1, starts[task] - 1, -1):
+            value = roots[row] ** 2
+            for i in range(k):
+                weighted[i] = 0.0
+                for j in range(k):
+                    weighted[i] += N[i, j] * gains[row, j]
+                value += gains[row, i] * weighted[i]
+            diagonal[row] = value
+            for i in range(0, k, 2):
+                for j in range(k):
+                    N[i, j] -= weighted[j]
+                    N[j, i] -= weighted[j]
+                    if j % 2 == 0:
+                        N[i, j] += value
+            step = steps[row]
+            for i in range(0, k, 2):
+                for j in range(k):
+                    N[i + 1, j] = T[step, i, i + 1] * N[i, j] + T[step, i + 1, i + 1] * N[i + 1, j]
+                    N[i, j] *= T[step, i, i]
+            for j in range(0, k, 2):
+                for i in range(k):
+                    N[i, j + 1] = T[step, j, j + 1] * N[i, j] + T[step, j + 1, j + 1] * N[i, j + 1]
+                    N[i, j] *= T[step, j, j]
+    return diagonal
+
+
+@kernel
+def _times(T: Floats, Q: Floats, steps: Ints, initial: Floats, starts: Ints, vector: Floats) -> Floats:
+    k = initial.shape[1]
+    out = np.zeros(len(vector))
+    # What the rows from each one on ask of the state there.
+    later = np.empty((len(vector), k))
+    state = np.empty(k)
+    for task in range(len(starts) - 1):
+        state.fill(0.0)
+        for row in range(starts[task + 1] - 1, starts[task] - 1, -1):
+            step = steps[row]
+            for i in range(0, k, 2):
+                later[row, i] = state[i] + vector[row]
+                later[row, i + 1] = state[i + 1]
+                state[i] = T[step, i, i] * later[row, i]
+                state[i + 1] = T[step, i, i + 1] * later[row, i] + T[step, i + 1, i + 1] * later[row, i + 1]
+        state.fill(0.0)
+        for row in range(starts[task], starts[task + 1]):
+            step = steps[row]
+            for i in range(0, k, 2):
+                state[i] = T[step, i, i] * state[i] + T[step, i, i + 1] * state[i + 1]
+                state[i + 1] *= T[step, i + 1, i + 1]
+            for i in range(k):
+                for j in range(k):
+                    state[i] += (Q[step, i, j] if row > starts[task] else initial[task, i, j]) * later[row, j]
+                if i % 2 == 0:
+                    out[row] += state[i]
+    return out
+
+
+@kernel
+def _quadratic_forms(T: Floats, Q: Floats, steps: Ints, initial: Floats, starts: Ints, columns: Floats) -> Floats:
+    """For a state of one pair."""
+    width = columns.shape[1]
+    forms = np.zeros(width)
+    level = np.empty(width)
+    slope = np.empty(width)
+    for task in range(len(starts) - 1):
+        level.fill(0.0)
+        slope.fill(0.0)
+        for row in range(starts[task + 1] - 1, starts[task] - 1, -1):
+            step = steps[row]
+            decay, reach, damping = T[step, 0, 0], T[step, 0, 1], T[step, 1, 1]
+            if row > starts[task]:
+                a, b, c = Q[step, 0, 0], 2 * Q[step, 0, 1], Q[step, 1, 1]
+            else:
+                a, b, c = initial[task, 0, 0], 2 * initial[task, 0, 1], initial[task, 1, 1]
+            for column in range(width):
+                own = level[column] + columns[row, column]
+                forms[column] += own * (a * own + b * slope[column]) + c * slope[column] ** 2
+                level[column] = decay * own
+                slope[column] = reach * own + damping * slope[column]
+    return forms

@@ -1,0 +1,167 @@
+"""`auto`: the family, the derived columns, the trend and the method, each decided in a race against the best so far."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc
+
+from lifelong_dask.data.sources import Design
+from lifelong_dask.data.summary import Summary
+from lifelong_dask.data.table import Table
+from lifelong_dask.encoding.encoder import Encoding
+from lifelong_dask.encoding.recipe import Recipe
+from lifelong_dask.methods.base import FINE_C, Starts
+from lifelong_dask.methods.pl_f.curves import Curves
+from lifelong_dask.methods.pl_f.fit import PLF
+from lifelong_dask.methods.registry import Method
+from lifelong_dask.methods.ridge import Ridge
+from lifelong_dask.validation.folds import best_of
+from lifelong_dask.validation.metrics import AUC, known_mean
+from lifelong_dask.validation.race import FEWEST_FOR_ERRORS, Candidate, Race
+from lifelong_dask.validation.rivals import families, with_floor, with_levels, with_logarithms, with_seasons
+
+# Beyond this many features the weights vary independently: a full covariance has too many entries to learn.
+_MOST_FULL_COVARIANCE = 60
+_MOST_CURVED = 150
+_SUBSPACE_FEATURES = range(16, 121)
+# Ridge with another family than the paper's is no closed form, so it gets a coarse grid.
+_COARSE_C = (0.1, 1.0, 10.0, 100.0)
+
+
+class Decision(NamedTuple):
+    chosen: Candidate
+    compared: list[Candidate]
+    reason: str = ""
+
+
+def auto(race: Race, summary: Summary) -> Decision:
+    """`summary` is of all training rows, of which the race has a sample."""
+    validation = race.validation
+    recipe, sample = validation.recipe, validation.sample
+    if len(sample) == 1:
+        reason = "One task cannot show whether transfer helps, so nothing is transferred."
+        return Decision(best_ridge(race, recipe), [], reason)
+    # Without these the user has asked for the formulas on the columns as they are.
+    free = recipe.standardize and recipe.intercept
+    best = _best_encoding(race, with_floor(recipe, summary), summary) if free else _plain(recipe, sample)
+    compared = [best]
+    enough = len(sample) >= FEWEST_FOR_ERRORS
+    if enough:
+        best = _best_trend(race, best)
+    ridge = best_ridge(race, best.recipe)
+    others = _paper_methods(race, best.recipe)
+    for rival in others if enough else ():
+        # Each is the best of a grid, which flatters it.
+        if race.gain(rival, best, race.folds).exceeds(2.0) and not _ranks_worse(race, rival, best):
+            best = race.winner(best, [rival], 2.0)
+    compared = [ridge, *compared, *others]
+    gain = race.gain(best, ridge, race.folds)
+    if enough and gain.exceeds(2.0):
+        return Decision(best, compared)
+    if _share_weights(compared[1], sample) and not race.gain(ridge, best, race.folds).exceeds(2.0 if enough else 4.0):
+        return Decision(best, compared)
+    if enough and gain.exceeds(1.0):
+        return Decision(best, compared, "The tasks show no common weights; the gain comes from learning how they vary.")
+    reason = "No method clearly beat learning each task alone, so nothing is transferred."
+    return Decision(ridge, [*compared, best], reason)
+
+
+def _design(recipe: Recipe, sample: Table) -> Design:
+    return sample.cached(_encoding, recipe).design
+
+
+def _encoding(sample: Table, recipe: Recipe) -> Encoding:
+    return Encoding.of_table(recipe, sample)
+
+
+def _plain(recipe: Recipe, sample: Table) -> Candidate:
+    wide = _design(recipe, sample).dim > _MOST_FULL_COVARIANCE
+    return Candidate(recipe, PLF(covariance="diagonal" if wide else "full"))
+
+
+def _best_encoding(race: Race, recipe: Recipe, summary: Summary) -> Candidate:
+    sample = race.validation.sample
+    favourite, *others = families(recipe, sample, summary)
+    # With a logarithmic link, logarithms of skewed columns are the rule, and without one the exception.
+    best, *rivals = (
+        _plain(with_logarithms(own, sample) if own.family.link == "log" else own, sample)
+        for own in (favourite, *others)
+    )
+    best = race.winner(best, rivals, 1.0)
+    raw = best.recipe.changed(derived=recipe.derived)
+    best = race.winner(best, [_plain(own, sample) for own in (raw, with_logarithms(raw, sample))], 0.5)
+    if not best.recipe.family_name and _has_heavy_tails(race, best):
+        best = race.winner(best, [_plain(best.recipe.changed(family_name="heavy"), sample)], 1.5)
+    if _design(best.recipe, sample).dim <= _MOST_CURVED:
+        best = race.winner(best, [_plain(own, sample) for own in with_seasons(best.recipe, sample)], 0.5)
+        best = race.winner(best, [_plain(with_levels(best.recipe, sample), sample)], 1.0)
+    return best
+
+
+def _has_heavy_tails(race: Race, candidate: Candidate) -> bool:
+    if candidate.recipe.classes or candidate.recipe.roles.family:
+        return False
+    fitted = race.fitted(candidate, race.folds[:1])
+    errors = [prior.scores(prior.adapt(fold.batch), fold.batch) - fold.batch.y for fold, prior in fitted]
+    squares = np.square(np.concatenate([np.empty(0), *errors]))
+    return bool(len(squares) * (squares @ squares) > 7 * squares.sum() ** 2)
+
+
+def _best_trend(race: Race, straight: Candidate) -> Candidate:
+    """Curves and trees cost the plain reading of the weights, so each must also raise the likelihood clearly."""
+    design = _design(straight.recipe, race.validation.sample)
+    size = Curves.of(design).size
+    best = straight
+    if 0 < size <= _MOST_CURVED - design.dim:
+        curved = straight.changed(smooth=True)
+        if _likelihood_gain(race, curved, straight) > 3 + size / 3:
+            best = race.winner(best, [curved])
+    boosted = best.changed(trees=True)
+    return race.winner(best, [boosted]) if _likelihood_gain(race, boosted, best) > 3 else best
+
+
+def _likelihood_gain(race: Race, rival: Candidate, holder: Candidate) -> float:
+    if race.spent >= race.validation.scheme.budget:
+        race.cut_short = True
+        return 0.0
+    race.spent += race.run([rival, holder], race.folds[:1])
+    ours, theirs = (race.trials[own, race.folds[0]].prior.summary().log_likelihood or 0.0 for own in (rival, holder))
+    return ours - theirs
+
+
+def _best_of(race: Race, candidates: Sequence[Candidate], folds: Sequence[int]) -> Candidate:
+    means = np.array([known_mean(race.losses(candidate, folds)) for candidate in candidates])
+    return candidates[best_of(means, race.validation.metric)]
+
+
+def best_ridge(race: Race, recipe: Recipe) -> Candidate:
+    closed = recipe.family.least_squares
+    candidates = [Candidate(recipe, Ridge(C)) for C in (FINE_C if closed else _COARSE_C)]
+    return _best_of(race, candidates, race.folds if closed else race.folds[:2])
+
+
+def _paper_methods(race: Race, recipe: Recipe) -> list[Candidate]:
+    if not recipe.family.least_squares or recipe.roles.groups:
+        return []
+    dim = _design(recipe, race.validation.sample).dim
+    names = ["pooled"] if recipe.roles.time or dim > _MOST_CURVED else ["pl-g:sigma=10", "pooled"]
+    names += ["pl-l:k=3:sigma=10"] * (dim in _SUBSPACE_FEATURES and not recipe.roles.time)
+    grids = (Method.parse(name).candidates(dim, paper=name != "pooled") for name in names)
+    return [_best_of(race, [Candidate(recipe, settings) for settings in grid], race.folds[:2]) for grid in grids]
+
+
+def _ranks_worse(race: Race, rival: Candidate, holder: Candidate) -> bool:
+    """Better probabilities are no reason to take a classifier that orders a task's rows worse."""
+    if AUC.name not in holder.recipe.family.metrics:
+        return False
+    return bool(known_mean(race.losses(rival, race.folds, AUC.name) - race.losses(holder, race.folds, AUC.name)) < 0)
+
+
+def _share_weights(candidate: Candidate, sample: Table) -> bool:
+    """Whether the tasks' mean slopes are clearly not zero, by Wald's test. Then transfer needs no further proof."""
+    encoding = sample.cached(_encoding, candidate.recipe)
+    slopes = encoding.design.spreads > 0
+    learned = candidate.settings.fit(encoding.tasks(sample), Starts(rough=True)).summaries()
+    ratios = np.concatenate([np.asarray(own.mean)[slopes] / np.asarray(own.mean_errors)[slopes] for own in learned])
+    return bool(len(ratios) and chdtrc(len(ratios), ratios @ ratios) < 0.01)

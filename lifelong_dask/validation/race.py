@@ -1,0 +1,143 @@
+"""Candidates that are fitted fold by fold, on workers if there are any, and only until the winner is plain."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lifelong_dask.data.workers import InProcess, Workers
+from lifelong_dask.encoding.recipe import Recipe
+from lifelong_dask.methods.base import Prior, Settings, Starts
+from lifelong_dask.methods.pl_f.fit import PLF
+from lifelong_dask.numerics.arrays import Floats, Ints
+from lifelong_dask.validation.folds import Fold, Validation
+from lifelong_dask.validation.metrics import METRICS, known_mean, mean_and_error
+
+# A gain below this share of the loss changes no choice, however steady it is.
+_NEGLIGIBLE = 0.002
+# With fewer scored tasks a standard error means little.
+FEWEST_FOR_ERRORS = 5
+# Further folds are not fitted once this many tasks have been scored.
+_ENOUGH_TASKS = 300
+
+
+class Candidate(NamedTuple):
+    """An encoding with its family, and a method with its settings."""
+
+    recipe: Recipe
+    settings: Settings
+
+    def changed(self, **changes: Any) -> "Candidate":
+        return self._replace(settings=replace(self.settings, **changes))
+
+    def __str__(self) -> str:
+        recipe = self.recipe
+        words = {"log": "logarithms", "levels": "levels", "weekday": "weekdays", "sin": "seasons"}
+        chosen = [recipe.family_name] if recipe.family_name and not (recipe.roles.family or recipe.classes) else []
+        parts = [*chosen, *dict.fromkeys(words[own.transform] for own in recipe.derived if own.transform in words)]
+        return f"{self.settings} ({', '.join(parts)})" if parts else str(self.settings)
+
+
+class Trial(NamedTuple):
+    """One candidate in one fold."""
+
+    prior: Prior
+    scored: Ints
+    losses: dict[str, Floats]
+
+
+class Gain(NamedTuple):
+    """The share by which one candidate's loss is below another's, with its standard error across tasks."""
+
+    share: float
+    error: float
+
+    def exceeds(self, errors: float) -> bool:
+        return self.share > _NEGLIGIBLE and (not errors or self.share > errors * self.error)
+
+
+def _trial(job: tuple[Candidate, int], validation: Validation) -> Trial:
+    (recipe, settings), index = job
+    fold = validation.under(recipe).fold(index)
+    tuned = validation.under(recipe).fitted.get(settings, ())
+    prior = tuned[index] if index < len(tuned) else settings.fit(fold.training, Starts(rough=True))
+    names = list(dict.fromkeys([validation.metric.name, recipe.family.steady_loss, recipe.family.metrics[0]]))
+    scores = fold.all_scores(prior, [METRICS[name] for name in names])
+    return Trial(prior, fold.scored, dict(zip(names, scores, strict=True)))
+
+
+class Race:
+    def __init__(self, validation: Validation, workers: Workers | None = None) -> None:
+        self.validation = validation
+        self._workers = workers or InProcess()
+        self.trials: dict[tuple[Candidate, int], Trial] = {}
+        self.spent = 0
+        self.cut_short = False
+        count = validation.count
+        enough = min(count, math.ceil(_ENOUGH_TASKS * count / len(validation.sample)))
+        self.folds = list(range(enough))
+        self.backtests = list(range(count, count + len(validation.origins)))
+        # The folds that each round adds.
+        first = math.ceil(enough * 0.4)
+        self._rounds = [self.folds[:first] + self.backtests[:1], self.folds[first:] + self.backtests[1:]]
+
+    def run(self, candidates: Iterable[Candidate], folds: Sequence[int]) -> int:
+        """Says how many fits that took."""
+        jobs = [job for job in itertools.product(dict.fromkeys(candidates), folds) if job not in self.trials]
+        # The closed forms take less time than a message to a worker.
+        remote = [job for job in jobs if isinstance(job[0].settings, PLF)]
+        self.trials |= zip(remote, self._workers.map(_trial, remote, self.validation), strict=True)
+        self.trials |= {job: _trial(job, self.validation) for job in jobs if job not in self.trials}
+        return len(jobs)
+
+    def losses(self, candidate: Candidate, folds: Sequence[int], metric: str | None = None) -> Floats:
+        """Each task's mean loss over those folds, and NaN for a task that they do not score."""
+        self.run([candidate], folds)
+        losses = np.full((len(folds), len(self.validation.sample)), np.nan)
+        for row, index in zip(losses, folds, strict=True):
+            trial = self.trials[candidate, index]
+            row[trial.scored] = trial.losses[metric or self.validation.metric.name]
+        return known_mean(losses, axis=0)
+
+    def fitted(self, candidate: Candidate, folds: Sequence[int]) -> list[tuple[Fold, Prior]]:
+        self.run([candidate], folds)
+        validation = self.validation.under(candidate.recipe)
+        return [(validation.fold(index), self.trials[candidate, index].prior) for index in folds]
+
+    def gain(self, rival: Candidate, holder: Candidate, folds: Sequence[int]) -> Gain:
+        """Folds and backtests count alike. Within one family, its steadier loss decides."""
+        family = holder.recipe.family
+        same = rival.recipe.family.name == family.name and isinstance(rival.settings, PLF)
+        metric = family.steady_loss if same else None
+        shares = []
+        for case in (self.folds, self.backtests):
+            if own := [index for index in folds if index in case]:
+                theirs, ours = (self.losses(candidate, own, metric) for candidate in (holder, rival))
+                shares.append((theirs - ours) / max(float(known_mean(theirs + ours)) / 2, 1e-300))
+        parts = np.array([mean_and_error(own) for own in shares]).reshape(-1, 2)
+        share, error = known_mean(parts, axis=0)
+        return Gain(float(share), float(error) / math.sqrt(max(len(shares), 1)))
+
+    def winner(self, holder: Candidate, rivals: Sequence[Candidate], errors: float = 0.0) -> Candidate:
+        """The rival that gains most, if that is more than so many standard errors, and otherwise the holder."""
+        rivals = [rival for rival in rivals if rival != holder]
+        folds: list[int] = []
+        gains: dict[Candidate, Gain] = {}
+        for added in filter(None, self._rounds):
+            if not rivals:
+                break
+            if self.spent + len(rivals) * len(added) > self.validation.scheme.budget:
+                self.cut_short = True
+                break
+            folds += added
+            self.spent += self.run([holder, *rivals], folds)
+            gains = {rival: self.gain(rival, holder, folds) for rival in rivals}
+            # Rivals that are behind by a standard error go, and one that is far ahead of the holder needs no more.
+            rivals = [rival for rival, gain in gains.items() if not gain.share < (errors / 2 - 1) * gain.error]
+            if len(rivals) == 1 and gains[rivals[0]].exceeds(3.0):
+                break
+        ahead = [rival for rival in rivals if rival in gains and gains[rival].exceeds(errors)]
+        return max(ahead, key=lambda rival: gains[rival].share, default=holder)
