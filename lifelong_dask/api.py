@@ -1,7 +1,7 @@
 """The commands as functions.
 
 Keyword arguments are the command's flags with underscores, and the result is what `--json` prints.
-A source can also be a pandas data frame. What the command prints as a note is a `DataWarning` here.
+A source can also be a table of pandas, polars or pyarrow. What the command prints as a note is a `DataWarning` here.
 """
 
 import os
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 __all__ = [
-    "certify", "fit", "info", "ingest", "online", "open_store", "plan", "predict", "prune", "reproduce", "run",
-    "select_features", "synth", "update", "verify",
+    "certify", "evaluate", "explain", "fit", "forget", "info", "ingest", "online", "open_store", "plan", "predict",
+    "prune", "reproduce", "rollback", "run", "select_features", "synth", "update", "verify",
 ]  # fmt: skip
 
 _Path: TypeAlias = str | os.PathLike[str]
@@ -32,15 +32,19 @@ _Result: TypeAlias = dict[str, Any]
 
 
 def _call(name: str, prefect: bool = False, **options: Any) -> _Result:
-    pandas, declared = sys.modules.get("pandas"), dict[str, Any]()
+    declared: dict[str, Any] = {}
     with ExitStack() as stack:
         for key, value in options.items():
-            if pandas and isinstance(value, pandas.DataFrame):
+            if hasattr(value, "to_pandas") or hasattr(value, "collect_schema"):
+                from lifelong_dask.readers.formats import as_pandas
+
+                value = as_pandas(value)
+            if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame):
                 from lifelong_dask.readers.formats import write_frame
 
                 options[key] = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "data frame.parquet"
                 write_frame(value, options[key])
-                if key == "source" and "categorical" not in options:
+                if key == "source" and name != "evaluate" and "categorical" not in options:
                     categories = value.select_dtypes("category").columns
                     declared["categorical"] = [str(name) for name in categories]
         result = call(COMMANDS[name], COMMANDS[name].settings.checked(**options, **declared), prefect)
@@ -82,6 +86,26 @@ def fit(source: _Source, out: _Path, **options: Any) -> _Result:
 def predict(prior: _Path, query: "_Path | pd.DataFrame", out: _Path, **options: Any) -> _Result:
     """Adapt to each task in `support`, and write the query's rows with their predictions."""
     return _call("predict", prior=prior, query=query, out=out, **options)
+
+
+def explain(prior: _Path, **options: Any) -> _Result:
+    """What a prior has learned. With `out`, also a page of plots."""
+    return _call("explain", prior=prior, **options)
+
+
+def evaluate(prior: _Path, source: _Source, **options: Any) -> _Result:
+    """Score a prior on rows that came later. The result's `alarm` says whether it has gone stale."""
+    return _call("evaluate", prior=prior, source=source, **options)
+
+
+def rollback(prior: _Path, **options: Any) -> _Result:
+    """Publish an earlier version of a prior again."""
+    return _call("rollback", prior=prior, **options)
+
+
+def forget(store: _Path, **options: Any) -> _Result:
+    """Take the rows of a `file`, or of some `tasks`, out of a store. `prune` then removes them from the disk."""
+    return _call("forget", store=store, **options)
 
 
 def certify(source: _Source, **options: Any) -> _Result:

@@ -18,6 +18,11 @@ def computing() -> Iterator[None]:
     try:
         with threadpool_limits(1, "blas"):
             yield
+    except MemoryError as error:
+        raise LifelongError(
+            f"There is not enough memory ({error or 'no detail'}). Use fewer features, or let workers take the data "
+            "in blocks: --workers 2 --memory-limit 2GB."
+        ) from None
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         cause = f"The disk is full ({error})" if full else f"Reading or writing failed ({error})"

@@ -20,6 +20,10 @@ class DamagedStoreError(InputError):
     """Stored data is missing or no longer matches its checksum."""
 
 
+class CheckFailed(LifelongError):
+    """The alarm rang, or an update was held back. The command line exits with status 3."""
+
+
 class DataWarning(UserWarning):
     """Something in the data was handled in a way that the user should know of."""
 

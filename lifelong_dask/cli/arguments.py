@@ -45,7 +45,7 @@ def build_parser() -> argparse.ArgumentParser:
             own.add_argument("--no-prefect", action="store_true", help="Run the same stages without Prefect.")
     summary = "Re-run `run` or `update` on a schedule"
     schedule = commands.add_parser("schedule", help=summary, description=f"{summary}, until Ctrl-C.")
-    _add_options(schedule, ScheduleOptions, None)
+    _add_options(schedule, ScheduleOptions, "")
     schedule.add_argument("--json", action="store_true", help="Print the deployment as one JSON object.")
     flows = schedule.add_subparsers(dest="flow", metavar="run|update", required=True)
     for name in _SCHEDULED:
@@ -56,8 +56,8 @@ def build_parser() -> argparse.ArgumentParser:
 def _add_command(commands: Any, name: str, command: Command) -> argparse.ArgumentParser:
     fields = command.settings.model_fields
     needed = [
-        f"{'' if key == command.positional else f'--{key} '}{field.title}"
-        for key, field in sorted(fields.items(), key=lambda item: item[0] != command.positional)
+        f"{'' if key in command.positional.split() else f'--{key} '}{field.title}"
+        for key, field in sorted(fields.items(), key=lambda item: item[0] not in command.positional.split())
         if field.is_required()
     ]
     usage = " ".join(["%(prog)s", *needed, "[options]"])
@@ -67,13 +67,13 @@ def _add_command(commands: Any, name: str, command: Command) -> argparse.Argumen
     return parser
 
 
-def _add_options(parser: argparse.ArgumentParser, settings: type[Options], positional: str | None) -> None:
+def _add_options(parser: argparse.ArgumentParser, settings: type[Options], positional: str) -> None:
     """A class with a docstring gives its own fields a heading."""
     for owner in settings.__mro__[: settings.__mro__.index(Options)]:
         group = parser.add_argument_group(owner.__doc__) if owner.__doc__ else parser
         for name in owner.__annotations__:
             field, flag = settings.model_fields[name], f"--{name.replace('_', '-')}"
-            if name == positional:
+            if name in positional.split():
                 # Optional here, because a settings file can give it.
                 parser.add_argument(
                     name, metavar=field.title, help=field.description, nargs="*" if name == "source" else "?"

@@ -12,7 +12,7 @@ from lifelong_dask.cli.arguments import build_parser
 from lifelong_dask.commands.options import ScheduleOptions
 from lifelong_dask.commands.registry import COMMANDS
 from lifelong_dask.dispatch import call
-from lifelong_dask.errors import InputError, LifelongError
+from lifelong_dask.errors import CheckFailed, InputError, LifelongError
 from lifelong_dask.phrases import printable
 
 
@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _dispatch(vars(build_parser().parse_args(arguments)))
     except LifelongError as error:
         _say(f"error: {error}")
-        return 2 if isinstance(error, InputError) else 1
+        return 2 if isinstance(error, InputError) else 3 if isinstance(error, CheckFailed) else 1
     except KeyboardInterrupt:
         _say("Interrupted. What was committed is whole, and the same command goes on from there.")
         return 1

@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict, cast
 
 from lifelong_dask.guarantees.sections import Certificate
-from lifelong_dask.model.model import Model, Weight
+from lifelong_dask.model.explanation import Effect, effects
+from lifelong_dask.model.model import Model
 from lifelong_dask.phrases import listing, number, plural
+from lifelong_dask.report.models import effects_view
 from lifelong_dask.report.view import Grid, View
 from lifelong_dask.report.wording import certificate_sentences, theorem_sentences
 from lifelong_dask.store import blocks, priors
@@ -28,6 +30,8 @@ class StoreInfo(TypedDict):
     target: str
     kind: str | None
     columns: Mapping[str, str]
+    roles: dict[str, Any]
+    key: list[str]
     files: list[str]
     data_hash: str
     truth: dict[str, Any] | None
@@ -46,7 +50,11 @@ class PriorInfo(TypedDict):
     target: str
     classes: Sequence[str | float] | None
     features: list[str]
-    weights: list[Weight]
+    weights: list[Effect]
+    family: str
+    link: str
+    roles: dict[str, Any]
+    kept_tasks: int
     curved: list[str]
     noise: float | None
     convergence: dict[str, Any] | None
@@ -71,6 +79,8 @@ def store_info(store: Store) -> StoreInfo:
         "target": schema.target,
         "kind": schema.kind,
         "columns": schema.kinds,
+        "roles": schema.roles.model_dump(exclude_defaults=True),
+        "key": list(schema.key),
         "files": [source.path for source in store.manifest.sources],
         "data_hash": store.fingerprint,
         "truth": store.manifest.truth,
@@ -93,7 +103,11 @@ def prior_info(model: Model, path: str) -> PriorInfo:
         "target": recipe.target,
         "classes": recipe.classes,
         "features": list(recipe.features),
-        "weights": model.weights(),
+        "weights": effects(model),
+        "family": model.family.name,
+        "link": model.family.link,
+        "roles": recipe.roles.model_dump(exclude_defaults=True),
+        "kept_tasks": len(model.known),
         "curved": model.curved_columns,
         "noise": noise**0.5 * model.encoding.unit if noise else None,
         "convergence": prior.convergence.model_dump() if prior.convergence else None,
@@ -114,6 +128,9 @@ def store_view(result: StoreInfo) -> View:
     for kind, title in (("number", "Numbers"), ("date", "Dates"), ("text", "Categories")):
         if names := [name for name, own in result["columns"].items() if own == kind and name != result["target"]]:
             yield f"{title}: {listing(names)}."
+    if roles := result["roles"] | ({"key": result["key"]} if result["key"] else {}):
+        words = (f"{role} {listing(own if isinstance(own, list | tuple) else [own])}" for role, own in roles.items())
+        yield f"Roles: {'; '.join(words)}."
     yield from truth_view(result["truth"])
 
 
@@ -124,28 +141,19 @@ def truth_view(truth: dict[str, Any] | None) -> View:
 
 def prior_view(result: PriorInfo) -> View:
     yield (
-        f"{result['path']}: {result['method']} for {result['kind']} of {result['target']!r}, from "
+        f"{result['path']}: {result['method']} for {result['kind']} of {result['target']!r}, family "
+        f"{result['family']}, from "
         f"{plural(result['tasks'], 'task')} and {plural(result['rows'], 'row')}."
     )
     if result["choice"]:
         yield result["choice"]["sentence"]
     if ending := result["convergence"]:
-        yield (
-            f"Stopped after {plural(ending['iterations'], 'iteration')} at objective "
-            f"{number(ending['objective'], 7)}, gradient norm {number(ending['gradient_norm'], 2)}: "
-            f"{ending['reason']}."
-        )
-    weights = result["weights"][-_MOST_WEIGHTS:]
-    title = "Weights" if len(weights) == len(result["weights"]) else f"The last {len(weights)} weights (--json has all)"
-    yield Grid(
-        title,
-        ["column", "shared", "sd between tasks"],
-        [[w["term"], number(w["shared"]), number(w["between_tasks"], 3)] for w in weights],
-    )
-    if result["curved"]:
-        yield f"On top of these lines, all tasks share a curved trend in {listing(result['curved'])}."
+        verb = "converged" if ending["converged"] else "stopped"
+        yield f"The fit {verb} after {plural(ending['iterations'], 'iteration')}: {ending['reason']}."
+    yield from effects_view(result["weights"], result["curved"], result["link"])
     if result["noise"]:
-        yield f"The noise in a typical task has standard deviation {number(result['noise'])}."
+        scale = "" if result["link"] == "identity" else " on that scale"
+        yield f"The noise in a typical task has standard deviation {number(result['noise'])}{scale}."
     if result["certificate"]:
         yield from certificate_view(cast(Certificate, result["certificate"]))
 

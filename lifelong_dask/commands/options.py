@@ -18,6 +18,7 @@ from lifelong_dask.options import (
     FormatOptions,
     LearningOptions,
     Location,
+    Locations,
     Names,
     Options,
     Positive,
@@ -159,3 +160,29 @@ class ScheduleOptions(Options):
     port: Annotated[int, Field(ge=1, le=65535)] | None = option(
         None, "N", "Of the Prefect server that is started (default: 4200 if free)."
     )
+
+
+class EvaluateOptions(FormatOptions, ClusterOptions):
+    prior: Location = option(..., "PRIOR", "A saved prior.")
+    source: Locations = option(..., "SOURCE", "Labelled rows that came later: a store, or table files or folders.")
+    task: str | None = option(None, "COL", "The column that names the task (default: as in training).")
+    level: Share = option(0.9, "P", "The level of the intervals (default: 0.9).")
+    check: bool = option(False, "", "End with status 3 if the alarm rings.")
+    out: Location | None = option(None, "FILE.html", "Also write a page of plots.")
+
+
+class ExplainOptions(FormatOptions):
+    prior: Location = option(..., "PRIOR", "A saved prior.")
+    out: Location | None = option(None, "FILE.html", "Also write a page of plots.")
+    data: Location | None = option(None, "SOURCE", "Labelled rows of other tasks, for plots of residuals and coverage.")
+
+
+class RollbackOptions(Options):
+    prior: Location = option(..., "PRIOR", "A prior that update has published.")
+    to: Count | None = option(None, "N", "The version in PRIOR.history (default: the one before the published one).")
+
+
+class ForgetOptions(ClusterOptions):
+    store: Location = option(..., "STORE", "The store to take rows out of.")
+    file: Location | None = option(None, "PATH", "The file whose rows go. It stays out unless its content changes.")
+    tasks: Names = option((), "A,B", "The tasks whose rows go.")

@@ -12,7 +12,8 @@ class Command(NamedTuple):
     name: str
     summary: str
     settings: type[Options]
-    positional: str | None = None
+    # The names of the options that need no flag, parted by spaces.
+    positional: str = ""
     flow: bool = False
 
     @property
@@ -32,10 +33,14 @@ class Command(NamedTuple):
 _COMMANDS = (
     Command("fit", "Learn a prior from many tasks and save it", options.FitOptions, "source"),
     Command("predict", "Adapt a prior to new tasks and predict their rows", options.PredictOptions, "prior"),
+    Command("explain", "Show what a prior has learned", options.ExplainOptions, "prior"),
+    Command("evaluate", "Score a prior on rows that came later", options.EvaluateOptions, "prior source"),
     Command("certify", "Give guarantees for a new task", options.CertifyOptions, "source"),
     Command("run", "Measure whether transfer helps, and write a report", options.RunOptions, "source", flow=True),
     Command("reproduce", "Redraw the paper's Figure 1", options.ReproduceOptions, flow=True),
     Command("update", "Take in new files, refit and publish the prior", options.UpdateOptions, "inbox", flow=True),
+    Command("rollback", "Publish an earlier version of a prior again", options.RollbackOptions, "prior"),
+    Command("forget", "Take a file's or some tasks' rows out of a store", options.ForgetOptions, "store"),
     Command("ingest", "Shard tables into a Zarr store", options.IngestOptions, "source"),
     Command("synth", "Make a synthetic environment with a known prior", options.SynthOptions),
     Command("plan", "Work out sample sizes from the bounds", options.PlanOptions),

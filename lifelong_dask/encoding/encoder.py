@@ -49,12 +49,14 @@ class Encoding(EncodingRecord):
         if recipe.standardize:
             features = [_standardised(feature, recipe.intercept) for feature in features]
         raw = {name: summary.columns[name] for name in recipe.raw_columns[:-1]}
+        quantities = raw if recipe.classes else raw | {recipe.target: summary.columns[recipe.target]}
         return Encoding(
             recipe=recipe,
             features=tuple(features),
             target=_target(recipe, columns[recipe.target]),
             raw_kinds={name: column.kind for name, column in raw.items()},
             ranges={name: (column.values[0], column.values[-1]) for name, column in raw.items() if column.values},
+            moments={name: (own.mean, own.deviation) for name, own in quantities.items() if own.kind == "number"},
         )
 
     @staticmethod
@@ -117,7 +119,21 @@ class Encoding(EncodingRecord):
         )
 
     def matrix(self, columns: Mapping[str, Column], rows: int) -> Floats:
+        if self.recipe.floor is not None and self.recipe.family.link == "log":
+            columns = {**columns, **{name: self._damped(name, columns[name]) for name in self._plain_numbers}}
         return design_matrix(self.features, self.recipe.prepared(columns), rows, self.recipe.intercept)
+
+    @cached_property
+    def _plain_numbers(self) -> list[str]:
+        derived = {own.source for own in self.recipe.derived}
+        plain = (own for own in self.features if own.name in self.recipe.features and own.name not in derived)
+        return [own.name for own in plain if own.kind == "number" and own.terms[0].continuous]
+
+    def _damped(self, name: str, column: Column) -> Column:
+        """Far from its mean a column goes on as a logarithm, so that exp(η) grows as a power and no faster."""
+        mean, deviation = self.moments[name]
+        inside = np.clip(column.values, mean - 3 * deviation, mean + 3 * deviation)
+        return Column("number", inside + deviation / 3 * np.arcsinh(3 * (column.values - inside) / deviation))
 
     def labels(self, columns: Mapping[str, Column]) -> Floats:
         column = columns[self.target.name]

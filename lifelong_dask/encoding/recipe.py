@@ -79,7 +79,9 @@ class Recipe(RecipeRecord):
     def inputs(self) -> dict[str, tuple[str, Derived | None]]:
         """By the name of each column that is encoded: its raw column, and how it is derived from that."""
         replaced = {own.source: own for own in self.derived if replaces_source(own)}
-        pairs = [(name, replaced.get(name)) for name in (*self.features, *filter(None, [self.roles.time]))]
+        pairs = [
+            (name, replaced.get(name)) for name in (*self.features, *filter(None, [self.time_line and self.roles.time]))
+        ]
         pairs += [(own.source, own) for own in self.derived if not replaces_source(own)]
         return {derived_name(own) if own else source: (source, own) for source, own in pairs}
 

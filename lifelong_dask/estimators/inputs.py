@@ -18,7 +18,7 @@ from lifelong_dask.model.model import Model
 from lifelong_dask.model.novelty import surprise_notes
 from lifelong_dask.options import ColumnOptions, FormatOptions
 from lifelong_dask.phrases import plural
-from lifelong_dask.readers.formats import frame_sheet
+from lifelong_dask.readers.formats import as_pandas, frame_sheet
 from lifelong_dask.readers.parsing import infer_kind, task_ids
 from lifelong_dask.readers.reader import Chunk, reading_options
 from lifelong_dask.records.base import ColumnKind
@@ -33,14 +33,6 @@ def _unmasked(values: Any) -> Any:
     if not isinstance(values, np.ma.MaskedArray):
         return values
     return np.ma.filled(values.astype(float if values.dtype.kind in "iuf" else object), np.nan)
-
-
-def as_pandas(values: Any) -> Any:
-    """A table or column of polars or pyarrow as one of pandas. Anything else stays as it is."""
-    if isinstance(values, pd.DataFrame | pd.Series):
-        return values
-    values = values.collect() if hasattr(values, "collect_schema") and hasattr(values, "collect") else values
-    return values.to_pandas() if hasattr(values, "to_pandas") else values
 
 
 def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:

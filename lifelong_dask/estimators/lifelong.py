@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from rich.text import Text
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import estimator_html_repr
 from sklearn.utils.validation import check_is_fitted, check_random_state
@@ -32,15 +31,21 @@ from lifelong_dask.estimators.task_models import (
 from lifelong_dask.estimators.training import Training
 from lifelong_dask.families.base import Prediction
 from lifelong_dask.guarantees.certification import Terms, certify
+from lifelong_dask.guarantees.evaluation import evaluation, score_tasks
 from lifelong_dask.methods.registry import Method
+from lifelong_dask.model.explanation import describe
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.learning import Request, absorb, learn
 from lifelong_dask.model.model import Model
+from lifelong_dask.model.parts import explain_rows
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.options import ColumnOptions, LearningOptions
 from lifelong_dask.phrases import listing, plural
+from lifelong_dask.readers.formats import as_pandas
 from lifelong_dask.readers.sheet import cell_text
 from lifelong_dask.records.base import TaskKind
+from lifelong_dask.report.models import explanation_view
+from lifelong_dask.report.text import Summarised, html
 from lifelong_dask.store import priors
 
 _Task = TypeVar("_Task", TaskRegressor, TaskClassifier)
@@ -185,7 +190,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
 
     def _labelled_table(self, X: Any, y: Any, tasks: Any, weights: Any = None) -> Table:
         check_is_fitted(self)
-        X = inputs.as_pandas(X)
+        X = as_pandas(X)
         ids = inputs.given_ids(self._model, X, tasks)
         if ids is None:
             raise InputError(
@@ -208,7 +213,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
     def adapt(self, X: Any = None, y: Any = None, *, sample_weight: Any = None) -> _Task:
         """The model of a new task, from its rows alone. With no rows it is the prior's best guess."""
         check_is_fitted(self)
-        model, X = self._model, inputs.as_pandas(X)
+        model, X = self._model, as_pandas(X)
         names = list(ids.labels) if (ids := inputs.given_ids(model, X)) else []
         if len(names) > 1:
             inputs.warn(
@@ -242,7 +247,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
 
     def _query(self, X: Any, tasks: Any) -> tuple[Column, dict[str, Column]]:
         check_is_fitted(self)
-        model, X = self._model, inputs.as_pandas(X)
+        model, X = self._model, as_pandas(X)
         columns, rows = inputs.model_columns(model, X)
         ids = inputs.given_ids(model, X, tasks) if rows else None
         if ids is not None and len(strangers := ids.labels[model.known.places(ids.labels) < 0]):
@@ -261,7 +266,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         return self._model.predict(*query)
 
     def _warn_if_anonymous(self, X: Any, tasks: Any) -> None:
-        if tasks is None and inputs.given_ids(self._model, inputs.as_pandas(X)) is None:
+        if tasks is None and inputs.given_ids(self._model, as_pandas(X)) is None:
             inputs.warn(
                 ["Without tasks, score measures the prior alone. To score it as it is used, see few_shot_scorer."]
             )
@@ -283,10 +288,10 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         with computing():
             return dict(evaluation(self._model, [score_tasks(table, self._model, level)], level))
 
-    def summary(self) -> Text:
+    def summary(self) -> str:
         """What was learned, in words and tables. Print it."""
         check_is_fitted(self)
-        return Text(list(explanation_view(describe(self._model))))
+        return Summarised.of(explanation_view(describe(self._model)))
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         text = super().__repr__(N_CHAR_MAX)
@@ -297,7 +302,9 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         return f"{text}  # fitted: {fitted}"
 
     def _html_repr(self) -> str:
-        return self.summary()._repr_html_() if self.__sklearn_is_fitted__() else estimator_html_repr(self)
+        return (
+            html(explanation_view(describe(self._model))) if self.__sklearn_is_fitted__() else estimator_html_repr(self)
+        )
 
     def save(self, path: str | os.PathLike[str], keep_tasks: bool = False) -> None:
         """Write the prior as one JSON file. It holds no rows, and nothing about single tasks unless `keep_tasks`."""

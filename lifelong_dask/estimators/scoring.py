@@ -11,8 +11,9 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from lifelong_dask.errors import DataWarning, InputError
-from lifelong_dask.estimators.inputs import as_pandas, as_series, given_ids, model_columns
+from lifelong_dask.estimators.inputs import as_series, given_ids, model_columns
 from lifelong_dask.numerics.arrays import places_within
+from lifelong_dask.readers.formats import as_pandas
 from lifelong_dask.validation.splits import Support
 
 

@@ -11,13 +11,14 @@ from sklearn.metrics import r2_score
 
 from lifelong_dask.encoding.spelling import plain_value
 from lifelong_dask.errors import InputError
-from lifelong_dask.estimators.inputs import as_pandas, as_series, class_labels, given_ids, model_columns, one_task, warn
+from lifelong_dask.estimators.inputs import as_series, class_labels, given_ids, model_columns, one_task, warn
 from lifelong_dask.families.base import Prediction
 from lifelong_dask.methods.states import States
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.model import Model
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.phrases import listing, plural
+from lifelong_dask.readers.formats import as_pandas
 from lifelong_dask.readers.sheet import cell_text
 
 

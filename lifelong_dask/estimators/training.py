@@ -17,7 +17,6 @@ from lifelong_dask.encoding.target import distinct_targets
 from lifelong_dask.errors import InputError
 from lifelong_dask.estimators.inputs import (
     as_frame,
-    as_pandas,
     as_series,
     ids_of,
     label_type,
@@ -29,6 +28,7 @@ from lifelong_dask.model.learning import Request
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.notes import wild_note
 from lifelong_dask.options import ColumnOptions
+from lifelong_dask.readers.formats import as_pandas
 from lifelong_dask.readers.parsing import spells_missing
 from lifelong_dask.readers.sheet import cell_text
 from lifelong_dask.records.prior import Form

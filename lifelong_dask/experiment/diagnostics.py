@@ -1,40 +1,53 @@
 """What the report shows beside the scores: bias against variance, and what was learned."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+import pandas as pd
 
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.sources import MemoryTasks
+from lifelong_dask.data.table import Table
+from lifelong_dask.encoding.data import MemoryData
+from lifelong_dask.experiment.plan import BASELINE
 from lifelong_dask.experiment.repeat import Repeat
+from lifelong_dask.guarantees.evaluation import score_tasks
 from lifelong_dask.methods.base import PAPER_C, Prior
-from lifelong_dask.methods.registry import Method, settings_of
-from lifelong_dask.model.learning import weight_summary
+from lifelong_dask.methods.registry import Method
+from lifelong_dask.methods.ridge import Ridge
+from lifelong_dask.model.learning import Request, learn
+from lifelong_dask.model.model import Model
 from lifelong_dask.numerics.arrays import owners_of, sum_by_task
+from lifelong_dask.validation.folds import Scheme
 from lifelong_dask.validation.splits import split_table
 
 _REDRAWS = 20
 
 
-def diagnose(repeat: Repeat, chosen: str) -> dict[str, Any]:
-    """On the repeat's sample of tasks. `chosen` is the method, with all its settings, whose weights are shown."""
-    encoding = repeat.encoding
-    training = MemoryTasks(encoding.batch(repeat.sample), repeat.design)
-    support, query = split_table(repeat.future_sample, encoding, repeat.splitter, *repeat.purpose, "rows")
-    priors = {name: [settings_of(name, C=C).fit(training) for C in PAPER_C] for name in ("ridge", "pl-g")}
-    rng = np.random.default_rng(repeat.purpose)
-    means, deviations = weight_summary(
-        Method.parse(chosen).candidates(encoding.dim)[0].fit(training), encoding, training
-    )
-    return {
-        "C": list(PAPER_C),
-        "bias_variance": {
-            name: bias_and_variance(own, support, query, encoding.unit, rng) for name, own in priors.items()
-        },
-        "method": chosen,
-        "tasks": len(repeat.sample),
-        "weights": list(zip([*encoding.term_names, "(intercept)"], means.tolist(), deviations.tolist(), strict=True)),
-    }
+class Diagnostics(NamedTuple):
+    # Of the best method, with the observed tasks known.
+    model: Model
+    future: Table
+    rows: pd.DataFrame
+    # For ridge and the best method, if that has a C.
+    bias_variance: dict[str, dict[str, list[float]]]
+
+
+def diagnose(repeat: Repeat, method: str) -> Diagnostics:
+    """On the repeat's sample of tasks. `method` is auto, or has all its settings."""
+    plan, future = repeat.plan, repeat.future_sample
+    request = Request(Method.parse(method), Scheme(support=repeat.support, seed=plan.seed))
+    model = learn(MemoryData(repeat.sample, plan.recipe.target), plan.recipe, request)
+    encoding, settings = model.encoding, model.settings
+    parts = {}
+    if "C" in settings.values and encoding.recipe.family.least_squares:
+        training = encoding.tasks(repeat.sample)
+        support, query = split_table(future, encoding, repeat.splitter, *repeat.purpose, "rows")
+        rng = np.random.default_rng(repeat.purpose)
+        for own in {BASELINE: cast(Any, Ridge()), settings.method: settings}.values():
+            priors = [replace(own, C=C).fit(training) for C in PAPER_C]
+            parts[own.method] = bias_and_variance(priors, support, query, encoding.unit, rng)
+    return Diagnostics(model.observe(repeat.sample), future, score_tasks(future, model, 0.9).rows, parts)
 
 
 def bias_and_variance(

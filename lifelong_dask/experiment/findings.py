@@ -10,7 +10,7 @@ import numpy as np
 from lifelong_dask.experiment.comparison import Gains, Verdict, judge
 from lifelong_dask.experiment.plan import BASELINE, Plan
 from lifelong_dask.experiment.repeat import RepeatResult
-from lifelong_dask.methods.registry import Method
+from lifelong_dask.methods.registry import AUTO, Method
 from lifelong_dask.numerics.arrays import Floats, Ints, Texts
 from lifelong_dask.validation.metrics import METRICS, Metric, known_mean, mean_and_error
 
@@ -69,9 +69,11 @@ class Findings:
 
     @property
     def shown_settings(self) -> str:
-        """What the best method chose most often with the most tasks."""
-        verdict = self.verdict
-        return str(Counter(self.chosen[:, verdict.method if verdict else 0, -1]).most_common(1)[0][0])
+        """The best method: auto, or with what it chose most often with the most tasks."""
+        best = self.verdict.method if self.verdict else 0
+        if Method.parse(self.plan.labels[best]).name == AUTO:
+            return AUTO
+        return str(Counter(self.chosen[:, best, -1]).most_common(1)[0][0])
 
     def curve(self, label: str) -> tuple[Floats, Floats]:
         """The mean score and its standard error over repeats, by number of observed tasks."""

@@ -1,5 +1,6 @@
 """What a family must tell the rest of the package about a target y, given its linear predictor η."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -133,6 +134,10 @@ class Family(ABC):
     def quantile(self, prediction: Prediction, probability: float) -> Floats | None:
         """None if the target is no quantity."""
         return None
+
+    def row_variance(self, mean: float) -> float:
+        """The noise of a typical row on the scale of η, given the target's mean. Here the logistic distribution's."""
+        return math.pi**2 / 3
 
     def frame(self, mean: float, deviation: float, sample: Callable[[], Targets]) -> tuple[float, float]:
         """A rough centre and scale of η, given the target's mean and deviation or a sample of it."""

@@ -56,6 +56,10 @@ class Count(Family):
         dispersion = (1 + self.dispersion) * np.exp(np.minimum(prediction.variance, 5.0)) - 1
         return nbinom.ppf(probability, 1 / dispersion, 1 / (1 + dispersion * np.minimum(prediction.mean, 1e15)))
 
+    def row_variance(self, mean: float) -> float:
+        """Nakagawa, Johnson and Schielzeth (2017)."""
+        return math.log1p(1 / max(mean, 1e-6) + self.dispersion)
+
     def frame(self, mean: float, deviation: float, sample: Callable[[], Targets]) -> tuple[float, float]:
         y, offset, weight = sample()
         # Half a count keeps a table of zeros finite.

@@ -47,6 +47,9 @@ class Gaussian(PaperFamily):
         scale = np.sqrt((prediction.variance + self.noise) * prediction.inflation)
         return prediction.score + scale * stdtrit(dfs, probability)[places]
 
+    def row_variance(self, mean: float) -> float:
+        return self.noise
+
     def frame(self, mean: float, deviation: float, sample: Callable[[], Targets]) -> tuple[float, float]:
         return mean, deviation
 

@@ -24,16 +24,17 @@ class Heavy(Family):
     metrics = ("mse", "mae")
     certified = ("mse",)
     steady_loss = "mae"
-    tolerance = 1e-8
+    tolerance = 1e-7
     additive = True
 
     def derivatives(self, y: Floats, eta: Floats) -> Derivatives:
-        """The true curvature is negative at an outlier. These weights of reweighted least squares never are."""
+        """The true curvature is negative at an outlier, so it is kept above a share of the row's weight."""
         residual = y - eta
         spread = self.df * self.noise
         weight = (self.df + 1) / (spread + residual**2)
+        curvature = weight * np.maximum((spread - residual**2) / (spread + residual**2), 0.2)
         constant = math.lgamma((self.df + 1) / 2) - math.lgamma(self.df / 2) - math.log(math.pi * spread) / 2
-        return Derivatives(constant - (self.df + 1) / 2 * np.log1p(residual**2 / spread), weight * residual, weight)
+        return Derivatives(constant - (self.df + 1) / 2 * np.log1p(residual**2 / spread), weight * residual, curvature)
 
     def information(self, curvature: Floats) -> Floats:
         """Fisher's, as in Hartmann and Vanhatalo (2019)."""
@@ -51,6 +52,9 @@ class Heavy(Family):
         squares = prediction.variance * ndtri(probability) ** 2 + self.noise * stdtrit(self.df, probability) ** 2
         inflation = 1.0 if prediction.inflation is None else prediction.inflation
         return prediction.score + np.sign(probability - 0.5) * np.sqrt(squares * inflation)
+
+    def row_variance(self, mean: float) -> float:
+        return self.noise * (self.df + 3) / (self.df + 1)
 
     def frame(self, mean: float, deviation: float, sample: Callable[[], Targets]) -> tuple[float, float]:
         """From quantiles, or one wild row would decide the scale."""

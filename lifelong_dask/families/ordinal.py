@@ -24,7 +24,6 @@ class Ordinal(Family):
     loss = steady_loss = "log-loss"
     typical_score = 2.0
     lkj_power = 0.05
-    skew_corrected = True
 
     @staticmethod
     def of(classes: int) -> "Ordinal":

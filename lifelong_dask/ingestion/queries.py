@@ -1,9 +1,9 @@
 """The support and query files of `predict`, as one stream of typed rows."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +34,12 @@ class QueryFiles:
         self._task = settings.task or model.form.task_column
         self._target = model.encoding.target
         self.notes: list[str] = []
-        self._features: Kinds = {feature.name: feature.kind for feature in model.encoding.features}
-        self.kinds: Kinds = self._features | {self._target.name: self._target.kind, PLACE: "number"}
+        self._features: Kinds = model.encoding.kinds
+        self._weight = model.encoding.recipe.roles.weight
+        self._answers: Kinds = {self._target.name: self._target.kind} | (
+            {self._weight: "number"} if self._weight else {}
+        )
+        self.kinds: Kinds = self._features | self._answers | {PLACE: "number"}
         if Path(settings.query).is_dir():
             raise InputError(f"{settings.query} is a folder; the query must be one file.")
         (self._query,) = table_files([settings.query], self.notes)
@@ -89,35 +93,43 @@ class QueryFiles:
                 )
             for block in store.blocks:
                 rows = Rows.of_table(read_block(block, store.root, store.schema))
-                self._model.check_labels(rows.columns[self._target.name], lambda _: store.root)
-                yield _placed(replace(rows, columns={name: rows.columns[name] for name in kinds}), np.nan)
+                columns = {name: rows.columns[name] for name in self.kinds if name in rows.columns}
+                yield self._placed(
+                    replace(rows, columns=columns), np.nan, lambda name, _: f"{store.root}, column {name!r}"
+                )
         for path in self._files:
             for chunk in self._chunks(path):
                 # In a folder, a file without the task column is the task of its name.
-                rows = chunk.rows(
-                    self._task_of(chunk), kinds, None if Path(self._settings.support or "").is_dir() else ""
-                )
-                self._model.check_labels(rows.columns[self._target.name], partial(chunk.sheet.where, self._target.name))
-                yield _placed(rows, np.nan)
+                only_task = None if Path(self._settings.support or "").is_dir() else ""
+                weighted = self._weight and chunk.sheet.find(self._weight) is not None
+                rows = chunk.rows(self._task_of(chunk), kinds | self._answers if weighted else kinds, only_task)
+                yield self._placed(rows, np.nan, chunk.sheet.where)
 
     def _queries(self) -> Iterator[Rows]:
         for chunk in self.query_chunks():
             if taken := [name for name in added_names(self._model) if name in chunk.sheet.names]:
                 raise InputError(f"{self._query} has a column {taken[0]!r} already, which the output adds. Rename it.")
             rows = chunk.rows(self._task_of(chunk), self._features, "")
-            blank = (
-                np.full(len(rows), -1, dtype=np.int32) if self._target.kind == "text" else np.full(len(rows), np.nan)
-            )
-            rows.columns[self._target.name] = Column(self._target.kind, blank)
-            yield _placed(rows, self.query_rows + np.arange(len(rows)))
+            yield self._placed(rows, self.query_rows + np.arange(len(rows)), chunk.sheet.where)
             self.query_rows += len(rows)
 
-
-def _placed(rows: Rows, places: Any) -> Rows:
-    return replace(rows, columns=rows.columns | {PLACE: Column("number", np.zeros(len(rows)) + places)})
+    def _placed(self, rows: Rows, places: Any, where: Callable[[str, int], str]) -> Rows:
+        """Checked, and with all columns: a query row has no target, and a row without a weight counts once."""
+        count = len(rows)
+        blank = np.full(count, -1, dtype=np.int32) if self._target.kind == "text" else np.full(count, np.nan)
+        columns = {
+            self._target.name: Column(self._target.kind, blank),
+            PLACE: Column("number", np.zeros(count) + places),
+        }
+        if self._weight:
+            columns[self._weight] = Column("number", np.ones(count))
+        columns |= self._model.checked(rows.columns, where)
+        return replace(rows, columns={name: columns[name] for name in self.kinds})
 
 
 def added_names(model: Model) -> tuple[str, ...]:
     if not model.has_uncertainty:
         return ("prediction",)
-    return ("prediction", "probability") if model.encoding.recipe.classes else ("prediction", "lower", "upper")
+    if len(model.class_names) > 2:
+        return ("prediction", *(f"probability_{name}" for name in model.class_names))
+    return ("prediction", "probability") if model.class_names else ("prediction", "lower", "upper")

@@ -95,6 +95,10 @@ class Prior(ABC, Generic[_States]):
         by_column = query.X * (0.0 if shared is None else shared)
         return [Parts(by_column, {"task": self.scores(states, query) - by_column.sum(axis=1)})]
 
+    def weight_errors(self, states: _States, row: Floats) -> Floats | None:
+        """The posterior standard deviation of each task's weights times this row, if the method has one."""
+        return None
+
     def absorb(self, batches: Iterable[Batch]) -> "Prior":
         """The prior after these tasks as well."""
         raise InputError("Only method='ella' can take in tasks without the earlier ones. Call fit with all tasks.")

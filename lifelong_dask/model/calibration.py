@@ -1,12 +1,18 @@
 """Probabilities and intervals for the methods that give a bare score, measured on held-out tasks."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import softmax
 
 from lifelong_dask.families.base import Family, PaperFamily, Prediction
-from lifelong_dask.methods.base import Settings
+from lifelong_dask.methods.base import Prior, Settings
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.records.prior import Calibration
-from lifelong_dask.validation.folds import Validation
+from lifelong_dask.validation.folds import Fold, Validation
+from lifelong_dask.validation.metrics import LOG_LOSS
 
 _SUPPORT_SIZES = (0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _FEWEST_ROWS = 20
@@ -36,3 +42,23 @@ def calibrated(calibration: Calibration, family: Family, scores: Floats, support
     return family.calibrated(
         scores, np.interp(np.log1p(support_sizes), np.log1p(calibration.sizes), calibration.values)
     )
+
+
+def sharpened(prediction: Prediction, power: float) -> Prediction:
+    assert prediction.probabilities is not None
+    return prediction._replace(
+        probabilities=softmax(power * np.log(np.maximum(prediction.probabilities, 1e-300)), axis=1)
+    )
+
+
+def learn_sharpness(fitted: Sequence[tuple[Fold, Prior]]) -> float:
+    """Classes that are fitted one against the rest do not hear each other's evidence, and so are too cautious."""
+    trials = [
+        (prior.predict(prior.adapt(shown), query), query) for fold, prior in fitted for shown, query in fold.trials[:2]
+    ]
+
+    def loss(log_power: float) -> float:
+        losses = [LOG_LOSS.of(sharpened(prediction, math.exp(log_power)), query, 1.0) for prediction, query in trials]
+        return sum(float(np.nansum(own)) for own in losses) + log_power**2 / 2
+
+    return math.exp(minimize_scalar(loss, bounds=(-1, 1), method="bounded", options={"xatol": 0.01}).x)

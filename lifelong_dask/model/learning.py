@@ -17,7 +17,7 @@ from lifelong_dask.errors import InputError
 from lifelong_dask.families.base import PaperFamily
 from lifelong_dask.methods.base import Prior
 from lifelong_dask.methods.registry import AUTO, Method
-from lifelong_dask.model.calibration import calibrate
+from lifelong_dask.model.calibration import calibrate, learn_sharpness
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.notes import collinearity_notes, suspicious_columns, training_notes
@@ -112,6 +112,8 @@ class Learner:
                 model = replace(model, calibration=calibrate(validation, chosen.settings, family, model.encoding.unit))
         elif family.additive and (automatic or recipe.roles.time):
             model = replace(model, widening=learn_widening(race, chosen))
+        elif family.outputs > 1:
+            model = replace(model, sharpness=learn_sharpness(race.fitted(chosen, race.folds)))
         if family.has_margin:
             model = replace(model, perceptron_start=perceptron_start(validation, model))
         baseline = best_ridge(race, recipe).settings.fit(tasks)

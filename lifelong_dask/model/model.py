@@ -16,7 +16,7 @@ from lifelong_dask.families.base import Family, Prediction
 from lifelong_dask.methods.base import Prior, PriorSummary, Settings
 from lifelong_dask.methods.registry import prior_of, settings_of
 from lifelong_dask.methods.states import States
-from lifelong_dask.model.calibration import calibrated
+from lifelong_dask.model.calibration import calibrated, sharpened
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.novelty import Surprises, added_variance, surprises
 from lifelong_dask.model.widening import widened_by
@@ -34,6 +34,7 @@ _STORED_AS_THEY_ARE = (
     "certificate",
     "origin",
     "widening",
+    "sharpness",
     "promise",
     "files",
 )
@@ -67,6 +68,7 @@ class Model:
     # The fingerprint of the training data and of what was asked for, so that a refit can be skipped.
     origin: str | None = None
     widening: Widening | None = None
+    sharpness: float = 1.0
     promise: Promise | None = None
     files: tuple[str, ...] = ()
     # The task and the value of each wild training target. Whoever holds the rows words a note from them.
@@ -120,6 +122,11 @@ class Model:
         """With several linear predictors, the class of each."""
         return self.encoding.recipe.classes or () if self.family.outputs > 1 else ()
 
+    @property
+    def class_names(self) -> list[str]:
+        """The labels as text, in the order of their codes."""
+        return [own if isinstance(own, str) else f"{own:.15g}" for own in self.encoding.recipe.classes or ()]
+
     def weights(self) -> list[Weight]:
         rows = []
         pairs = zip(
@@ -149,6 +156,12 @@ class Model:
 
     def without_tasks(self) -> "Model":
         return replace(self, known=KnownTasks.none(self.prior))
+
+    def only(self, tasks: Texts) -> "Model":
+        """Knowing no tasks but these."""
+        places = self.known.places(tasks)
+        places = np.unique(places[places >= 0])
+        return replace(self, known=KnownTasks(self.known.ids[places], self.known.states.take(places)))
 
     def _refuse_older_rows(self, tasks: Texts, states: States, rows: Batch) -> None:
         if rows.rows.time is None or not (older := (first := rows.rows.time[rows.starts[:-1]]) < states.latest).any():
@@ -188,6 +201,8 @@ class Model:
     def predict_from(self, states: States, query: Batch) -> Prediction:
         """With calibrated uncertainty, where the method has none of its own."""
         prediction = self.prior.predict(states, query)
+        if self.sharpness != 1:
+            return sharpened(prediction, self.sharpness)
         if self.widening:
             end = self.encoding.ranges.get(self.encoding.recipe.roles.time or "", (0.0, 0.0))[1]
             return widened_by(self.widening, prediction, states, query, end)

@@ -28,6 +28,7 @@ def make_promise(race: Race, candidate: Candidate, baseline: Prior, calibration:
     fitted = race.fitted(candidate, race.folds)
     typical = int(np.median(support.sizes(validation.sample.sizes)))
     expectations = []
+    scatter = 1.0
     for size in sorted({*_SUPPORT_SIZES, typical}):
         if (validation.sample.sizes > size).sum() < _FEWEST_TASKS:
             break
@@ -41,6 +42,7 @@ def make_promise(race: Race, candidate: Candidate, baseline: Prior, calibration:
         losses = np.concatenate(parts)
         if len(losses := losses[~np.isnan(losses)]) >= _FEWEST_TASKS:
             cap = min(3 * float(losses.mean()), metric.most or math.inf) or 1e-12
+            scatter = float(losses.std() / (losses.mean() or 1.0)) if size <= typical else scatter
             bound = capped_mean(losses, cap, PROMISE_DELTA)
             expectations.append(Expectation(support=size, loss=float(losses.mean()), cap=cap, bound=bound))
     if not expectations:
@@ -51,5 +53,6 @@ def make_promise(race: Race, candidate: Candidate, baseline: Prior, calibration:
         support=None if support.varied or validation.scheme.support is None else support.amount,
         expectations=tuple(expectations),
         ahead=later / within if later > within > 0 else 1.0,
+        scatter=scatter,
         baseline=baseline.to_record(),
     )

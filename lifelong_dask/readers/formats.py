@@ -215,3 +215,11 @@ def _matlab(path: Path) -> Sheet:
         [Cells(pa.array(column)) for column in columns.values()],
         np.arange(len(ids)),
     )
+
+
+def as_pandas(values: Any) -> Any:
+    """A table or column of polars or pyarrow as one of pandas. Anything else stays as it is."""
+    if isinstance(values, pd.DataFrame | pd.Series):
+        return values
+    values = values.collect() if hasattr(values, "collect_schema") and hasattr(values, "collect") else values
+    return values.to_pandas() if hasattr(values, "to_pandas") else values

@@ -54,6 +54,8 @@ class RecipeRecord(Record):
     family_name: FamilyName | None = None
     # If `auto` found the target to be a count or an amount: the least value that a row counts as.
     floor: float | None = None
+    # Whether the time is a feature too. If not, all change over time is drift, whose forecasts level off.
+    time_line: bool = True
 
 
 class EncodingRecord(Record):
@@ -61,6 +63,7 @@ class EncodingRecord(Record):
     features: tuple[FeatureRecord, ...]
     target: FeatureRecord
     # Of each raw column that is read, its type, and for numbers and dates its least and greatest training value.
-    # Format 1 has neither.
+    # For numbers and a target that is a quantity, their mean and standard deviation. Format 1 has none of these.
     raw_kinds: dict[str, ColumnKind] = Field(default_factory=dict)
     ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    moments: dict[str, tuple[float, float]] = Field(default_factory=dict)

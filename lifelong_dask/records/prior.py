@@ -115,6 +115,7 @@ class GaussianRecord(_PriorRecord):
     drift: DriftRecord | None = None
     effects: list[EffectRecord] = Field(default_factory=list)
     mean_errors: Vector | None = None
+    propagated: bool = False
 
 
 class OneVsRestRecord(_PriorRecord):
@@ -187,6 +188,8 @@ class Promise(Record):
     expectations: tuple[Expectation, ...]
     # How many times as large the loss was in the backtest, if larger.
     ahead: float = 1.0
+    # The standard deviation of a task's loss, over the mean loss.
+    scatter: float = 1.0
     # No transfer, under the same encoding.
     baseline: PriorRecord
 
@@ -222,6 +225,8 @@ class ModelRecord(Form):
     origin: str | None
     # Format 1 has none of the following.
     widening: Widening | None = None
+    # Class probabilities are raised to this power, and scaled to sum to one again.
+    sharpness: float = 1.0
     promise: Promise | None = None
     # The SHA-256 of the tasks' states, if they were kept.
     tasks_sha256: str | None = None

@@ -1,7 +1,9 @@
 """Showing views in a terminal or as Markdown. Users' text is never markup or a control sequence."""
 
+import io
 import re
 from collections.abc import Iterable
+from typing import Any, cast
 
 from rich import box
 from rich.console import Console
@@ -16,6 +18,19 @@ def show(view: Iterable[str | Grid], stderr: bool = False) -> None:
     console = Console(stderr=stderr, highlight=False)
     if not console.is_terminal:
         console.width = 160
+    if not console.encoding.startswith("utf"):
+        # In an ASCII locale a sign such as ± is spelled out, and ends nothing.
+        cast(Any, console.file).reconfigure(errors="backslashreplace")
+    _print(console, view)
+
+
+def plain_text(view: Iterable[str | Grid]) -> str:
+    text = io.StringIO()
+    _print(Console(file=text, highlight=False, width=120, force_jupyter=False, color_system=None), view)
+    return text.getvalue().rstrip()
+
+
+def _print(console: Console, view: Iterable[str | Grid]) -> None:
     for part in view:
         if isinstance(part, str):
             console.print(Text(printable(part)), soft_wrap=True)

@@ -89,7 +89,9 @@ def certificate_sentences(certificate: "Certificate") -> Iterator[str]:
         )
     clipped = f"clipped to ±{number(gain['clip'])} a task, which bit on {gain['clipped_tasks']:,}"
     title = METRICS[gain["metric"]].title
-    if gain["certified"]:
+    if certificate["method"].startswith("ridge"):
+        yield "This is the baseline itself, so there is no gain over it to certify."
+    elif gain["certified"]:
         yield (
             f"{sure}, transfer beats no transfer: the expected gain in {title} is at least "
             f"{number(gain['bound'], 3)} (measured {number(gain['measured'], 3)}; {clipped})."

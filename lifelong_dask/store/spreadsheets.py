@@ -1,10 +1,13 @@
-"""Writing CSV files in which no text can become a formula."""
+"""Writing tables for users: Parquet, and CSV in which no text can become a formula."""
 
+import itertools
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from lifelong_dask.store.files import replacing
 
@@ -28,3 +31,11 @@ def write_csv(path: str | Path, frames: Iterable[pd.DataFrame]) -> None:
             header = [defused(str(name)) for name in frame.columns] if number == 0 else False
             # With CRLF as the line end, a cell that holds either character is quoted.
             frame.to_csv(file, index=False, header=header, lineterminator="\r\n")
+
+
+def write_parquet(path: str | Path, frames: Iterable[pd.DataFrame]) -> None:
+    tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
+    first = next(tables)
+    with replacing(Path(path)) as draft, pq.ParquetWriter(draft, first.schema) as file:
+        for table in itertools.chain([first], tables):
+            file.write_table(table.cast(first.schema))

@@ -44,7 +44,8 @@ def auto(race: Race, summary: Summary) -> Decision:
         return Decision(best_ridge(race, recipe), [], reason)
     # Without these the user has asked for the formulas on the columns as they are.
     free = recipe.standardize and recipe.intercept
-    best = _best_encoding(race, with_floor(recipe, summary), summary) if free else _plain(recipe, sample)
+    best = _best_encoding(race, with_floor(recipe, summary), summary) if free else _plain(recipe)
+    best = _best_covariance(race, best)
     compared = [best]
     enough = len(sample) >= FEWEST_FOR_ERRORS
     if enough:
@@ -75,9 +76,18 @@ def _encoding(sample: Table, recipe: Recipe) -> Encoding:
     return Encoding.of_table(recipe, sample)
 
 
-def _plain(recipe: Recipe, sample: Table) -> Candidate:
-    wide = _design(recipe, sample).dim > _MOST_FULL_COVARIANCE
-    return Candidate(recipe, PLF(covariance="diagonal" if wide else "full"))
+def _plain(recipe: Recipe) -> Candidate:
+    """Quick, and seldom far off: the weights vary independently, or where tasks can drift, only the intercept does."""
+    covariance = "intercept" if recipe.roles.time and recipe.intercept else "diagonal"
+    return Candidate(recipe, PLF(covariance=covariance, ep=recipe.family.has_margin))
+
+
+def _best_covariance(race: Race, plain: Candidate) -> Candidate:
+    design = _design(plain.recipe, race.validation.sample)
+    if len(race.validation.sample) < FEWEST_FOR_ERRORS or design.dim == 1:
+        return plain
+    forms = ["diagonal"] + ["full"] * (design.dim <= _MOST_FULL_COVARIANCE) + ["intercept"] * plain.recipe.intercept
+    return race.winner(plain, [plain.changed(covariance=form) for form in forms], 1.0 if race.backtests else 0.0)
 
 
 def _best_encoding(race: Race, recipe: Recipe, summary: Summary) -> Candidate:
@@ -85,17 +95,18 @@ def _best_encoding(race: Race, recipe: Recipe, summary: Summary) -> Candidate:
     favourite, *others = families(recipe, sample, summary)
     # With a logarithmic link, logarithms of skewed columns are the rule, and without one the exception.
     best, *rivals = (
-        _plain(with_logarithms(own, sample) if own.family.link == "log" else own, sample)
-        for own in (favourite, *others)
+        _plain(with_logarithms(own, sample) if own.family.link == "log" else own) for own in (favourite, *others)
     )
     best = race.winner(best, rivals, 1.0)
     raw = best.recipe.changed(derived=recipe.derived)
-    best = race.winner(best, [_plain(own, sample) for own in (raw, with_logarithms(raw, sample))], 0.5)
+    best = race.winner(best, [_plain(own) for own in (raw, with_logarithms(raw, sample))], 0.5)
+    if race.backtests:
+        best = race.winner(best, [_plain(best.recipe.changed(time_line=False))], 1.0)
     if not best.recipe.family_name and _has_heavy_tails(race, best):
-        best = race.winner(best, [_plain(best.recipe.changed(family_name="heavy"), sample)], 1.5)
+        best = race.winner(best, [_plain(best.recipe.changed(family_name="heavy"))], 1.5)
     if _design(best.recipe, sample).dim <= _MOST_CURVED:
-        best = race.winner(best, [_plain(own, sample) for own in with_seasons(best.recipe, sample)], 0.5)
-        best = race.winner(best, [_plain(with_levels(best.recipe, sample), sample)], 1.0)
+        best = race.winner(best, [_plain(own) for own in with_seasons(best.recipe, sample)], 0.5)
+        best = race.winner(best, [_plain(with_levels(best.recipe, sample))], 1.0)
     return best
 
 
@@ -117,8 +128,13 @@ def _best_trend(race: Race, straight: Candidate) -> Candidate:
         curved = straight.changed(smooth=True)
         if _likelihood_gain(race, curved, straight) > 3 + size / 3:
             best = race.winner(best, [curved])
-    boosted = best.changed(trees=True)
-    return race.winner(best, [boosted]) if _likelihood_gain(race, boosted, best) > 3 else best
+    boosted = straight.changed(trees=True)
+    if _likelihood_gain(race, boosted, straight) <= 3:
+        return best
+    rivals = [best.changed(trees=True)]
+    # What looks like the tasks' own slopes is often a shared curve.
+    rivals += [boosted.changed(covariance="intercept")] * (design.intercept is not None)
+    return race.winner(best, rivals)
 
 
 def _likelihood_gain(race: Race, rival: Candidate, holder: Candidate) -> float:

@@ -38,6 +38,7 @@ class Candidate(NamedTuple):
         words = {"log": "logarithms", "levels": "levels", "weekday": "weekdays", "sin": "seasons"}
         chosen = [recipe.family_name] if recipe.family_name and not (recipe.roles.family or recipe.classes) else []
         parts = [*chosen, *dict.fromkeys(words[own.transform] for own in recipe.derived if own.transform in words)]
+        parts += ["no line in time"] * (not recipe.time_line)
         return f"{self.settings} ({', '.join(parts)})" if parts else str(self.settings)
 
 
@@ -81,8 +82,9 @@ class Race:
         self.folds = list(range(enough))
         self.backtests = list(range(count, count + len(validation.origins)))
         # The folds that each round adds.
-        first = math.ceil(enough * 0.4)
-        self._rounds = [self.folds[:first] + self.backtests[:1], self.folds[first:] + self.backtests[1:]]
+        racing = self.folds[: math.ceil(enough * 0.6)] if self.backtests else self.folds
+        first = math.ceil(len(racing) * 0.33)
+        self._rounds = [racing[:first] + self.backtests[:1], racing[first:] + self.backtests[1:]]
 
     def run(self, candidates: Iterable[Candidate], folds: Sequence[int]) -> int:
         """Says how many fits that took."""
@@ -137,7 +139,10 @@ class Race:
             gains = {rival: self.gain(rival, holder, folds) for rival in rivals}
             # Rivals that are behind by a standard error go, and one that is far ahead of the holder needs no more.
             rivals = [rival for rival, gain in gains.items() if not gain.share < (errors / 2 - 1) * gain.error]
-            if len(rivals) == 1 and gains[rivals[0]].exceeds(3.0):
-                break
+            if any(gains[rival].exceeds(3.0) for rival in rivals):
+                leader = max(rivals, key=lambda rival: gains[rival].share)
+                rivals = [own for own in rivals if own == leader or not self.gain(leader, own, folds).exceeds(0.5)]
+                if len(rivals) == 1:
+                    break
         ahead = [rival for rival in rivals if rival in gains and gains[rival].exceeds(errors)]
         return max(ahead, key=lambda rival: gains[rival].share, default=holder)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.sources import MemoryTasks, TaskSource
+from lifelong_dask.data.sources import Design, MemoryTasks, TaskSource
 from lifelong_dask.errors import InputError
 from lifelong_dask.methods.base import COLD, Prior, Settings, Starts
 from lifelong_dask.methods.pl_f.common_drift import CommonDrift
@@ -40,13 +40,16 @@ class PLF(Settings):
     drift: bool = True
     covariance: str = "full"
     hyperprior: str = "shrink"
+    # For two classes: adapt by expectation propagation and not by Laplace's approximation. More classes always do.
+    ep: bool = False
 
     method = "pl-f"
     options: ClassVar = {
         "smooth": (False, True),
         "trees": (False, True),
         "drift": (True, False),
-        "covariance": ("full", "diagonal"),
+        "covariance": ("full", "diagonal", "intercept"),
+        "ep": (False, True),
         "hyperprior": ("shrink", "flat"),
     }
 
@@ -56,30 +59,47 @@ class PLF(Settings):
         That is empirical Bayes for a mixed model in which every slope is random. Each step of the search is one
         sum over the tasks. Rothfuss et al. (2021) derive the same objective from a PAC-Bayesian bound.
 
-        Further parts join in stages, each starting from the last: curves, groupings and the common drift; the
-        tasks' own drift; trees. The stages run on a sample. All tasks then refit all but the own drift and the trees.
+        Further parts join in stages, each starting from the last: groupings, the drifts,
+        curves, trees. The stages run on a sample. All tasks then refit all but the own drift and the trees.
         """
-        return for_each_output(tasks, partial(self._fit_one, rough=starts.rough))
+        family = tasks.design.family
+        propagated = self.ep if family.has_margin else "logit" in family.link
+        return for_each_output(tasks, lambda own: replace(self._fit_one(own, starts.rough), propagated=propagated))
 
     def _fit_one(self, tasks: TaskSource, rough: bool) -> GaussianPrior:
         design = tasks.design
+        if self.covariance == "intercept" and design.intercept is None:
+            raise InputError("With covariance=intercept only the intercept varies, so there must be one.")
         flat = self.hyperprior == "flat"
-        timed = self.drift and design.period is not None
-        staged = timed or self.trees or design.groupings or tasks.census.tasks > _MANY_TASKS
         tolerance = _FLAT_TOLERANCE if flat else _ROUGH_TOLERANCE if rough else _TOLERANCE
-        curves = Curves.of(design) if self.smooth else Curves()
-        structure = Structure(flat, self.covariance == "diagonal", (curves,) if curves.size else ())
-        problem = Problem(tasks.sample if staged else tasks, Frame.of(tasks), structure)
-        fit = maximise(problem, problem.unknowns.start(), _ROUGH_TOLERANCE if staged else tolerance)
-        if staged:
-            if design.groupings:
-                fit = _with(fit, level_effects=(Groups.unfitted(problem.tasks, problem.scale),))
-            if timed:
-                fit = _with_drift(fit)
-            if self.trees:
-                fit = _with_trees(fit)
-            fit = _on_all_tasks(fit, tasks, tolerance)
+        timed = self.drift and design.period is not None
+        if timed or self.trees or design.groupings or tasks.census.tasks > _MANY_TASKS:
+            sample = tasks.sample
+            fit = _on_all_tasks(sample.batch.cached(_staged, sample, self, rough), tasks, tolerance)
+        else:
+            problem = Problem(tasks, Frame.of(tasks), Structure(flat, self.covariance, _curves(design, self.smooth)))
+            fit = maximise(problem, problem.unknowns.start(), tolerance)
         return fit.problem.prior(fit.vector, fit.convergence)
+
+
+def _curves(design: Design, smooth: bool) -> tuple[Curves, ...]:
+    return (curves,) if smooth and (curves := Curves.of(design)).size else ()
+
+
+def _staged(batch: Batch, sample: MemoryTasks, settings: PLF, rough: bool) -> Solution:
+    """A rough fit to a sample. The batch remembers each stage, which rival settings then share."""
+    if settings.trees:
+        return _with_trees(batch.cached(_staged, sample, replace(settings, trees=False), rough), rough)
+    design = sample.design
+    if settings.smooth:
+        straight = batch.cached(_staged, sample, replace(settings, smooth=False), rough)
+        return _with(straight, column_effects=_curves(design, True))
+    problem = Problem(sample, Frame.of(sample), Structure(settings.hyperprior == "flat", settings.covariance))
+    timed = settings.drift and design.period is not None
+    fit = maximise(problem, problem.unknowns.start(), _ROUGH_TOLERANCE * (10 if timed or design.groupings else 1))
+    if design.groupings:
+        fit = _with(fit, level_effects=(Groups.unfitted(sample, problem.scale),))
+    return _with_drift(fit, rough) if timed else fit
 
 
 def _extended(fit: Solution, tasks: TaskSource | None = None, **changes: Any) -> tuple[Problem, Floats]:
@@ -96,7 +116,7 @@ def _log_likelihood(fit: Solution) -> float:
     return fit.problem.evidence(fit.vector).log_likelihood
 
 
-def _with_drift(fit: Solution) -> Solution:
+def _with_drift(fit: Solution, rough: bool) -> Solution:
     problem = fit.problem
     batch = problem.tasks.sample.batch
     period = problem.tasks.design.period
@@ -116,7 +136,7 @@ def _with_drift(fit: Solution) -> Solution:
     # Without its own drift, the model starts from the first fit's variances and the present shared effects.
     still, vector = _extended(fit, level_effects=drifting.problem.structure.level_effects)
     vector[: still.unknowns.width] = drifting.vector[: still.unknowns.width]
-    if _is_plain_drift(drifting):
+    if rough or _is_plain_drift(drifting):
         return drifting
     without = maximise(still, vector, _ROUGH_TOLERANCE)
     return drifting if _log_likelihood(drifting) > _log_likelihood(without) + _LEAST_DRIFT_GAIN else without
@@ -131,9 +151,9 @@ def _is_plain_drift(fit: Solution) -> bool:
     return bool(products.sum() > 5 * np.linalg.norm(products))
 
 
-def _with_trees(fit: Solution) -> Solution:
+def _with_trees(fit: Solution, rough: bool) -> Solution:
     problem = fit.problem
-    trees = boost(problem.tasks.sample.batch, problem.parameters(fit.vector), problem.scale)
+    trees = boost(problem.tasks.sample.batch, problem.parameters(fit.vector), problem.scale, rough)
     if trees is None:
         return fit
     problem, vector = _extended(fit, column_effects=(*problem.structure.column_effects, trees))
@@ -144,7 +164,7 @@ def _with_trees(fit: Solution) -> Solution:
 def _on_all_tasks(fit: Solution, tasks: TaskSource, tolerance: float) -> Solution:
     problem = fit.problem
     if tasks.census.tasks == problem.tasks.census.tasks:
-        return fit if tolerance >= _ROUGH_TOLERANCE else maximise(problem, fit.vector, tolerance)
+        return fit if tolerance >= _ROUGH_TOLERANCE else maximise(*_extended(fit), tolerance)
     # The sample has seen only some of the levels.
     effects = tuple(
         Groups.unfitted(tasks, problem.scale) if isinstance(effect, Groups) else effect
@@ -176,8 +196,7 @@ def _level_only(batch: Batch, sample: MemoryTasks) -> tuple[GaussianPrior, float
     if design.intercept is None:
         raise InputError(f"With the family {design.family.name}, ridge needs an intercept.")
     means = np.where(np.arange(design.dim) == design.intercept, design.means, 0.0)
-    problem = Problem(
-        MemoryTasks(batch, replace(design, means=means, spreads=np.zeros(design.dim))), Frame.of(sample), Structure()
-    )
+    level = replace(design, means=means, spreads=np.zeros(design.dim))
+    problem = Problem(MemoryTasks(batch, level), Frame.of(sample), Structure())
     fit = maximise(problem, problem.unknowns.start(), _ROUGH_TOLERANCE)
     return problem.prior(fit.vector, fit.convergence), problem.scale

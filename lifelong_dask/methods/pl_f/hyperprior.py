@@ -118,8 +118,7 @@ class Unknowns:
     ) -> Floats:
         """Fisher's information on each entry after the mean, were all tasks alike."""
         log_deviations, _, lengths = self._parts(vector)
-        dim = len(self.slopes)
-        root, average = self.root(vector), information[:dim, :dim] / tasks
+        root, average = self.root(vector), information / tasks
         seen = np.diag(average) * np.exp(2 * log_deviations)
         by_column = np.einsum("ij,ij->j", root, average @ root)
         row, column = self.triangle

@@ -63,6 +63,10 @@ class OneVsRest(Prior[ClassStates]):
     def explain(self, states: ClassStates, query: Batch) -> list[Parts]:
         return [prior.explain(own, query)[0] for prior, own in self._pairs(states)]
 
+    def weight_errors(self, states: ClassStates, row: Floats) -> Floats:
+        """For the last class."""
+        return self.priors[-1].weight_errors(states.by_class[-1], row)
+
     def summaries(self) -> list[PriorSummary]:
         return [own.summary() for own in self.priors]
 

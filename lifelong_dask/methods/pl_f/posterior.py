@@ -7,10 +7,11 @@ import numpy as np
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.families.base import Derivatives, Family
 from lifelong_dask.methods.pl_f.covariance import Covariance
-from lifelong_dask.numerics.arrays import Floats, scores_by_task, sum_by_task
+from lifelong_dask.numerics.arrays import Floats, rows_of, scores_by_task, sum_by_task
 from lifelong_dask.numerics.kalman import StateSpace
 
 _MOST_STEPS = 200
+_FEWEST_ROWS_TO_SPLIT = 300
 # Keeps a row whose label is all but certain from a division by zero.
 _LEAST_CURVATURE = 1e-14
 
@@ -41,16 +42,37 @@ def find_modes(
 
     Rasmussen and Williams (2006), section 3.4.
     """
-    starts, sizes = batch.starts, batch.sizes
-    u = np.zeros((len(batch), Z.shape[1]))
-    # The tasks' own part of η, and the prior's precision times it.
-    own, dual = np.zeros((2, len(offset)))
-    distance = np.zeros(len(batch))
+    point = _Point(
+        np.zeros((len(batch), Z.shape[1])), np.zeros(len(offset)), np.zeros(len(offset)), np.zeros(len(batch))
+    )
     if start is not None:
-        u, own, dual, distance = start.u, start.own, start.slope, start.distance
-    terms = weighted_derivatives(family, batch, offset + own)
-    log_joint = sum_by_task(terms.log_density, starts) - distance / 2
-    for _ in range(_MOST_STEPS):
+        point = _Point(start.u, start.own, start.slope, start.distance)
+    point, terms, covariance = _climb(family, batch, Z, offset, drift, point, _MOST_STEPS)
+    if (information := family.information(terms.curvature)) is not terms.curvature:
+        information = information * batch.rows.targets().weight
+    if covariance is None or information is not terms.curvature:
+        covariance = Covariance(Z, np.maximum(information, _LEAST_CURVATURE), batch.starts, drift)
+    log_joint = sum_by_task(terms.log_density, batch.starts) - point.distance / 2
+    return Mode(point.u, offset + point.own, point.own, terms.slope, covariance, log_joint, point.distance)
+
+
+class _Point(NamedTuple):
+    u: Floats
+    # The tasks' own part of η, and the prior's precision times it.
+    own: Floats
+    dual: Floats
+    distance: Floats
+
+
+def _climb(
+    family: Family, batch: Batch, Z: Floats, offset: Floats, drift: StateSpace | None, point: _Point, steps: int
+) -> tuple[_Point, Derivatives, Covariance | None]:
+    """The mode, the rows' derivatives there, and the covariance there if that was computed on the way."""
+    starts = batch.starts
+    terms = weighted_derivatives(family, batch, offset + point.own)
+    for step in range(steps):
+        u, own, dual, distance = point
+        log_joint = sum_by_task(terms.log_density, starts) - distance / 2
         precisions = np.maximum(terms.curvature, _LEAST_CURVATURE)
         covariance = Covariance(Z, precisions, starts, drift)
         goal_dual, goal_u = covariance.solve(own + terms.slope / precisions)
@@ -60,9 +82,9 @@ def find_modes(
         decrement = sum_by_task((terms.slope - dual) * change, starts)
         lengths = np.ones(len(batch)) if family.normal else (decrement > family.tolerance).astype(np.float64)
         if not lengths.any():
-            break
+            return point, terms, covariance
         for _ in range(60):
-            by_row = np.repeat(lengths, sizes)
+            by_row = np.repeat(lengths, batch.sizes)
             trial_u = u + lengths[:, None] * (goal_u - u)
             trial = own + by_row * change
             terms = weighted_derivatives(family, batch, offset + trial)
@@ -70,19 +92,26 @@ def find_modes(
             distance = (
                 np.einsum("ij,ij->i", trial_u, trial_u) if drift is None else sum_by_task(trial_dual * trial, starts)
             )
-            reached = sum_by_task(terms.log_density, starts) - distance / 2
-            fell = ~(reached >= log_joint) & (decrement >= 1e-6)
+            fell = ~(sum_by_task(terms.log_density, starts) - distance / 2 >= log_joint) & (decrement >= 1e-6)
             if not fell.any():
                 break
             lengths[fell] /= 2
-        u, own, dual, log_joint = trial_u, trial, trial_dual, reached
+        point = _Point(trial_u, trial, trial_dual, distance)
         if family.normal:
-            break
-    if (information := family.information(terms.curvature)) is not terms.curvature:
-        covariance = Covariance(
-            Z, np.maximum(information * batch.rows.targets().weight, _LEAST_CURVATURE), starts, drift
-        )
-    return Mode(u, offset + own, own, terms.slope, covariance, log_joint, distance)
+            return point, terms, covariance
+        # Most tasks are done long before the last, so the others go on alone.
+        tasks = np.flatnonzero(lengths)
+        if _FEWEST_ROWS_TO_SPLIT < len(offset) > 3 * batch.sizes[tasks].sum():
+            rows = rows_of(starts, tasks)
+            part = Batch.of_rows(batch.rows.take(rows), batch.sizes[tasks])
+            space = drift and drift._replace(steps=drift.steps[rows], initial=drift.initial[tasks], starts=part.starts)
+            places = (tasks, rows, rows, tasks)
+            begun = _Point._make(array[index] for array, index in zip(point, places, strict=True))
+            ended = _climb(family, part, Z[rows], offset[rows], space, begun, steps - step - 1)[0]
+            for array, index, values in zip(point, places, ended, strict=True):
+                array[index] = values
+            return point, weighted_derivatives(family, batch, offset + point.own), None
+    return point, terms, None
 
 
 def weighted_derivatives(family: Family, batch: Batch, eta: Floats) -> Derivatives:

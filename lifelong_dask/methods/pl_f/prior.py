@@ -19,6 +19,7 @@ from lifelong_dask.methods.pl_f.dynamics import Dynamics
 from lifelong_dask.methods.pl_f.effects import SharedEffect
 from lifelong_dask.methods.pl_f.groups import Groups
 from lifelong_dask.methods.pl_f.posterior import find_modes, leverages, skew_correction
+from lifelong_dask.methods.pl_f.propagation import propagate
 from lifelong_dask.methods.pl_f.trees import Trees
 from lifelong_dask.methods.states import States
 from lifelong_dask.numerics.arrays import Floats, owners_of, scores_by_task, sum_by_task, times_own
@@ -73,6 +74,8 @@ class GaussianPrior(Prior[Posteriors]):
     effects: tuple[SharedEffect, ...] = ()
     drift: Drift | None = None
     mean_errors: Floats | None = None
+    # Whether tasks are adapted by expectation propagation.
+    propagated: bool = False
 
     def _effect(self, kind: type[_Effect]) -> _Effect | None:
         return next((effect for effect in self.effects if isinstance(effect, kind)), None)
@@ -114,14 +117,17 @@ class GaussianPrior(Prior[Posteriors]):
         return _Outlook(mean + drift, Z, drift, T, T @ states.covariances[owners] @ T.transpose(0, 2, 1) + Q)
 
     def update(self, states: Posteriors, rows: Batch) -> Posteriors:
-        """Exact for a normal target, in one call or in many. Otherwise by Laplace's approximation in each call."""
+        """Exact for a normal target, in one call or in many. Otherwise each call ends in a normal approximation."""
         outlook = self._outlook(states, rows)
         space = self._state_space(states, rows, outlook)
         mode = find_modes(self.family, rows, outlook.Z, outlook.mean, space)
         covariance = mode.covariance
         residuals = mode.own + mode.slope / covariance.precisions
         shift = mode.u
-        if self.family.skew_corrected:
+        if self.propagated:
+            covariance, residuals = propagate(self.family, rows, outlook.mean, mode)
+            shift = covariance.solve(residuals)[1]
+        elif self.family.skew_corrected:
             residuals += skew_correction(self.family, rows, mode, leverages(mode))
             shift = covariance.solve(residuals)[1]
         roots = covariance.posterior_roots
@@ -197,6 +203,9 @@ class GaussianPrior(Prior[Posteriors]):
         own += scores_by_task(nested, query.starts, states.means[:, self.root.shape[1] :].copy())
         return [Parts(by_column, {"task": own} | others)]
 
+    def weight_errors(self, states: Posteriors, row: Floats) -> Floats:
+        return np.linalg.norm(row @ self.root @ states.roots[:, : self.root.shape[1]], axis=1)
+
     def summary(self) -> PriorSummary:
         curves, trees, groups, common = (
             self._effect(Curves),
@@ -230,6 +239,7 @@ class GaussianPrior(Prior[Posteriors]):
                 "root": self.root.tolist(),
                 "noise": self.summary().noise,
                 "df": self.df,
+                "propagated": self.propagated,
                 "curve_weights": curves.pop("weights"),
                 "curves": {"columns": curves.pop("inputs")} | curves,
                 "log_likelihood": self.log_likelihood,
@@ -255,6 +265,7 @@ class GaussianPrior(Prior[Posteriors]):
             (curves, *effects) if curves.size else tuple(effects),
             Drift(**dict(record.drift)) if record.drift else None,
             None if record.mean_errors is None else np.array(record.mean_errors),
+            record.propagated,
             family=family_of(record.family) if record.family else of_format_1,
             convergence=record.convergence,
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from lifelong_dask.data.sources import Design, TaskSource
 from lifelong_dask.families.gaussian import Gaussian
@@ -25,7 +26,8 @@ class Structure:
     """Which parts a model has, beside the tasks' weights."""
 
     flat: bool = False
-    diagonal: bool = False
+    # Which weights vary between tasks, and whether together: "full", "diagonal" or "intercept".
+    covariance: str = "full"
     column_effects: tuple[ColumnEffect, ...] = ()
     level_effects: tuple[LevelEffect, ...] = ()
     drift: DriftScale | None = None
@@ -48,7 +50,7 @@ class Frame(NamedTuple):
 
 
 class Problem:
-    """The objective over one vector, which `Unknowns` lays out. Its level effects and precisions are refitted in turn."""
+    """The objective over the vector that `Unknowns` lays out. Level effects and precisions are refitted in turn."""
 
     def __init__(self, tasks: TaskSource, frame: Frame, structure: Structure) -> None:
         self.tasks = tasks
@@ -60,13 +62,13 @@ class Problem:
         self._basis, self._origin, self.scale = _standard_basis(design, frame, sum(counts[1:]))
         # The columns whose weights vary: a constant column other than the intercept tells nothing.
         columns = np.flatnonzero(self._basis.any(axis=0))
-        varying = columns[columns < design.dim]
+        varies = columns == design.intercept if structure.covariance == "intercept" else columns < design.dim
+        self.varying = np.flatnonzero(varies)
         self._basis = self._basis[:, columns]
-        self._spread = self._basis[: design.dim, : len(varying)]
-        slopes = varying != design.intercept
-        self.unknowns = Unknowns(
-            len(columns), slopes, design.family, structure.flat, structure.diagonal, structure.drift
-        )
+        self._spread = self._basis[: design.dim, self.varying]
+        slopes = columns[varies] != design.intercept
+        diagonal = structure.covariance != "full"
+        self.unknowns = Unknowns(len(columns), slopes, design.family, structure.flat, diagonal, structure.drift)
         owners = np.digitize(columns, np.cumsum(counts))
         self._groups = [(owners == group) & (columns != design.intercept) for group in range(len(counts))]
         # The intercept's hyperprior is weak and fixed. The slopes' and the effects' are learned.
@@ -143,7 +145,12 @@ class Problem:
         return (-value, -gradient) if finite else (1e100, np.zeros(len(vector)))
 
     def mean_precision(self, evidence: Evidence) -> Floats:
-        return evidence.information + np.diag(self.precisions + 1e-12 * np.diag(evidence.information))
+        precision = evidence.information + np.diag(self.precisions + 1e-12 * np.diag(evidence.information))
+        # The information is a difference of large sums, which rounding can leave slightly indefinite.
+        if lapack.dpotrf(precision)[1]:
+            sizes, directions = np.linalg.eigh(precision)
+            precision = (directions * np.maximum(sizes, max(self.precisions.min(), 1e-12 * sizes[-1]))) @ directions.T
+        return precision
 
     def learn_precisions(self, vector: Floats, evidence: Evidence) -> None:
         """MacKay's evidence updates for how large the shared weights of each group are."""
@@ -162,11 +169,11 @@ class Problem:
         evidence = self.evidence(vector, informative=True)
         at = self.parameters(vector)
         root = at.root
-        dim, varying = self._spread.shape
+        dim = len(self._spread)
         precision = self.mean_precision(evidence)
         if not self.unknowns.flat:
             # A new task inherits the uncertainty about the mean, which matters when tasks are few.
-            mean_root = np.linalg.inv(np.linalg.cholesky(precision[:varying, :varying]))
+            mean_root = np.linalg.inv(np.linalg.cholesky(precision[np.ix_(self.varying, self.varying)]))
             root = self._spread @ np.linalg.qr(np.vstack([self.unknowns.root(vector).T, mean_root])).R.T
         excess, weight = evidence.dispersion
         sizes = [sum(count for count, _ in effect.penalty_groups) for effect in at.column_effects]

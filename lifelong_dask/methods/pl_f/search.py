@@ -59,7 +59,11 @@ class _Preconditioned:
         self._mean_steps = solve_triangular(factor, np.eye(len(factor)), lower=True).T
         self._steps = (
             problem.unknowns.curvatures(
-                origin, evidence.information, evidence.shape_information, census.tasks, census.rows
+                origin,
+                evidence.information[np.ix_(problem.varying, problem.varying)],
+                evidence.shape_information,
+                census.tasks,
+                census.rows,
             )
             ** -0.5
         )

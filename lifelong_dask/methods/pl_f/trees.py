@@ -31,14 +31,13 @@ _LEAST_PROGRESS = 3e-4
 _LEAST_GAIN = 3.0
 _SETTINGS = {
     "objective": "none",
-    "learning_rate": 0.1,
-    "num_leaves": 12,
+    "num_leaves": 20,
     "min_data_in_leaf": 10,
     "min_sum_hessian_in_leaf": 0.0,
-    "lambda_l2": 3.0,
-    "feature_fraction": 0.7,
+    "lambda_l2": 1.0,
+    "feature_fraction": 0.8,
     "feature_pre_filter": False,
-    "max_bin": 127,
+    "max_bin": 255,
     "num_threads": 1,
     "deterministic": True,
     "force_col_wise": True,
@@ -109,19 +108,19 @@ class Trees(ColumnEffect):
         return Trees(record.boosters, record.weight, record.size)
 
 
-def boost(batch: Batch, at: Parameters, scale: float) -> Trees | None:
+def boost(batch: Batch, at: Parameters, scale: float, rough: bool) -> Trees | None:
     """Trees on top of a fit, as many as raise the likelihood of the tasks that they have not seen. None may."""
     keys = batch.rows.task
     if keys is None or len(batch) < FEWEST_TASKS or not np.ptp(batch.X, axis=0).any():
         return None
-    edges = _fold_edges(keys, len(batch))
+    edges = _fold_edges(keys, len(batch), _FOLDS - rough)
     folds = np.searchsorted(edges, keys)
     shared = _Fit(batch, at, scale)
-    learners = [_FoldLearner(shared, folds == fold) for fold in range(len(edges) + 1)]
+    learners = [_FoldLearner(shared, folds == fold, 0.25 if rough else 0.1) for fold in range(len(edges) + 1)]
     gains = [0.0]
     trends = [np.zeros(len(keys))]
     best = 0
-    while len(gains) <= _MOST_STAGES and len(gains) - best <= _PATIENCE:
+    while len(gains) <= _MOST_STAGES and len(gains) - best <= _PATIENCE - rough:
         gains.append(sum(learner.advance() for learner in learners))
         trends.append(np.choose(folds, [learner.trend for learner in learners]))
         if gains[-1] > gains[best] + _LEAST_PROGRESS * batch.mass.sum():
@@ -133,10 +132,10 @@ def boost(batch: Batch, at: Parameters, scale: float) -> Trees | None:
     return Trees(texts, size=float(trends[best].std()), edges=tuple(edges.tolist()))
 
 
-def _fold_edges(keys: Keys, tasks: int) -> Keys:
+def _fold_edges(keys: Keys, tasks: int, folds: int) -> Keys:
     """Hashes that part the tasks into folds with about as many rows, none of them empty."""
     distinct, counts = np.unique(keys, return_counts=True)
-    places = np.searchsorted(np.cumsum(counts), len(keys) * np.arange(1, _FOLDS) / _FOLDS)
+    places = np.searchsorted(np.cumsum(counts), len(keys) * np.arange(1, folds) / folds)
     return distinct[np.unique(np.minimum(places, tasks - 2))]
 
 
@@ -156,12 +155,14 @@ class _Fit:
 class _FoldLearner:
     """One fold's booster, with its trend on all rows."""
 
-    def __init__(self, fit: _Fit, held: Mask) -> None:
+    def __init__(self, fit: _Fit, held: Mask, rate: float) -> None:
         self._fit = fit
         self._held = held
         self._mode = fit.mode
         self.trend = np.zeros(len(held))
-        self.booster = _lightgbm().Booster(_SETTINGS, fit.data.subset(np.flatnonzero(~held).tolist(), _SETTINGS))
+        self.booster = _lightgbm().Booster(
+            _SETTINGS | {"learning_rate": rate}, fit.data.subset(np.flatnonzero(~held).tolist(), _SETTINGS)
+        )
 
     def advance(self) -> float:
         """Add a stage of trees, and give the held-out tasks' gain in log joint density over the fit without trees."""

@@ -1,0 +1,47 @@
+"""`lifelong explain`: what a prior has learned."""
+
+import pandas as pd
+
+from lifelong_dask.cluster.connection import Cluster
+from lifelong_dask.commands.options import ExplainOptions
+from lifelong_dask.data.table import Table
+from lifelong_dask.errors import InputError
+from lifelong_dask.ingestion.later import later_rows, score_table
+from lifelong_dask.model.explanation import Explanation, describe
+from lifelong_dask.model.model import Model
+from lifelong_dask.options import ClusterOptions
+from lifelong_dask.report.models import explanation_view
+from lifelong_dask.report.view import View
+from lifelong_dask.store import priors
+from lifelong_dask.store.files import check_output, write_whole
+
+
+class Explained(Explanation):
+    out: str | None
+
+
+def execute(settings: ExplainOptions) -> Explained:
+    model = priors.load(settings.prior)
+    if settings.data and not settings.out:
+        raise InputError("--data is for the plots, so it needs --out page.html.")
+    result = describe(model)
+    if settings.out:
+        from lifelong_dask.report.page import render_explanation
+
+        check_output(settings.out, settings.prior, settings.data)
+        write_whole(settings.out, render_explanation(model, result, _scored(model, settings)).encode())
+    return {**result, "out": settings.out}
+
+
+def _scored(model: Model, settings: ExplainOptions) -> tuple[pd.DataFrame, Table] | None:
+    if not settings.data:
+        return None
+    with Cluster(ClusterOptions()) as cluster, later_rows(model, [settings.data], None, settings, cluster) as (data, _):
+        table = next(data.tables())
+    return score_table(table, model, 0.9).rows, table
+
+
+def view(result: Explained) -> View:
+    yield from explanation_view(result)
+    if result["out"]:
+        yield f"The plots are in {result['out']}"

@@ -1,0 +1,176 @@
+"""A prior on rows that came later: its loss and coverage, beside no transfer and beside what it promised."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+import pandas as pd
+
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.sources import total
+from lifelong_dask.data.summary import Summary
+from lifelong_dask.data.table import Table
+from lifelong_dask.errors import InputError
+from lifelong_dask.families.base import Prediction
+from lifelong_dask.guarantees.alarm import first_alarm, log_evidence
+from lifelong_dask.guarantees.shifts import Shift, shifted_columns
+from lifelong_dask.methods.registry import prior_of
+from lifelong_dask.model.model import Model, check_level
+from lifelong_dask.model.promise import PROMISE_DELTA
+from lifelong_dask.numerics.arrays import Floats, Ints, count_by_task, owners_of, places_within
+from lifelong_dask.records.prior import Promise
+from lifelong_dask.validation.metrics import mean_by_task, proper_loss
+from lifelong_dask.validation.splits import Support, splitter_for
+
+# The chance of a false alarm. Half of it allows for the error of the promise.
+FALSE_ALARM = 2 * PROMISE_DELTA
+_MOST_SHOWN = 10
+_MOST_ROUNDS = 50
+_MOST_PLOTTED_ROWS = 5_000
+
+
+class TaskScores(NamedTuple):
+    """A row for each task that could be scored, a sample of the scored rows, and a summary of the columns."""
+
+    tasks: pd.DataFrame
+    rows: pd.DataFrame
+    summary: Summary
+
+
+class Evaluation(TypedDict):
+    metric: str
+    loss: float
+    baseline_loss: float | None
+    expected_loss: float | None
+    coverage: float | None
+    level: float
+    alarm: bool
+    alarm_after_tasks: int | None
+    false_alarm_rate: float
+    tasks: int
+    known_tasks: int
+    rows: int
+    worst_tasks: list[dict[str, Any]]
+    shifted_columns: list[Shift]
+    notes: list[str]
+
+
+def _support_sizes(promise: Promise | None, sizes: Ints) -> Ints:
+    """As the prior was validated, rounded down to a size that its promise covers."""
+    wanted = Support(0.5 if promise is None or promise.support is None else promise.support).sizes(sizes)
+    if promise is None:
+        return wanted
+    covered = np.array([own.support for own in promise.expectations])
+    return covered[np.searchsorted(covered, wanted, side="right") - 1]
+
+
+def score_tasks(table: Table, model: Model, level: float) -> TaskScores:
+    """A new task adapts on some of its rows and is scored on the others. A known one is scored on all.
+
+    With a time, a task is predicted a horizon at a time, and then shown those rows.
+    """
+    encoding, prior = model.encoding, model.prior
+    recipe = encoding.recipe
+    metric = proper_loss(model.family)
+    splitter = splitter_for(recipe.roles, Support())
+    order = splitter.order(table, "evaluation")
+    batch = encoding.batch(table)
+    known = model.known.places(table.tasks) >= 0
+    as_new = _support_sizes(model.promise, table.sizes)
+    ahead = order - np.repeat(np.where(known, 0, as_new), table.sizes)
+    states = prior.update(model.known.states_of(table.tasks, prior), batch.select_rows(ahead < 0))
+    shown = states.sizes
+    owners = owners_of(table.sizes)
+    if batch.rows.time is not None:
+        # A known task's earlier rows have shaped its state already.
+        seen = batch.rows.time <= np.where(known, states.latest, -np.inf)[owners]
+        ahead -= count_by_task(seen, table.starts)[owners]
+    rounds = np.where(ahead < 0, -1, ahead // min(splitter.horizon, table.rows))
+    totals = np.zeros((3, len(table)))
+    frames = []
+    for turn in np.unique(rounds[rounds >= 0])[:_MOST_ROUNDS]:
+        query = batch.select_rows(chosen := rounds == turn)
+        prediction = model.predict_from(states, query)
+        frame = scored_rows(model, prediction, query, level).assign(task=table.tasks[owners[chosen]])
+        frames.append(frame.assign(ahead=places_within(query.sizes) + 1).head(_MOST_PLOTTED_ROWS))
+        means = [metric.of(prediction, query, encoding.unit), mean_by_task(frame["inside"].to_numpy(float), query)]
+        totals += np.where(query.mass > 0, [*means, np.ones(len(table))], 0) * query.mass
+        states = prior.update(states, query) if recipe.roles.time else states
+    losses, coverage = totals[:2] / np.where(totals[2], totals[2], np.nan)
+    first = table.starts[:-1]
+    tasks = pd.DataFrame(
+        {
+            "task": table.tasks,
+            "file": np.minimum.reduceat(table.sources, first),
+            "start": 0.0 if batch.rows.time is None else batch.rows.time[first],
+            "known": known,
+            "rows": totals[2],
+            "loss": losses,
+            "coverage": coverage,
+        }
+    )
+    if promise := model.promise:
+        baseline = prior_of(promise.baseline)
+        tasks["baseline"] = metric.of_prior(baseline, *splitter.cut_at(batch, order, as_new), encoding.unit)
+        last = batch.last_times(np.full(len(table), -np.inf))
+        later = last > encoding.ranges.get(recipe.roles.time or "", (0.0, np.inf))[1]
+        tasks[["expected", "cap", "bound"]] = (
+            expectations(promise, shown) * np.where(later, promise.ahead, 1.0)[:, None]
+        )
+    rows = pd.concat(frames).head(_MOST_PLOTTED_ROWS) if frames else pd.DataFrame()
+    return TaskScores(tasks[totals[2] > 0], rows, Summary.of(table, recipe.target))
+
+
+def expectations(promise: Promise, shown: Floats) -> Floats:
+    """The expected loss, its cap and the bound, for tasks that have shown so many rows. Of shape (tasks, 3)."""
+    table = np.array([[own.support, own.loss, own.cap, own.bound] for own in promise.expectations])
+    return table[np.searchsorted(table[:, 0], shown, side="right") - 1, 1:]
+
+
+def scored_rows(model: Model, prediction: Prediction, query: Batch, level: float) -> pd.DataFrame:
+    """In the user's units. For classes: whether the row has the likeliest one, and that one's probability."""
+    frame = pd.DataFrame({"time": np.zeros(len(query.y)) if query.rows.time is None else query.rows.time})
+    if prediction.probabilities is not None:
+        right = prediction.likeliest() == np.maximum(query.y, 0)
+        return frame.assign(y=right * 1.0, prediction=prediction.probabilities.max(axis=1), inside=np.nan)
+    y = model.encoding.decode(query.y)
+    lower, upper = model.interval(prediction, level) or (y * np.nan, y * np.nan)
+    inside = np.where(np.isnan(lower), np.nan, (lower <= y) & (y <= upper))
+    return frame.assign(y=y, prediction=model.in_users_units(prediction.mean), lower=lower, upper=upper, inside=inside)
+
+
+def in_order_of_arrival(parts: Sequence[TaskScores]) -> pd.DataFrame:
+    """By file, first time and id. With a promise, the alarm's evidence after each task too."""
+    tasks = pd.concat([part.tasks for part in parts]).sort_values(["file", "start", "task"], ignore_index=True)
+    if "cap" in tasks:
+        tasks["evidence"] = log_evidence(np.minimum(tasks["loss"], tasks["cap"]).to_numpy(), tasks["bound"].to_numpy())
+    return tasks
+
+
+def evaluation(model: Model, parts: Sequence[TaskScores], level: float) -> Evaluation:
+    check_level(level)
+    if not sum(len(part.tasks) for part in parts):
+        raise InputError(
+            "No row can be scored: none has a target and is later than what the model has seen of its task."
+        )
+    tasks = in_order_of_arrival(parts)
+    rang = first_alarm(tasks["evidence"].to_numpy(), FALSE_ALARM - PROMISE_DELTA) if model.promise else None
+    covered = tasks["coverage"].notna().all()
+    no_promise = "This prior has no validated loss, so the alarm cannot ring. Fit it again, on at least 5 tasks."
+    return {
+        "metric": proper_loss(model.family).name,
+        "loss": float(tasks["loss"].mean()),
+        "baseline_loss": float(tasks["baseline"].mean()) if model.promise else None,
+        "expected_loss": float(tasks["expected"].mean()) if model.promise else None,
+        "coverage": float(np.average(tasks["coverage"], weights=tasks["rows"])) if covered else None,
+        "level": level,
+        "alarm": rang is not None,
+        "alarm_after_tasks": rang,
+        "false_alarm_rate": FALSE_ALARM,
+        "tasks": len(tasks),
+        "known_tasks": int(tasks["known"].sum()),
+        "rows": int(tasks["rows"].sum()),
+        "worst_tasks": tasks.nlargest(_MOST_SHOWN, "loss")[["task", "rows", "loss"]].to_dict("records"),
+        "shifted_columns": shifted_columns(model.encoding, total(part.summary for part in parts)),
+        "notes": [] if model.promise else [no_promise],
+    }

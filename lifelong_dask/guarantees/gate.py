@@ -1,0 +1,112 @@
+"""Whether new rows, or the prior that was learned with them, are so far off that a person should look first."""
+
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from lifelong_dask.data.summary import Summary
+from lifelong_dask.data.table import Table
+from lifelong_dask.encoding.encoder import Encoding
+from lifelong_dask.encoding.roles import usable_rows
+from lifelong_dask.errors import InputError
+from lifelong_dask.guarantees.evaluation import expectations, score_tasks
+from lifelong_dask.guarantees.shifts import now_and_then, shifted_columns
+from lifelong_dask.model.model import Model
+from lifelong_dask.phrases import number
+
+# A file is suspect if its loss is this many times what was promised, and so many standard errors more.
+_WORSE = 1.4
+_ERRORS = 3.5
+# Or if a column is this many times as large or as small as in training.
+_OTHER_UNIT = 8.0
+_FEWEST_ROWS = 10
+_MOST_SWAPPED = 12
+
+
+def suspicion(model: Model, table: Table) -> str | None:
+    """Why the rows of one file should not be learned from unseen, if there is a reason."""
+    recipe = model.encoding.recipe
+    model = model.without_tasks()
+    try:
+        table = replace(table, columns=model.checked(table.columns, lambda name, _: f"column {name!r}"))
+    except InputError:
+        # A new class is for the next fit to take in.
+        return None
+    table = usable_rows(table, recipe.target, recipe.roles)
+    if not len(table):
+        return None
+    scores = score_tasks(table, model, 0.9)
+    ratio = _clearly_worse(model, scores.tasks)
+    cause = f"the published prior's loss on it is {number(ratio, 2)} times what was promised"
+    if ratio and (pair := _swapped(model, table, float(scores.tasks["loss"].mean()))):
+        return f"{cause}, and it would be usual if the columns {pair[0]!r} and {pair[1]!r} were swapped"
+    if column := _in_another_unit(model.encoding, table, scores.summary):
+        return column
+    if ratio is None:
+        return None
+    shifts = shifted_columns(model.encoding, scores.summary)
+    return f"{cause}, and column {shifts[0]['column']!r} is {shifts[0]['description']}" if shifts else cause
+
+
+def _clearly_worse(model: Model, tasks: pd.DataFrame) -> float | None:
+    if model.promise is None or not len(tasks):
+        return None
+    expected = tasks["expected"].clip(lower=1e-300)
+    ratios = (tasks["loss"] / expected).to_numpy()
+    # A task's loss scatters by the task's nature, and by how few rows are scored.
+    error = math.sqrt(np.mean(model.promise.scatter**2 + 2 / tasks["rows"]) / len(ratios))
+    # The median guards against one unusual task among many.
+    typical = min(ratios.mean(), 2 * float(np.median(ratios)))
+    allowance = max(_WORSE, float((tasks["bound"] / expected).mean()))
+    return float(ratios.mean()) if typical > allowance + _ERRORS * error * (1 + error) else None
+
+
+def _in_another_unit(encoding: Encoding, table: Table, summary: Summary) -> str | None:
+    roles = encoding.recipe.roles
+    for name, (mean, deviation) in encoding.moments.items():
+        now = summary.columns.get(name)
+        if not now or name in (roles.time, roles.weight) or now.present < _FEWEST_ROWS or len(now.values) < 3:
+            continue
+        values = table.columns[name].values
+        size = math.hypot(mean, deviation)
+        low, high = encoding.ranges.get(name, (mean - 4 * deviation, mean + 4 * deviation))
+        outside = np.mean((values < low) | (values > high)) > 0.5
+        grown = np.nanmedian(np.abs(values)) > size * _OTHER_UNIT / 2 or abs(now.mean - mean) > _OTHER_UNIT * deviation
+        # Small values are ordinary in a skewed column, so there they must be far smaller.
+        skewed = low >= 0 and deviation > mean / 2
+        shrunk = math.hypot(now.mean, now.deviation) < size / _OTHER_UNIT ** (
+            1 if not skewed else 2 if len(table) >= 5 else 3
+        )
+        if deviation and (shrunk or (outside and grown)):
+            return f"column {name!r} may be in another unit: it is {now_and_then(now, mean, deviation)}"
+    return None
+
+
+def _swapped(model: Model, table: Table, loss: float) -> tuple[str, str] | None:
+    recipe = model.encoding.recipe
+    names = [name for name in model.encoding.moments if name in recipe.features][:_MOST_SWAPPED]
+    table = table.between(0, min(len(table), 100))
+    losses = {}
+    for one, other in itertools.combinations([*names, *[recipe.target] * recipe.family.rescaled], 2):
+        columns = table.columns | {one: table.columns[other], other: table.columns[one]}
+        if len(swapped := replace(table, columns=columns).labelled(recipe.target)):
+            tasks = score_tasks(swapped, model, 0.9).tasks
+            if _clearly_worse(model, tasks) is None:
+                losses[one, other] = tasks["loss"].mean()
+    best = min(losses, key=lambda pair: losses[pair], default=None)
+    return best if best and losses[best] < loss / _WORSE else None
+
+
+def decline(old: Model, new: Model) -> str | None:
+    """Why the new prior is clearly worse than the old one, by the validated loss of each, if it is."""
+    if not (old.promise and new.promise) or old.promise.metric != new.promise.metric:
+        return None
+    sizes = np.array([own.support for own in new.promise.expectations], dtype=np.float64)
+    before, after = (expectations(promise, sizes) for promise in (old.promise, new.promise))
+    # At every support size, the new loss is several times the upper end of the old one.
+    if (after[:, 0] > 3 * before[:, 2]).all():
+        return f"its validated loss is {number(after[-1, 0])}, and the published prior's {number(before[-1, 0])}"
+    return None

@@ -1,0 +1,229 @@
+"""What a model has learned: its effects, where the variance lies, and which tasks stand out."""
+
+import math
+from collections import defaultdict
+from typing import NotRequired, TypedDict, cast
+
+import numpy as np
+
+from lifelong_dask.data.batch import Batch, Observations
+from lifelong_dask.data.table import Column
+from lifelong_dask.encoding.derived import derive
+from lifelong_dask.encoding.encoder import Encoding
+from lifelong_dask.model.model import Model
+from lifelong_dask.validation.search import choice_sentence
+
+_MOST_UNUSUAL = 10
+_CURVE_POINTS = 41
+
+
+class Effect(TypedDict):
+    term: str
+    shared: float
+    between_tasks: float
+    # The standard error of the shared effect, where the method has one.
+    error: float | None
+    label: NotRequired[str | float]
+
+
+class Curve(TypedDict):
+    """A column's whole shared effect on η, with all other columns at their training means."""
+
+    column: str
+    x: list[float] | list[str]
+    effect: list[float]
+    # The standard error of the straight part, and the standard deviation between tasks.
+    error: list[float]
+    between_tasks: list[float]
+
+
+class TaskLevel(TypedDict):
+    task: str
+    rows: float
+    # Its η at the average row, less the prior's, with the standard deviation of that.
+    level: float
+    error: float | None
+    # How far all its weights lie from the prior's, in standard deviations.
+    distance: float
+
+
+class Explanation(TypedDict):
+    method: str
+    family: str
+    link: str
+    target: str
+    tasks: int
+    rows: int
+    choice: str | None
+    effects: list[Effect]
+    curves: list[Curve]
+    curved: list[str]
+    variance_shares: dict[str, float]
+    rows_to_outweigh_prior: float | None
+    loss_by_support: list[dict[str, float]]
+    metric: str | None
+    known_tasks: int
+    unusual_tasks: list[TaskLevel]
+
+
+def _average_row(encoding: Encoding, rows: int) -> Observations:
+    roles = encoding.recipe.roles
+    return Observations(
+        np.tile(encoding.design.means, (rows, 1)),
+        np.zeros(rows),
+        time=np.full(rows, np.mean(encoding.ranges[roles.time])) if roles.time else None,
+        groups=np.zeros((rows, len(roles.groups)), dtype=np.uint64) if roles.groups else None,
+    )
+
+
+def _grid(encoding: Encoding, name: str) -> Column | None:
+    if encoding.kinds[name] == "text":
+        (levels,) = (own.levels for own in encoding.features if own.name == name)
+        return (
+            Column("text", np.arange(len(levels), dtype=np.int32), np.array(levels, dtype=object)) if levels else None
+        )
+    if name not in encoding.ranges:
+        return None
+    own = [feature for feature in encoding.features if encoding.recipe.inputs[feature.name][0] == name]
+    stepped = [feature for feature in own if feature.name.endswith(": level")]
+    if stepped:
+        return Column("number", np.sort([float(level) for level in stepped[0].levels]))
+    low, high = encoding.ranges[name]
+    points = 2 if own and not own[0].terms[0].continuous else _CURVE_POINTS
+    return Column(encoding.kinds[name], np.linspace(low, high, points))
+
+
+def _curve(model: Model, name: str, output: int) -> Curve | None:
+    encoding = model.encoding
+    if (grid := _grid(encoding, name)) is None:
+        return None
+    rows = _average_row(encoding, len(grid.values))
+    first = 0
+    for feature in encoding.features:
+        source, derived = encoding.recipe.inputs[feature.name]
+        span = slice(first, first := first + len(feature.terms))
+        # Weekdays would only fray a curve over years.
+        if source == name and not (derived and derived.transform == "weekday"):
+            rows.X[:, span] = feature.encode(derive(derived, grid) if derived else grid).T
+    if name == encoding.recipe.roles.time:
+        rows = rows._replace(time=grid.values)
+    scores = model.prior.scores(model.prior.start(1), Batch.of_rows(rows, np.array([len(rows.y)])))
+    effect = scores.reshape(len(rows.y), -1)[:, output]
+    learned = model.prior.summaries()[output]
+    moved = (rows.X - encoding.design.means) * encoding.unit
+    nothing = np.zeros(len(effect))
+    return {
+        "column": name,
+        "x": (grid.labels if grid.kind == "text" else grid.values).tolist(),
+        "effect": (encoding.unit * (effect - effect.mean())).tolist(),
+        "error": (
+            nothing if learned.mean_errors is None else np.linalg.norm(moved * learned.mean_errors, axis=1)
+        ).tolist(),
+        "between_tasks": (nothing if learned.root is None else np.linalg.norm(moved @ learned.root, axis=1)).tolist(),
+    }
+
+
+def effects(model: Model) -> list[Effect]:
+    """Under a curved trend the straight weight alone can mislead, so a slope is that of the whole effect.
+
+    It is measured from one standard deviation below the column's mean to one above.
+    """
+    encoding = model.encoding
+    terms, dim = encoding.terms, encoding.dim
+    whole = np.atleast_2d(model.weight_means).copy()
+    if model.learned.curved:
+        steps = np.diag(np.where(encoding.design.continuous, encoding.design.spreads, 0.0))
+        rows = _average_row(encoding, 2 * dim)
+        rows.X[:] += np.vstack([steps, -steps])
+        scores = model.prior.scores(model.prior.start(1), Batch.of_rows(rows, np.array([2 * dim]))).reshape(2, dim, -1)
+        for place in (place for place, term in enumerate(terms) if term.continuous and term.spread):
+            whole[:, place] = (scores[0, place] - scores[1, place]) * encoding.unit / (2 * terms[place].spread)
+    errors: list[float | None] = []
+    for learned in model.prior.summaries():
+        known = learned.mean_errors
+        errors += [None if known is None else known[n] * term.factor * encoding.unit for n, term in enumerate(terms)]
+        errors.append(None)
+    rows_of_table = zip(model.weights(), whole.ravel().tolist(), errors, strict=True)
+    return [cast(Effect, {**weight, "shared": value, "error": error}) for weight, value, error in rows_of_table]
+
+
+def _row_variance(model: Model) -> float | None:
+    family = model.prior.family
+    return None if family is None else family.row_variance(model.encoding.design.target_mean)
+
+
+def _variances(model: Model) -> tuple[dict[str, float], float | None]:
+    """The share of η's variance at each level, as if the columns were uncorrelated, and the prior's worth in rows."""
+    design, noise = model.encoding.design, _row_variance(model)
+    if noise is None:
+        return {}, None
+    parts: dict[str, float] = defaultdict(float)
+    for learned in model.prior.summaries():
+        assert learned.mean is not None and learned.root is not None
+        spreads = np.where(design.continuous, design.spreads, 0.0)
+        for place, term in enumerate(model.encoding.terms):
+            if term.role != "value":
+                spreads[place] = math.sqrt(term.mean * (1 - term.mean)) * term.factor
+            elif not term.continuous:
+                spreads[place] = design.spreads[place]
+        parts["shared effects"] += float(np.square(learned.mean * spreads).sum()) + (learned.trend or 0.0) ** 2
+        parts["tasks' levels"] += float(np.square(design.means @ learned.root).sum())
+        parts["tasks' slopes"] += float(np.square(spreads[:, None] * learned.root).sum())
+        for name, size in zip(model.encoding.recipe.roles.groups, learned.groupings, strict=False):
+            parts[f"grouping {name}"] += size**2
+        parts["tasks' drift"] += (learned.drift or 0.0) ** 2
+        parts["common drift"] += (learned.common_drift or 0.0) ** 2
+        parts["noise"] += noise
+    whole = sum(parts.values())
+    worth = parts["noise"] / parts["tasks' levels"] if parts["tasks' levels"] else None
+    return {name: variance / whole for name, variance in parts.items() if variance}, worth
+
+
+def task_levels(model: Model) -> list[TaskLevel]:
+    """Of the known tasks, for the last class if there are several."""
+    known, encoding = model.known, model.encoding
+    if not len(known):
+        return []
+    weights = known.states.weights.reshape(len(known), -1, encoding.dim)[:, -1]
+    learned = model.prior.summaries()[-1]
+    excess = weights - (weights.mean(axis=0) if learned.mean is None else learned.mean)
+    root = np.diag(excess.std(axis=0)) if learned.root is None else learned.root
+    distances = np.linalg.norm(excess @ np.linalg.pinv(root).T, axis=1)
+    errors = model.prior.weight_errors(known.states, encoding.design.means)
+    levels = excess @ encoding.design.means * encoding.unit
+    return [
+        {
+            "task": task,
+            "rows": float(known.states.sizes[place]),
+            "level": float(levels[place]),
+            "error": None if errors is None else float(errors[place] * encoding.unit),
+            "distance": float(distances[place]),
+        }
+        for place, task in enumerate(known.ids)
+    ]
+
+
+def describe(model: Model) -> Explanation:
+    recipe, promise = model.encoding.recipe, model.promise
+    shares, worth = _variances(model)
+    names = [*recipe.features, *filter(None, [recipe.roles.time])]
+    return {
+        "method": model.method,
+        "family": model.family.name,
+        "link": model.family.link,
+        "target": recipe.target,
+        "tasks": model.tasks,
+        "rows": model.rows,
+        "choice": choice_sentence(model.choice) if model.choice else None,
+        "effects": effects(model),
+        "curves": [curve for name in names if (curve := _curve(model, name, -1))],
+        "curved": model.curved_columns,
+        "variance_shares": shares,
+        "rows_to_outweigh_prior": worth,
+        "loss_by_support": [{"support": own.support, "loss": own.loss} for own in promise.expectations]
+        if promise
+        else [],
+        "metric": promise.metric if promise else None,
+        "known_tasks": len(model.known),
+        "unusual_tasks": sorted(task_levels(model), key=lambda own: -own["distance"])[:_MOST_UNUSUAL],
+    }

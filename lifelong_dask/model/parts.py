@@ -1,0 +1,47 @@
+"""The parts that each prediction adds up from."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from lifelong_dask.data.table import Column
+from lifelong_dask.encoding.encoder import Encoding
+from lifelong_dask.methods.base import Parts
+from lifelong_dask.model.model import Model
+from lifelong_dask.numerics.arrays import Floats
+
+
+def _owners(encoding: Encoding) -> list[str]:
+    """The raw column behind each encoded one."""
+    inputs = encoding.recipe.inputs
+    return [inputs[own.name][0] for own in encoding.features for _ in own.terms] + [
+        "intercept"
+    ] * encoding.recipe.intercept
+
+
+def explain_rows(model: Model, tasks: Column, columns: Mapping[str, Column]) -> pd.DataFrame:
+    """For each row: the intercept, each column's shared effect, and the task's, groupings', drifts' and exposure's parts."""
+    runs, back = model.by_task(tasks, columns)
+    by_run = [[_named(model, parts) for parts in model.prior.explain(*run)] for run in runs]
+    frames = [pd.concat(own, ignore_index=True).iloc[back].reset_index(drop=True) for own in zip(*by_run, strict=True)]
+    return pd.concat(dict(zip(model.class_names, frames, strict=True)), axis=1) if model.output_labels else frames[0]
+
+
+def _named(model: Model, parts: Parts) -> pd.DataFrame:
+    encoding = model.encoding
+    groups = encoding.recipe.roles.groups
+    owners = _owners(encoding)
+    rows = len(parts.by_column)
+    intercept = encoding.origin + encoding.unit * (parts.others.get("intercept", np.zeros(rows)))
+    if encoding.recipe.intercept:
+        intercept = intercept + encoding.unit * parts.by_column[:, -1]
+    shared: dict[str, Floats] = {}
+    for owner, values in zip(owners[: len(encoding.terms)], parts.by_column.T, strict=False):
+        shared[owner] = shared.get(owner, 0.0) + encoding.unit * values
+    named = {"intercept": intercept}
+    others = {groups[key] if isinstance(key, int) else key: encoding.unit * own for key, own in parts.others.items()}
+    others.pop("intercept", None)
+    # A user's column may be called `task` or `drift` too.
+    named |= {f"{name} (column)" if name in (*others, "intercept") else name: own for name, own in shared.items()}
+    return pd.DataFrame(named | others)

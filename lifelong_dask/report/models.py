@@ -1,0 +1,90 @@
+"""What a model has learned, and how it did on later rows, as paragraphs and tables."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from lifelong_dask.guarantees.evaluation import Evaluation
+from lifelong_dask.model.explanation import Explanation
+from lifelong_dask.phrases import listing, number, plural, with_error
+from lifelong_dask.report.view import Grid, View
+from lifelong_dask.validation.metrics import METRICS
+
+_MOST_EFFECTS = 40
+
+
+def effects_view(effects: Sequence[Any], curved: Sequence[str], link: str) -> View:
+    shown = effects[-_MOST_EFFECTS:]
+    title = "Weights" if len(shown) == len(effects) else f"The last {len(shown)} weights (--json has all)"
+    title += "" if link == "identity" else f", on the scale of the {link}"
+    rows = [
+        [
+            f"{own['label']}: {own['term']}" if "label" in own else own["term"],
+            with_error(own["shared"], own["error"]),
+            number(own["between_tasks"], 3),
+        ]
+        for own in shown
+    ]
+    yield Grid(title, ["column", "shared", "sd between tasks"], rows)
+    if curved:
+        yield (
+            f"All tasks share a curved trend in {listing(curved)}. A weight is the average slope of the column's "
+            "whole effect, within a standard deviation of its mean. `lifelong explain PRIOR --out page.html` draws it."
+        )
+
+
+def explanation_view(result: Explanation) -> View:
+    yield (
+        f"{result['method']} with the family {result['family']} for {result['target']!r}, from "
+        f"{plural(result['tasks'], 'task')} and {plural(result['rows'], 'row')}."
+    )
+    if result["choice"]:
+        yield result["choice"]
+    yield from effects_view(result["effects"], result["curved"], result["link"])
+    if shares := result["variance_shares"]:
+        yield Grid(
+            "Where the variance lies", ["level", "share"], [[name, f"{own:.1%}"] for name, own in shares.items()]
+        )
+    if (worth := result["rows_to_outweigh_prior"]) is not None:
+        yield f"After {plural(math.ceil(worth), 'row')}, a new task's own data outweighs the prior on its level."
+    if result["metric"]:
+        rows = [[f"{own['support']:g}", number(own["loss"])] for own in result["loss_by_support"]]
+        yield Grid("On held-out tasks", ["support rows", METRICS[result["metric"]].title], rows, ())
+    if unusual := result["unusual_tasks"]:
+        yield Grid(
+            f"The most unusual of {plural(result['known_tasks'], 'known task')}",
+            ["task", "rows", "level against the prior", "distance in sd"],
+            [
+                [own["task"], f"{own['rows']:g}", with_error(own["level"], own["error"]), f"{own['distance']:.1f}"]
+                for own in unusual
+            ],
+        )
+    else:
+        yield "The prior holds nothing about single tasks. With --keep-tasks it also shows which are unusual."
+
+
+def evaluation_view(result: Evaluation) -> View:
+    title = METRICS[result["metric"]].title
+    text = f"On {plural(result['rows'], 'row')} of {plural(result['tasks'], 'task')}, the {title} is "
+    text += f"{number(result['loss'])}."
+    if result["expected_loss"] is not None:
+        text += (
+            f" The prior promised {number(result['expected_loss'])}. Without transfer, and with every task taken as "
+            f"new, it is {number(result['baseline_loss'])}."
+        )
+    yield text
+    if result["coverage"] is not None:
+        yield f"The {result['level']:.0%} intervals hold {result['coverage']:.1%} of the rows."
+    if result["alarm"]:
+        yield f"ALARM: after {plural(result['alarm_after_tasks'] or 0, 'task')} the loss was clearly above the promise."
+    elif result["expected_loss"] is not None:
+        yield f"No alarm. A false one has a chance of at most {result['false_alarm_rate']:.0%}, however often you look."
+    rows = [[own["task"], f"{own['rows']:g}", number(own["loss"])] for own in result["worst_tasks"]]
+    yield Grid("The worst tasks", ["task", "rows", title], rows)
+    if shifts := result["shifted_columns"]:
+        yield Grid(
+            "Columns that have shifted",
+            ["column", "now"],
+            [[own["column"], own["description"]] for own in shifts],
+            (0, 1),
+        )
