@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from lifelong_dask.flows._runtime import prefect_ready
+from lifelong_dask.flows._runtime import as_parameter, prefect_ready
 from lifelong_dask.flows.reproduce import reproduce_flow
 from lifelong_dask.flows.run import run_flow
 from lifelong_dask.flows.update import update_flow
 
+from lifelong_dask.errors import CheckFailed
 from lifelong_dask.options import Options
 
 FLOWS: dict[str, Any] = {"run": run_flow, "reproduce": reproduce_flow, "update": update_flow}
@@ -14,4 +15,7 @@ FLOWS: dict[str, Any] = {"run": run_flow, "reproduce": reproduce_flow, "update":
 
 def launch(name: str, settings: Options) -> dict[str, Any]:
     with prefect_ready():
-        return dict(FLOWS[name](settings.model_dump(mode="json", exclude_unset=True)))
+        try:
+            return dict(FLOWS[name](as_parameter(settings.model_dump(mode="json", exclude_unset=True))))
+        except CheckFailed as error:
+            return dict(error.result)

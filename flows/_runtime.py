@@ -1,10 +1,14 @@
 """What all flows share: stages as Prefect tasks, the result as an artifact, and a server to talk to."""
 
+import hashlib
+import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
+import httpx
 from filelock import FileLock
 from prefect import get_client, task
 from prefect.artifacts import create_markdown_artifact
@@ -15,8 +19,11 @@ from lifelong_dask.commands.registry import COMMANDS
 from lifelong_dask.computing import computing
 from lifelong_dask.errors import InputError
 from lifelong_dask.report.terminal import markdown
+from lifelong_dask.store.files import write_whole
 
 _Result = TypeVar("_Result")
+_LISTED = "source_list"
+_MOST_PARAMETER_BYTES = 50_000
 
 
 def as_task(name: str, stage: Callable[..., _Result], *arguments: Any) -> _Result:
@@ -35,11 +42,28 @@ def as_task(name: str, stage: Callable[..., _Result], *arguments: Any) -> _Resul
 def record(name: str, settings: dict[str, Any], **options: Any) -> dict[str, Any]:
     """Run a command with its stages as Prefect tasks, and keep its view as an artifact."""
     command = COMMANDS[name]
+    settings = dict(settings)
+    if listed := settings.pop(_LISTED, None):
+        settings["source"] = json.loads(Path(listed).read_text())
     with computing():
         result = command.module.execute(command.settings.checked(**settings), as_task, **options)
     shown = markdown([*command.module.view(result), *result["notes"]])
     create_markdown_artifact(shown, key=f"lifelong-{name}", description=command.summary)
+    if hasattr(command.module, "failure") and (error := command.module.failure(result)):
+        # So that the run shows as failed, with its reason.
+        error.result = result
+        raise error
     return result
+
+
+def as_parameter(settings: dict[str, Any]) -> dict[str, Any]:
+    """Prefect limits the size of parameters, so a long list of files goes by way of a file."""
+    text = json.dumps(settings.get("source", []))
+    if len(text) < _MOST_PARAMETER_BYTES:
+        return settings
+    path = get_current_settings().home / "lifelong-sources" / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.json"
+    write_whole(path, text.encode())
+    return {name: value for name, value in settings.items() if name != "source"} | {_LISTED: str(path)}
 
 
 def first_start_lock() -> FileLock:
@@ -56,8 +80,21 @@ def prefect_ready() -> Iterator[None]:
                     f"Cannot reach the Prefect server at {address} ({error}). Check PREFECT_API_URL, or use "
                     "--no-prefect."
                 )
+            _check_password(client, address)
     else:
         print("Starting Prefect's embedded server (--no-prefect skips this) ...", file=sys.stderr, flush=True)
         with first_start_lock(), get_client(sync_client=True) as client:
             client.api_healthcheck()
     yield
+
+
+def _check_password(client: Any, address: str) -> None:
+    """The health check needs none."""
+    try:
+        client.read_flows(limit=1)
+    except httpx.HTTPStatusError as error:
+        if error.response.status_code not in (401, 403):
+            raise
+        raise InputError(
+            f"The Prefect server at {address} wants a password. Set PREFECT_API_AUTH_STRING to its user:password."
+        ) from None

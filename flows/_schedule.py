@@ -4,47 +4,52 @@ import asyncio
 import contextlib
 import datetime as dt
 import hashlib
+import json
 import os
 import signal
-import socket
-import subprocess
-import sys
-import time
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
+from uuid import UUID
 
-import httpx
 import psutil
 from lifelong_dask.flows._launch import FLOWS
-from lifelong_dask.flows._runtime import first_start_lock, prefect_ready
+from lifelong_dask.flows._runtime import as_parameter
+from lifelong_dask.flows._server import serving_at
+from prefect import get_client
+from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
+from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 from prefect.client.schemas.objects import ConcurrencyLimitConfig
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.runner import Runner
-from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 from pydantic import ValidationError
 
 from lifelong_dask.catalogue.entries import CATALOGUE
 from lifelong_dask.commands.options import ScheduleOptions
-from lifelong_dask.errors import InputError, LifelongError
+from lifelong_dask.errors import InputError
 from lifelong_dask.options import Options
 from lifelong_dask.store.files import absolute
 
-_USUAL_PORT = 4200
-_STARTUP_SECONDS = 180
+_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+# For the runner to pause the schedule and cancel its run. If the server is gone too, it would try for minutes.
+_GRACE_SECONDS = 15
 
 
 def schedule(name: str, options: Options, when: ScheduleOptions, announce: Callable[[dict[str, Any]], None]) -> None:
     """Runs until it is interrupted."""
     timetable, settings = _timetable(when), _anchored(options)
-    target = settings.get("store") or settings["out"]
+    # What a schedule reads and writes names it, so that a restart finds its deployment and no other does.
+    target = json.dumps([settings.get(key) for key in ("store", "prior", "inbox", "out")])
     # A shell starts background jobs with Ctrl-C ignored, and `kill -INT` should still end this one.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt), _no_process_left(), _server(when.port) as address:
+    for number in _ENDING_SIGNALS:
+        signal.signal(number, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), _no_process_left(), serving_at(when.port) as address:
         deployment = FLOWS[name].to_deployment(
             name=f"{name}-{hashlib.sha256(target.encode()).hexdigest()[:8]}",
             schedules=[timetable],
-            parameters={"settings": settings} | ({"follow_data": True} if name == "run" else {}),
+            parameters={"settings": as_parameter(settings)} | ({"follow_data": True} if name == "run" else {}),
             # A run that falls due while another is going is dropped, so none overlap and none pile up.
             concurrency_limit=ConcurrencyLimitConfig(limit=1, collision_strategy="CANCEL_NEW"),
             entrypoint_type=EntrypointType.MODULE_PATH,
@@ -56,10 +61,53 @@ def schedule(name: str, options: Options, when: ScheduleOptions, announce: Calla
             webserver=False,
         )
         identity = runner.add_deployment(deployment)
+        _clear_leftovers(identity)
         page = f"{address.removesuffix('/api')}/deployments/deployment/{identity}"
         message = f"Serving {deployment.name} until Ctrl-C. Its runs are at {page}"
         announce({"deployment": deployment.name, "id": str(identity), "api_url": address, "message": message})
-        asyncio.run(runner.start())
+        asyncio.run(_serve(runner))
+
+
+async def _serve(runner: Runner) -> None:
+    serving = asyncio.create_task(runner.start())
+    # The runner sets a handler of its own as it starts.
+    while not (runner.started or serving.done()):
+        await asyncio.sleep(0.05)
+    loop = asyncio.get_running_loop()
+    deadline = threading.Timer(_GRACE_SECONDS, _give_up)
+    deadline.daemon = True
+
+    def stop(*_: Any) -> None:
+        if not deadline.is_alive():
+            deadline.start()
+            loop.call_soon_threadsafe(serving.cancel)
+
+    for number in _ENDING_SIGNALS:
+        signal.signal(number, stop)
+    try:
+        await serving
+    except (asyncio.CancelledError, Exception):
+        # On the way out, a server that has gone already is no fault.
+        if not deadline.is_alive():
+            raise
+
+
+def _give_up() -> None:
+    _end(psutil.Process().children(recursive=True), patience=2)
+    os._exit(0)
+
+
+def _clear_leftovers(identity: UUID) -> None:
+    """A run that was killed with its machine still counts as running, and holds the deployment's only slot."""
+    with get_client(sync_client=True) as client:
+        stale = client.read_flow_runs(
+            deployment_filter=DeploymentFilter(id={"any_": [identity]}),
+            flow_run_filter=FlowRunFilter(state={"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}),
+        )
+        for run in stale:
+            client.set_flow_run_state(run.id, Crashed(message="Its schedule was started anew."), force=True)
+        if limit := client.read_deployment(identity).global_concurrency_limit:
+            client.update_global_concurrency_limit(limit.name, GlobalConcurrencyLimitUpdate(active_slots=0))
 
 
 def _timetable(when: ScheduleOptions) -> Any:
@@ -92,60 +140,9 @@ def _no_process_left() -> Iterator[None]:
         _end(psutil.Process().children(recursive=True))
 
 
-def _end(processes: list[psutil.Process]) -> None:
+def _end(processes: list[psutil.Process], patience: float = 10) -> None:
     for stop in (psutil.Process.terminate, psutil.Process.kill):
         for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
                 stop(process)
-        _, processes = psutil.wait_procs(processes, timeout=10)
-
-
-@contextlib.contextmanager
-def _server(port: int | None) -> Iterator[str]:
-    """The embedded server never fires a schedule, so this is a real one."""
-    if address := get_current_settings().api.url:
-        with prefect_ready():
-            yield address
-        return
-    print("Starting a Prefect server on loopback ...", file=sys.stderr, flush=True)
-    log = get_current_settings().home / "lifelong-server.log"
-    with first_start_lock(), log.open("w") as output:
-        port = _free_port(port)
-        address = f"http://127.0.0.1:{port}/api"
-        os.environ["PREFECT_API_URL"] = address
-        command = [
-            sys.executable,
-            "-m",
-            "prefect",
-            "server",
-            "start",
-            "--host",
-            "127.0.0.1",
-            "--port",
-            str(port),
-        ]
-        # In its own session, so that it outlives Ctrl-C long enough to record that the schedule is paused.
-        server = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
-        )
-        deadline = time.monotonic() + _STARTUP_SECONDS
-        while not _answers(address):
-            if server.poll() is not None or time.monotonic() > deadline:
-                raise LifelongError(f"The Prefect server did not start. Its log is {log}")
-            time.sleep(0.25)
-    with temporary_settings({PREFECT_API_URL: address}):
-        yield address
-
-
-def _answers(address: str) -> bool:
-    try:
-        return bool(httpx.get(f"{address}/health", trust_env=False).is_success)
-    except httpx.TransportError:
-        return False
-
-
-def _free_port(wanted: int | None) -> int:
-    for port in [wanted] if wanted else [_USUAL_PORT, 0]:
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)) as probe:
-            return int(probe.getsockname()[1])
-    raise InputError(f"Port {wanted} is in use. Choose another, or set PREFECT_API_URL to attach to a server.")
+        _, processes = psutil.wait_procs(processes, timeout=patience)

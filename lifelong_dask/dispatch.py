@@ -13,6 +13,8 @@ def call(command: Command, settings: Options, prefect: bool) -> dict[str, Any]:
     if command.flow and prefect:
         # What is plainly wrong is refused before Prefect takes its time to start.
         command.check(settings)
+        if hasattr(command.module, "check_input"):
+            command.module.check_input(settings)
         from lifelong_dask.flows._launch import launch
 
         return launch(command.name, settings)

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 from lifelong_dask.phrases import listing
 
@@ -22,6 +23,9 @@ class DamagedStoreError(InputError):
 
 class CheckFailed(LifelongError):
     """The alarm rang, or an update was held back. The command line exits with status 3."""
+
+    # What the command found, where the error has to carry it out of a flow.
+    result: Any = None
 
 
 class DataWarning(UserWarning):

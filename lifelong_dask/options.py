@@ -84,8 +84,10 @@ class FormatOptions(Options):
     decimal: Literal[".", ","] | None = option(None, ".|,", "The decimal mark.")
     date_order: Literal["dmy", "mdy"] | None = option(None, "dmy|mdy", "How to read 01/02/2024.")
     encoding: str | None = option(None, "NAME", "The text encoding, such as cp1251.")
-    sheet: str | None = option(None, "NAME", "The sheet of a workbook.")
+    sheet: str | None = option(None, "NAME", "The sheet of a workbook, or the table of an R workspace.")
     missing: Names = option((), "A,B", "Further spellings of a missing value.")
+    header: Names = option((), "A,B,C", "The names of the columns, for a file that has no header.")
+    drop_rows_without_task: bool = option(False, "", "Leave out such rows with a note, where they would be refused.")
     categorical: Names = option((), "A,B", "Columns to read as categories, whatever they look like.")
 
     # No option: the order that earlier files had, for a file that does not show its own.

@@ -19,6 +19,7 @@ from lifelong_dask.store.files import file_system
 
 _DEFAULT_BUDGET = "150MB"
 _WORKER_WAIT_SECONDS = 600
+_LOST_SCHEDULER = ("CommClosedError", "FutureCancelledError", "FuturesCancelledError", "ClosedClientError")
 _LOCAL_CONFIG = {
     # A heavy block may hold a worker for minutes, and that is no sign of its death.
     "distributed.scheduler.worker-ttl": None,
@@ -52,8 +53,17 @@ class Cluster:
         return self
 
     def __exit__(self, *error: Any) -> None:
+        lost = self._dask is not None and self._dask.client.status != "running"
         self._stack.close()
-        if getattr(error[0], "__name__", "") == "KilledWorker":
+        name = getattr(error[0], "__name__", "")
+        if name in _LOST_SCHEDULER or (
+            lost and isinstance(error[1], Exception) and not isinstance(error[1], LifelongError)
+        ):
+            raise LifelongError(
+                "The connection to the Dask scheduler was lost. What was committed is whole, and the same command goes "
+                "on from there."
+            ) from None
+        if name == "KilledWorker":
             raise LifelongError(
                 "Workers died again and again on the same piece of work, most likely for lack of memory. "
                 "Raise --memory-limit, or ingest with a smaller --block-rows."
@@ -140,7 +150,8 @@ def _bytes(size: str, name: str) -> int:
 
 def _check_versions(client: Any) -> None:
     try:
-        client.wait_for_workers(1, timeout=_WORKER_WAIT_SECONDS)
+        # An adaptive cluster starts workers only when it has work.
+        client.submit(abs, 0, pure=False).result(timeout=_WORKER_WAIT_SECONDS)
     except TimeoutError:
         raise LifelongError(f"No worker joined the Dask scheduler within {_WORKER_WAIT_SECONDS} seconds.") from None
     # A function of the standard library, which a worker can unpickle whatever it has installed.

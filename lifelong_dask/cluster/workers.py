@@ -51,7 +51,7 @@ class DaskWorkers:
 
     @property
     def threads(self) -> int:
-        return sum(self.client.nthreads().values())
+        return max(sum(self.client.nthreads().values()), 1)
 
     def submit(self, function: Callable[..., Any], *arguments: Any, after: Sequence[Any] = ()) -> Any:
         """The results of the futures in `after` follow the arguments."""
@@ -89,7 +89,7 @@ class DaskWorkers:
         try:
             while firsts or sent < len(calls):
                 # Asked each time, because workers come and go.
-                queue = _QUEUED_A_THREAD * max(self.threads, 1)
+                queue = _QUEUED_A_THREAD * self.threads
                 while sent < len(calls) and len(firsts) < queue:
                     # Tasks shrink toward the end, so that the workers finish together.
                     batch = calls[sent : sent + max(1, min(size, (len(calls) - sent) // queue))]

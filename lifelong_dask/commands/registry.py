@@ -21,7 +21,8 @@ class Command(NamedTuple):
         """The module of its name in this package, imported late so that asking for help loads nothing heavy.
 
         It has `execute(settings)` and `view(result)`. It may have `check(settings)`, which refuses what is plainly
-        wrong, and `failure(result)`, which gives the error that the command line is to end with.
+        wrong, `check_input(settings)`, which does so for the data, and `failure(result)`,
+        which gives the error that the command line is to end with.
         """
         return importlib.import_module(f"{__package__}.{self.name.replace('-', '_')}")
 

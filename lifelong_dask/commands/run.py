@@ -8,6 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from lifelong_dask.catalogue.entries import CATALOGUE
 from lifelong_dask.cluster.connection import Cluster
 from lifelong_dask.cluster.repeats import Experiment, fan_out_repeats
 from lifelong_dask.commands._planning import make_plan
@@ -22,6 +23,7 @@ from lifelong_dask.ingestion.sharding import shard
 from lifelong_dask.methods.registry import Method
 from lifelong_dask.model.notes import training_notes
 from lifelong_dask.phrases import plural, with_error
+from lifelong_dask.readers.reader import file_chunks, infer_schema, wanted_names
 from lifelong_dask.report.progress import progress
 from lifelong_dask.report.view import Grid, View
 from lifelong_dask.store.files import check_parent
@@ -125,6 +127,13 @@ def check(settings: RunOptions) -> None:
     if len(set(methods)) < len(methods):
         raise InputError("A method is listed twice in --methods.")
     Support(settings.support or 0)
+
+
+def check_input(settings: RunOptions) -> None:
+    """What a look at the first file shows."""
+    if settings.source[0] not in CATALOGUE and (inputs := locate(settings.source, settings)).files:
+        chunks = file_chunks(inputs.files[0], wanted_names(inputs.options), inputs.options, [])
+        infer_schema(chunks, inputs.options, inputs.name, 0)
 
 
 def view(result: RunResult) -> View:

@@ -1,31 +1,35 @@
 """`lifelong update`: take in an inbox's new files, refit, and publish the prior."""
 
-import contextlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NotRequired, TypedDict
-
-from filelock import FileLock
 
 from lifelong_dask.cluster.connection import Cluster
 from lifelong_dask.commands._descriptions import PriorInfo, StoreInfo, prior_info, prior_view, store_info
 from lifelong_dask.commands._steps import Step, directly
 from lifelong_dask.commands.options import UpdateOptions
-from lifelong_dask.errors import InputError
+from lifelong_dask.errors import CheckFailed, InputError, LifelongError
+from lifelong_dask.guarantees.gate import decline
 from lifelong_dask.ingestion.dataset import Dataset
 from lifelong_dask.ingestion.inbox import Arrivals, scan
 from lifelong_dask.ingestion.inputs import Inputs, file_options
+from lifelong_dask.ingestion.review import suspects
 from lifelong_dask.ingestion.sharding import Ingested, shard
 from lifelong_dask.model.learning import Request
 from lifelong_dask.phrases import plural
 from lifelong_dask.report.view import Grid, View
 from lifelong_dask.store import priors
 from lifelong_dask.store.files import absolute
+from lifelong_dask.store.history import History
 from lifelong_dask.store.tasks import Store
+
+_MOST_CAUSES = 5
 
 
 class Updated(TypedDict):
     published: bool
+    # Why the prior was or was not published.
+    reason: str
+    held_back: bool
     added: list[str]
     replaced: list[str]
     waiting: list[str]
@@ -52,12 +56,14 @@ def check(settings: UpdateOptions) -> None:
 
 def execute(settings: UpdateOptions, step: Step = directly) -> Updated:
     check(settings)
-    request = Request.of(settings)
-    with _one_at_a_time(settings.prior), Cluster(settings) as cluster:
+    history = History(settings.prior)
+    with history.locked(), Cluster(settings) as cluster:
         store = Store.latest(settings.store)
         arrivals = step("scan the inbox", scan, Path(settings.inbox), settings, store, settings.prior, settings.settle)
         result: Updated = {
             "published": False,
+            "reason": "Nothing new, so the prior is as it was.",
+            "held_back": False,
             "added": [],
             "replaced": [],
             "waiting": list(map(str, arrivals.waiting)),
@@ -75,28 +81,68 @@ def execute(settings: UpdateOptions, step: Step = directly) -> Updated:
                 raise InputError(f"No file of the inbox could be taken in. {next(iter(arrivals.rejected.values()))}")
             return result
         result["store"] = store_info(store)
-        dataset = Dataset.of(store, settings, [])
-        # Judged by the prior itself, so that a run which died between commit and publication is made good.
-        if priors.is_prior(settings.prior) and priors.load(settings.prior).origin == dataset.origin(request):
-            return result
-        result["blocks_computed"] = step("statistics", dataset.compute_statistics, cluster.workers_for(dataset.cells))
-        model = step("fit", dataset.learn, request, cluster)
-        kept = step("publish", priors.publish, model, settings.prior)
-        result["notes"] += [*dataset.notes, *model.warnings]
-        return {**result, "published": True, "prior": prior_info(model, settings.prior), "kept_as": kept}
+        return _refit(result, Dataset.of(store, settings, []), settings, history, cluster, step)
 
 
-@contextlib.contextmanager
-def _one_at_a_time(prior: str) -> Iterator[None]:
-    """Otherwise a slow update could publish its prior over a later one's."""
-    path = Path(absolute(prior))
-    with contextlib.nullcontext() if "://" in prior else FileLock(path.with_name(f".{path.name}.lock")):
-        yield
+def _refit(
+    result: Updated, dataset: Dataset, settings: UpdateOptions, history: History, cluster: Cluster, step: Step
+) -> Updated:
+    request = Request.of(settings)
+    origin = dataset.origin(request, settings.keep_tasks)
+    version = history.published()
+    published = priors.load(settings.prior, with_tasks=False) if version else None
+    # Judged by the prior itself, so that a run which died between commit and publication is made good.
+    if published and published.origin == origin:
+        return result
+    gate = None if settings.force else published
+    if (
+        gate
+        and version != (last := history.versions()[-1])
+        and priors.load(history.address(last), False).origin == origin
+    ):
+        return {**result, "reason": f"Nothing new since the rollback to version {version}. --force publishes anew."}
+    if gate and (causes := step("check the new rows", suspects, dataset.store, gate)):
+        return _held_back(result, " ".join(causes[:_MOST_CAUSES]))
+    result["blocks_computed"] = step("statistics", dataset.compute_statistics, cluster.workers_for(dataset.cells))
+    model = step("fit", dataset.learn, request, cluster, settings.keep_tasks)
+    if gate and (cause := decline(gate, model)):
+        return _held_back(result, f"The new prior is clearly worse: {cause}.")
+    kept = step("publish", history.publish, priors.to_bytes(model, settings.keep_tasks))
+    result["notes"] += [*dataset.notes, *model.warnings]
+    if published and published.certificate:
+        result["notes"].append(
+            "The earlier prior's certificate is dropped: it does not hold for this one. It stays with "
+            f"version {version} "
+            "in the history, and `lifelong certify` makes a new one."
+        )
+    reason = (
+        "Published with --force."
+        if settings.force
+        else "The new rows passed the checks."
+        if gate
+        else "It is the first."
+    )
+    return {**result, "published": True, "reason": reason, "prior": prior_info(model, settings.prior), "kept_as": kept}
+
+
+def _held_back(result: Updated, cause: str) -> Updated:
+    advice = "Correct the file, take it out with `lifelong forget STORE --file PATH`, or publish with --force."
+    return {**result, "held_back": True, "reason": f"Held back, and the published prior stays. {cause} {advice}"}
+
+
+def failure(result: Updated) -> LifelongError | None:
+    return CheckFailed(result["reason"]) if result["held_back"] else None
 
 
 def _take_in(settings: UpdateOptions, arrivals: Arrivals, store: Store | None, cluster: Cluster) -> Ingested:
     options = file_options(settings, arrivals.ready, True, store)
-    inputs = Inputs(Path(settings.inbox).resolve().name, options, arrivals.ready, schema=arrivals.schema)
+    inputs = Inputs(
+        Path(settings.inbox).resolve().name,
+        options,
+        arrivals.ready,
+        schema=arrivals.schema,
+        inbox=str(Path(settings.inbox).resolve()),
+    )
     return shard(inputs, absolute(settings.store), store, cluster, settings.block_rows)
 
 
@@ -107,7 +153,8 @@ def view(result: Updated) -> View:
     if files:
         yield Grid("Inbox", ["outcome", "file", "cause"], files, (0, 1, 2))
     if not result["published"]:
-        yield "Nothing new, so the prior is as it was."
+        # The command line gives the reason for holding back as its error.
+        yield "The prior was held back." if result["held_back"] else result["reason"]
         return
     yield (
         f"Computed the statistics of {result['blocks_computed']:,} of "

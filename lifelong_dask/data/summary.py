@@ -37,7 +37,7 @@ class ColumnSummary(Record):
         if column.kind == "text":
             tally = np.bincount(values, minlength=len(column.labels))
             used = np.flatnonzero(tally)
-            counts = None if len(used) > MAX_CATEGORIES else {column.labels[i]: int(tally[i]) for i in used}
+            counts: Any = None if len(used) > MAX_CATEGORIES else {column.labels[i]: int(tally[i]) for i in used}
             return ColumnSummary(kind="text", present=len(values), unique_in_tasks=unique, counts=counts)
         low, high = values.min(), values.max()
         mean = low + (values - low).mean()

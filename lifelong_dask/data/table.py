@@ -231,6 +231,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.sources)
 
+    def take(self, rows: Ints) -> "Rows":
+        return Rows(
+            self.tasks.take(rows), {name: own.take(rows) for name, own in self.columns.items()}, self.sources[rows]
+        )
+
     def group(self) -> Table:
         return Table.group(Column.of_text(self.tasks), self.columns, self.sources)
 

@@ -150,7 +150,7 @@ class Encoding(EncodingRecord):
         return Observations(
             self.matrix(columns, rows),
             self.labels(columns) if self.target.name in columns else np.zeros(rows),
-            weight=columns[roles.weight].values if roles.weight in columns else None,
+            weight=columns[roles.weight].values if roles.weight and roles.weight in columns else None,
             offset=np.log(columns[roles.exposure].values) if roles.exposure else None,
             time=columns[roles.time].values if roles.time else None,
             groups=np.column_stack([columns[name].level_keys() for name in roles.groups]) if roles.groups else None,

@@ -80,7 +80,7 @@ class Recipe(RecipeRecord):
         """By the name of each column that is encoded: its raw column, and how it is derived from that."""
         replaced = {own.source: own for own in self.derived if replaces_source(own)}
         pairs = [
-            (name, replaced.get(name)) for name in (*self.features, *filter(None, [self.time_line and self.roles.time]))
+            (name, replaced.get(name)) for name in (*self.features, *filter(None, [self.roles.time] * self.time_line))
         ]
         pairs += [(own.source, own) for own in self.derived if not replaces_source(own)]
         return {derived_name(own) if own else source: (source, own) for source, own in pairs}

@@ -26,11 +26,11 @@ def check_values(columns: Mapping[str, Column], target: str, roles: Roles, where
     # A row without a target is left out, so it needs nothing else.
     used = ~columns[target].missing if target in columns else True
     for role, name in (("time", roles.time), ("exposure", roles.exposure), ("weight", roles.weight)):
-        if name in columns:
+        if name and name in columns:
             refuse(name, columns[name].missing & used, f"the {role} is empty. Fill it in, or remove the row.")
-    if roles.exposure in columns:
+    if roles.exposure and roles.exposure in columns:
         refuse(roles.exposure, columns[roles.exposure].values <= 0, "an exposure must be above zero, not {value:g}.")
-    if roles.weight in columns:
+    if roles.weight and roles.weight in columns:
         refuse(roles.weight, columns[roles.weight].values < 0, "a weight cannot be negative, as {value:g} is.")
     if roles.family and target in columns and columns[target].kind == "number":
         family = family_named(roles.family, 2)

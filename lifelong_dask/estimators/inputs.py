@@ -193,7 +193,7 @@ def label_type(y: pd.Series) -> str:
 
 
 def class_labels(model: Model) -> NDArray[Any]:
-    """In the order of their codes, and in the type that they were given in; for a prior from a file of text, in the type that they look like."""
+    """In the order of their codes, and in the type that they were given in or else look like."""
     classes = model.encoding.recipe.classes
     assert classes
     if classes == ("False", "True") and model.form.label_type in ("bool", None):

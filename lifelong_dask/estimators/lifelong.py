@@ -373,7 +373,7 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
     _task_type = TaskRegressor
 
     def predict(self, X: Any, tasks: Any = None) -> Floats:
-        """The mean of each row, from what is known of its task. Without `tasks` or their column, by the prior alone."""
+        """Each row's mean, from what is known of its task. Without `tasks` or their column, from the prior."""
         means = self._predict(X, tasks).mean
         return self._model.in_users_units(means)
 

@@ -66,4 +66,4 @@ class Ordinal(Family):
     def shape_prior(self, shape: Floats) -> tuple[float, Floats]:
         """Keeps a class that no training row has from a probability of zero."""
         excess = shape - self.initial_shape()
-        return -(excess @ excess) / 4, -excess / 2
+        return -float(excess @ excess) / 4, -excess / 2

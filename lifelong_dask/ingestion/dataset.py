@@ -66,22 +66,22 @@ class Dataset:
             date_order=schema.date_order,
         )
 
-    def origin(self, request: Request) -> str:
+    def origin(self, request: Request, keep_tasks: bool = False) -> str:
         """A fingerprint of the data and of what is asked of it, so that a refit can be skipped."""
-        asked = repr(request) + self.recipe.model_dump_json(exclude_defaults=True)
+        asked = repr(request) + "tasks" * keep_tasks + self.recipe.model_dump_json(exclude_defaults=True)
         return f"{self.store.fingerprint}-{hashlib.sha256(asked.encode()).hexdigest()[:16]}"
 
     def learn(self, request: Request, cluster: Cluster, keep_tasks: bool = False) -> Model:
         data = self.data(cluster, request)
         model = self.finished(learn(data, self.recipe, request))
-        model = replace(model, origin=self.origin(request))
+        model = replace(model, origin=self.origin(request, keep_tasks))
         if not keep_tasks:
             return model
         return replace(model, known=KnownTasks.concatenate(data.map(_known_tasks, model)))
 
     def finished(self, model: Model) -> Model:
         """With what only the files can tell."""
-        sources = self.store.manifest.sources
+        sources = [source for source in self.store.manifest.sources if not source.forgotten]
         notes = model.notes
         if model.wild:
             places = find_rows(model.wild, [Path(source.path) for source in sources], self.store.schema)

@@ -1,5 +1,6 @@
 """Which files of an inbox are new, finished and fit to go into the store."""
 
+import os
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,8 +14,10 @@ from lifelong_dask.phrases import listing, plural
 from lifelong_dask.readers.formats import folder_tables
 from lifelong_dask.records.schema import Schema
 from lifelong_dask.store.files import absolute
-from lifelong_dask.store.ledger import stamp
+from lifelong_dask.store.ledger import known_files, stamp
 from lifelong_dask.store.tasks import Store
+
+_OTHERS_SETTLE = 30
 
 
 @dataclass
@@ -32,7 +35,7 @@ def scan(inbox: Path, settings: ColumnOptions, store: Store | None, prior: str, 
     own = absolute(prior)
     if others := [path for path in others if not str(path.resolve()).startswith(own)]:
         arrivals.notes.append(f"Passed over {plural(len(others), 'file')} of no table format: {listing(others, 3)}.")
-    known = {source.path: source.stamp for source in store.manifest.sources} if store else {}
+    known = {source.path: source.stamp for source in known_files(store, str(inbox.resolve()))}
     stamps = {path: _stamp(path) for path in tables}
     changed = {path: now for path, now in stamps.items() if now and known.get(str(path.resolve())) != now}
     arrivals.waiting = _unsettled(changed, settle)
@@ -65,4 +68,15 @@ def _unsettled(stamps: dict[Path, tuple[int, ...]], settle: float) -> list[Path]
         for file in process.info["open_files"] or ()
         if getattr(file, "mode", "r") != "r"
     }
-    return [path for path, before in stamps.items() if _stamp(path) != before or str(path.resolve()) in writing]
+    return [
+        path
+        for path, before in stamps.items()
+        if _stamp(path) != before or str(path.resolve()) in writing or _may_be_open_unseen(path, settle)
+    ]
+
+
+def _may_be_open_unseen(path: Path, settle: float) -> bool:
+    """Only root sees what other users' processes have open, so their files must lie still for much longer."""
+    status = path.stat()
+    user = os.geteuid() if hasattr(os, "geteuid") else 0
+    return user not in (0, status.st_uid) and time.time() - status.st_mtime < _OTHERS_SETTLE * settle

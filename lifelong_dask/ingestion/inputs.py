@@ -1,6 +1,6 @@
 """What a SOURCE names: a catalogue entry, a store, or table files."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from lifelong_dask.encoding.roles import with_roles
 from lifelong_dask.errors import InputError, unknown
 from lifelong_dask.options import ColumnOptions, FormatOptions
 from lifelong_dask.phrases import listing
-from lifelong_dask.readers.formats import table_stem
+from lifelong_dask.readers.formats import format_by_name, table_stem
 from lifelong_dask.readers.reader import reading_options, table_files, with_defaults
 from lifelong_dask.records.schema import Schema
 from lifelong_dask.store.files import absolute, names_in
@@ -27,10 +27,18 @@ class Inputs:
     notes: list[str] = field(default_factory=list)
     # If it is decided already.
     schema: Schema | None = None
+    inbox: str | None = None
+    # The files that were named one by one, and not found in a folder.
+    named: Collection[str] = ()
 
 
 def locate(locations: Sequence[str], options: ColumnOptions, into: Store | None = None) -> Inputs:
     """Fetches what must be fetched. A catalogue name wins over a file of that name, which is `./name`."""
+    locations = [location.removeprefix("file://") for location in locations]
+    if remote := [own for own in locations if "://" in own and format_by_name(Path(own.partition("?")[0]))]:
+        raise InputError(
+            f"{remote[0]} is a table at a URL. Download it first: only stores and priors are read from URLs."
+        )
     first = locations[0]
     special = [location for location in locations if location in CATALOGUE or _is_store(location)]
     if special and len(locations) > 1:
@@ -54,7 +62,13 @@ def locate(locations: Sequence[str], options: ColumnOptions, into: Store | None 
     files = table_files(locations, notes)
     name = Path(first).resolve().name if Path(first).is_dir() else table_stem(Path(first))
     several = len(files) > 1 or Path(first).is_dir()
-    return Inputs(name, file_options(options, files, several, into), files, notes=notes)
+    return Inputs(
+        name,
+        file_options(options, files, several, into),
+        files,
+        notes=notes,
+        named={str(Path(own).resolve()) for own in locations},
+    )
 
 
 def file_options(options: ColumnOptions, files: Sequence[Path], several: bool, into: Store | None) -> ColumnOptions:

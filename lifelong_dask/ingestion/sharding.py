@@ -2,30 +2,35 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 from pydantic import TypeAdapter
 
 from lifelong_dask.cluster.connection import Cluster, check_visible
 from lifelong_dask.cluster.shuffle import Piece, group_by_task
-from lifelong_dask.data.table import Rows
+from lifelong_dask.data.repeats import last_in_each_file
+from lifelong_dask.data.table import Column, Rows
 from lifelong_dask.data.workers import InProcess
+from lifelong_dask.encoding.spelling import id_notes
 from lifelong_dask.errors import InputError
 from lifelong_dask.ingestion.inputs import Inputs, continued
 from lifelong_dask.ingestion.pieces import row_group_pieces, spool
 from lifelong_dask.options import DEFAULT_BLOCK_ROWS
-from lifelong_dask.phrases import listing
+from lifelong_dask.phrases import listing, plural
 from lifelong_dask.readers.formats import estimated_cells
 from lifelong_dask.readers.reader import DECIDING_CELLS, Chunk, file_chunks, infer_schema, schema_rows, wanted_names
 from lifelong_dask.readers.sheet import TOTAL
-from lifelong_dask.store.blocks import read_block
+from lifelong_dask.store.blocks import read_all_rows
 from lifelong_dask.store.draft import BlockWriter, Draft
 from lifelong_dask.store.ledger import Ledger, stamp
 from lifelong_dask.store.manifest import BlockRef
 from lifelong_dask.store.tasks import Store, check_new_store
 
+# A shuffle loses the order of a file's rows, which decides between equal keys. This column carries it.
+_ORDER = "\0order"
 _BLOCKS = TypeAdapter(list[BlockRef])
 
 
@@ -47,19 +52,18 @@ def shard(
             raise InputError("A store can be copied to a new place, but not appended to another store.")
         return Ingested(_copy(inputs.store, root, cluster, block_rows))
     options, notes = inputs.options, list(inputs.notes)
-    ledger = Ledger.of(earlier, inputs.files, options.task is None)
+    ledger = Ledger.of(earlier, inputs.files, options.task is None, inputs.inbox, inputs.named)
     notes += ledger.notes()
+    inbox = inputs.inbox or (earlier.manifest.inbox if earlier else None)
+    if earlier and continued(earlier.schema, options).key != earlier.schema.key:
+        raise InputError(f"{root} was made with another key. To change it, ingest all files anew.")
     if earlier and not ledger.fresh:
-        schema = continued(earlier.schema, options)
-        if schema.key != earlier.schema.key:
-            raise InputError(f"{root} was made with another key. To change it, ingest all files anew.")
-        if ledger.renamed or schema.roles != earlier.schema.roles:
-            # Otherwise a later change to the file would be added beside its rows, not in their place.
-            earlier = Store.commit(
-                root,
-                earlier,
-                earlier.manifest.model_copy(update={"sources": tuple(ledger.sources.values()), "table": schema}),
-            )
+        kept = continued(earlier.schema, options)
+        # A new name must be recorded, or a later change to the file would be added beside its rows.
+        if ledger.renamed or ledger.replaced or kept.roles != earlier.schema.roles:
+            with Draft(root, earlier, kept, block_rows) as draft:
+                workers = cluster.workers_for(earlier.cells)
+                earlier = draft.commit(workers, [], list(ledger.sources.values()), ledger.replaced, inbox=inbox)
         return Ingested(earlier, notes=notes)
 
     def chunks(files: dict[int, Path], wanted: Sequence[str], log: list[str]) -> Iterator[Chunk]:
@@ -76,9 +80,12 @@ def shard(
         schema = schema.model_copy(update={"catalogue": inputs.catalogue})
     with Draft(root, earlier, schema, block_rows) as draft:
         if small:
-            table = Rows.concatenate([schema_rows(chunk, schema, notes) for chunk in stream]).group()
+            table = last_in_each_file(
+                Rows.concatenate([schema_rows(chunk, schema, notes) for chunk in stream]), schema.key
+            ).group()
             if totals := list(filter(TOTAL.fullmatch, table.tasks)):
                 notes.append(f"{listing(totals, 3)} was read as a task. If those rows are subtotals, remove them.")
+            notes += id_notes(table.tasks)
             blocks = draft.writer.write(table)
         else:
             del stream
@@ -96,7 +103,8 @@ def shard(
                 raise InputError(f"{path} changed while it was being read. Run the command again once it is complete.")
         workers = cluster.workers_for(earlier.cells) if earlier else InProcess()
         check_visible(workers, draft.staging)
-        store = draft.commit(workers, blocks, list(ledger.sources.values()), ledger.replaced)
+        store = draft.commit(workers, blocks, list(ledger.sources.values()), ledger.replaced, inbox=inbox)
+    notes += _overlap_notes(store, ledger.fresh)
     added = [path for number, path in ledger.fresh.items() if number not in ledger.replaced]
     return Ingested(
         store,
@@ -111,7 +119,36 @@ class _WriteBlocks:
     writer: BlockWriter
 
     def __call__(self, rows: Rows) -> str:
+        if _ORDER in rows.columns:
+            rows = rows.take(np.argsort(rows.columns.pop(_ORDER).values))
         return _BLOCKS.dump_json(self.writer.write_rows(rows)).decode()
+
+
+@dataclass(frozen=True)
+class _Numbered:
+    piece: Piece
+    number: int
+
+    def __call__(self) -> Rows:
+        rows = self.piece()
+        order = Column("number", self.number * 2.0**32 + np.arange(len(rows)))
+        return replace(rows, columns=rows.columns | {_ORDER: order})
+
+
+def _overlap_notes(store: Store, fresh: Mapping[int, Path]) -> Iterator[str]:
+    counts = {number: np.zeros(3, dtype=np.int64) for number in fresh}
+    for block in store.blocks:
+        for number, *own in block.overlaps or [(block.sources[0], block.rows, 0, 0)]:
+            if number in counts:
+                counts[number] += own
+    for number, totals in counts.items():
+        rows, known, repeated = totals.tolist()
+        # In a table with few distinct rows, equal ones are ordinary, and a file then repeats its own too.
+        if known >= max(3, rows / 20, 3 * repeated):
+            yield (
+                f"{fresh[number]} repeats {known:,} of its {plural(rows, 'row')} from earlier files, and they count "
+                "twice. If exports overlap, ingest anew with --key, which keeps each row once."
+            )
 
 
 def _shuffle_into_blocks(pieces: Sequence[tuple[Piece, int]], writer: BlockWriter, cluster: Cluster) -> list[BlockRef]:
@@ -119,9 +156,11 @@ def _shuffle_into_blocks(pieces: Sequence[tuple[Piece, int]], writer: BlockWrite
         return []
     partitions = -(-sum(rows for _, rows in pieces) // writer.block_rows)
     readers = [piece for piece, _ in pieces]
-    answers = group_by_task(
-        cluster.dask(), readers, writer.schema.kinds, partitions, _WriteBlocks(writer), writer.token
-    )
+    kinds = dict(writer.schema.kinds)
+    if writer.schema.key:
+        readers = [_Numbered(piece, number) for number, piece in enumerate(readers)]
+        kinds[_ORDER] = "number"
+    answers = group_by_task(cluster.dask(), readers, kinds, partitions, _WriteBlocks(writer), writer.token)
     return [block for answer in answers for block in _BLOCKS.validate_json(answer)]
 
 
@@ -137,4 +176,4 @@ def _copy(source: Store, root: str, cluster: Cluster, block_rows: int) -> Store:
 
 
 def _copy_block(block: BlockRef, root: str, writer: BlockWriter) -> list[BlockRef]:
-    return writer.write(read_block(block, root, writer.schema))
+    return writer.write(read_all_rows(block, root, writer.schema))

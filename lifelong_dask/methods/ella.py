@@ -11,7 +11,8 @@ from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import TaskSource
 from lifelong_dask.methods.base import COLD, RANKS, LeastSquaresPrior, PriorSummary, Settings, Starts
 from lifelong_dask.numerics import cholesky
-from lifelong_dask.numerics.arrays import Floats, kernel
+from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.numerics.compiling import kernel
 from lifelong_dask.numerics.linear import orthonormal, solve_definite
 from lifelong_dask.records.prior import BasisRecord
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from lifelong_dask.numerics.arrays import Floats, Ints, kernel
+from lifelong_dask.numerics.arrays import Floats, Ints
+from lifelong_dask.numerics.compiling import kernel
 
 
 @kernel

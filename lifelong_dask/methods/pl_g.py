@@ -12,7 +12,8 @@ from lifelong_dask.data.sources import TaskSource
 from lifelong_dask.methods.base import COLD, FINE_C, SIGMAS, Settings, Starts, ending
 from lifelong_dask.methods.ridge import MeanPrior
 from lifelong_dask.numerics import cholesky
-from lifelong_dask.numerics.arrays import Floats, Ints, kernel
+from lifelong_dask.numerics.arrays import Floats, Ints
+from lifelong_dask.numerics.compiling import kernel
 from lifelong_dask.numerics.linear import solve_definite
 from lifelong_dask.records.prior import Convergence
 

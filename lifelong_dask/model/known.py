@@ -44,7 +44,7 @@ class KnownTasks:
 
     def notes_on_new(self, tasks: Texts) -> Iterator[str]:
         """On new ids that are likelier to be known ones, misspelled."""
-        new = tasks[self.places(tasks) < 0][:_MOST_COMPARED] if 0 < len(self) <= _MOST_COMPARED else []
+        new = tasks[self.places(tasks) < 0][:_MOST_COMPARED] if 0 < len(self) <= _MOST_COMPARED else tasks[:0]
         known = {plain_id(task): task for task in self.ids} if len(new) else {}
         if alike := [task for task in new if plain_id(task) in known]:
             yield f"Task {alike[0]!r} is taken as new, though it looks like the known {known[plain_id(alike[0])]!r}."

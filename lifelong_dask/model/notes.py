@@ -25,7 +25,7 @@ def training_notes(encoding: Encoding, summary: Summary) -> Iterator[str]:
         yield f"The target {recipe.target!r} is constant, so the prior is sure of it and new rows will hardly move it."
     for name in recipe.features:
         column = summary.columns[name]
-        missing = summary.rows - column.present
+        missing = int(summary.rows - column.present)
         if not column.present:
             yield f"Column {name!r} is empty and has no effect."
         elif missing:

@@ -1,25 +1,17 @@
-"""Array types, the kernel compiler and index arithmetic for ragged arrays."""
+"""Array types, and index arithmetic for ragged arrays."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from lifelong_dask.numerics.compiling import kernel
 
 Floats = NDArray[np.floating[Any]]  # always float64
 Ints = NDArray[np.int64]
 Keys = NDArray[np.uint64]
 Mask = NDArray[np.bool_]
 Texts = NDArray[np.object_]
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-def kernel(function: _Function) -> _Function:
-    """Compile a loop over tasks. Sums may be reordered to vectorise; NaN keeps its meaning."""
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-    return cast(_Function, numba.njit(**options)(function))
 
 
 def starts_of(sizes: Ints) -> Ints:

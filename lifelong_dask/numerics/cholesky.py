@@ -2,7 +2,8 @@
 
 import math
 
-from lifelong_dask.numerics.arrays import Floats, kernel
+from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.numerics.compiling import kernel
 
 
 @kernel

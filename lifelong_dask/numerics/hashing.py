@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lifelong_dask.numerics.arrays import Ints, Keys, Texts, kernel, owners_of, starts_of
+from lifelong_dask.numerics.arrays import Ints, Keys, Texts, owners_of, starts_of
+from lifelong_dask.numerics.compiling import kernel
 
 
 @kernel

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lifelong_dask.numerics.arrays import Floats, Ints, kernel
+from lifelong_dask.numerics.arrays import Floats, Ints
+from lifelong_dask.numerics.compiling import kernel
 
 
 class StateSpace(NamedTuple):

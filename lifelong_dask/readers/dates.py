@@ -22,6 +22,10 @@ _IN_WORDS = rf"(?i)^(?:[a-z]{{3,9}},? )?(?:{_DAY}[- /]?{_MONTH}|{_MONTH}[- /]{_D
 
 def read_dates(text: pa.Array) -> dict[str, Floats]:
     """Seconds since 1970 under each order of day and month; NaN where a cell is no date under it."""
+    text = pc.replace_substring_regex(text, r"^((?:1[6-9]|2[01])\d\d)[-/M](0[1-9]|1[0-2])$", r"\1-\2-01")
+    for quarter in range(4) if matches(text, "[Qq][1-4]").any() else ():
+        pattern = rf"^(?:(\d{{4}})[- ]?[Qq]{quarter + 1}|[Qq]{quarter + 1}[- /]?(\d{{4}}))$"
+        text = pc.replace_substring_regex(text, pattern, rf"\1\2-{3 * quarter + 1:02}-01")
     for digits, century in ((r"[0-6]\d", "20"), (r"[7-9]\d", "19")):
         text = pc.replace_substring_regex(text, _SHORT_YEAR % digits, rf"\1{century}\2\3")
     certain = _parse(text, matches(text, _YEAR_FIRST) | matches(text, _IN_WORDS))

@@ -26,6 +26,7 @@ SEPARATORS = ",;\t| "
 _HEAD_BYTES = 2**20
 _CHUNK_BYTES = 2**24
 _CHUNK_CELLS = 2_000_000
+_ROW_NAMES = "\0row names"
 _ASCII_BYTES = 2**12
 _WESTERN = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
@@ -46,6 +47,17 @@ def given_separator(options: FormatOptions) -> str | None:
 
 def records(lines: Iterator[str] | IO[str], separator: str, strict: bool = False) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _with_row_names(header: list[str], rows: list[list[str]], quoted: bool) -> list[str]:
+    """R's write.table starts each row with a name of its own, and gives those no header cell.
+
+    An unquoted decimal comma also makes rows longer. So the names must be quoted as R quotes them, or count the rows.
+    """
+    names = [row[0] for row in rows]
+    longer = len(rows) > 1 and all(len(row) == len(header) + 1 for row in rows[:-1]) and any(row[-1] for row in rows)
+    counted = names == [str(number + 1) for number in range(len(names))]
+    return [_ROW_NAMES, *header] if longer and len(set(names)) == len(names) and (quoted or counted) else header
 
 
 @dataclass(frozen=True)
@@ -69,7 +81,9 @@ class DelimitedFile:
             raise InputError(f"Unknown text encoding {encoding!r}.") from None
         unbroken = b"\x00" in head and not re.search("[\r\n]", text)
         if unbroken or "\x00" in text.partition("\n")[0] or 50 * text.count("\x00") > len(text):
-            raise InputError(f"{path} is not a text table. Tables can be CSV, TSV, Parquet, Excel or MATLAB files.")
+            raise InputError(
+                f"{path} is not a text table. Tables can be CSV, TSV, Parquet, Excel, MATLAB, SPSS, Stata or R files."
+            )
         readings: list[tuple[tuple[int, bool, int], str, list[str], int]] = []
         for separator in given_separator(options) or SEPARATORS:
             reader = records(io.StringIO(text, newline=""), separator)
@@ -78,10 +92,19 @@ class DelimitedFile:
                 rows.extend((row, reader.line_num) for row in itertools.islice(reader, HEADER_ROWS))
             except csv.Error:
                 continue
+            if options.header:
+                fitting = sum(len(row) == len(options.header) for row, _ in rows)
+                readings.append(((fitting, separator != " ", 0), separator, list(options.header), 0))
+                continue
             (found, width), place = find_header((row for row, _ in rows), wanted)
             if width:
                 # Spaces also part the words of a name, so they count only if they alone reveal the columns.
-                readings.append(((found, separator != " ", width), separator, *rows[place]))
+                quoted = all(line[:1] == '"' for line in text.splitlines()[place : place + 3])
+                like_r = separator != "," or quoted
+                header = _with_row_names(
+                    rows[place][0], [row for row, _ in rows[place + 1 :] if row and like_r], quoted
+                )
+                readings.append(((found, separator != " ", width), separator, header, rows[place][1]))
         if not readings:
             raise InputError(f"{path} is empty." if not text.strip() else f"{path} has a quote that is never closed.")
         _, separator, header, lines = max(readings, key=lambda reading: reading[0])
@@ -95,7 +118,8 @@ class DelimitedFile:
         )
 
     def sheets(self) -> Iterator[Sheet]:
-        names = [clean_name(name, place) for place, name in enumerate(self.header)]
+        skipped = int(self.header[0] == _ROW_NAMES)
+        names = [clean_name(name, place) for place, name in enumerate(self.header[skipped:])]
         notes = (
             []
             if self.encoding.startswith("utf")
@@ -107,7 +131,7 @@ class DelimitedFile:
             yield Sheet(
                 str(self.path),
                 names,
-                list(map(Cells, columns)),
+                list(map(Cells, columns[skipped:])),
                 numbers,
                 self._line,
                 self.separator,
@@ -166,8 +190,10 @@ class DelimitedFile:
             reader = records((padding.sub("", text).rstrip("\x1a") for text in lines), self.separator, strict=True)
             try:
                 for row in reader:
-                    remark = not any(cell.strip() for cell in row[1:]) and (needed > 2 or not "".join(row).strip())
-                    if (len(row) < needed and not remark) or any(cell.strip() for cell in row[width:]):
+                    remark = not any(cell.strip() for cell in row[1:]) and (
+                        needed > 2 or not "".join(row).strip(" \t,;")
+                    )
+                    if (len(row) < needed and not remark) or any(cell.strip(" \t,;") for cell in row[width:]):
                         raise InputError(
                             f"{self.path}, line {line} has {len(row)} fields, but the header has {width}. Quote any "
                             f"value that holds {self.separator!r}, or name the separator with --separator."

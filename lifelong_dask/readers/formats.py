@@ -1,10 +1,13 @@
 """Files of every supported format, and data frames, as sheets of cells."""
 
-import zipfile
+import itertools
+import re
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -12,27 +15,46 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from lifelong_dask.errors import InputError, unknown
+from lifelong_dask.errors import InputError
 from lifelong_dask.options import FormatOptions
-from lifelong_dask.phrases import listing
 from lifelong_dask.readers.delimited import DelimitedFile, open_bytes
-from lifelong_dask.readers.sheet import HEADER_ROWS, Cells, Sheet, clean_name, find_header
+from lifelong_dask.readers.matlab import matlab_sheet
+from lifelong_dask.readers.packages import package_frame
+from lifelong_dask.readers.sheet import Cells, Sheet, clean_name
+from lifelong_dask.readers.workbooks import workbook_sheet
 
 _SUFFIXES = {
     "delimited": (".csv", ".tsv", ".tab", ".txt"),
     "parquet": (".parquet", ".pq"),
     "workbook": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
     "matlab": (".mat",),
+    "Stata": (".dta",),
+    "SPSS": (".sav", ".zsav"),
+    "R": (".rds", ".rda", ".rdata"),
 }
 _MAGIC = {
     b"PAR1": "parquet",
     b"PK\x03\x04": "workbook",
     b"\xd0\xcf\x11\xe0": "workbook",
     b"MATLAB ": "matlab",
+    b"<stata_d": "Stata",
+    b"$FL2": "SPSS",
+    b"$FL3": "SPSS",
 }
 _COMPRESSED = (".gz", ".bz2")
 _BATCH_CELLS = 4_000_000
-MATLAB_TASK, MATLAB_TARGET = "task", "y"
+_PACKAGES = ("Stata", "SPSS", "R")
+# What Spark, Hadoop and Delta Lake keep beside the data.
+_BOOKKEEPING = (
+    "_temporary",
+    "_spark_metadata",
+    "_delta_log",
+    "_SUCCESS",
+    "_metadata",
+    "_common_metadata",
+    "_started_",
+    "_committed_",
+)
 
 
 def table_stem(path: Path) -> str:
@@ -51,7 +73,12 @@ def format_of(path: Path) -> str:
             head = file.read(8)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    return next((name for magic, name in _MAGIC.items() if head.startswith(magic)), "delimited")
+    # R's files are compressed, and Stata's older ones have no signature.
+    by_name = format_by_name(path)
+    return next(
+        (name for magic, name in _MAGIC.items() if head.startswith(magic)),
+        by_name if by_name in _PACKAGES else "delimited",
+    )
 
 
 def folder_tables(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -59,7 +86,8 @@ def folder_tables(folder: Path) -> tuple[list[Path], list[Path]]:
     visible = [
         path
         for path in sorted(folder.rglob("*"))
-        if path.is_file() and not any(part.startswith((".", "~$")) for part in path.relative_to(folder).parts)
+        if path.is_file()
+        and not any(part.startswith((".", "~$", *_BOOKKEEPING)) for part in path.relative_to(folder).parts)
     ]
     return [path for path in visible if format_by_name(path)], [path for path in visible if not format_by_name(path)]
 
@@ -93,10 +121,23 @@ def read_sheets(path: Path, wanted: Sequence[str], options: FormatOptions) -> It
             yield held.tidied(last=True)
         elif kind == "parquet":
             yield from parquet_sheets(path)
+        elif kind in _PACKAGES:
+            yield replace(frame_sheet(package_frame(path, kind, options.sheet), str(path)), from_file=True)
         else:
-            yield (_workbook(path, wanted, options.sheet).tidied(last=True) if kind == "workbook" else _matlab(path))
+            yield workbook_sheet(path, wanted, options).tidied(last=True) if kind == "workbook" else matlab_sheet(path)
     except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
         raise InputError(f"Cannot read {path}, which may be cut short or damaged: {error}") from None
+
+
+def partition_values(path: Path) -> dict[str, str | None]:
+    """The columns that Spark, Dask, Arrow and DuckDB spell in the folders above a Parquet file, as in `store=7/`."""
+    if not re.match(r"(part|data_\d|\d+[._]|[0-9a-f]{32}).*\.(parquet|pq)$", path.name):
+        return {}
+    pairs = (folder.name.partition("=") for folder in path.parents)
+    return {
+        unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for name, _, value in reversed(list(itertools.takewhile(lambda pair: pair[0] and pair[1], pairs)))
+    }
 
 
 def parquet_sheets(path: Path | str, groups: Sequence[int] | None = None) -> Iterator[Sheet]:
@@ -105,9 +146,17 @@ def parquet_sheets(path: Path | str, groups: Sequence[int] | None = None) -> Ite
         size = max(_BATCH_CELLS // max(file.metadata.num_columns, 1), 1)
         batches = file.iter_batches(size, row_groups=groups, use_threads=False)
         for batch in batches if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
-            kept = [place for place, name in enumerate(batch.column_names) if not name.startswith("__index_level_")]
+            kept = [
+                place
+                for place, name in enumerate(batch.column_names)
+                if not name.startswith(("__index_level_", "__null_dask_index__"))
+            ]
             names = [clean_name(batch.column_names[place], place) for place in kept]
             cells = [_arrow_cells(batch.column(place)) for place in kept]
+            for name, value in partition_values(Path(path)).items():
+                if name not in names:
+                    names.append(name)
+                    cells.append(Cells(pa.repeat(pa.scalar(value, pa.string()), batch.num_rows)))
             yield Sheet(str(path), names, cells, np.arange(done, done + batch.num_rows))
             done += batch.num_rows
 
@@ -145,76 +194,6 @@ def frame_sheet(frame: Any, title: str = "the data frame") -> Sheet:
 def write_frame(frame: Any, path: Path) -> None:
     sheet = frame_sheet(frame)
     pq.write_table(pa.table([cells.array for cells in sheet.cells], names=sheet.names), path)
-
-
-def _workbook(path: Path, wanted: Sequence[str], name: str | None) -> Sheet:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        with path.open("rb") as file:
-            book = CalamineWorkbook.from_filelike(file)
-        if name is not None and name not in book.sheet_names:
-            raise InputError(f"{path}: {unknown('sheet', name, book.sheet_names)}")
-        pages = {title: book.get_sheet_by_name(title) for title in ([name] if name else book.sheet_names)}
-        grids = {title: page.to_python(skip_empty_area=False) for title, page in pages.items() if page.height}
-    except (CalamineError, zipfile.BadZipFile) as error:
-        raise InputError(f"Cannot read {path} as a workbook: {error}") from None
-    headers = {title: find_header(rows[:HEADER_ROWS], wanted) for title, rows in grids.items()}
-    if not any(width for (_, width), _ in headers.values()):
-        raise InputError(f"{path} is empty.")
-    title = max(headers, key=lambda title: headers[title][0])
-    (found, _), top = headers[title]
-    if found and len(rivals := [other for other, ((count, _), _) in headers.items() if count == found]) > 1:
-        raise InputError(f"{path} has these columns on several sheets: {listing(rivals)}. Pick one with --sheet.")
-    rows = grids[title]
-    for (first, left), (last, _) in pages[title].merged_cell_ranges or ():
-        for row in rows[first + 1 : last + 1] if top < first < len(rows) and left < len(rows[first]) else ():
-            row[left] = rows[first][left]
-    cells = [Cells.of_objects([row[place] for row in rows[top + 1 :]]) for place in range(len(rows[top]))]
-    names = [clean_name(header, place) for place, header in enumerate(rows[top])]
-    return Sheet(
-        str(path),
-        names,
-        cells,
-        np.arange(top + 1, len(rows)),
-        lambda row: f"row {row + 1} of sheet {title!r}",
-    )
-
-
-def _matlab(path: Path) -> Sheet:
-    """Cell arrays X and Y, or feature and label, with one cell a task."""
-    from scipy.io import loadmat
-
-    try:
-        variables = loadmat(path)
-    except Exception as error:  # SciPy's reader raises errors of many types on a bad file.
-        raise InputError(f"Cannot read {path} as a MATLAB file (version 7 or earlier): {error}") from None
-    layouts = [
-        [variables[name] for name in pair] for pair in (("X", "Y"), ("feature", "label")) if set(pair) <= set(variables)
-    ]
-    if not layouts or any(array.dtype != object for array in layouts[0]):
-        raise InputError(f"{path} must hold cell arrays X and Y, or feature and label, with one cell a task.")
-    try:
-        Xs, ys = ([np.asarray(cell, dtype=np.float64) for cell in array.flat] for array in layouts[0])
-    except (TypeError, ValueError):
-        raise InputError(f"Every cell in {path} must be a dense numeric matrix.") from None
-    if len(Xs) != len(ys) or not Xs:
-        raise InputError(f"{path} has {len(Xs)} cells of features and {len(ys)} of labels.")
-    for task, (X, y) in enumerate(zip(Xs, ys, strict=True), 1):
-        if X.shape != (y.size, Xs[0].shape[1]):
-            raise InputError(
-                f"{path}, cell {task}: {y.size} labels need features of shape {(y.size, Xs[0].shape[1])}, not "
-                f"{X.shape}."
-            )
-    ids = np.repeat([f"{task:0{len(str(len(ys)))}}" for task in range(1, len(ys) + 1)], [y.size for y in ys])
-    columns = {MATLAB_TASK: ids, MATLAB_TARGET: np.concatenate([y.ravel() for y in ys])}
-    columns |= {f"x{place}": column for place, column in enumerate(np.vstack(Xs).T, 1)}
-    return Sheet(
-        str(path),
-        list(columns),
-        [Cells(pa.array(column)) for column in columns.values()],
-        np.arange(len(ids)),
-    )
 
 
 def as_pandas(values: Any) -> Any:

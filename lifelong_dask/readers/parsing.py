@@ -102,6 +102,8 @@ class Tally:
     dates: int = 0
     words: int = 0
     distinct: int = 0
+    # Whether all cells have the form 2019-01.
+    months: bool = False
 
 
 class Reading:
@@ -185,6 +187,7 @@ class Reading:
             dates,
             filled - numbers - dates,
             len(np.unique(either[:10_000][~np.isnan(either[:10_000])])),
+            bool(dates) and bool(matches(self._text, r"^\d{4}[-/]\d\d$")[self._filled].all()),
         )
 
     def evidence(self, kind: ColumnKind) -> set[str]:
@@ -221,6 +224,8 @@ class Reading:
                 int(short.argmax()),
                 "could have its year first or last. Write it in full, or if it is last give --date-order.",
             )
+        if kind == "date" and not self._typed_date:
+            self._refuse_partial_zones()
         own = self.evidence(kind)
         # With cells of both conventions, the rarer ones are reported as faults.
         usual = max(readings, key=lambda key: (~np.isnan(readings[key])).sum()) if own else None
@@ -240,6 +245,13 @@ class Reading:
             row = int(faults.argmax())
             raise self._fault(row, self._diagnosis(kind, row, convention, readings))
         return Column(kind, values)
+
+    def _refuse_partial_zones(self) -> None:
+        zoned = matches(self._text, r"\d:\d\d.*(Z|[+-]\d\d(:?\d\d)?|UTC|GMT)$")
+        if zoned.any() and (bare := ~zoned & self._filled).any():
+            raise self._fault(
+                int(bare.argmax()), "has no time zone, and others here do. Give all of them one, or none."
+            )
 
     def _customary(self, kind: ColumnKind, ambiguous: Mask) -> str:
         row = int(ambiguous.argmax())
@@ -287,7 +299,10 @@ def infer_kind(tallies: Sequence[Tally], measured: bool = False) -> ColumnKind:
     A `measured` column, such as the time, is never text.
     """
     numbers, dates, words = (sum(getattr(tally, name) for tally in tallies) for name in ("numbers", "dates", "words"))
-    if dates > max(numbers, 0 if measured else words):
+    # School years such as 2011-12 and 2012-13 are categories, though the first could be a month.
+    if dates > max(numbers, 0 if measured else words) and (
+        measured or not (words and all(own.months for own in tallies))
+    ):
         return "date"
     strays, distinct = words + dates, max(tally.distinct for tally in tallies)
     few = strays <= max(2, 0.01 * numbers) or distinct > _MOST_NUMBERED_CATEGORIES

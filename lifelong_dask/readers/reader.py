@@ -17,7 +17,8 @@ from lifelong_dask.errors import InputError
 from lifelong_dask.numerics.threads import on_threads
 from lifelong_dask.options import ColumnOptions, FormatOptions
 from lifelong_dask.phrases import listing, plural
-from lifelong_dask.readers.formats import MATLAB_TARGET, MATLAB_TASK, folder_tables, format_of, read_sheets, table_stem
+from lifelong_dask.readers.formats import folder_tables, format_of, read_sheets, table_stem
+from lifelong_dask.readers.matlab import MATLAB_TARGET, MATLAB_TASK
 from lifelong_dask.readers.parsing import Reading, as_whole_numbers, infer_kind, task_ids, typed_columns
 from lifelong_dask.readers.sheet import Sheet
 from lifelong_dask.records.base import ColumnKind
@@ -77,7 +78,7 @@ def table_files(locations: Iterable[str], notes: list[str]) -> list[Path]:
             raise InputError(f"{path} does not exist.")
         tables, others = folder_tables(path) if path.is_dir() else ([path], [])
         if not tables:
-            raise InputError(f"{path} holds no CSV, TSV, Parquet, Excel or MATLAB file.")
+            raise InputError(f"{path} holds no table: no CSV, TSV, Parquet, Excel, MATLAB, SPSS, Stata or R file.")
         if others:
             notes.append(f"Passed over {plural(len(others), 'file')} of no table format: {listing(others, 3)}.")
         files += tables
@@ -89,6 +90,9 @@ def file_chunks(
 ) -> Iterator[Chunk]:
     evidence: dict[str, set[str]] = {}
     for sheet in read_sheets(path, wanted, options):
+        task = getattr(options, "task", None) or (wanted[0] if wanted else "")
+        if options.drop_rows_without_task and sheet.find(task) is not None:
+            sheet = sheet.without_empty(task)
         notes += sheet.notes
         yield Chunk(sheet, options, source, evidence)
 
@@ -144,7 +148,7 @@ def infer_schema(
     if task in (roles := list(map(spelled, _role_names(options)))):
         raise InputError(f"The column {task!r} is the task, so it cannot have another role.")
     key = [own for own in map(spelled, options.key) if own != task]
-    key_only = [own for own in key if options.features is None or own not in features]
+    key_only = [own for own in key if own not in features]
     features = list(dict.fromkeys(own for own in (*features, *roles, *key) if own != target))
     categorical = set(map(spelled, options.categorical))
     inferred = [column for column in (*features, target) if column not in (*categorical, *map(spelled, options.groups))]

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from lifelong_dask.data.table import plain_name
 from lifelong_dask.errors import InputError, unknown
 from lifelong_dask.numerics.arrays import Floats, Ints, Mask
-from lifelong_dask.phrases import listing
+from lifelong_dask.phrases import listing, plural
 
 # The header is looked for among this many rows.
 HEADER_ROWS = 100
@@ -29,10 +29,14 @@ class Cells:
     array: pa.Array
     # In a column of mixed types, the cells that were numbers already and need no parsing.
     exact: Floats | None = None
+    # Why the column cannot be read, which matters only if it is used.
+    fault: str | None = None
 
     @staticmethod
     def of_objects(values: Sequence[Any]) -> "Cells":
         values = [None if isinstance(value, str) and not value else value for value in values]
+        if any(isinstance(value, dt.timedelta) for value in values):
+            values = list(map(_seconds, values))
         numeric = [isinstance(v, int | float | np.number) and not isinstance(v, bool) for v in values]
         exact = np.array(
             [value if number else np.nan for value, number in zip(values, numeric, strict=True)], dtype=float
@@ -40,7 +44,7 @@ class Cells:
         return Cells(pa.array([cell_text(value) for value in values], pa.string()), exact if any(numeric) else None)
 
     def filter(self, keep: Mask) -> "Cells":
-        return Cells(self.array.filter(pa.array(keep)), None if self.exact is None else self.exact[keep])
+        return Cells(self.array.filter(pa.array(keep)), None if self.exact is None else self.exact[keep], self.fault)
 
     @property
     def is_text(self) -> bool:
@@ -57,6 +61,13 @@ class Cells:
         if pa.types.is_null(self.array.type):
             return pa.nulls(len(self.array), pa.string())
         return pa.array(map(cell_text, encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
+
+
+def _seconds(value: Any) -> Any:
+    """Among durations, a workbook gives one below a day as a time of day."""
+    if isinstance(value, dt.time):
+        value = dt.datetime.combine(dt.date.min, value) - dt.datetime.min
+    return value.total_seconds() if isinstance(value, dt.timedelta) else value
 
 
 def cell_text(value: Any) -> str | None:
@@ -101,10 +112,18 @@ class Sheet:
         place = self.find(name)
         if place is None:
             raise InputError(f"{self.file}: {unknown('column', name, self.names)}")
+        if fault := self.cells[place].fault:
+            raise InputError(f"{self.file}, column {name!r}, {fault}")
         return self.cells[place]
 
     def filter(self, keep: Mask) -> "Sheet":
         return replace(self, cells=[cells.filter(keep) for cells in self.cells], numbers=self.numbers[keep])
+
+    def without_empty(self, name: str) -> "Sheet":
+        filled = pc.not_equal(pc.utf8_trim_whitespace(self.column(name).text()), "").fill_null(False)
+        keep = filled.to_numpy(zero_copy_only=False)
+        note = f"{self.file}: left out {plural(int((~keep).sum()), 'row')} with no {name!r}."
+        return self if keep.all() else replace(self.filter(keep), notes=[*self.notes, note])
 
     def tidied(self, last: bool) -> "Sheet":
         """Without blank rows, repeats of the header and, at the end of the file, totals and remarks."""
@@ -112,7 +131,8 @@ class Sheet:
         for name, cells in zip(self.names, self.cells, strict=True):
             if blank.any() or header.any():
                 text = pc.utf8_trim_whitespace(cells.text()).fill_null("")
-                blank &= pc.equal(text, "").to_numpy(zero_copy_only=False)
+                # A file that was saved twice, with two separators, ends in rows of both.
+                blank &= pc.equal(pc.utf8_trim(text, ",;"), "").to_numpy(zero_copy_only=False)
                 header &= pc.equal(text, "" if name.startswith("unnamed ") else name).to_numpy(zero_copy_only=False)
         keep, notes = ~(blank | header), list(self.notes)
         for row in np.flatnonzero(keep)[: -_FOOTER_ROWS - 1 : -1] if last else ():

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from lifelong_dask.data.repeats import latest_rows, overlaps
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Column, Table
 from lifelong_dask.numerics.arrays import Ints, Keys, count_by_task
 from lifelong_dask.numerics.threads import on_threads
 from lifelong_dask.records.schema import Schema
+from lifelong_dask.store.files import flush_folder
 from lifelong_dask.store.groups import Variable, digest, read_group, write_group
 from lifelong_dask.store.manifest import BlockRef
 
@@ -52,7 +54,9 @@ def write_blocks(root: str, schema: Schema, table: Table, block_rows: int, write
 
 
 def _write(root: str, schema: Schema, table: Table, writer: str) -> BlockRef:
-    labelled = count_by_task(~table.columns[schema.target].missing, table.starts)
+    # Replaced rows are stored too, and count again if the later file is forgotten.
+    current = latest_rows(table, schema.key)
+    labelled = count_by_task(~current.columns[schema.target].missing, current.starts)
     variables = {
         "task": Variable(("task",), table.tasks, {"cf_role": "timeseries_id"}),
         "row_size": Variable(("task",), table.sizes.astype(np.int64), {"sample_dimension": "row"}),
@@ -71,19 +75,26 @@ def _write(root: str, schema: Schema, table: Table, writer: str) -> BlockRef:
             variables[f"{variable}_labels"] = Variable((f"{variable}_label",), column.labels)
     path = f"blocks/{writer}-{uuid.uuid4().hex[:12]}.zarr"
     write_group(f"{root}/{path}", variables, {"format_version": FORMAT_VERSION})
+    flush_folder(f"{root}/{path}")
     return BlockRef(
         path=path,
         sha256=digest(variable.values for variable in variables.values()),
         roster_sha256=digest(variables[name].values for name in _ROSTER),
         tasks=len(table),
-        rows=table.rows,
-        fingerprint=table.fingerprint(),
+        rows=current.rows,
+        fingerprint=current.fingerprint(),
         sources=tuple(np.flatnonzero(np.bincount(table.sources)).tolist()),
-        summary=Summary.of(table, schema.target),
+        summary=Summary.of(current, schema.target),
+        overlaps=() if schema.key else overlaps(table),
     )
 
 
 def read_block(block: BlockRef, root: str, schema: Schema) -> Table:
+    return latest_rows(read_all_rows(block, root, schema), schema.key)
+
+
+def read_all_rows(block: BlockRef, root: str, schema: Schema) -> Table:
+    """With the rows that later ones have replaced."""
     variables, names = variable_names(schema), list(_LAYOUT)
     for name, variable in variables.items():
         names += [variable, f"{variable}_labels"] if schema.kinds[name] == "text" else [variable]

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from lifelong_dask.data.repeats import last_in_each_file
 from lifelong_dask.data.sources import total
 from lifelong_dask.data.summary import ColumnSummary
 from lifelong_dask.data.table import Rows, Table
@@ -17,7 +18,7 @@ from lifelong_dask.errors import InputError, LifelongError
 from lifelong_dask.numerics.arrays import Keys
 from lifelong_dask.phrases import listing
 from lifelong_dask.records.schema import Schema
-from lifelong_dask.store.blocks import read_block, read_roster, rows_per_block, write_blocks
+from lifelong_dask.store.blocks import read_all_rows, read_roster, rows_per_block, write_blocks
 from lifelong_dask.store.files import file_system, names_in, remove
 from lifelong_dask.store.manifest import BlockRef, Manifest, SourceFile
 from lifelong_dask.store.tasks import Store
@@ -39,10 +40,10 @@ class BlockWriter:
         return write_blocks(self.root, self.schema, table, self.block_rows, self.token) if len(table) else []
 
     def write_rows(self, rows: Rows) -> list[BlockRef]:
-        return self.write(rows.group())
+        return self.write(last_in_each_file(rows, self.schema.key).group())
 
     def read(self, block: BlockRef) -> Table:
-        return read_block(block, self.root, self.schema)
+        return read_all_rows(block, self.root, self.schema)
 
 
 class Draft:
@@ -81,17 +82,34 @@ class Draft:
         sources: Sequence[SourceFile] = (),
         replaced: Collection[int] = (),
         truth: dict[str, Any] | None = None,
+        inbox: str | None = None,
     ) -> Store:
         """Add blocks that share no task with each other, and drop the old rows of the replaced sources."""
         if self._earlier:
             blocks = self._pack(workers, self._join(workers, self._earlier.blocks, blocks, replaced))
         if not blocks:
-            raise InputError("The input has a header but no rows.")
+            raise InputError(
+                "That would leave the store with no rows." if self._earlier else "The input has a header but no rows."
+            )
         schema = self.writer.schema
         before = self._earlier.summary.columns[schema.target] if self._earlier else None
         schema = settled(schema, total(block.summary.columns[schema.target] for block in blocks), before)
-        manifest = Manifest(table=schema, blocks=tuple(blocks), sources=tuple(sources), truth=truth)
+        manifest = Manifest(table=schema, blocks=tuple(blocks), sources=tuple(sources), truth=truth, inbox=inbox)
         self._committed = Store.commit(self.writer.root, self._earlier, manifest)
+        return self._committed
+
+    def without_tasks(self, workers: Workers, keys: Keys) -> Store:
+        """Commit the earlier version less these tasks."""
+        assert self._earlier
+        manifest = self._earlier.manifest
+        rosters = workers.map(read_roster, manifest.blocks, self.writer.root)
+        touched = [block for block, (own, _) in zip(manifest.blocks, rosters, strict=True) if np.isin(own, keys).any()]
+        versions = workers.map(_Rewrite.apply, [_Rewrite(block, departed=keys) for block in touched], self.writer)
+        rewritten = {block.path: own for block, own in zip(touched, versions, strict=True)}
+        blocks = tuple(own for block in manifest.blocks for own in rewritten.get(block.path, [block]))
+        if not blocks:
+            raise InputError("That would leave the store with no rows.")
+        self._committed = Store.commit(self.writer.root, self._earlier, manifest.model_copy(update={"blocks": blocks}))
         return self._committed
 
     def _join(

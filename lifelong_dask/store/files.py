@@ -1,5 +1,6 @@
 """Writing so that a reader sees all of a file or none of it, on a disk or on any fsspec file system."""
 
+import contextlib
 import os
 import uuid
 from collections.abc import Iterator
@@ -42,6 +43,7 @@ def replacing(path: Path) -> Iterator[Path]:
         yield draft
         _flush(draft)
         draft.replace(path)
+        _flush_names(path.parent)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -49,6 +51,25 @@ def replacing(path: Path) -> Iterator[Path]:
 def _flush(path: Path) -> None:
     with path.open("rb+") as file:
         os.fsync(file.fileno())
+
+
+def _flush_names(folder: Path) -> None:
+    # Windows, and some network file systems, cannot flush a folder.
+    with contextlib.suppress(OSError):
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+
+
+def flush_folder(location: str) -> None:
+    """So that no manifest can outlive, in a power cut, the blocks that it names. Object stores need none of this."""
+    if "://" in location:
+        return
+    folder = Path(location)
+    for path in (*folder.rglob("*"), folder, folder.parent):
+        (_flush_names if path.is_dir() else _flush)(path)
 
 
 def write_whole(location: str | Path, data: bytes) -> None:
@@ -77,6 +98,7 @@ def create_exclusively(location: str, data: bytes) -> None:
         draft.write_bytes(data)
         _flush(draft)
         target.hardlink_to(draft)
+        _flush_names(target.parent)
     finally:
         draft.unlink(missing_ok=True)
 

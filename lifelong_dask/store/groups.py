@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import LocalStore
 
-from lifelong_dask.errors import DamagedStoreError
+from lifelong_dask.errors import DamagedStoreError, LifelongError
 
 
 class Variable(NamedTuple):
@@ -77,9 +77,14 @@ def read_group(location: str, names: Iterable[str], expected: str) -> dict[str, 
     for name in names:
         try:
             values = zarr.open_array(_store(location), path=name, mode="r", zarr_format=3)[...]
-        except (MemoryError, PermissionError, ConnectionError):
+        except (MemoryError, PermissionError):
             raise
         except Exception as error:  # Every codec and the metadata's parser has error types of its own.
+            unreachable = isinstance(error, OSError) or type(error).__module__.startswith(("botocore", "aio"))
+            if "://" in location and unreachable and not isinstance(error, FileNotFoundError):
+                raise LifelongError(
+                    f"Cannot reach {location} ({error}). That is no sign of damage: try again."
+                ) from None
             cause = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({str(error)[:100]})"
             raise DamagedStoreError(f"{location} is damaged: its array {name!r} {cause}.") from None
         arrays[name] = values.astype(object) if values.dtype.kind == "T" else values

@@ -19,6 +19,9 @@ class BlockRef(Record):
     fingerprint: int
     sources: tuple[int, ...]
     summary: Summary
+    # Where files share the block: for each, its number, its rows, those that an earlier file has too, and those that it
+    # repeats itself.
+    overlaps: tuple[tuple[int, int, int, int], ...] = ()
 
 
 class SourceFile(Record):
@@ -27,6 +30,8 @@ class SourceFile(Record):
     sha256: str
     # Size and times when it was read: if they are the same, it need not be hashed again.
     stamp: tuple[int, ...] = ()
+    # Its rows were taken out, and are to stay out.
+    forgotten: bool = False
 
 
 class Manifest(Record):
@@ -35,3 +40,5 @@ class Manifest(Record):
     sources: tuple[SourceFile, ...] = ()
     # The known prior of a synthetic environment.
     truth: dict[str, Any] | None = None
+    # Where the last update found its inbox.
+    inbox: str | None = None

@@ -18,7 +18,7 @@ from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.model import Model
 from lifelong_dask.records.prior import ModelRecord
 from lifelong_dask.store.documents import sealed, unsealed
-from lifelong_dask.store.files import absolute, check_output, create_exclusively, file_system, names_in, write_whole
+from lifelong_dask.store.files import absolute, check_output, file_system, write_whole
 
 FORMAT = "lifelong-dask prior"
 FORMAT_VERSION = 2
@@ -76,18 +76,3 @@ def load(location: str | Path, with_tasks: bool = True) -> Model:
         cause = "is not a prior" if fs.exists(path) else "does not exist"
         raise InputError(f"{location} {cause}. `lifelong fit` makes a prior.")
     return _from_bytes(fs.cat_file(path), f"The prior {location}", with_tasks)
-
-
-def publish(model: Model, location: str) -> str:
-    """Replace the prior in one step. Every version, an earlier one from elsewhere too, stays in `<prior>.history`."""
-    target = absolute(location)
-    fs, path = file_system(target)
-    history = f"{target}.history"
-    kept = [name for name in names_in(history) if name.removesuffix(".json").isdigit()]
-    versions = [to_bytes(model)]
-    if fs.exists(path) and not (kept and fs.cat_file(f"{path}.history/{kept[-1]}") == fs.cat_file(path)):
-        versions.insert(0, fs.cat_file(path))
-    for number, data in enumerate(versions, int(kept[-1].removesuffix(".json")) + 1 if kept else 1):
-        create_exclusively(f"{history}/{number:06}.json", data)
-    write_whole(target, versions[-1])
-    return f"{history}/{number:06}.json"

@@ -10,7 +10,8 @@ from lifelong_dask.data.batch import Batch
 from lifelong_dask.errors import InputError, unknown
 from lifelong_dask.families.base import Family, Prediction
 from lifelong_dask.methods.base import Prior
-from lifelong_dask.numerics.arrays import Floats, Ints, kernel, owners_of, sum_by_task
+from lifelong_dask.numerics.arrays import Floats, Ints, owners_of, sum_by_task
+from lifelong_dask.numerics.compiling import kernel
 
 
 @dataclass(frozen=True)

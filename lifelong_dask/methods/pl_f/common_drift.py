@@ -77,7 +77,7 @@ class CommonDrift(LevelEffect):
         return (1 - share) * self.draws[left, draw] + share * self.draws[left + 1, draw]
 
     def refit(self, system: SharedSystem) -> tuple[Self, Floats]:
-        """The process that maximises the marginal likelihood with the mean weights integrated out, and its posterior."""
+        """The process with the most marginal likelihood, the mean weights integrated out, and its posterior."""
         assert self.scale and self.vector is not None
         information, gradient = system.tasks.sum(_normal_equations, system.parameters, self.knots)
         width = len(system.basis)
@@ -128,7 +128,7 @@ class _KnotRegression:
         return process.discretised(self._lags)[0][:, 0] @ process.covariance[0]
 
     def _solved(self, vector: Floats) -> tuple[float, Floats, Floats, Floats]:
-        """The gain in log likelihood over no drift, the prior covariance K, K⁻¹ times the posterior mean, and RᵀV⁻¹R."""
+        """The log likelihood's gain over no drift, the prior covariance K, K⁻¹ times the posterior mean, RᵀV⁻¹R."""
         K = self._autocovariances(vector)[self._places]
         V = self._R @ K @ self._R.T
         V[np.diag_indices_from(V)] += 1.0 + 1e-12 * np.trace(V)

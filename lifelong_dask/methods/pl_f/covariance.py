@@ -7,7 +7,8 @@ the drift, and the rest goes through a q × q matrix K, so the cost is linear in
 import numpy as np
 
 from lifelong_dask.numerics import cholesky
-from lifelong_dask.numerics.arrays import Floats, Ints, kernel, times_own
+from lifelong_dask.numerics.arrays import Floats, Ints, times_own
+from lifelong_dask.numerics.compiling import kernel
 from lifelong_dask.numerics.kalman import Filter, StateSpace
 from lifelong_dask.numerics.threads import lazy
 

@@ -17,7 +17,8 @@ from lifelong_dask.methods.pl_f.drift import Drift
 from lifelong_dask.methods.pl_f.effects import LevelEffect, Parameters, modes_at, widened
 from lifelong_dask.methods.pl_f.posterior import leverages, skew_correction
 from lifelong_dask.numerics import cholesky
-from lifelong_dask.numerics.arrays import Floats, Ints, kernel, sum_by_task, times_own
+from lifelong_dask.numerics.arrays import Floats, Ints, sum_by_task, times_own
+from lifelong_dask.numerics.compiling import kernel
 from lifelong_dask.numerics.kalman import Filter
 
 
@@ -137,15 +138,16 @@ def _from_rows(batch: Batch, at: Parameters, nearby: Nearby, informative: bool) 
     value = mode.log_joint.sum() + weight @ at.family.log_constant(batch.y) - covariance.half_log_det()
     leverage = leverages(mode)
     # The gradient in Z is a sum of products of a vector over the rows and a vector over each task's effects.
-    products = []
-    probed = np.zeros(len(weight))
+    products: list[tuple[Floats, Floats]] = []
+    probed: Floats = np.zeros(len(weight))
     if at.level_effects:
         probe = total(batch.latest(_probes, at.level_effects))
         probed, probed_u = covariance.solve(probe)
         value -= probe @ probed / 2
         leverage += probed**2 / covariance.precisions
         products.append((probed, probed_u))
-    following = eta_shift = np.zeros(len(weight))
+    following: Floats = np.zeros(len(weight))
+    eta_shift = following
     if not at.family.normal:
         correction = skew_correction(at.family, batch, mode, leverage)
         following, u_shift = covariance.solve(correction)

@@ -174,7 +174,7 @@ def _signs(batch: Batch, grouping: int) -> Floats:
 
 
 def _by_level(own: Grouping, places: Ints, values: Floats) -> Floats:
-    return np.bincount(places, values, len(own.keys) + 1)[:-1]
+    return np.bincount(places, values, len(own.keys) + 1)[:-1].astype(np.float64, copy=False)
 
 
 def _level_information(batch: Batch, at: Parameters, groups: Groups) -> tuple[Any, ...]:

@@ -122,7 +122,7 @@ class GaussianPrior(Prior[Posteriors]):
         space = self._state_space(states, rows, outlook)
         mode = find_modes(self.family, rows, outlook.Z, outlook.mean, space)
         covariance = mode.covariance
-        residuals = mode.own + mode.slope / covariance.precisions
+        residuals: Floats = mode.own + mode.slope / covariance.precisions
         shift = mode.u
         if self.propagated:
             covariance, residuals = propagate(self.family, rows, outlook.mean, mode)

@@ -18,7 +18,8 @@ import numpy as np
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import TaskSource
 from lifelong_dask.numerics import cholesky
-from lifelong_dask.numerics.arrays import Floats, kernel
+from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.numerics.compiling import kernel
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,53 @@
+"""Rows that stand for the same observation: by a key, or by their whole content."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lifelong_dask.data.table import Column, Rows, Table, row_keys
+from lifelong_dask.numerics.arrays import Keys, Mask
+from lifelong_dask.numerics.hashing import mix, text_keys
+
+
+def _identities(tasks: Keys, columns: Mapping[str, Column], names: Iterable[str]) -> Keys:
+    return mix(row_keys({name: columns[name] for name in names})[1]) ^ tasks
+
+
+def _is_last(identities: Keys, ranks: NDArray[Any]) -> Mask:
+    """Of equal ranks, the later row counts."""
+    order = np.lexsort((ranks, identities))
+    last = np.empty(len(order), dtype=bool)
+    last[order] = np.append(identities[order][1:] != identities[order][:-1], True)[: len(order)]
+    return last
+
+
+def last_in_each_file(rows: Rows, key: Sequence[str]) -> Rows:
+    """Of rows in the order of their files."""
+    if not key:
+        return rows
+    identities = _identities(text_keys(rows.tasks), rows.columns, key) + mix(rows.sources.astype(np.uint64))
+    return rows.take(np.flatnonzero(_is_last(identities, rows.sources)))
+
+
+def latest_rows(table: Table, key: Sequence[str]) -> Table:
+    """Of the rows of a task with the same key, the one from the latest file."""
+    if not key:
+        return table
+    return table.select_rows(
+        _is_last(_identities(np.repeat(table.keys, table.sizes), table.columns, key), table.sources)
+    )
+
+
+def overlaps(table: Table) -> tuple[tuple[int, int, int, int], ...]:
+    """See `BlockRef.overlaps`."""
+    if table.sources.min() == table.sources.max():
+        return ()
+    identities = _identities(np.repeat(table.keys, table.sizes), table.columns, table.columns)
+    first_anywhere = _is_last(identities, -table.sources)
+    first_in_file = _is_last(identities + mix(table.sources.astype(np.uint64)), table.sources)
+    files, places = np.unique(table.sources, return_inverse=True)
+    masks = (np.ones(table.rows), first_in_file & ~first_anywhere, ~first_in_file)
+    counts = np.column_stack([files, *(np.bincount(places, mask) for mask in masks)]).astype(np.int64)
+    return tuple(map(tuple, counts.tolist()))
