@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from lifelong_dask import load
+from lifelong_dask import LifelongClassifier, LifelongRegressor, load
 from lifelong_dask.catalogue.synthetic import Environment
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import Design, MemoryTasks
@@ -114,3 +114,52 @@ def running(command, **options):
 
 def lifelong(*arguments, **options):
     return subprocess.run([*LIFELONG, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options)
+
+
+FAMILIES = ["gaussian", "positive", "heavy", "count", "binary", "multiclass", "ordinal"]
+
+
+def panel(family="gaussian", tasks=30, rows=14, seed=0, drift=0.3, curve=0.0):
+    """Tasks that drift and share a drift, in regions, with crossed items. Times have gaps and ties."""
+    rng = np.random.default_rng(seed)
+    shape = (tasks, rows)
+    gaps = rng.choice([0, 1, 1, 1, 2], shape)
+    t = np.cumsum(gaps, axis=1)
+    x = rng.normal(size=shape).round(3)
+    item = rng.integers(8, size=shape)
+    region = np.arange(tasks) % 5
+    eta = rng.normal(0, 0.5, (tasks, 1)) + rng.normal(0.8, 0.2, (tasks, 1)) * x + curve * (np.abs(x) < 0.6)
+    eta += drift * (np.cumsum(np.sqrt(gaps) * rng.normal(size=shape), axis=1) + np.sin(t / 2))
+    eta = (eta + np.linspace(-0.5, 0.5, 8)[item] + np.linspace(-0.8, 0.8, 5)[region, None]).ravel()
+    noise = rng.normal(size=len(eta))
+    latent = 2 * eta + rng.logistic(size=len(eta))
+    y = {
+        "gaussian": eta + 0.3 * noise,
+        "positive": np.exp(eta + 0.3 * noise),
+        "heavy": eta + 0.2 * rng.standard_t(3, len(eta)),
+        "count": rng.poisson(np.exp(1 + eta + 0.2 * noise)),
+        "binary": np.where(latent > 0, "yes", "no"),
+        "multiclass": np.array(["red", "green", "blue"])[np.digitize(latent, [-1, 1])],
+        "ordinal": np.digitize(latent, [-2, 0, 2]),
+    }[family]
+    ids = np.repeat([f"s{seed}-{task:04}" for task in range(tasks)], rows)
+    groups = {"item": np.char.add("i", item.ravel().astype(str)), "region": np.repeat(region, rows)}
+    return pd.DataFrame({"task": ids, "t": t.ravel(), "x": x.ravel(), **groups, "y": y})
+
+
+def estimator_for(family, method="pl-f", **options):
+    kind = LifelongClassifier if family in FAMILIES[4:] else LifelongRegressor
+    return kind(method, family=family, **options)
+
+
+def fit_panel(estimator, frame, **options):
+    unused = [name for name in ("item", "region") if name not in (estimator.groups or ())]
+    return estimator.fit(frame.drop(columns=["y", *unused]), frame["y"], "task", **options)
+
+
+def outputs(model, frame):
+    return (
+        model.predict_proba(frame)
+        if hasattr(model, "classes_")
+        else np.column_stack([model.predict(frame), *model.predict_interval(frame)])
+    )

@@ -88,7 +88,7 @@ def test_an_estimator_uses_a_client_that_it_is_handed(client):
     with get_task_stream(client) as stream:
         there = LifelongRegressor(FIXED).fit(frame.drop(columns="y"), frame["y"], tasks="task", client=client)
     here = LifelongRegressor(FIXED).fit(frame.drop(columns="y"), frame["y"], tasks="task")
-    assert any(task["key"].startswith("on_block") for task in stream.data)
+    assert any(task["key"].startswith("on_batch") for task in stream.data)
     np.testing.assert_allclose(there.prior_mean_, here.prior_mean_, atol=1e-9)
 
 

@@ -9,11 +9,19 @@ from lifelong_dask.data.summary import Summary
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.portable import PortableStatistics, own_features
 from lifelong_dask.estimators.training import Training
+from lifelong_dask.options import ColumnOptions
 from tests.helpers import FIXED, fit, messy, synthetic
 
 
 def training(frame, kind="regression", standardize=True):
-    return Training.of(frame.drop(columns=["task", "y"]), frame["y"], frame["task"], kind, standardize, True)
+    return Training.of(
+        frame.drop(columns=["task", "y"]),
+        frame["y"],
+        frame["task"],
+        None,
+        ColumnOptions(kind=kind),
+        standardize=standardize,
+    )
 
 
 @pytest.mark.parametrize("kind", ["regression", "classification"])

@@ -121,12 +121,12 @@ def test_it_works_in_a_grid_search():
         (lambda X, y, ids: LifelongRegressor(C=1).fit(X, y, ids), "auto chooses all settings"),
         (lambda X, y, ids: LifelongRegressor("arr", k=2).fit(X, y, ids), "Unknown arr setting 'k'"),
         (lambda X, y, ids: LifelongRegressor(cv="some").fit(X, y, ids), "Unknown kind of validation"),
-        (lambda X, y, ids: LifelongClassifier().fit(X, y, ids), "exactly two labels"),
+        (lambda X, y, ids: LifelongClassifier().fit(X, y, ids), "needs class labels"),
         (
             lambda X, y, ids: LifelongClassifier("arr:C=1").fit(X, y > 0, ids).adapt(X[:1], ["maybe"]),
             "'maybe' is not one of",
         ),
-        (lambda X, y, ids: LifelongRegressor(FIXED).fit(X, y, ids).predict(X[:, :2]), "fitted with 3"),
+        (lambda X, y, ids: LifelongRegressor(FIXED).fit(X, y, ids).predict(X[:, :2]), "expecting 3 features"),
         (
             lambda X, y, ids: LifelongRegressor(FIXED).fit(X, y, ids).adapt().predict_interval(X),
             "gives no intervals",

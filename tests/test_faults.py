@@ -3,11 +3,19 @@
 import resource
 import signal
 import subprocess
+import threading
+import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
+from lifelong_dask.cluster.connection import Cluster
+from lifelong_dask.errors import LifelongError
+from lifelong_dask.numerics import compiling
+from lifelong_dask.numerics.arrays import sum_by_task
+from lifelong_dask.options import ClusterOptions
 from tests.helpers import COLUMNS, LIFELONG, contents, kill_tree, lifelong, running, synthetic, wait_until
 
 RUN = ("run", "synthetic", "--methods", "arr", "--observed", "5,50", "--repeats", 30, "--no-prefect")
@@ -102,3 +110,28 @@ def test_a_full_disk(store, cli, command):
     assert (finished.returncode, finished.stderr.count("\n")) == (1, 1), finished.stderr
     assert "disk is full" in finished.stderr
     assert contents(".") == before
+
+
+def test_an_adaptive_cluster_with_no_workers_yet_starts_and_a_lost_one_is_one_message(cli):
+    from distributed import LocalCluster
+
+    cli.json("synth", "--out", "store")
+    with LocalCluster(n_workers=0, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as local:
+        local.adapt(minimum=0, maximum=1, wait_count=60)
+        assert cli.json("verify", "store", "--scheduler", local.scheduler_address)["ok"]
+        with (
+            pytest.raises(LifelongError, match="connection to the Dask scheduler was lost"),
+            Cluster(ClusterOptions(scheduler=local.scheduler_address)) as cluster,
+        ):
+            workers = cluster.dask()
+            threading.Timer(1, local.close).start()
+            workers.map(time.sleep, [60])
+
+
+def test_kernels_compile_where_nothing_can_be_written(monkeypatch):
+    def refuse(*arguments, **options):
+        raise PermissionError
+
+    monkeypatch.setattr(Path, "mkdir", refuse)
+    monkeypatch.setattr(compiling, "_cache_folder", compiling._cache_folder.__wrapped__)
+    assert compiling.kernel(sum_by_task.py_func)(np.ones(3), np.array([0, 3])) == [3]

@@ -8,6 +8,7 @@ from lifelong_dask.data import batch as batch_module
 from lifelong_dask.methods import pl_g
 from lifelong_dask.methods.registry import settings_of
 from lifelong_dask.methods.ridge import MeanPrior
+from lifelong_dask.report.paper import METHODS
 from tests.helpers import batch_of, source_of
 from tests.strategies import C_VALUES, ragged_tasks
 
@@ -71,7 +72,8 @@ def test_leaving_one_row_out_equals_brute_force(tasks, C):
 def test_a_batch_in_pieces_gives_the_same_fit(method, monkeypatch):
     rng = np.random.default_rng(0)
     tasks = [(X, X @ [1, 2, 0, -1] + rng.normal(size=9)) for X in rng.normal(size=(20, 9, 4))]
-    whole = settings_of(method, k=2).fit(source_of(tasks)).adapt(batch_of(tasks)).weights
+    settings = settings_of(method, k=2) if "k" in METHODS[method].grids else settings_of(method)
+    whole = settings.fit(source_of(tasks)).adapt(batch_of(tasks)).weights
     monkeypatch.setattr(batch_module, "_PART_ENTRIES", 75)
     assert len(batch_of(tasks).spans()) == 7
-    assert_close(settings_of(method, k=2).fit(source_of(tasks)).adapt(batch_of(tasks)).weights, whole, 1e-6)
+    assert_close(settings.fit(source_of(tasks)).adapt(batch_of(tasks)).weights, whole, 1e-6)

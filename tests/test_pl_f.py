@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from lifelong_dask import LifelongClassifier, LifelongRegressor
 from lifelong_dask.methods.pl_f.curves import Curves
+from lifelong_dask.methods.pl_f.problem import Frame, Problem, Structure
 from lifelong_dask.methods.registry import settings_of
 from tests.helpers import batch_of, source_of, synthetic
 from tests.helpers import fit as fit_frame
@@ -31,10 +32,9 @@ def draw(tasks, rows, deviations, seed=0, noise=0.5):
 @given(data=st.data(), smooth=st.booleans())
 def test_the_gradient_matches_finite_differences(classification, data, smooth):
     source = source_of(data.draw(ragged_tasks(classification)), classification)
-    problem, rng = (
-        _Problem(source, Curves.of(source.design) if smooth else Curves(), flat=False),
-        np.random.default_rng(0),
-    )
+    curves = Curves.of(source.design)
+    problem = Problem(source, Frame.of(source), Structure(column_effects=(curves,) if smooth and curves.size else ()))
+    rng = np.random.default_rng(0)
     start = problem.unknowns.start()
     point, direction = start + 0.3 * rng.normal(size=len(start)), rng.normal(size=len(start))
     slope = (problem.loss(point + 1e-4 * direction)[0] - problem.loss(point - 1e-4 * direction)[0]) / 2e-4
@@ -93,6 +93,7 @@ def test_hard_regression_cases_give_a_usable_model(flaw):
         3 if flaw == "three tasks" else 12, 4 if flaw == "wide" else 10, [0.2] * (61 if flaw == "wide" else 4)
     )
     if flaw == "task-level feature":
+        y += 0.2 * ids - X[:, 0]
         X[:, 0] = ids
     X = X[:, :0] if flaw == "only an intercept" else X
     y = X.sum(axis=1) if flaw == "no noise" else np.full(len(y), 3.0) if flaw == "constant target" else y

@@ -73,8 +73,8 @@ def test_future_query_labels_shape_no_prior_and_no_setting(kind, validation):
     np.testing.assert_array_equal(before.chosen, after.chosen)
     np.testing.assert_array_equal(before.validation, after.validation)
     for label in plan.methods:
-        settings = first.settings(label, [first.validate(part) for part in plan.slices if part[0] == label])
-        for one, other in zip(first.priors(settings), second.priors(settings), strict=True):
+        settings = first.chosen(label, [first.validate(part) for part in plan.slices if part[0] == label])
+        for (_, one), (_, other) in zip(first.priors(settings), second.priors(settings), strict=True):
             np.testing.assert_equal(vars(one), vars(other))
 
 

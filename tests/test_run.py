@@ -139,7 +139,7 @@ def test_fanning_out_blocks_equals_fanning_out_repeats(cli, client, scheduler, o
     with get_task_stream(client) as stream:
         cli.json(*command, "--out", "blocks", "--scheduler", scheduler, "--no-prefect")
     kinds = {task["key"].rpartition("-")[0] for task in stream.data}
-    assert "on_block" in kinds
+    assert "on_batch" in kinds
     assert "whole_repeat" not in kinds
     xr.testing.assert_allclose(results("repeats")["task_score"], results("blocks")["task_score"], rtol=1e-6)
 

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import json
 import os
@@ -8,9 +9,10 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
+from filelock import FileLock
 
 from lifelong_dask import load
-from tests.helpers import COLUMNS, FIXED, LIFELONG, free_port, lifelong, running, synthetic, wait_until
+from tests.helpers import COLUMNS, FIXED, LIFELONG, free_port, kill_tree, lifelong, running, synthetic, wait_until
 
 
 def test_a_scheduled_update_publishes_each_new_file():
@@ -60,3 +62,67 @@ def test_a_faulty_schedule_is_refused(when, cause):
     finished = lifelong("schedule", *when, "run", "synthetic", "--out", "out")
     assert (finished.returncode, finished.stderr.count("\n")) == (2, 1)
     assert cause in finished.stderr
+
+
+def test_a_schedule_survives_a_power_cut_and_ends_on_any_signal():
+    frame = synthetic(tasks=80)
+    Path("inbox").mkdir()
+    frame[:480].to_csv("inbox/first.csv", index=False)
+    update = ["update", "inbox", "--store", "store", "--prior", "prior.json", *COLUMNS, "--method", FIXED]
+    environment = os.environ | {"PREFECT_HOME": str(Path("prefect").resolve()), "PREFECT_SERVER_API_AUTH_STRING": "a:b"}
+
+    @contextlib.contextmanager
+    def scheduled():
+        command = [*LIFELONG, "schedule", "--every", 3, "--port", (port := free_port()), *update]
+        with (
+            Path("log").open("a") as log,
+            running(command, stderr=log, env=environment, start_new_session=True) as process,
+        ):
+            yield process, f"http://127.0.0.1:{port}/api"
+
+    def runs(address, state):
+        with contextlib.suppress(httpx.TransportError):
+            found = httpx.post(f"{address}/flow_runs/filter", json={}, auth=("a", "b"), trust_env=False, timeout=60)
+            return [run for run in found.json() if run["state_type"] == state]
+
+    def ends_cleanly(process, send):
+        family = psutil.Process(process.pid).children(recursive=True)
+        send(family)
+        assert process.wait(60) == 0, Path("log").read_text()
+        assert not [own for own in family if own.is_running() and own.status() != psutil.STATUS_ZOMBIE]
+
+    # Holding the update's own lock keeps a run going for as long as the test needs.
+    with FileLock(".prior.json.lock"), scheduled() as (process, address):
+        wait_until(lambda: runs(address, "RUNNING"), 240, pause=0.5)
+        kill_tree(process)
+
+    with scheduled() as (process, address):
+        wait_until(Path("prior.json").exists, 240)
+        frame[480:].assign(y=frame["y"] * 1000).to_csv("inbox/wrong.csv", index=False)
+        (failed, *_) = wait_until(lambda: runs(address, "FAILED"), 240, pause=0.5)
+        assert "wrong.csv" in failed["state"]["message"]
+        refused = lifelong("run", "synthetic", "--out", "out", env=os.environ | {"PREFECT_API_URL": address})
+        assert (refused.returncode, "PREFECT_API_AUTH_STRING" in refused.stderr) == (2, True), refused.stderr
+
+        def as_systemd_does(family):
+            for own in (process, *family):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    own.terminate()
+
+        ends_cleanly(process, as_systemd_does)
+
+    with scheduled() as (process, address):
+        wait_until(lambda: Path("log").read_text().count("Serving") == 3, 240)
+        ends_cleanly(process, lambda _: process.send_signal(signal.SIGHUP))
+
+
+def test_many_files_fit_prefects_parameters_and_bad_input_starts_no_server():
+    from lifelong_dask.flows._runtime import as_parameter
+
+    sources = [f"/data/exports/store-{number:06}/sales-of-the-week.csv" for number in range(12_000)]
+    parameter = as_parameter({"source": sources, "out": "out"})
+    assert len(json.dumps(parameter)) < 1000
+    assert json.loads(Path(parameter["source_list"]).read_text()) == sources
+    synthetic().to_csv("table.csv", index=False)
+    finished = lifelong("run", "table.csv", "--task", "task", "--target", "z", "--out", "out")
+    assert (finished.returncode, finished.stderr.count("\n")) == (2, 1), finished.stderr

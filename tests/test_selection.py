@@ -21,18 +21,53 @@ def test_auto_transfers_between_related_tasks_and_says_how_it_compares():
     assert "one pooled model" in model.choice_
 
 
-def test_auto_mostly_declines_unrelated_tasks_and_still_gives_intervals():
-    frames = [synthetic(shared=0.0, spread=1.0, dim=6, rows=20, seed=seed) for seed in range(10)]
-    alone = [
-        model for model in (fit(LifelongRegressor(), frame) for frame in frames) if model.method_.startswith("ridge")
-    ]
-    assert len(alone) >= 7
-    assert "nothing is transferred" in alone[0].choice_
-    widths = [
-        np.ptp(alone[0].adapt(frames[0].head(n), frames[0]["y"].head(n)).predict_interval(frames[0].head(1)))
-        for n in (0, 16)
-    ]
+def new_task_loss(method, frame, tasks, support=6):
+    training = frame["task"].isin(frame["task"].unique()[:tasks])
+    model = fit(LifelongRegressor(method, support=support), frame[training])
+    later = frame[~training]
+    shown = later.groupby("task").cumcount() < support
+    predictions = model.observe(later[shown], later["y"][shown]).predict(later[~shown])
+    return np.mean((predictions - later["y"][~shown]) ** 2), model
+
+
+@pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
+@pytest.mark.parametrize("tasks", [2, 4, 30])
+def test_on_unrelated_tasks_auto_is_no_worse_than_ridge_and_claims_no_common_weights(tasks):
+    frames = [synthetic(tasks=tasks + 60, shared=0.0, spread=1.0, dim=6, rows=20, seed=seed) for seed in range(8)]
+    losses, models = zip(*(new_task_loss("auto", frame, tasks) for frame in frames), strict=True)
+    assert np.mean(losses) < 1.03 * np.mean([new_task_loss("ridge", frame, tasks)[0] for frame in frames])
+    assert sum("no common weights" in own.choice_ or "nothing is transferred" in own.choice_ for own in models) >= 6
+
+
+def test_without_transfer_there_are_still_intervals():
+    frame = synthetic(tasks=1, dim=6, rows=60)
+    model = fit(LifelongRegressor(), frame)
+    widths = [np.ptp(model.adapt(frame.head(n), frame["y"].head(n)).predict_interval(frame.head(1))) for n in (0, 16)]
+    assert "nothing is transferred" in model.choice_
     assert widths[0] > 1.3 * widths[1] > 0
+
+
+@pytest.mark.parametrize("tasks", [3, 5, 8])
+def test_a_few_tasks_with_shared_weights_are_enough_to_transfer(tasks):
+    methods = [fit(LifelongRegressor(), synthetic(tasks=tasks, rows=20, seed=seed)).method_ for seed in range(6)]
+    assert sum(method.startswith("ridge") for method in methods) <= 1
+
+
+def test_long_training_tasks_still_give_a_prior_for_short_ones():
+    frame = synthetic(tasks=12, rows=600, dim=8, spread=1.0)
+    assert fit(LifelongRegressor(), frame).method_.startswith("pl-f")
+
+
+def test_auto_keeps_pl_f_with_many_features():
+    assert fit(LifelongRegressor(), synthetic(tasks=60, rows=15, dim=160)).method_.startswith("pl-f")
+
+
+def test_the_budget_bounds_the_search_and_says_so():
+    frame = synthetic(tasks=60)
+    frame["y"] += 2 * np.sin(2 * frame["x1"])
+    model = fit(LifelongRegressor(budget=1), frame)
+    assert "The budget ended the search" in model.choice_
+    assert model.curved_features_ == []
 
 
 def test_auto_keeps_a_prior_for_tasks_that_share_only_a_subspace():

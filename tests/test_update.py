@@ -1,11 +1,17 @@
+import itertools
+import json
 import os
+import shutil
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from lifelong_dask import load
+from lifelong_dask import load, open_store
 from tests.helpers import COLUMNS, FIXED, contents, messy, scores_of, synthetic
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
@@ -160,3 +166,172 @@ def test_a_file_that_would_make_the_store_unfittable_is_skipped(update):
     result = update()
     assert (names(result["added"]), result["published"]) == (["b"], True)
     assert "500 categories" in result["skipped"][0]["cause"]
+
+
+@pytest.fixture
+def published(update):
+    """The rows of further tasks, after a first prior is out."""
+    frame = synthetic(tasks=100, rows=20, spread=0.2, noise=0.3)
+    drop(frame[:1600], "a")
+    update()
+    return frame[1600:]
+
+
+@pytest.mark.parametrize(
+    ("change", "suspect"),
+    [
+        (lambda rows: rows.assign(y=rows["y"] * 1000), "'y'"),
+        (lambda rows: rows.assign(y=rows["y"] / 1000), "'y'"),
+        (lambda rows: rows.assign(x2=rows["x2"] * 100), "'x2'"),
+        (lambda rows: rows.assign(x3=rows["x3"] / 1000), "'x3'"),
+        (lambda rows: rows.rename(columns={"x1": "x2", "x2": "x1"}), "'x1' and 'x2' were swapped"),
+    ],
+)
+def test_a_wrong_file_is_held_back_until_it_is_forgotten(update, published, cli, change, suspect):
+    before = Path("prior.json").read_bytes()
+    drop(change(published), "wrong")
+    for _ in range(2):
+        outcome = update("--json", call=cli)
+        assert (outcome.status, json.loads(outcome.out)["published"]) == (3, False)
+        assert "wrong.csv" in outcome.err
+        assert suspect in outcome.err
+    assert Path("prior.json").read_bytes() == before
+    assert cli.json("forget", "store", "--file", "inbox/wrong.csv")["rows_removed"] == 400
+    drop(published, "right")
+    assert update()["published"]
+    Path("inbox/wrong.csv").unlink()
+    cli.json("fit", "inbox", *COLUMNS, "--method", FIXED, "--out", "fresh.json")
+    np.testing.assert_allclose(scores_of("prior.json", published), scores_of("fresh.json", published), atol=1e-9)
+
+
+def test_force_publishes_and_rollback_lasts_until_the_store_changes(update, published, cli):
+    first = Path("prior.json").read_bytes()
+    drop(published.assign(y=published["y"] * 1000), "wrong")
+    assert update("--force")["published"]
+    assert cli.json("rollback", "prior.json")["version"] == 1
+    assert "rollback" in update()["reason"]
+    assert Path("prior.json").read_bytes() == first
+    assert "none before it" in cli.refusal("rollback", "prior.json")
+    assert cli.json("rollback", "prior.json", "--to", 2)["versions"] == [1, 2]
+
+
+def test_a_certificate_is_plainly_dropped(update, published, cli):
+    cli.json("certify", "store", "--method", FIXED, "--out", "prior.json")
+    assert "certificate is dropped" in " ".join(update()["notes"])
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_with_a_key_overlapping_exports_count_once(update, cli, scheduler, out_of_core, large):
+    frame = synthetic().assign(n=lambda rows: rows.index % 12)
+    frame.to_csv("once.csv", index=False)
+    once = cli.json("ingest", "once.csv", *COLUMNS, "--out", "once")
+    if large:
+        out_of_core()
+    drop(pd.concat([frame[:50].assign(y=0.0), frame[:250], frame[250:300].assign(y=1.0)]), "a")
+    update("--key", "n", "--scheduler", scheduler)
+    first = cli.json("info", "store")["data_hash"]
+    drop(frame[200:], "b")
+    assert update("--force", "--scheduler", scheduler)["store"]["data_hash"] == once["data_hash"]
+    assert cli.json("forget", "store", "--file", "b.csv", "--scheduler", scheduler)["store"]["data_hash"] == first
+
+
+def test_without_a_key_an_overlap_gets_a_warning(update):
+    drop(synthetic()[:300], "a")
+    assert update()["notes"] == []
+    drop(synthetic()[200:], "b")
+    assert "repeats 100 of its 280 rows" in update()["notes"][0]
+
+
+def test_forgotten_tasks_are_gone_from_the_disk_after_prune(update, cli):
+    drop(synthetic(), "a")
+    update()
+    assert "no task 'nobody'" in cli.refusal("forget", "store", "--tasks", "t0000003,nobody")
+    assert cli.json("forget", "store", "--tasks", "t0000003,t0000030")["rows_removed"] == 24
+    assert update()["prior"]["tasks"] == 38
+    value = synthetic()["y"][36].tobytes()
+    assert any(value in path.read_bytes() for path in contents("store"))
+    cli.json("prune", "store")
+    assert not any(value in path.read_bytes() for path in contents("store"))
+
+
+def test_a_moved_inbox_is_the_same_inbox(update, cli):
+    drop(synthetic(), "a")
+    update()
+    drop(synthetic()[:360], "a")
+    Path("inbox").rename("elsewhere")
+    result = cli.json(
+        "update",
+        "elsewhere",
+        "--store",
+        "store",
+        "--prior",
+        "prior.json",
+        "--method",
+        FIXED,
+        "--settle",
+        0,
+        "--no-prefect",
+    )
+    assert result["store"]["rows"] == 360
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_whatever_happens_to_the_files_the_store_holds_each_content_once(cli, seed):
+    """The store holds what each file last held, once for equal files, less what was forgotten."""
+    rng, inbox = np.random.default_rng(seed), Path("inbox")
+    inbox.mkdir()
+    serial, forgotten = itertools.count(1), set()
+
+    def write(path):
+        number = next(serial)
+        pd.DataFrame({"task": rng.choice(list("abc"), 3), "x": [1, 2, 3], "y": number + np.arange(3) / 4}).to_csv(
+            path, index=False
+        )
+
+    def content(path):
+        return int(pd.read_csv(path)["y"][0])
+
+    write(inbox / "anchor.csv")
+    held = set()
+    for _ in range(14):
+        for _ in range(rng.integers(1, 3)):
+            files = sorted(set(inbox.iterdir()) - {inbox / "anchor.csv"})
+            new = inbox / f"{next(serial)}.csv"
+            one, other = rng.choice(files, 2) if files else (None, None)
+            action = rng.choice(["add", "edit", "copy", "copy over", "rename"]) if files else "add"
+            if action in ("add", "edit"):
+                write(new if action == "add" else one)
+            elif action == "rename" and content(one) in held:
+                one.rename(new)
+                break
+            elif action.startswith("copy"):
+                (new if action == "copy" else other).write_bytes(one.read_bytes())
+        listed = cli.json("ingest", "inbox", *COLUMNS, "--out", "store", "--append")["files"]
+        forgotten &= set(map(content, inbox.iterdir()))
+        if rng.random() < 0.2 and (victim := Path(rng.choice(listed))).name != "anchor.csv":
+            cli.json("forget", "store", "--file", victim)
+            forgotten.add(content(victim))
+        held = set(map(content, inbox.iterdir())) - forgotten
+        assert sorted(open_store("store")["y"].values.astype(int)) == sorted([*held] * 3)
+
+
+def test_an_update_that_dies_at_any_write_is_finished_by_the_next(update, published, cli):
+    """A child is killed at its n-th flush to the disk, for 30 values of n from the first to the last."""
+    drop(published, "b")
+    start = Path.cwd().with_name(f"{Path.cwd().name}-start")
+    shutil.copytree(".", start)
+    script = Path(__file__).with_name("kill_update.py")
+    finished = subprocess.run([sys.executable, script, start], capture_output=True, text=True, timeout=400)
+    assert finished.returncode == 0, finished.stderr
+    first, outcomes = Path("prior.json").read_bytes(), set()
+    for folder in finished.stdout.split():
+        for name in ("store", "prior.json.history"):
+            shutil.rmtree(name)
+            shutil.copytree(f"{folder}/{name}", name)
+        shutil.copy(f"{folder}/prior.json", ".")
+        assert cli.json("verify", "store")["ok"]
+        outcomes.add((cli.json("info", "store")["tasks"], load("prior.json").n_tasks_))
+        update()
+        history = [path.read_bytes() for path in sorted(Path("prior.json.history").glob("0*"))]
+        assert (history, load("prior.json").n_tasks_) == ([first, Path("prior.json").read_bytes()], 100)
+    assert outcomes == {(80, 80), (100, 80), (100, 100)}

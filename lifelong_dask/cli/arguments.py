@@ -71,7 +71,7 @@ def _add_options(parser: argparse.ArgumentParser, settings: type[Options], posit
     """A class with a docstring gives its own fields a heading."""
     for owner in settings.__mro__[: settings.__mro__.index(Options)]:
         group = parser.add_argument_group(owner.__doc__) if owner.__doc__ else parser
-        for name in owner.__annotations__:
+        for name in (name for name in owner.__annotations__ if name in settings.model_fields):
             field, flag = settings.model_fields[name], f"--{name.replace('_', '-')}"
             if name in positional.split():
                 # Optional here, because a settings file can give it.

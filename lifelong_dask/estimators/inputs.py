@@ -58,7 +58,7 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
 def training_columns(frame: pd.DataFrame, options: ColumnOptions) -> dict[str, Column]:
     if frame.shape[1] > MAX_FEATURES:
         raise InputError(f"X has {frame.shape[1]:,} features; the limit is {MAX_FEATURES:,}.")
-    chunk = Chunk(frame_sheet(frame, "X"), FormatOptions())
+    chunk = Chunk(frame_sheet(frame, "X"), options)
     groups = set(map(plain_name, options.groups))
     measured = {plain_name(name) for name in (options.time, options.exposure) if name}
     kinds: dict[str, ColumnKind] = {}

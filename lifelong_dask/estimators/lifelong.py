@@ -253,7 +253,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         if ids is not None and len(strangers := ids.labels[model.known.places(ids.labels) < 0]):
             inputs.warn(
                 [
-                    "The prior alone predicts for the tasks that this model does not know: "
+                    "The prior alone predicts for the tasks that this model did not see: "
                     f"{listing(strangers, 5)}. Give "
                     "their rows to observe or adapt. A saved prior knows its tasks only with keep_tasks=True, and "
                     "cross-validation over tasks needs scoring=few_shot_scorer()."
@@ -373,7 +373,7 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
     _task_type = TaskRegressor
 
     def predict(self, X: Any, tasks: Any = None) -> Floats:
-        """Each row's mean, from what is known of its task. Without `tasks` or their column, from the prior."""
+        """Each row's mean, from what is known of its task, or without `tasks` and their column from the prior."""
         means = self._predict(X, tasks).mean
         return self._model.in_users_units(means)
 
@@ -409,7 +409,7 @@ class LifelongClassifier(ClassifierMixin, _Lifelong[TaskClassifier]):
     _task_type = TaskClassifier
 
     def decision_function(self, X: Any, tasks: Any = None) -> Floats:
-        """Positive for `classes_[1]`, or with more classes a column for each. `tasks` is as in `LifelongRegressor.predict`."""
+        """Positive for `classes_[1]`, or with more classes a column for each."""
         prediction = self._predict(X, tasks)
         return decisions(self._model, prediction)
 

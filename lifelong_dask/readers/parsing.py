@@ -224,7 +224,8 @@ class Reading:
                 int(short.argmax()),
                 "could have its year first or last. Write it in full, or if it is last give --date-order.",
             )
-        if kind == "date" and not self._typed_date:
+        is_time = plain_name(self.name) == plain_name(getattr(self._options, "time", None) or "")
+        if kind == "date" and is_time and not self._typed_date:
             self._refuse_partial_zones()
         own = self.evidence(kind)
         # With cells of both conventions, the rarer ones are reported as faults.

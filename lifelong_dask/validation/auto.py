@@ -58,11 +58,10 @@ def auto(race: Race, summary: Summary) -> Decision:
             best = race.winner(best, [rival], 2.0)
     compared = [ridge, *compared, *others]
     gain = race.gain(best, ridge, race.folds)
-    if enough and gain.exceeds(2.0):
-        return Decision(best, compared)
-    if _share_weights(compared[1], sample) and not race.gain(ridge, best, race.folds).exceeds(2.0 if enough else 4.0):
-        return Decision(best, compared)
-    if enough and gain.exceeds(1.0):
+    if _share_weights(race, compared[1]):
+        if not race.gain(ridge, best, race.folds).exceeds(2.0 if enough else 4.0):
+            return Decision(best, compared)
+    elif enough and gain.exceeds(1.5):
         return Decision(best, compared, "The tasks show no common weights; the gain comes from learning how they vary.")
     reason = "No method clearly beat learning each task alone, so nothing is transferred."
     return Decision(ridge, [*compared, best], reason)
@@ -87,7 +86,7 @@ def _best_covariance(race: Race, plain: Candidate) -> Candidate:
     if len(race.validation.sample) < FEWEST_FOR_ERRORS or design.dim == 1:
         return plain
     forms = ["diagonal"] + ["full"] * (design.dim <= _MOST_FULL_COVARIANCE) + ["intercept"] * plain.recipe.intercept
-    return race.winner(plain, [plain.changed(covariance=form) for form in forms], 1.0 if race.backtests else 0.0)
+    return race.winner(plain, [plain.changed(covariance=form) for form in forms], 1.5 if race.backtests else 0.0)
 
 
 def _best_encoding(race: Race, recipe: Recipe, summary: Summary) -> Candidate:
@@ -101,7 +100,7 @@ def _best_encoding(race: Race, recipe: Recipe, summary: Summary) -> Candidate:
     raw = best.recipe.changed(derived=recipe.derived)
     best = race.winner(best, [_plain(own) for own in (raw, with_logarithms(raw, sample))], 0.5)
     if race.backtests:
-        best = race.winner(best, [_plain(best.recipe.changed(time_line=False))], 1.0)
+        best = race.winner(best, [_plain(best.recipe.changed(time_line=False))], 1.5)
     if not best.recipe.family_name and _has_heavy_tails(race, best):
         best = race.winner(best, [_plain(best.recipe.changed(family_name="heavy"))], 1.5)
     if _design(best.recipe, sample).dim <= _MOST_CURVED:
@@ -124,17 +123,19 @@ def _best_trend(race: Race, straight: Candidate) -> Candidate:
     design = _design(straight.recipe, race.validation.sample)
     size = Curves.of(design).size
     best = straight
+    # A trend that is learned from one period must clearly pay before it is trusted with the next.
+    errors = 1.0 if race.backtests else 0.0
     if 0 < size <= _MOST_CURVED - design.dim:
         curved = straight.changed(smooth=True)
         if _likelihood_gain(race, curved, straight) > 3 + size / 3:
-            best = race.winner(best, [curved])
+            best = race.winner(best, [curved], errors)
     boosted = straight.changed(trees=True)
     if _likelihood_gain(race, boosted, straight) <= 3:
         return best
     rivals = [best.changed(trees=True)]
     # What looks like the tasks' own slopes is often a shared curve.
     rivals += [boosted.changed(covariance="intercept")] * (design.intercept is not None)
-    return race.winner(best, rivals)
+    return race.winner(best, rivals, errors)
 
 
 def _likelihood_gain(race: Race, rival: Candidate, holder: Candidate) -> float:
@@ -174,10 +175,17 @@ def _ranks_worse(race: Race, rival: Candidate, holder: Candidate) -> bool:
     return bool(known_mean(race.losses(rival, race.folds, AUC.name) - race.losses(holder, race.folds, AUC.name)) < 0)
 
 
-def _share_weights(candidate: Candidate, sample: Table) -> bool:
+def _share_weights(race: Race, candidate: Candidate) -> bool:
     """Whether the tasks' mean slopes are clearly not zero, by Wald's test. Then transfer needs no further proof."""
-    encoding = sample.cached(_encoding, candidate.recipe)
+    sample = race.validation.sample
+    if len(sample) > 4 * FEWEST_FOR_ERRORS:
+        ((fold, prior),) = race.fitted(candidate, race.folds[:1])
+        encoding = fold.encoding
+    else:
+        # Of few tasks, none can be spared.
+        encoding = sample.cached(_encoding, candidate.recipe)
+        prior = candidate.settings.fit(encoding.tasks(sample), Starts(rough=True))
     slopes = encoding.design.spreads > 0
-    learned = candidate.settings.fit(encoding.tasks(sample), Starts(rough=True)).summaries()
+    learned = prior.summaries()
     ratios = np.concatenate([np.asarray(own.mean)[slopes] / np.asarray(own.mean_errors)[slopes] for own in learned])
     return bool(len(ratios) and chdtrc(len(ratios), ratios @ ratios) < 0.01)

@@ -112,13 +112,16 @@ class Race:
     def gain(self, rival: Candidate, holder: Candidate, folds: Sequence[int]) -> Gain:
         """Folds and backtests count alike. Within one family, its steadier loss decides."""
         family = holder.recipe.family
-        same = rival.recipe.family.name == family.name and isinstance(rival.settings, PLF)
+        same = rival.recipe.family.name == family.name and all(isinstance(own.settings, PLF) for own in (rival, holder))
         metric = family.steady_loss if same else None
         shares = []
         for case in (self.folds, self.backtests):
             if own := [index for index in folds if index in case]:
                 theirs, ours = (self.losses(candidate, own, metric) for candidate in (holder, rival))
-                shares.append((theirs - ours) / max(float(known_mean(theirs + ours)) / 2, 1e-300))
+                sizes = (theirs + ours) / 2
+                typical = max(float(known_mean(sizes)), 1e-300)
+                # Within a family, no single task may decide.
+                shares.append((theirs - ours) / (np.maximum(sizes / 3, typical) if same else typical))
         parts = np.array([mean_and_error(own) for own in shares]).reshape(-1, 2)
         share, error = known_mean(parts, axis=0)
         return Gain(float(share), float(error) / math.sqrt(max(len(shares), 1)))

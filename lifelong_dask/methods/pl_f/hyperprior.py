@@ -74,6 +74,11 @@ class Unknowns:
             ]
         )
 
+    def is_absurd(self, vector: Floats) -> bool:
+        """So far out that rounding decides the likelihood, which a trial step may then take for a gain."""
+        log_deviations = vector[self.width :][: len(self.slopes)]
+        return bool(log_deviations.max(initial=0) > 5 or np.abs(vector[self._first_of_shape :]).max(initial=0) > 22)
+
     def _parts(self, vector: Floats) -> tuple[Floats, Floats, Floats]:
         dim = len(self.slopes)
         triangle = np.eye(dim)

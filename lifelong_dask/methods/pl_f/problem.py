@@ -139,6 +139,8 @@ class Problem:
         return vector
 
     def loss(self, vector: Floats) -> tuple[float, Floats]:
+        if (self.structure.drift or self.structure.level_effects) and self.unknowns.is_absurd(vector):
+            return 1e100, np.zeros(len(vector))
         value, gradient = self.unknowns.log_posterior(vector, self.precisions, *self.evidence(vector)[:4])
         # A trial step far out can overflow. The line search must see that as a bad point.
         finite = np.isfinite(value) and np.isfinite(gradient).all()
