@@ -3,9 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # uv installs several times as fast as pip. Compiled bytecode halves Prefect's first start.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
-BENCHMARKS := protocol subspace mixed_speed ingest scale peers uncertainty guarantees
+BENCHMARKS := arena protocol subspace mixed_speed model_speed ingest scale peers uncertainty guarantees
 
-.PHONY: demo test lint test-s3 test-install reproduce benchmarks constraints $(BENCHMARKS:%=benchmark-%)
+.PHONY: demo test lint test-s3 test-install test-lowest test-edges reproduce benchmarks constraints $(BENCHMARKS:%=benchmark-%)
 
 demo: $(VENV)/.examples
 	$(BIN)/lifelong run --config data/exam.toml
@@ -26,6 +26,16 @@ test-s3: $(VENV)/.test
 
 test-install: $(VENV)/.test
 	$(BIN)/pytest -m install
+
+# The lowest versions that pyproject.toml allows, in an environment of their own.
+test-lowest: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/lowest
+	$(BIN)/uv pip install --quiet --python build/lowest/bin/python --resolution lowest-direct --editable .
+	$(BIN)/uv pip install --quiet --python build/lowest/bin/python --editable ".[test]"
+	build/lowest/bin/pytest --numprocesses 2 --dist worksteal
+
+test-edges: $(VENV)/.test
+	$(BIN)/python -m tests.edges 50
 
 reproduce: $(VENV)/.examples
 	$(BIN)/lifelong reproduce --out runs/figure-1

@@ -51,5 +51,5 @@ def catalogued(name: str, **options: Any) -> Iterator[tuple[Dataset, Plan]]:
 
 def target(name: str, value: float, at_least: float | None = None, at_most: float | None = None) -> None:
     met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)
-    goal = f"≥ {at_least:g}" if at_least is not None else f"≤ {at_most:g}"
+    goal = " and ".join(f"{sign} {limit:g}" for sign, limit in (("≥", at_least), ("≤", at_most)) if limit is not None)
     print(f"{name}: {value:.3g} (target {goal}: {'met' if met else 'MISSED'})", flush=True)

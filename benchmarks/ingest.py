@@ -28,8 +28,8 @@ def main() -> None:
         for title, table in (("four decimals", frame.round(4)), ("all digits", frame)):
             table.to_csv(folder / f"{title}.csv", index=False)
             with one_core():
-                target("    one core: ingest / pandas", _compare(folder / f"{title}.csv"), at_most=3)
-            target("    all cores: ingest / pandas", _compare(folder / f"{title}.csv"), at_most=3)
+                target("    one core: ingest / pandas", _compare(folder / f"{title}.csv"), at_most=2)
+            target("    all cores: ingest / pandas", _compare(folder / f"{title}.csv"), at_most=2)
 
 
 if __name__ == "__main__":

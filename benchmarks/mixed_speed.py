@@ -28,7 +28,7 @@ def main() -> None:
     best = {way: min(results[way] for results in rounds) for way in ways}
     for way, (seconds, likelihood) in best.items():
         print(f"{way}: {seconds:.2f} s (best of 4), log likelihood {likelihood:.3f}")
-    target("mixedlm-rs / pl-f", best["mixedlm-rs"][0] / best["pl-f"][0], at_least=2)
+    target("mixedlm-rs / pl-f", best["mixedlm-rs"][0] / best["pl-f"][0], at_least=5)
 
 
 if __name__ == "__main__":

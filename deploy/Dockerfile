@@ -1,6 +1,9 @@
 # From the project's root: docker build -f deploy/Dockerfile -t lifelong-dask .
 FROM python:3.13-slim
 
+# LightGBM needs OpenMP.
+RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 && rm -r /var/lib/apt/lists
+
 COPY pyproject.toml constraints.txt README.md /src/
 COPY lifelong_dask /src/lifelong_dask
 COPY flows /src/flows

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from lifelong_dask.errors import InputError, unknown
+from lifelong_dask.records.base import FamilyName
 
 __all__: list[str] = []
 
@@ -113,7 +114,7 @@ class ColumnOptions(FormatOptions):
     exposure: str | None = option(None, "COL", "What a count is proportional to.")
     weight: str | None = option(None, "COL", "A row counts as this many rows.")
     groups: Names = option((), "A,B", "Further groupings, nested or crossed, with any number of levels.")
-    family: Literal["gaussian", "positive", "heavy", "count", "binary", "multiclass", "ordinal"] | None = option(
+    family: FamilyName | None = option(
         None, "F", "gaussian, positive, heavy, count, binary, multiclass or ordinal (default: auto chooses)."
     )
     classes: Names = option((), "A,B,C", "The target's labels, in their order.")

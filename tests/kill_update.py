@@ -13,18 +13,16 @@ from pathlib import Path
 
 import numpy as np
 
-import lifelong_dask.commands.update  # noqa: F401  (so that no child has to)
 from lifelong_dask.cli.main import main
 
 UPDATE = "update inbox --store store --prior prior.json --method pl-g:C=3:sigma=10 --settle 0 --no-prefect"
-START = Path(sys.argv[1])
 
 
-def restore():
+def restore(start):
     for name in ("store", "prior.json.history"):
         shutil.rmtree(name)
-        shutil.copytree(START / name, name)
-    shutil.copy(START / "prior.json", ".")
+        shutil.copytree(start / name, name)
+    shutil.copy(start / "prior.json", ".")
 
 
 def killed_at(moment):
@@ -38,10 +36,18 @@ def killed_at(moment):
     os._exit(next(flushes) - 1)
 
 
-last = killed_at(0)
-# Most flushes are of one block's files, and the last few of the manifest, the prior and its history.
-for moment in [*np.linspace(1, last - 12, 18).round(), *range(last - 11, last + 1)]:
-    restore()
-    assert killed_at(moment) == -signal.SIGKILL
-    print(shutil.copytree(".", f"{START}-{moment:.0f}"))
-restore()
+def run(start):
+    # Once here, so that no child has to import or load anything.
+    with contextlib.redirect_stdout(None):
+        main(UPDATE.split())
+    restore(start)
+    last = killed_at(0)
+    # Most flushes are of one block's files, and the last few of the manifest, the prior and its history.
+    for moment in [*np.linspace(1, last - 12, 18).round(), *range(last - 11, last + 1)]:
+        restore(start)
+        assert killed_at(moment) == -signal.SIGKILL
+        print(shutil.copytree(".", f"{start}-{moment:.0f}"), flush=True)
+
+
+if __name__ == "__main__":
+    run(Path(sys.argv[1]))

@@ -54,7 +54,10 @@ def test_every_command_has_help_and_a_function(cli, capsys, name):
         (["fit", "table.csv", *COLUMNS, "--out", "."], "is a folder"),
         (["fit", "table.csv", *COLUMNS, "--out", "table.csv/p"], "not a writable folder"),
         (["fit", "table.csv", *COLUMNS, "--features", "x1,y", "--out", "p"], "cannot be a feature"),
-        (["fit", "table.csv", "--task", "x1", "--target", "task", "--out", "p"], "exactly two labels"),
+        (
+            ["fit", "table.csv", "--task", "x1", "--target", "task", "--family", "binary", "--out", "p"],
+            "exactly two labels",
+        ),
         (["certify", "table.csv", *COLUMNS, "--delta", "2"], "delta cannot be '2'"),
         (["predict", "table.csv", "--query", "table.csv", "--out", "o.csv"], "not a prior"),
         (["info", "table.csv"], "not a store, a prior or the folder of a run"),

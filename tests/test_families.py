@@ -158,7 +158,7 @@ def test_every_family_with_every_part_saves_loads_and_adds_up(family):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_runs_through_the_commands_and_the_cluster(cli, scheduler, out_of_core, family):
-    frame = panel(family).drop(columns="region").assign(w=lambda rows: 1 + rows.index % 2)
+    frame = panel(family).drop(columns="region").assign(w=lambda rows: 1 + (rows.index % 20 == 0))
     frame.to_csv("table.csv", index=False)
     roles = ("--family", family, "--time", "t", "--groups", "item", "--weight", "w")
     cli.json("ingest", "table.csv", *COLUMNS, *roles, "--out", "store", "--block-rows", 150)

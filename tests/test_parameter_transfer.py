@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 from benchmarks import plain
 from lifelong_dask.data import batch as batch_module
 from lifelong_dask.methods import pl_g
-from lifelong_dask.methods.registry import settings_of
+from lifelong_dask.methods.registry import METHODS, settings_of
 from lifelong_dask.methods.ridge import MeanPrior
-from lifelong_dask.report.paper import METHODS
 from tests.helpers import batch_of, source_of
 from tests.strategies import C_VALUES, ragged_tasks
 

@@ -44,7 +44,7 @@ def test_the_folder_holds_what_is_promised(run, cli):
     assert {"settings", "seed", "data_hash", "versions"} <= set(json.loads(Path("out/run.json").read_text()))
     page = Path("out/report.html").read_text()
     assert page.index("Yes, transfer helps") < page.index("<img")
-    assert page.count('src="data:image/png') == 3
+    assert page.count('src="data:image/png') >= 5
     assert "http" not in page.replace("data:image/png;base64,", " ").split("<img")[0]
     assert Path("out/figure.png").read_bytes().startswith(b"\x89PNG")
     assert result["answer"] in cli.text("info", "out")

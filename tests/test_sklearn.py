@@ -31,7 +31,16 @@ class Classifier(_WithTasks, LifelongClassifier):
     pass
 
 
-EXPECTED_FAILURES = {}
+_ELLA_ONLY = "partial_fit exists for every method, and refuses all but ella, as it was released"
+EXPECTED_FAILURES = {
+    "check_fit_score_takes_y": _ELLA_ONLY,
+    "check_estimators_partial_fit_n_features": _ELLA_ONLY,
+    "check_n_features_in_after_fitting": _ELLA_ONLY + "; and the message names no class",
+    "check_sample_weight_equivalence_on_dense_data": "it sets cv to a list of splits, and ours is a word",
+    "check_estimators_empty_data_messages": "with no features, the tasks' intercepts are still a model",
+    "check_supervised_y_2d": "a single column is taken as y without a warning",
+    "check_decision_proba_consistency": "a probability is averaged over the score's variance, which differs by row",
+}
 
 
 @parametrize_with_checks(

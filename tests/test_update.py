@@ -52,7 +52,7 @@ def test_updates_end_where_a_fresh_fit_does(update, cli, method):
     update("--method", method)
     drop(first[first["task"] != "t0000001"], "a")
     drop(second[100:], "c")
-    result = update("--method", method)
+    result = update("--method", method, "--force")
     assert (names(result["replaced"]), names(result["added"])) == (["a"], ["c"])
     cli.json("fit", "inbox", *COLUMNS, "--method", method, "--out", "fresh.json")
     np.testing.assert_allclose(
@@ -88,7 +88,7 @@ def test_with_nothing_new_it_does_nothing(update, cli):
 def test_a_prior_that_lags_the_store_is_published_again(update, cli):
     drop(synthetic(), "a")
     update()
-    drop(synthetic(seed=1), "b")
+    drop(synthetic(tasks=80)[480:], "b")
     cli.json("ingest", "inbox", "--out", "store", "--append")
     result = update()
     assert (result["published"], result["added"], result["prior"]["rows"]) == (True, [], 960)

@@ -177,3 +177,8 @@ class PaperFamily(Family):
 def bounded_exp(eta: Floats) -> Floats:
     """Stops short of where the square would overflow."""
     return np.exp(np.minimum(eta, 300.0))
+
+
+def mean_of_exp(score: Floats, variance: Floats, noise: Floats | float = 0.0) -> Floats:
+    """E exp(η + error), for normal ones. Beyond a variance of 4 it would rest on a tail that no data has shown."""
+    return bounded_exp(score + (np.minimum(variance, 4.0) + noise) / 2)

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.special import betaln
 
-from lifelong_dask.families.base import Derivatives, Family, Prediction, Targets, bounded_exp
+from lifelong_dask.families.base import Derivatives, Family, Prediction, Targets, bounded_exp, mean_of_exp
 from lifelong_dask.numerics.arrays import Floats, Mask
 
 _LEAST_DISPERSION = 1e-6
@@ -46,14 +46,14 @@ class Count(Family):
         return -np.tanh((eta + math.log(self.dispersion)) / 2)
 
     def predict(self, score: Floats, variance: Floats, inflation: Floats | float = 1.0) -> Prediction:
-        return Prediction(score, bounded_exp(score + variance / 2), variance=variance)
+        return Prediction(score, mean_of_exp(score, variance), variance=variance)
 
     def quantile(self, prediction: Prediction, probability: float) -> Floats:
         """Of the negative binomial with the predictive mean and variance. A whole number, so intervals over-cover."""
         from scipy.stats import nbinom
 
         assert prediction.variance is not None
-        dispersion = (1 + self.dispersion) * np.exp(np.minimum(prediction.variance, 5.0)) - 1
+        dispersion = (1 + self.dispersion) * np.exp(np.minimum(prediction.variance, 4.0)) - 1
         return nbinom.ppf(probability, 1 / dispersion, 1 / (1 + dispersion * np.minimum(prediction.mean, 1e15)))
 
     def row_variance(self, mean: float) -> float:

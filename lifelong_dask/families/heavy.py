@@ -67,7 +67,7 @@ class Heavy(Family):
 
     def with_shape(self, shape: Floats, scale: float) -> Self:
         # Above 2 degrees of freedom the target has a mean and a variance.
-        noise = (1e-8 + math.exp(min(shape[0], 20))) * scale**2
+        noise = (1e-4 + math.exp(min(shape[0], 20))) * scale**2
         return replace(self, noise=noise, df=2 + 1 / (math.exp(min(-shape[1], 20)) + 1 / _MOST_DF))
 
     def shape_prior(self, shape: Floats) -> tuple[float, Floats]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lifelong_dask.families.base import Prediction, Targets, bounded_exp
+from lifelong_dask.families.base import Prediction, Targets, bounded_exp, mean_of_exp
 from lifelong_dask.families.gaussian import Gaussian
 from lifelong_dask.numerics.arrays import Floats, Mask
 
@@ -31,7 +31,7 @@ class Positive(Gaussian):
 
     def predict(self, score: Floats, variance: Floats, inflation: Floats | float = 1.0) -> Prediction:
         """The mean of a log-normal target is exp(m + v/2), which is above its median."""
-        return Prediction(score, bounded_exp(score + (variance + self.noise) * inflation / 2), variance=variance)
+        return Prediction(score, mean_of_exp(score, variance * inflation, self.noise * inflation), variance=variance)
 
     def quantile(self, prediction: Prediction, probability: float) -> Floats | None:
         logarithm = super().quantile(prediction, probability)

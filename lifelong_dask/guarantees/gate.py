@@ -23,6 +23,7 @@ _ERRORS = 3.5
 # Or if a column is this many times as large or as small as in training.
 _OTHER_UNIT = 8.0
 _FEWEST_ROWS = 10
+_USUAL_COVERAGE = 0.82
 _MOST_SWAPPED = 12
 
 
@@ -53,6 +54,9 @@ def suspicion(model: Model, table: Table) -> str | None:
 
 def _clearly_worse(model: Model, tasks: pd.DataFrame) -> float | None:
     if model.promise is None or not len(tasks):
+        return None
+    # A task of unusual size has a large loss, but intervals to match.
+    if tasks["coverage"].notna().all() and np.average(tasks["coverage"], weights=tasks["rows"]) > _USUAL_COVERAGE:
         return None
     expected = tasks["expected"].clip(lower=1e-300)
     ratios = (tasks["loss"] / expected).to_numpy()

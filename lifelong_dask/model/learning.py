@@ -112,7 +112,7 @@ class Learner:
                 model = replace(model, calibration=calibrate(validation, chosen.settings, family, model.encoding.unit))
         elif family.additive and (automatic or recipe.roles.time):
             model = replace(model, widening=learn_widening(race, chosen))
-        elif family.outputs > 1:
+        elif family.outputs > 1 and automatic:
             model = replace(model, sharpness=learn_sharpness(race.fitted(chosen, race.folds)))
         if family.has_margin:
             model = replace(model, perceptron_start=perceptron_start(validation, model))

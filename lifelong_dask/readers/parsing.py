@@ -249,7 +249,7 @@ class Reading:
 
     def _refuse_partial_zones(self) -> None:
         zoned = matches(self._text, r"\d:\d\d.*(Z|[+-]\d\d(:?\d\d)?|UTC|GMT)$")
-        if zoned.any() and (bare := ~zoned & self._filled).any():
+        if zoned.any() and (bare := ~zoned & ~np.isnan(np.fmax(*self.dates.values()))).any():
             raise self._fault(
                 int(bare.argmax()), "has no time zone, and others here do. Give all of them one, or none."
             )

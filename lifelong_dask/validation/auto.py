@@ -59,7 +59,8 @@ def auto(race: Race, summary: Summary) -> Decision:
     compared = [ridge, *compared, *others]
     gain = race.gain(best, ridge, race.folds)
     if _share_weights(race, compared[1]):
-        if not race.gain(ridge, best, race.folds).exceeds(2.0 if enough else 4.0):
+        # Two tasks say next to nothing of how tasks vary, so there the means decide.
+        if not race.gain(ridge, best, race.folds).exceeds(2.0 if enough else 4.0 if len(sample) > 2 else 0.0):
             return Decision(best, compared)
     elif enough and gain.exceeds(1.5):
         return Decision(best, compared, "The tasks show no common weights; the gain comes from learning how they vary.")
@@ -185,7 +186,8 @@ def _share_weights(race: Race, candidate: Candidate) -> bool:
         # Of few tasks, none can be spared.
         encoding = sample.cached(_encoding, candidate.recipe)
         prior = candidate.settings.fit(encoding.tasks(sample), Starts(rough=True))
-    slopes = encoding.design.spreads > 0
+    # Ridge knows the mean of a quantity, but not which of two classes is rare.
+    slopes = (encoding.design.spreads > 0) | (encoding.recipe.family.has_margin & (encoding.design.means != 0))
     learned = prior.summaries()
     ratios = np.concatenate([np.asarray(own.mean)[slopes] / np.asarray(own.mean_errors)[slopes] for own in learned])
     return bool(len(ratios) and chdtrc(len(ratios), ratios @ ratios) < 0.01)

@@ -20,6 +20,7 @@ from lifelong_dask.records.prior import DriftRecord
 
 # The hyperprior's standard deviations, on the logarithms of the four parameters.
 _SPREADS = np.array([2.0, 1.5, 2.0, 1.5])
+_WALL = np.array([0.0, 0.5, 0.0, 0.5])
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,10 @@ class DriftScale:
         return Drift(level_sd * self.scale, reversion, slope_sd * self.scale, damping, self.step)
 
     def log_prior(self, vector: Floats) -> tuple[float, Floats]:
+        """With a wall: a drift that is large and gone within a step is noise, which is the family's to model."""
         excess = (vector - self.initial) / _SPREADS
-        return -(excess @ excess) / 2, -excess / _SPREADS
+        beyond = np.maximum(vector - _WALL, 0.0)
+        return -(excess @ excess) / 2 - 25 * beyond @ beyond, -excess / _SPREADS - 50 * beyond
 
 
 def row_gaps(time: Floats, batch: Batch) -> Floats:

@@ -33,6 +33,10 @@ _LEAST_DRIFT_GAIN = 4.0
 _MANY_TASKS = 20_000
 
 
+_FAR_LARGER = 2.5
+_LEAST_SECOND_GAIN = 1.5
+
+
 @dataclass(frozen=True)
 class PLF(Settings):
     smooth: bool = False
@@ -78,12 +82,31 @@ class PLF(Settings):
             fit = _on_all_tasks(sample.batch.cached(_staged, sample, self, rough), tasks, tolerance)
         else:
             problem = Problem(tasks, Frame.of(tasks), Structure(flat, self.covariance, _curves(design, self.smooth)))
-            fit = maximise(problem, problem.unknowns.start(), tolerance)
+            fit = _first_fit(problem, tolerance)
         return fit.problem.prior(fit.vector, fit.convergence)
 
 
 def _curves(design: Design, smooth: bool) -> tuple[Curves, ...]:
     return (curves,) if smooth and (curves := Curves.of(design)).size else ()
+
+
+def _first_fit(problem: Problem, tolerance: float) -> Solution:
+    """Slopes that are large in every task can be taken for a large variance, which is then a local maximum.
+
+    That happens where classes are separated, or tasks are few. So if the tasks' slopes are far larger than the
+    shared ones are expected to be, a second search starts with room for those.
+    """
+    fit = maximise(problem, problem.unknowns.start(), tolerance)
+    unknowns = problem.unknowns
+    slopes = problem.varying[unknowns.slopes]
+    deviations = np.linalg.norm(unknowns.root(fit.vector), axis=1)[unknowns.slopes]
+    if unknowns.flat or not len(slopes) or (deviations * np.sqrt(problem.precisions[slopes])).max() < _FAR_LARGER:
+        return fit
+    wider, vector = _extended(fit)
+    wider.precisions[slopes] = deviations.max() ** -2
+    vector = maximise(wider, vector, max(tolerance, 0.1), learning=False).vector
+    second = maximise(wider, vector, tolerance)
+    return second if _log_likelihood(second) > _log_likelihood(fit) + _LEAST_SECOND_GAIN + len(slopes) / 2 else fit
 
 
 def _staged(batch: Batch, sample: MemoryTasks, settings: PLF, rough: bool) -> Solution:
@@ -96,7 +119,7 @@ def _staged(batch: Batch, sample: MemoryTasks, settings: PLF, rough: bool) -> So
         return _with(straight, column_effects=_curves(design, True))
     problem = Problem(sample, Frame.of(sample), Structure(settings.hyperprior == "flat", settings.covariance))
     timed = settings.drift and design.period is not None
-    fit = maximise(problem, problem.unknowns.start(), _ROUGH_TOLERANCE * (10 if timed or design.groupings else 1))
+    fit = _first_fit(problem, _ROUGH_TOLERANCE * (10 if timed or design.groupings else 1))
     if design.groupings:
         fit = _with(fit, level_effects=(Groups.unfitted(sample, problem.scale),))
     return _with_drift(fit, rough) if timed else fit

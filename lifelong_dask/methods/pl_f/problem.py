@@ -146,6 +146,9 @@ class Problem:
         finite = np.isfinite(value) and np.isfinite(gradient).all()
         return (-value, -gradient) if finite else (1e100, np.zeros(len(vector)))
 
+    def fits_exactly(self, vector: Floats) -> bool:
+        return self.unknowns.family.normal and self.unknowns.shape(vector)[0] < -14
+
     def mean_precision(self, evidence: Evidence) -> Floats:
         precision = evidence.information + np.diag(self.precisions + 1e-12 * np.diag(evidence.information))
         # The information is a difference of large sums, which rounding can leave slightly indefinite.

@@ -19,6 +19,7 @@ _SHORT_ROUNDS = (3, 5, 8, 8, 10, 10, 15, 15, 15, 15, 20, 20, 40, 100, 200)
 # The shared weights' hyperprior is learned in the first rounds, and then held so that the search can end.
 _LEARNING_ROUNDS = 4
 _REFITTING_ROUNDS = 13
+_PATIENCE = 150
 
 
 class Solution(NamedTuple):
@@ -27,7 +28,7 @@ class Solution(NamedTuple):
     convergence: Convergence
 
 
-def maximise(problem: Problem, vector: Floats, tolerance: float) -> Solution:
+def maximise(problem: Problem, vector: Floats, tolerance: float, learning: bool = True) -> Solution:
     """Stops when a preconditioned gradient step promises fewer nats than `tolerance`."""
     has_levels = bool(problem.structure.level_effects)
     iterations = 0
@@ -35,11 +36,13 @@ def maximise(problem: Problem, vector: Floats, tolerance: float) -> Solution:
         if has_levels and turn < _REFITTING_ROUNDS:
             vector = problem.refit_levels(vector)
         evidence = problem.evidence(vector, informative=True)
-        if turn < _LEARNING_ROUNDS:
+        if learning and turn < _LEARNING_ROUNDS:
             problem.learn_precisions(vector, evidence)
         search = _Preconditioned(problem, vector, evidence, tolerance)
         value, gradient = search.at_origin
         converged = gradient @ gradient / 2 < search.tolerance
+        # With fewer rows than shared weights the likelihood has no maximum, and the noise runs down to its floor.
+        converged |= iterations > _PATIENCE and problem.fits_exactly(vector)
         if converged or not limit:
             break
         vector, steps = search.descend(limit)

@@ -33,7 +33,7 @@ _SETTINGS = {
     "objective": "none",
     "num_leaves": 20,
     "min_data_in_leaf": 10,
-    "min_sum_hessian_in_leaf": 0.0,
+    "min_sum_hessian_in_leaf": 1e-3,
     "lambda_l2": 1.0,
     "feature_fraction": 0.8,
     "feature_pre_filter": False,
@@ -170,7 +170,7 @@ class _FoldLearner:
         # Within a stage, each row is an observation of the trend with the precision that the task's other rows leave
         # it.
         diagonal = fit.diagonal if fit.family.normal else self._mode.covariance.inverse_diagonal()
-        precisions = np.maximum(diagonal[training], 1e-12) * fit.scale**2
+        precisions = np.maximum(diagonal[training] * fit.scale**2, 1e-4)
         slopes = self._mode.slope[training] * fit.scale
         start = self.trend[training]
         done = self.booster.current_iteration()
