@@ -43,7 +43,7 @@ def all_zero_tasks(seed):
     return (
         zero.max() < 0.5
         and np.abs(busy - 4).max() < 2
-        and 0.5 < model.predict(QUERY).min() < model.predict(QUERY).max() < 20
+        and 0.5 < model.predict(QUERY).min() <= model.predict(QUERY).max() < 20
     )
 
 

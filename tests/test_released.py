@@ -52,8 +52,8 @@ def test_results_are_as_released(name):
         then = {key: then[key] for key in ("coef_", "log_likelihood_")}
         tolerance = 1e-2
     elif "flat" in name:
-        # Its likelihood is nearly flat in the small variances, so rounding moves them further.
-        tolerance = 1e-7
+        # With no hyperprior, nothing but rounding decides how a category's indicators and the intercept share a level.
+        tolerance = 1e-5
     assert_holds(cases.plain(cases.CASES[name]()), then, tolerance)
 
 

@@ -323,7 +323,7 @@ def test_an_update_that_dies_at_any_write_is_finished_by_the_next(update, publis
     script = Path(__file__).with_name("kill_update.py")
     finished = subprocess.run([sys.executable, script, start], capture_output=True, text=True, timeout=400)
     assert finished.returncode == 0, finished.stderr
-    first, outcomes = Path("prior.json").read_bytes(), set()
+    first, outcomes = (start / "prior.json").read_bytes(), set()
     for folder in finished.stdout.split():
         for name in ("store", "prior.json.history"):
             shutil.rmtree(name)

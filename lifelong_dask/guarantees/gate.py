@@ -80,7 +80,7 @@ def _in_another_unit(encoding: Encoding, table: Table, summary: Summary) -> str 
         outside = np.mean((values < low) | (values > high)) > 0.5
         grown = np.nanmedian(np.abs(values)) > size * _OTHER_UNIT / 2 or abs(now.mean - mean) > _OTHER_UNIT * deviation
         # Small values are ordinary in a skewed column, so there they must be far smaller.
-        skewed = low >= 0 and deviation > mean / 2
+        skewed = now.values[0] >= 0 and deviation > mean / 2
         shrunk = math.hypot(now.mean, now.deviation) < size / _OTHER_UNIT ** (
             1 if not skewed else 2 if len(table) >= 5 else 3
         )

@@ -190,4 +190,4 @@ def _share_weights(race: Race, candidate: Candidate) -> bool:
     slopes = (encoding.design.spreads > 0) | (encoding.recipe.family.has_margin & (encoding.design.means != 0))
     learned = prior.summaries()
     ratios = np.concatenate([np.asarray(own.mean)[slopes] / np.asarray(own.mean_errors)[slopes] for own in learned])
-    return bool(len(ratios) and chdtrc(len(ratios), ratios @ ratios) < 0.01)
+    return bool(len(ratios) and chdtrc(len(ratios), ratios @ ratios) < (0.01 if len(sample) > 2 else 1e-4))

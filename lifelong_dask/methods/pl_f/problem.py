@@ -63,7 +63,7 @@ class Problem:
         # The columns whose weights vary: a constant column other than the intercept tells nothing.
         columns = np.flatnonzero(self._basis.any(axis=0))
         varies = columns == design.intercept if structure.covariance == "intercept" else columns < design.dim
-        self.varying = np.flatnonzero(varies)
+        self.varying = slice(int(varies.argmax()), int(varies.argmax() + varies.sum())) if len(varies) else slice(0)
         self._basis = self._basis[:, columns]
         self._spread = self._basis[: design.dim, self.varying]
         slopes = columns[varies] != design.intercept
@@ -178,7 +178,7 @@ class Problem:
         precision = self.mean_precision(evidence)
         if not self.unknowns.flat:
             # A new task inherits the uncertainty about the mean, which matters when tasks are few.
-            mean_root = np.linalg.inv(np.linalg.cholesky(precision[np.ix_(self.varying, self.varying)]))
+            mean_root = np.linalg.inv(np.linalg.cholesky(precision[self.varying, self.varying]))
             root = self._spread @ np.linalg.qr(np.vstack([self.unknowns.root(vector).T, mean_root])).R.T
         excess, weight = evidence.dispersion
         sizes = [sum(count for count, _ in effect.penalty_groups) for effect in at.column_effects]

@@ -63,7 +63,7 @@ class _Preconditioned:
         self._steps = (
             problem.unknowns.curvatures(
                 origin,
-                evidence.information[np.ix_(problem.varying, problem.varying)],
+                evidence.information[problem.varying, problem.varying],
                 evidence.shape_information,
                 census.tasks,
                 census.rows,
