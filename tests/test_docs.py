@@ -3,14 +3,22 @@
 import re
 import shlex
 import shutil
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
 
+from lifelong_dask import LifelongRegressor
 from lifelong_dask.cli.arguments import build_parser
 from lifelong_dask.commands.registry import COMMANDS
-from tests.helpers import ROOT
+from lifelong_dask.data.sources import MemoryTasks
+from lifelong_dask.families import base as family_base
+from lifelong_dask.methods import registry, ridge
+from lifelong_dask.methods.pl_f.fit import PLF
+from tests.helpers import ROOT, fit, source_of, synthetic
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -31,8 +39,34 @@ def test_the_readme_examples_agree(cli):
         cli.text(*command)
     (example,), names = blocks(PAGES[0], "python"), {}
     exec(example, names)
-    query = pd.read_csv("predictions.csv").query("store == 'S081'")
-    assert names["task"].predict(query) == pytest.approx(query["prediction"].to_numpy())
+    query = pd.read_csv("predictions.csv")
+    assert names["model"].predict(query) == pytest.approx(query["prediction"].to_numpy())
+
+
+def test_the_tutorial_runs(cli):
+    page = ROOT / "docs" / "tutorial.md"
+    exec(*blocks(page, "python"), {})
+    update, predict, explain, evaluate, _ = commands(page)
+    said = cli.text(*update)
+    assert all(word in said for word in ("positive", "seasons", "backtest"))
+    for command in (predict, explain):
+        cli.text(*command)
+    assert {"part_month", "part_task", "part_drift"} < set(pd.read_csv("forecast.csv"))
+    result = cli.json(*evaluate)
+    assert result["loss"] < result["baseline_loss"]
+
+
+def test_the_worked_method_and_family_work(monkeypatch):
+    names = {"dataclass": dataclass, "ClassVar": ClassVar} | vars(ridge) | vars(family_base)
+    for code in blocks(ROOT / "docs" / "architecture.md", "python"):
+        exec(code, names)
+    monkeypatch.setitem(registry.METHODS, "median", names["Median"])
+    frame = synthetic()
+    assert fit(LifelongRegressor("median"), frame).score(frame, frame["y"]) > 0.7
+    frame["y"] = np.random.default_rng(0).exponential(np.exp(frame["x1"]))
+    tasks = source_of([(rows[["x1"]].to_numpy(), rows["y"].to_numpy()) for _, rows in frame.groupby("task")])
+    prior = PLF().fit(MemoryTasks(tasks.batch, replace(tasks.design, family=names["Waiting"]())))
+    assert prior.mean == pytest.approx([1], abs=0.15)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
