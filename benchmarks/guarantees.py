@@ -7,11 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 import lifelong_dask
 from benchmarks.common import catalogued, target
 from lifelong_dask.catalogue.synthetic import Environment
 from lifelong_dask.computing import computing
+from lifelong_dask.data.table import Column, Table
 from lifelong_dask.encoding.data import MemoryData, Shuffle
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.guarantees.certification import held_out_losses
@@ -20,10 +22,12 @@ from lifelong_dask.guarantees.sections import gain_section, loss_section
 from lifelong_dask.methods.registry import Method
 from lifelong_dask.model.learning import Learner
 from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.numerics.concentration import capped_mean
 from lifelong_dask.records.base import TaskKind
+from lifelong_dask.records.schema import Roles
 from lifelong_dask.validation.folds import Scheme
 from lifelong_dask.validation.metrics import MSE, proper_loss
-from lifelong_dask.validation.splits import RandomRows, Support
+from lifelong_dask.validation.splits import FirstRows, RandomRows, Support, splitter_for
 
 
 def population(kind: TaskKind, tasks: int) -> tuple[Floats, Floats]:
@@ -83,6 +87,38 @@ def coverage() -> None:
         )
 
 
+def drifting(tasks: int = 20_000, draws: int = 1_000) -> tuple[float, float]:
+    """How often a certificate from first rows fails for a new task's next rows, and how often one from random rows."""
+    rng = np.random.default_rng(0)
+    shape = (100 + tasks, 16)
+    x, steps, noise = rng.normal(size=(3, *shape))
+    y = x + rng.normal(size=(shape[0], 1)) + 0.4 * steps.cumsum(axis=1) + np.sin(np.arange(16) / 2) + 0.3 * noise
+    columns = {"x": x, "t": np.broadcast_to(np.arange(16.0), shape), "y": y}
+    ids = Column.of_text(pa.array(np.repeat(np.arange(shape[0]), 16).astype(str)))
+    table = Table.group(ids, {name: Column("number", own.ravel()) for name, own in columns.items()}).in_order_of("t")
+    support = Support(4)
+    losses = []
+    for roles, features in ((Roles(time="t"), ("x",)), (Roles(), ("x", "t"))):
+        recipe = Recipe(target="y", features=features, roles=roles)
+        model = Learner(MemoryData(table.between(0, 100), "y"), recipe, Scheme(support=support)).learn(Method("pl-f"))
+        splitters = (splitter_for(roles, support), FirstRows(support))
+        losses.append(
+            [held_out_losses(table.between(100, len(table)), (model,), (MSE,), own, 0)[0, 0] for own in splitters]
+        )
+    rates = []
+    for certified, met in losses:
+        cap = 3 * certified.mean()
+        bounds = [capped_mean(rng.choice(certified, 300), cap, 0.05) for _ in range(draws)]
+        rates.append(float(np.mean(np.minimum(met, cap).mean() > np.array(bounds))))
+    return rates[0], rates[1]
+
+
+def time() -> None:
+    first, random = drifting()
+    target("drifting tasks, failures of the certificate from first rows", first, at_most=0.05)
+    print(f"drifting tasks, failures of the certificate from random rows: {random:.3f}")
+
+
 def schools() -> None:
     results = [lifelong_dask.certify("schools", support=0.5, cap=324, delta=0.05, seed=seed) for seed in range(10)]
     losses, gains = (pd.DataFrame([result[key] for result in results]) for key in ("held_out", "gain"))
@@ -122,5 +158,5 @@ def perceptron() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in sys.argv[1:] or ["coverage", "schools", "perceptron"]:
-        {"coverage": coverage, "schools": schools, "perceptron": perceptron}[part]()
+    for part in sys.argv[1:] or ["coverage", "time", "schools", "perceptron"]:
+        {"coverage": coverage, "time": time, "schools": schools, "perceptron": perceptron}[part]()

@@ -60,6 +60,7 @@ def measure(tasks: int, folder: Path, cluster: Cluster) -> dict[str, Any]:
         ingest, _ = timed(lifelong_dask.ingest, inbox, store, **_COLUMNS, **on)
         fit, _ = timed(lifelong_dask.fit, store, prior, method=_PL_G, **on)
         pl_f, full = timed(lifelong_dask.fit, store, folder / "pl-f.json", method="pl-f", **on)
+        auto, _ = timed(lifelong_dask.fit, store, folder / "auto.json", **on)
     bare, _ = timed(workers.sum, bare_pass, [f"{store}/{block.path}" for block in Store.open(store).blocks])
     learned, error = (
         pd.DataFrame(full["weights"][:-1]),
@@ -70,7 +71,7 @@ def measure(tasks: int, folder: Path, cluster: Cluster) -> dict[str, Any]:
     new.assign(task="new " + new["task"]).to_parquet(inbox / "new.parquet")
     update, _ = timed(lifelong_dask.update, inbox, store, prior, method=_PL_G, settle=0, prefect=False, **on)
     return (
-        {"ingest": ingest, "pl-g": fit, "bare pass": bare, "pl-f": pl_f, "update": update}
+        {"ingest": ingest, "pl-g": fit, "bare pass": bare, "pl-f": pl_f, "auto": auto, "update": update}
         | peaks
         | {
             "pl-g error": error,
@@ -80,18 +81,38 @@ def measure(tasks: int, folder: Path, cluster: Cluster) -> dict[str, Any]:
     )
 
 
+def counts(tasks: int, folder: Path, cluster: Cluster) -> None:
+    rng = np.random.default_rng(0)
+    for first in range(0, tasks, step := 100_000):
+        X = rng.normal(size=(step, 10, 5))
+        eta = (X * rng.normal(0.2, 0.1, (step, 1, 5))).sum(axis=2) + rng.normal(1, 0.5, (step, 1))
+        frame = pd.DataFrame(X.reshape(-1, 5)).add_prefix("x")
+        frame.assign(task=first + frame.index // 10, y=rng.poisson(np.exp(eta)).ravel()).to_parquet(
+            folder / f"{first}.parquet"
+        )
+    on = {"scheduler": cluster.dask().client.scheduler.address}
+    with peak_memory() as peaks:
+        seconds, prior = timed(lifelong_dask.fit, folder, folder / "p", method="pl-f", family="count", **_COLUMNS, **on)
+    weights = [round(own["shared"], 3) for own in prior["weights"]]
+    print(f"count, {tasks:,} tasks of 10 rows: {seconds:.0f} s, peak GB {peaks}, weights {weights} (true: 0.2, and 1)")
+
+
 def main() -> None:
     sizes, results = [int(size) for size in sys.argv[1:]] or [10**4, 10**5, 10**6], {}
     with Cluster(ClusterOptions(workers=2, memory_limit="2GB")) as cluster:
         for tasks in (1_000, *sizes):
             with tempfile.TemporaryDirectory() as folder:
                 results[tasks] = measure(tasks, Path(folder), cluster)
+        with tempfile.TemporaryDirectory() as folder:
+            counts(sizes[-1], Path(folder), cluster)
     table = pd.DataFrame(results).T.loc[sizes]
     print("Seconds; peak memory in GB; distance from the true prior", table.round(4).to_string(), sep="\n")
     total, last = table["ingest"] + table["pl-g"], table.iloc[-1]
     for smaller, larger in itertools.pairwise(sizes):
         target(f"ingest and fit, {larger:,} / {smaller:,} tasks", total[larger] / total[smaller], at_most=12)
     target("pl-g / bare pass", last["pl-g"] / last["bare pass"], at_most=3)
+    target("pl-f / pl-g", last["pl-f"] / last["pl-g"], at_most=2.5)
+    target("auto / pl-g", last["auto"] / last["pl-g"], at_most=5)
     target("update with 1% new tasks / afresh", last["update"] / total.iloc[-1], at_most=0.1)
 
 

@@ -80,3 +80,22 @@ def test_a_file_from_a_newer_release_says_so(cli, path, change):
     message = cli.refusal("info", path if path.startswith("priors") else path.partition("/")[0])
     assert "written by a newer version" in message
     assert "damaged" not in message
+
+
+@pytest.fixture
+def version_2():
+    shutil.copytree(FIXTURES / "v2", "v2")
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in (FIXTURES / "v2").glob("*.json")))
+def test_a_prior_of_version_2_predicts_as_it_did(cli, version_2, name):
+    cli.json("predict", f"v2/{name}.json", "--query", "v2/query.csv", "--out", "out.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv(f"v2/{name}.csv"), rtol=1e-6)
+
+
+def test_a_store_and_a_run_of_version_2_open(cli, version_2):
+    assert cli.json("verify", "v2/store")["ok"]
+    store = cli.json("info", "v2/store")
+    assert (store["rows"], store["key"], store["roles"]["time"]) == (168, ["t", "x"], "t")
+    assert cli.json("forget", "v2/store", "--file", "again.csv")["store"]["rows"] == 168
+    assert cli.json("info", "v2/run")["finished_repeats"] == 1

@@ -183,3 +183,10 @@ def test_a_certificate_says_what_it_covers_and_holds_on_first_rows(cli):
     assert "only a measurement" in cli.text("info", "prior.json")
     assert timed["held_out"]["measured"] > 1.2 * cli.json("certify", *options)["held_out"]["measured"]
     assert cli.json("select-features", "table.csv", *COLUMNS, "--time", "t")["features"] == ["x"]
+
+
+def test_on_drifting_tasks_only_the_certificate_from_first_rows_holds():
+    from benchmarks import guarantees
+
+    first, random = guarantees.drifting(tasks=3_000)
+    assert first <= 0.05 < 0.5 < random

@@ -12,6 +12,7 @@ from lifelong_dask.numerics.compiling import kernel
 
 # A column with less than this share of its squared length left is a combination of earlier ones.
 _RANK_TOLERANCE = 1e-14
+_CELLS_AT_ONCE = 2**21
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Statistics:
     def of(cls, X: Floats, y: Floats, starts: Ints) -> Self:
         capacity = np.minimum(np.diff(starts), X.shape[1] + 1).sum()
         rows = np.zeros((capacity, X.shape[1] + 1))
-        bounds = _compress(np.column_stack([X, y]), starts, rows)
+        bounds = _compress(np.ascontiguousarray(X), np.ascontiguousarray(y), starts, rows)
         return cls(rows[: bounds[-1]], bounds)
 
     @classmethod
@@ -71,11 +72,13 @@ class Statistics:
         rotated, values = np.empty_like(self.rows), np.empty(len(self.rows))
         ranks = self.ranks
         for rank in np.unique(ranks[ranks > 0]):
-            index = self.starts[:-1][ranks == rank, None] + np.arange(rank)
-            rows = self.rows[index]
-            features = rows[:, :, :-1]
-            values[index], vectors = np.linalg.eigh(features @ features.transpose(0, 2, 1))
-            rotated[index] = vectors.transpose(0, 2, 1) @ rows
+            tops = self.starts[:-1][ranks == rank, None]
+            for some in np.array_split(tops, 1 + len(tops) * rank * self.rows.shape[1] // _CELLS_AT_ONCE):
+                index = some + np.arange(rank)
+                rows = self.rows[index]
+                features = rows[:, :, :-1]
+                values[index], vectors = np.linalg.eigh(features @ features.transpose(0, 2, 1))
+                rotated[index] = vectors.transpose(0, 2, 1) @ rows
         return Spectrum(rotated, self.starts, np.maximum(values, 0.0))
 
 
@@ -101,11 +104,16 @@ class Spectrum:
 
 
 @kernel
-def _compress(data: Floats, starts: Ints, out: Floats) -> Ints:
-    width = data.shape[1]
+def _compress(X: Floats, y: Floats, starts: Ints, out: Floats) -> Ints:
+    width = X.shape[1] + 1
     bounds = np.zeros(len(starts), dtype=np.int64)
     for task in range(len(starts) - 1):
-        rows, top = data[starts[task] : starts[task + 1]], bounds[task]
+        top = bounds[task]
+        rows = np.empty((starts[task + 1] - starts[task], width))
+        for row in range(len(rows)):
+            for column in range(width - 1):
+                rows[row, column] = X[starts[task] + row, column]
+            rows[row, width - 1] = y[starts[task] + row]
         rank = len(rows)
         if 2 * rank > width:
             rank = _pivoted_root(np.dot(rows.T, rows), out[top : top + min(rank, width)])

@@ -209,8 +209,14 @@ class Encoding(EncodingRecord):
 
 
 def design_matrix(features: Sequence[Feature], columns: Mapping[str, Column], rows: int, intercept: bool) -> Floats:
-    parts = [feature.encode(columns[feature.name]) for feature in features]
-    return np.ascontiguousarray(np.concatenate([*parts, np.ones((int(intercept), rows))]).T)
+    X = np.empty((rows, sum(len(feature.terms) for feature in features) + intercept))
+    # A stretch of rows at a time, so that turning columns into rows stays in the cache and needs no second copy.
+    step = 8_192
+    for first in range(0, rows, step):
+        own = slice(first, first + step)
+        parts = [feature.encode(columns[feature.name].take(own)) for feature in features]
+        X[own] = np.concatenate([*parts, np.ones((int(intercept), len(X[own])))]).T
+    return X
 
 
 def _encoded(term: Term) -> tuple[float, float, bool]:

@@ -168,7 +168,9 @@ def ids_of(tasks: Any, X: Any, rows: int) -> pa.Array:
     if isinstance(tasks, str):
         if not isinstance(X, pd.DataFrame):
             raise InputError("tasks can name a column only if X is a data frame. Give an id for each row.")
-        return task_ids(frame_sheet(X, "X"), tasks)
+        alike = [plain_name(str(name)) == plain_name(tasks) for name in X.columns]
+        own = X.iloc[:, alike.index(True)].to_frame() if sum(alike) == 1 else X
+        return task_ids(frame_sheet(own, "X"), tasks)
     return task_ids(frame_sheet(as_series(tasks, "tasks", rows, X).to_frame("tasks"), "The input"), "tasks")
 
 

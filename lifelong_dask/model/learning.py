@@ -33,6 +33,9 @@ from lifelong_dask.validation.search import choose
 from lifelong_dask.validation.splits import Support
 
 _MOST_NAMED = 10
+# Every fold holds its own encoded copy of the sample, so with many features the sample has fewer rows.
+_WIDE = 150
+_WIDE_SAMPLE_CELLS = 2_500_000
 
 
 class Request(NamedTuple):
@@ -71,7 +74,9 @@ class Learner:
     @cached_property
     def _sample(self) -> Table:
         shuffle = Shuffle(self._data, self._scheme.seed, "validation")
-        return shuffle.sample(0, self._data.summary.tasks, SAMPLE_TASKS, SAMPLE_ROWS)
+        dim = self.encoding.dim
+        rows = SAMPLE_ROWS if dim <= _WIDE else _WIDE_SAMPLE_CELLS // dim
+        return shuffle.sample(0, self._data.summary.tasks, SAMPLE_TASKS, rows)
 
     @cached_property
     def race(self) -> Race:

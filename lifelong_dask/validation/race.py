@@ -21,7 +21,7 @@ _NEGLIGIBLE = 0.002
 # With fewer scored tasks a standard error means little.
 FEWEST_FOR_ERRORS = 5
 # Further folds are not fitted once this many tasks have been scored.
-_ENOUGH_TASKS = 300
+_ENOUGH_TASKS = 200
 
 
 class Candidate(NamedTuple):

@@ -27,6 +27,8 @@ from lifelong_dask.numerics.kalman import StateSpace
 from lifelong_dask.records.prior import GaussianRecord
 
 _EFFECTS: dict[str, Any] = {"common drift": CommonDrift, "groups": Groups, "trees": Trees}
+# Beyond this many weights the tasks' posterior roots outweigh the data, and are kept in single precision.
+_WIDE = 150
 _Effect = TypeVar("_Effect", bound=SharedEffect)
 
 
@@ -92,7 +94,7 @@ class GaussianPrior(Prior[Posteriors]):
             sizes=np.zeros(tasks),
             latest=np.full(tasks, -np.inf),
             means=np.zeros((tasks, q)),
-            roots=np.broadcast_to(np.eye(q), (tasks, q, q)),
+            roots=np.broadcast_to(np.eye(q, dtype=np.float32 if q > _WIDE else np.float64), (tasks, q, q)),
             hidden=np.zeros((tasks, k)),
             loadings=np.zeros((tasks, k, q)),
             covariances=np.broadcast_to(self._dynamics.initial(), (tasks, k, k)),
@@ -105,7 +107,7 @@ class GaussianPrior(Prior[Posteriors]):
         for effect in self.effects:
             mean += effect.offset(batch)
         if states.sizes.any():
-            Z = times_own(Z, batch.starts, states.roots)
+            Z = times_own(Z, batch.starts, states.roots.astype(np.float64, copy=False))
         if batch.rows.time is None or not self._dynamics.size:
             nothing = np.empty((len(mean), 0, 0))
             return _Outlook(mean, Z, np.zeros(len(mean)), nothing, nothing)
@@ -138,7 +140,7 @@ class GaussianPrior(Prior[Posteriors]):
             sizes=states.sizes + rows.mass,
             latest=rows.last_times(states.latest),
             means=means,
-            roots=states.roots @ roots if states.sizes.any() else roots,
+            roots=(states.roots @ roots if states.sizes.any() else roots).astype(states.roots.dtype, copy=False),
             distances=states.distances
             + mode.distance
             + sum_by_task(mode.slope**2 / covariance.precisions, rows.starts),
