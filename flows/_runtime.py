@@ -1,5 +1,6 @@
 """What all flows share: stages as Prefect tasks, the result as an artifact, and a server to talk to."""
 
+import datetime as dt
 import hashlib
 import json
 import sys
@@ -13,11 +14,13 @@ from filelock import FileLock
 from prefect import get_client, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.runtime import deployment
 from prefect.settings import get_current_settings
 
 from lifelong_dask.commands.registry import COMMANDS
 from lifelong_dask.computing import computing
 from lifelong_dask.errors import InputError
+from lifelong_dask.phrases import printable
 from lifelong_dask.report.terminal import markdown
 from lifelong_dask.store.files import write_whole
 
@@ -49,6 +52,11 @@ def record(name: str, settings: dict[str, Any], **options: Any) -> dict[str, Any
         result = command.module.execute(command.settings.checked(**settings), as_task, **options)
     shown = markdown([*command.module.view(result), *result["notes"]])
     create_markdown_artifact(shown, key=f"lifelong-{name}", description=command.summary)
+    if deployment.get_id():
+        # A scheduled run has no other voice in the schedule's log.
+        said = printable(result.get("reason") or result.get("answer", ""))
+        published = "Published. " * bool(result.get("published"))
+        print(f"{dt.datetime.now():%Y-%m-%d %H:%M:%S} {published}{said}", file=sys.stderr, flush=True)
     if hasattr(command.module, "failure") and (error := command.module.failure(result)):
         # So that the run shows as failed, with its reason.
         error.result = result

@@ -74,3 +74,24 @@ def test_ordinary_files_are_seldom_suspected(family):
         rows = panel(family, tasks=(1, 3, 10, 30)[seed % 4], rows=(14, 14, 2)[seed % 3], seed=seed)
         suspected += suspicion(model._model, model._labelled_table(rows, rows["y"], None)) is not None
     assert suspected <= 2
+
+
+def test_the_alarm_stays_quiet_when_short_tasks_are_the_noisy_ones():
+    def tasks(seed):
+        frame = synthetic(tasks=300, rows=40, seed=0)
+        short = frame.index // 40 % 2 == 0
+        frame["y"] += np.random.default_rng(seed).normal(size=len(frame)) * (1 + short)
+        return frame[~short | (frame.index % 40 < 6)].assign(task=lambda rows: rows["task"] + f"-{seed}")
+
+    results = [
+        fit(LifelongRegressor("pl-f"), tasks(seed)).evaluate(later := tasks(seed + 9), later["y"]) for seed in range(5)
+    ]
+    assert not any(result["alarm"] for result in results)
+
+
+def test_a_new_label_does_not_blind_the_gate():
+    model = fit_panel(estimator_for("multiclass"), panel("multiclass"))
+    rows = panel("multiclass", seed=1).assign(x=lambda own: own["x"] * 1000)
+    table = model._labelled_table(rows, rows["y"], None)
+    table.columns["y"].labels[0] = "bleu"
+    assert "'x' may be in another unit" in suspicion(model._model, table)

@@ -51,6 +51,7 @@ def test_a_scheduled_update_publishes_each_new_file():
 
         family = psutil.Process(server.pid).children(recursive=True)
         os.killpg(server.pid, signal.SIGINT)
+        assert "Published." in Path("log").read_text()
         assert server.wait(120) == 0, Path("log").read_text()
     assert [process for process in family if process.is_running() and process.status() != psutil.STATUS_ZOMBIE] == []
 

@@ -7,10 +7,11 @@ import pytest
 from scipy.linalg import expm, solve_continuous_lyapunov
 from scipy.stats import multivariate_normal
 
-from lifelong_dask import LifelongRegressor, load, open_store
+from lifelong_dask import DataWarning, LifelongRegressor, load, open_store
 from lifelong_dask.data.batch import Batch, Observations
 from lifelong_dask.estimators.training import Training
 from lifelong_dask.families.gaussian import Gaussian
+from lifelong_dask.guarantees.gate import suspicion
 from lifelong_dask.methods.pl_f.drift import Drift
 from lifelong_dask.methods.pl_f.effects import Parameters
 from lifelong_dask.methods.pl_f.evidence import Nearby, batch_evidence
@@ -190,3 +191,10 @@ def test_on_drifting_tasks_only_the_certificate_from_first_rows_holds():
 
     first, random = guarantees.drifting(tasks=3_000)
     assert first <= 0.05 < 0.5 < random
+
+
+def test_a_time_in_another_calendar_is_noticed(drifting):
+    rows = panel(tasks=2, seed=1).assign(t=lambda own: own["t"] + 1900)
+    with pytest.warns(DataWarning, match="'t' lies far outside"):
+        drifting.predict(rows)
+    assert "the time 't'" in suspicion(drifting._model, drifting._labelled_table(rows, rows["y"], None))

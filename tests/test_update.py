@@ -235,6 +235,14 @@ def test_with_a_key_overlapping_exports_count_once(update, cli, scheduler, out_o
     assert cli.json("forget", "store", "--file", "b.csv", "--scheduler", scheduler)["store"]["data_hash"] == first
 
 
+def test_with_a_key_a_corrected_file_is_the_latest(update):
+    frame = synthetic().assign(n=lambda rows: rows.index % 12)
+    for name, value in (("a", 1.5), ("b", 2.5), ("a", 3.5)):
+        drop(frame.assign(y=frame["y"].mask(frame.index == 0, value)), name)
+        update("--key", "n")
+        assert set(open_store("store")["y"].values) & {1.5, 2.5, 3.5} == {value}
+
+
 def test_without_a_key_an_overlap_gets_a_warning(update):
     drop(synthetic()[:300], "a")
     assert update()["notes"] == []
@@ -335,3 +343,10 @@ def test_an_update_that_dies_at_any_write_is_finished_by_the_next(update, publis
         history = [path.read_bytes() for path in sorted(Path("prior.json.history").glob("0*"))]
         assert (history, load("prior.json").n_tasks_) == ([first, Path("prior.json").read_bytes()], 100)
     assert outcomes == {(80, 80), (100, 80), (100, 100)}
+
+
+def test_kept_tasks_stay_kept(update):
+    drop(synthetic()[:240], "a")
+    update("--keep-tasks")
+    drop(synthetic()[240:], "b")
+    assert update()["prior"]["kept_tasks"] == 40

@@ -92,6 +92,9 @@ def _notes(counts: Counter[Any], model: Model, supported: bool) -> Iterator[str]
             f"{plural(counts['unsupported'], 'task')} of the query had no support rows, so the prior alone "
             "predicts there."
         )
+    if counts["extended"] and not model.encoding.recipe.roles.time:
+        tasks = plural(counts["extended"], "kept task")
+        yield f"The support rows of {tasks} were added to what the prior knows. Rows that it was fitted on count twice."
     if counts["unused"]:
         yield f"{plural(counts['unused'], 'task')} of the support had no query rows."
     yield from id_notes(np.array(sorted(key[1] for key in counts if key[0] == _UNPAIRED), dtype=object))
@@ -127,6 +130,7 @@ class _Predictor:
             "unsupported": len(unknown_tasks),
             "unused": int((~used).sum()),
             "support": int(support.sizes[used].sum()),
+            "extended": int((self.model.known.places(support.tasks) >= 0).sum()),
             "unlabelled": int((~asked & ~labelled).sum()),
         }
         counts |= {(_UNPAIRED, task): 1 for task in (*unknown_tasks[:100], *support.tasks[~used][:100])}

@@ -88,8 +88,9 @@ def _refit(
     result: Updated, dataset: Dataset, settings: UpdateOptions, history: History, cluster: Cluster, step: Step
 ) -> Updated:
     request = Request.of(settings)
-    origin = dataset.origin(request, settings.keep_tasks)
     version = history.published()
+    keep_tasks = settings.keep_tasks or bool(version and priors.keeps_tasks(settings.prior))
+    origin = dataset.origin(request, keep_tasks)
     published = priors.load(settings.prior, with_tasks=False) if version else None
     # Judged by the prior itself, so that a run which died between commit and publication is made good.
     if published and published.origin == origin:
@@ -104,10 +105,10 @@ def _refit(
     if gate and (causes := step("check the new rows", suspects, dataset.store, gate)):
         return _held_back(result, " ".join(causes[:_MOST_CAUSES]))
     result["blocks_computed"] = step("statistics", dataset.compute_statistics, cluster.workers_for(dataset.cells))
-    model = step("fit", dataset.learn, request, cluster, settings.keep_tasks)
+    model = step("fit", dataset.learn, request, cluster, keep_tasks)
     if gate and (cause := decline(gate, model)):
         return _held_back(result, f"The new prior is clearly worse: {cause}.")
-    kept = step("publish", history.publish, priors.to_bytes(model, settings.keep_tasks))
+    kept = step("publish", history.publish, priors.to_bytes(model, keep_tasks))
     result["notes"] += [*dataset.notes, *model.warnings]
     if published and published.certificate:
         result["notes"].append(
@@ -156,8 +157,7 @@ def view(result: Updated) -> View:
         # The command line gives the reason for holding back as its error.
         yield "The prior was held back." if result["held_back"] else result["reason"]
         return
-    yield (
-        f"Computed the statistics of {result['blocks_computed']:,} of "
-        f"{plural(result['store']['blocks'], 'block')}, and published a new prior."
-    )
+    if computed := result["blocks_computed"]:
+        yield f"Computed the statistics of {computed:,} of {plural(result['store']['blocks'], 'block')}."
+    yield f"Published a new prior, which is kept as {Path(result['kept_as']).name}. {result['reason']}"
     yield from prior_view(result["prior"])

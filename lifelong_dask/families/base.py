@@ -79,13 +79,16 @@ class Family(ABC):
     requirement: ClassVar[str] = "a number"
     # Whether a task's state is moved from its posterior's mode to the mean. Where predictions are exp(η), that matters.
     skew_corrected: ClassVar[bool] = False
+    # Whether tasks always adapt by expectation propagation, as suits a likelihood that is flat on one side.
+    propagated: ClassVar[bool] = False
     # Newton's method for a task's mode ends when a step promises less than this.
     tolerance: ClassVar[float] = 1e-10
-    # Whether the paper's methods serve it. If so, it is a `PaperFamily`.
+    # Whether the paper's methods serve it. That needs a `PaperFamily`, though a subclass may opt out.
     least_squares: ClassVar[bool] = False
     # Whether the encoding may shift and scale the target.
     rescaled: ClassVar[bool] = False
     # Whether y is normal, so that a task's posterior is exact and its sufficient statistics are enough.
+    # Such a family subclasses `Gaussian`, and PL-F then uses `response` and never `derivatives`.
     normal: ClassVar[bool] = False
     # Whether `response(y)` is η plus noise, so that intervals can be scaled around η.
     additive: ClassVar[bool] = False
@@ -96,7 +99,7 @@ class Family(ABC):
     lkj_power: ClassVar[float] = 0.15
 
     def coded(self, y: Floats) -> Floats:
-        """The target as the other methods of this class take it."""
+        """The encoded target as it is stored in a batch, and as the other methods of this class take it."""
         return y
 
     def response(self, y: Floats) -> Floats:
@@ -148,6 +151,7 @@ class Family(ABC):
         return np.empty(0)
 
     def with_shape(self, shape: Floats, scale: float) -> Self:
+        """The family with the shape of that vector, for an η of the scale that `frame` gave."""
         return self
 
     def shape_prior(self, shape: Floats) -> tuple[float, Floats]:

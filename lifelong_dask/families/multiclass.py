@@ -23,6 +23,7 @@ class Multiclass(Family):
     kind = "classification"
     link = "logit of each class against the rest"
     metrics = ("log-loss", "error", "brier")
+    propagated = True
     certified = ("error", "brier")
     loss = steady_loss = "log-loss"
 

@@ -24,6 +24,7 @@ class Ordinal(Family):
     loss = steady_loss = "log-loss"
     typical_score = 2.0
     lkj_power = 0.05
+    propagated = True
 
     @staticmethod
     def of(classes: int) -> "Ordinal":

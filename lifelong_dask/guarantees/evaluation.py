@@ -1,6 +1,6 @@
 """A prior on rows that came later: its loss and coverage, beside no transfer and beside what it promised."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -16,8 +16,8 @@ from lifelong_dask.guarantees.alarm import first_alarm, log_evidence
 from lifelong_dask.guarantees.shifts import Shift, shifted_columns
 from lifelong_dask.methods.registry import prior_of
 from lifelong_dask.model.model import Model, check_level
-from lifelong_dask.model.promise import PROMISE_DELTA
-from lifelong_dask.numerics.arrays import Floats, Ints, count_by_task, owners_of, places_within
+from lifelong_dask.model.promise import PROMISE_DELTA, promised_support
+from lifelong_dask.numerics.arrays import Floats, Ints, Mask, count_by_task, owners_of, places_within
 from lifelong_dask.records.prior import Promise
 from lifelong_dask.validation.metrics import mean_by_task, proper_loss
 from lifelong_dask.validation.splits import Support, splitter_for
@@ -55,13 +55,23 @@ class Evaluation(TypedDict):
     notes: list[str]
 
 
-def _support_sizes(promise: Promise | None, sizes: Ints) -> Ints:
-    """As the prior was validated, rounded down to a size that its promise covers."""
-    wanted = Support(0.5 if promise is None or promise.support is None else promise.support).sizes(sizes)
-    if promise is None:
-        return wanted
-    covered = np.array([own.support for own in promise.expectations])
-    return covered[np.searchsorted(covered, wanted, side="right") - 1]
+def _rounds(ahead: Ints, horizon: float) -> Iterator[Mask]:
+    """The rows after the support, a horizon at a time."""
+    turns = np.where(ahead < 0, -1, ahead // min(horizon, len(ahead)))
+    return (turns == turn for turn in np.unique(turns[turns >= 0])[:_MOST_ROUNDS])
+
+
+def _baseline_losses(model: Model, batch: Batch, ahead: Ints, horizon: float) -> Floats:
+    """Of ridge, which is shown the same rows as a new task's model. It has no kept tasks."""
+    assert model.promise
+    prior = prior_of(model.promise.baseline)
+    states = prior.adapt(batch.select_rows(ahead < 0))
+    totals = np.zeros((2, len(batch)))
+    for query in map(batch.select_rows, _rounds(ahead, horizon)):
+        losses = proper_loss(model.family).of(prior.predict(states, query), query, model.encoding.unit)
+        totals += [np.nan_to_num(losses) * query.mass, query.mass]
+        states = states if batch.rows.time is None else prior.update(states, query)
+    return totals[0] / totals[1]
 
 
 def score_tasks(table: Table, model: Model, level: float) -> TaskScores:
@@ -76,7 +86,7 @@ def score_tasks(table: Table, model: Model, level: float) -> TaskScores:
     order = splitter.order(table, "evaluation")
     batch = encoding.batch(table)
     known = model.known.places(table.tasks) >= 0
-    as_new = _support_sizes(model.promise, table.sizes)
+    as_new = promised_support(model.promise.support if model.promise else None).sizes(table.sizes)
     ahead = order - np.repeat(np.where(known, 0, as_new), table.sizes)
     states = prior.update(model.known.states_of(table.tasks, prior), batch.select_rows(ahead < 0))
     shown = states.sizes
@@ -85,11 +95,10 @@ def score_tasks(table: Table, model: Model, level: float) -> TaskScores:
         # A known task's earlier rows have shaped its state already.
         seen = batch.rows.time <= np.where(known, states.latest, -np.inf)[owners]
         ahead -= count_by_task(seen, table.starts)[owners]
-    rounds = np.where(ahead < 0, -1, ahead // min(splitter.horizon, table.rows))
     totals = np.zeros((3, len(table)))
     frames = []
-    for turn in np.unique(rounds[rounds >= 0])[:_MOST_ROUNDS]:
-        query = batch.select_rows(chosen := rounds == turn)
+    for chosen in _rounds(ahead, splitter.horizon):
+        query = batch.select_rows(chosen)
         prediction = model.predict_from(states, query)
         frame = scored_rows(model, prediction, query, level).assign(task=table.tasks[owners[chosen]])
         frames.append(frame.assign(ahead=places_within(query.sizes) + 1).head(_MOST_PLOTTED_ROWS))
@@ -110,21 +119,19 @@ def score_tasks(table: Table, model: Model, level: float) -> TaskScores:
         }
     )
     if promise := model.promise:
-        baseline = prior_of(promise.baseline)
-        tasks["baseline"] = metric.of_prior(baseline, *splitter.cut_at(batch, order, as_new), encoding.unit)
+        tasks["baseline"] = _baseline_losses(model, batch, order - np.repeat(as_new, table.sizes), splitter.horizon)
         last = batch.last_times(np.full(len(table), -np.inf))
         later = last > encoding.ranges.get(recipe.roles.time or "", (0.0, np.inf))[1]
-        tasks[["expected", "cap", "bound"]] = (
-            expectations(promise, shown) * np.where(later, promise.ahead, 1.0)[:, None]
-        )
+        allowances = _allowances(promise, shown) * np.where(later, promise.ahead, 1.0)
+        tasks[["expected", "cap", "bound"]] = np.outer(allowances, [promise.loss, promise.cap, promise.bound])
     rows = pd.concat(frames).head(_MOST_PLOTTED_ROWS) if frames else pd.DataFrame()
     return TaskScores(tasks[totals[2] > 0], rows, Summary.of(table, recipe.target))
 
 
-def expectations(promise: Promise, shown: Floats) -> Floats:
-    """The expected loss, its cap and the bound, for tasks that have shown so many rows. Of shape (tasks, 3)."""
-    table = np.array([[own.support, own.loss, own.cap, own.bound] for own in promise.expectations])
-    return table[np.searchsorted(table[:, 0], shown, side="right") - 1, 1:]
+def _allowances(promise: Promise, shown: Floats) -> Floats:
+    """How many times the promised loss is expected of tasks that have shown so few rows. Never less than once."""
+    sizes, losses = np.array([[own.support, own.loss] for own in promise.expectations]).T
+    return np.maximum(np.interp(shown, sizes, losses) / promise.loss, 1.0)
 
 
 def scored_rows(model: Model, prediction: Prediction, query: Batch, level: float) -> pd.DataFrame:
@@ -156,7 +163,11 @@ def evaluation(model: Model, parts: Sequence[TaskScores], level: float) -> Evalu
     tasks = in_order_of_arrival(parts)
     rang = first_alarm(tasks["evidence"].to_numpy(), FALSE_ALARM - PROMISE_DELTA) if model.promise else None
     covered = tasks["coverage"].notna().all()
-    no_promise = "This prior has no validated loss, so the alarm cannot ring. Fit it again, on at least 5 tasks."
+    notes = []
+    if not model.promise:
+        notes.append("This prior has no validated loss, so the alarm cannot ring. Fit it again, on at least 5 tasks.")
+    if tasks["known"].any() and not model.encoding.recipe.roles.time:
+        notes.append("Known tasks are scored on all of these rows. Rows that the model has seen would flatter it.")
     return {
         "metric": proper_loss(model.family).name,
         "loss": float(tasks["loss"].mean()),
@@ -172,5 +183,5 @@ def evaluation(model: Model, parts: Sequence[TaskScores], level: float) -> Evalu
         "rows": int(tasks["rows"].sum()),
         "worst_tasks": tasks.nlargest(_MOST_SHOWN, "loss")[["task", "rows", "loss"]].to_dict("records"),
         "shifted_columns": shifted_columns(model.encoding, total(part.summary for part in parts)),
-        "notes": [] if model.promise else [no_promise],
+        "notes": notes,
     }

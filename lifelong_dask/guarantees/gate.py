@@ -11,10 +11,10 @@ from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.roles import usable_rows
-from lifelong_dask.errors import InputError
-from lifelong_dask.guarantees.evaluation import expectations, score_tasks
+from lifelong_dask.guarantees.evaluation import score_tasks
 from lifelong_dask.guarantees.shifts import now_and_then, shifted_columns
 from lifelong_dask.model.model import Model
+from lifelong_dask.model.novelty import periods_away
 from lifelong_dask.phrases import number
 
 # A file is suspect if its loss is this many times what was promised, and so many standard errors more.
@@ -22,6 +22,7 @@ _WORSE = 1.4
 _ERRORS = 3.5
 # Or if a column is this many times as large or as small as in training.
 _OTHER_UNIT = 8.0
+_FAR_PERIODS = 10.0
 _FEWEST_ROWS = 10
 _USUAL_COVERAGE = 0.82
 _MOST_SWAPPED = 12
@@ -31,14 +32,15 @@ def suspicion(model: Model, table: Table) -> str | None:
     """Why the rows of one file should not be learned from unseen, if there is a reason."""
     recipe = model.encoding.recipe
     model = model.without_tasks()
-    try:
-        table = replace(table, columns=model.checked(table.columns, lambda name, _: f"column {name!r}"))
-    except InputError:
+    table = replace(table, columns=model.encoding.conformed(table.columns))
+    if recipe.classes:
         # A new class is for the next fit to take in.
-        return None
+        table = table.select_rows(pd.Index(table.columns[recipe.target].decoded()).isin(recipe.classes))
     table = usable_rows(table, recipe.target, recipe.roles)
     if not len(table):
         return None
+    if recipe.roles.time and (away := periods_away(model.encoding, table.columns).max()) > _FAR_PERIODS:
+        return f"the time {recipe.roles.time!r} lies up to {away:,.0f} times the whole training period outside it"
     scores = score_tasks(table, model, 0.9)
     ratio = _clearly_worse(model, scores.tasks)
     cause = f"the published prior's loss on it is {number(ratio, 2)} times what was promised"
@@ -98,7 +100,7 @@ def _swapped(model: Model, table: Table, loss: float) -> tuple[str, str] | None:
         columns = table.columns | {one: table.columns[other], other: table.columns[one]}
         if len(swapped := replace(table, columns=columns).labelled(recipe.target)):
             tasks = score_tasks(swapped, model, 0.9).tasks
-            if _clearly_worse(model, tasks) is None:
+            if tasks["loss"].mean() < _WORSE * tasks["bound"].mean():
                 losses[one, other] = tasks["loss"].mean()
     best = min(losses, key=lambda pair: losses[pair], default=None)
     return best if best and losses[best] < loss / _WORSE else None
@@ -106,11 +108,12 @@ def _swapped(model: Model, table: Table, loss: float) -> tuple[str, str] | None:
 
 def decline(old: Model, new: Model) -> str | None:
     """Why the new prior is clearly worse than the old one, by the validated loss of each, if it is."""
-    if not (old.promise and new.promise) or old.promise.metric != new.promise.metric:
-        return None
-    sizes = np.array([own.support for own in new.promise.expectations], dtype=np.float64)
-    before, after = (expectations(promise, sizes) for promise in (old.promise, new.promise))
-    # At every support size, the new loss is several times the upper end of the old one.
-    if (after[:, 0] > 3 * before[:, 2]).all():
-        return f"its validated loss is {number(after[-1, 0])}, and the published prior's {number(before[-1, 0])}"
+    before, after = old.promise, new.promise
+    if (
+        before
+        and after
+        and (before.metric, before.support) == (after.metric, after.support)
+        and after.loss > 3 * before.bound
+    ):
+        return f"its validated loss is {number(after.loss)}, and the published prior's {number(before.loss)}"
     return None

@@ -105,11 +105,11 @@ def shard(
         check_visible(workers, draft.staging)
         store = draft.commit(workers, blocks, list(ledger.sources.values()), ledger.replaced, inbox=inbox)
     notes += _overlap_notes(store, ledger.fresh)
-    added = [path for number, path in ledger.fresh.items() if number not in ledger.replaced]
+    added = [path for path in ledger.fresh.values() if path not in ledger.changed]
     return Ingested(
         store,
         added,
-        [ledger.fresh[number] for number in sorted(ledger.replaced & set(ledger.fresh))],
+        ledger.changed,
         list(dict.fromkeys(notes)),
     )
 

@@ -59,6 +59,8 @@ class Explanation(TypedDict):
     curves: list[Curve]
     curved: list[str]
     variance_shares: dict[str, float]
+    # Of the drifts in the long run, and of the groupings' effects.
+    standard_deviations: dict[str, float]
     rows_to_outweigh_prior: float | None
     loss_by_support: list[dict[str, float]]
     metric: str | None
@@ -109,13 +111,16 @@ def _curve(model: Model, name: str, output: int) -> Curve | None:
         rows = rows._replace(time=grid.values)
     scores = model.prior.scores(model.prior.start(1), Batch.of_rows(rows, np.array([len(rows.y)])))
     effect = scores.reshape(len(rows.y), -1)[:, output]
+    usual = model.prior.scores(model.prior.start(1), Batch.of_rows(_average_row(encoding, 1), np.array([1]))).ravel()[
+        output
+    ]
     learned = model.prior.summaries()[output]
     moved = (rows.X - encoding.design.means) * encoding.unit
     nothing = np.zeros(len(effect))
     return {
         "column": name,
         "x": (grid.labels if grid.kind == "text" else grid.values).tolist(),
-        "effect": (encoding.unit * (effect - effect.mean())).tolist(),
+        "effect": (encoding.unit * (effect - usual)).tolist(),
         "error": (
             nothing if learned.mean_errors is None else np.linalg.norm(moved * learned.mean_errors, axis=1)
         ).tolist(),
@@ -206,6 +211,9 @@ def task_levels(model: Model) -> list[TaskLevel]:
 def describe(model: Model) -> Explanation:
     recipe, promise = model.encoding.recipe, model.promise
     shares, worth = _variances(model)
+    learned = model.prior.summaries()[-1]
+    deviations = {"tasks' drift": learned.drift, "common drift": learned.common_drift}
+    deviations |= dict(zip(recipe.roles.groups, learned.groupings, strict=False))
     names = [*recipe.features, *filter(None, [recipe.roles.time])]
     return {
         "method": model.method,
@@ -219,6 +227,7 @@ def describe(model: Model) -> Explanation:
         "curves": [curve for name in names if (curve := _curve(model, name, -1))],
         "curved": model.curved_columns,
         "variance_shares": shares,
+        "standard_deviations": {name: own * model.encoding.unit for name, own in deviations.items() if own},
         "rows_to_outweigh_prior": worth,
         "loss_by_support": [{"support": own.support, "loss": own.loss} for own in promise.expectations]
         if promise

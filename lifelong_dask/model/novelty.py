@@ -14,6 +14,7 @@ from lifelong_dask.phrases import listing, plural
 
 # A number is far outside the training range if it is this share of the range beyond it.
 _MARGIN = 0.2
+_FAR_PERIODS = 2.0
 # By column and kind of surprise: a category, None for a missing value, or one of these.
 OUTSIDE = "\0outside"
 FLOORED = "\0floored"
@@ -28,6 +29,13 @@ def _outside(encoding: Encoding, name: str, column: Column) -> Floats:
     return np.fmax(np.maximum(low - column.values, column.values - high) / (high - low) - _MARGIN, 0.0)
 
 
+def periods_away(encoding: Encoding, columns: Mapping[str, Column]) -> Floats:
+    """How far each row's time lies outside the training period, in lengths of that period."""
+    name = encoding.recipe.roles.time or ""
+    first, last = encoding.ranges[name]
+    return np.maximum(first - columns[name].values, columns[name].values - last) / ((last - first) or np.inf)
+
+
 def _unseen(feature: Feature, column: Column) -> Mask:
     known = set(feature.levels)
     return np.array([*(label not in known for label in column.labels), False])[column.values]
@@ -40,6 +48,12 @@ def surprises(encoding: Encoding, columns: Mapping[str, Column]) -> Surprises:
     for name in recipe.features:
         counts[name, None] = int(columns[name].missing.sum())
         counts[name, OUTSIDE] = int(np.count_nonzero(_outside(encoding, name, columns[name])))
+    for own in recipe.derived:
+        if own.transform == "log":
+            too_low = columns[own.source].values < own.floor
+            counts[own.source, OUTSIDE] = max(counts[own.source, OUTSIDE], int(too_low.sum()))
+    if recipe.roles.time:
+        counts[recipe.roles.time, OUTSIDE] = int((periods_away(encoding, columns) > _FAR_PERIODS).sum())
     for feature in encoding.features:
         if feature.kind == "text" and feature.name in recipe.features:
             column = columns[feature.name]

@@ -1,15 +1,19 @@
 """What a prior promises of a new task's loss, by the number of rows that the task adapts on."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from lifelong_dask.methods.base import Prior
 from lifelong_dask.model.calibration import calibrated
+from lifelong_dask.numerics.arrays import Floats, Ints
 from lifelong_dask.numerics.concentration import capped_mean
 from lifelong_dask.records.prior import Calibration, Expectation, Promise
 from lifelong_dask.validation.metrics import known_mean
 from lifelong_dask.validation.race import Candidate, Race
+from lifelong_dask.validation.splits import Support
 
 _SUPPORT_SIZES = (0, 1, 2, 3, 5, 8, 16, 32, 64)
 _FEWEST_TASKS = 5
@@ -17,42 +21,48 @@ _FEWEST_TASKS = 5
 PROMISE_DELTA = 0.025
 
 
+def promised_support(support: float | None) -> Support:
+    return Support() if support is None else Support(support)
+
+
 def make_promise(race: Race, candidate: Candidate, baseline: Prior, calibration: Calibration | None) -> Promise | None:
     """None if too few tasks could be held out."""
     validation = race.validation
-    support = validation.splitter.support
     if validation.scheme.over == "rows" and validation.scheme.kind != "loo":
         return None
     family = candidate.recipe.family
     metric = validation.metric
-    fitted = race.fitted(candidate, race.folds)
-    typical = int(np.median(support.sizes(validation.sample.sizes)))
-    expectations = []
-    scatter = 1.0
-    for size in sorted({*_SUPPORT_SIZES, typical}):
-        if (validation.sample.sizes > size).sum() < _FEWEST_TASKS:
-            break
-        parts = []
-        for fold, prior in fitted:
-            shown, query = validation.splitter.cut_at(fold.batch, fold.order, np.full(len(fold.batch), size))
+    asked = validation.scheme.support
+    support = None if asked is None or asked.varied else asked.amount
+
+    def held_out(sizes_of: Callable[[Ints], Ints]) -> Floats:
+        parts = [np.empty(0)]
+        for fold, prior in race.fitted(candidate, race.folds):
+            sizes = sizes_of(fold.batch.sizes)
+            shown, query = validation.splitter.cut_at(fold.batch, fold.order, sizes)
             prediction = prior.predict(prior.adapt(shown), query)
             if calibration and family.has_margin:
-                prediction = calibrated(calibration, family, prediction.score, np.full(len(query.y), size))
+                prediction = calibrated(calibration, family, prediction.score, np.repeat(shown.mass, query.sizes))
             parts.append(metric.of(prediction, query, fold.encoding.unit))
         losses = np.concatenate(parts)
-        if len(losses := losses[~np.isnan(losses)]) >= _FEWEST_TASKS:
-            cap = min(3 * float(losses.mean()), metric.most or math.inf) or 1e-12
-            scatter = float(losses.std() / (losses.mean() or 1.0)) if size <= typical else scatter
-            bound = capped_mean(losses, cap, PROMISE_DELTA)
-            expectations.append(Expectation(support=size, loss=float(losses.mean()), cap=cap, bound=bound))
-    if not expectations:
+        return losses[~np.isnan(losses)]
+
+    losses = held_out(promised_support(support).sizes)
+    if len(losses) < _FEWEST_TASKS:
         return None
-    later, within = (float(known_mean(race.losses(candidate, folds))) for folds in (race.backtests, race.folds))
+    sizes = [size for size in _SUPPORT_SIZES if (validation.sample.sizes > size).sum() >= _FEWEST_TASKS]
+    by_size = {size: held_out(partial(np.full_like, fill_value=size)) for size in sizes}
+    mean = float(losses.mean()) or 1e-12
+    cap = min(3 * mean, metric.most or math.inf)
+    later = float(known_mean(race.losses(candidate, race.backtests)))
     return Promise(
         metric=metric.name,
-        support=None if support.varied or validation.scheme.support is None else support.amount,
-        expectations=tuple(expectations),
-        ahead=later / within if later > within > 0 else 1.0,
-        scatter=scatter,
+        support=support,
+        loss=mean,
+        cap=cap,
+        bound=capped_mean(losses, cap, PROMISE_DELTA),
+        expectations=tuple(Expectation(support=size, loss=own.mean()) for size, own in by_size.items() if len(own)),
+        ahead=later / mean if later > mean else 1.0,
+        scatter=float(losses.std() / mean),
         baseline=baseline.to_record(),
     )

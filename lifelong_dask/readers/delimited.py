@@ -28,7 +28,7 @@ _CHUNK_BYTES = 2**24
 _CHUNK_CELLS = 2_000_000
 _ROW_NAMES = "\0row names"
 _ASCII_BYTES = 2**12
-_WESTERN = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_WESTERN = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 def open_bytes(path: Path) -> IO[bytes]:
@@ -240,4 +240,4 @@ def _detect_encoding(path: Path, head: bytes) -> str:
     # Accents that come one or two at a time are too little evidence to choose among all the world's code pages.
     candidates = None if re.search(rb"[\x80-\xff]{4}", sample) else _WESTERN
     guess = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=candidates)
-    return codecs.lookup(guess["encoding"] or "utf-8").name
+    return codecs.lookup(guess["encoding"] or "utf-8").name.replace("ascii", "utf-8")

@@ -52,7 +52,8 @@ class RecipeRecord(Record):
     derived: tuple[Derived, ...] = ()
     # The family in use, unless it is the usual one for such a target. `roles.family` is what the user asked for.
     family_name: FamilyName | None = None
-    # If `auto` found the target to be a count or an amount: the least value that a row counts as.
+    # If `auto` found the target to be a count or an amount: the least value that a row counts as. Where there is
+    # one, predictions and limits are never negative.
     floor: float | None = None
     # Whether the time is a feature too. If not, all change over time is drift, whose forecasts level off.
     time_line: bool = True

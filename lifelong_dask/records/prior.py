@@ -171,12 +171,10 @@ class Widening(Record):
 
 
 class Expectation(Record):
-    """Of a new task that adapts on this many rows: its mean loss, and an upper bound on its mean loss up to a cap."""
+    """The mean loss of the held-out tasks that can adapt on this many rows."""
 
     support: int
     loss: float
-    cap: float
-    bound: float
 
 
 class Promise(Record):
@@ -184,6 +182,10 @@ class Promise(Record):
 
     metric: str
     support: float | None
+    # With each task adapting on that support: the mean loss, and an upper bound on the mean of the losses up to a cap.
+    loss: float
+    cap: float
+    bound: float
     # By rising support.
     expectations: tuple[Expectation, ...]
     # How many times as large the loss was in the backtest, if larger.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,7 @@ def _panels(count: int, height: float = 2.7) -> tuple[Figure, list[Axes]]:
     columns = min(count, 3 if count > 4 or count == 3 else 2)
     rows = -(-count // columns)
     figure = Figure(figsize=(7.5, height * rows), layout="constrained")
+    cast(Any, figure.get_layout_engine()).set(h_pad=0.1)
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 

@@ -45,11 +45,22 @@ def explanation_view(result: Explanation) -> View:
         yield Grid(
             "Where the variance lies", ["level", "share"], [[name, f"{own:.1%}"] for name, own in shares.items()]
         )
+    if result["standard_deviations"]:
+        yield (
+            "Standard deviations: "
+            + ", ".join(f"{name} {number(own, 3)}" for name, own in result["standard_deviations"].items())
+            + "."
+        )
     if (worth := result["rows_to_outweigh_prior"]) is not None:
         yield f"After {plural(math.ceil(worth), 'row')}, a new task's own data outweighs the prior on its level."
     if result["metric"]:
         rows = [[f"{own['support']:g}", number(own["loss"])] for own in result["loss_by_support"]]
-        yield Grid("On held-out tasks", ["support rows", METRICS[result["metric"]].title], rows, ())
+        yield Grid(
+            "On held-out tasks (each line scores other rows, so it is noisy)",
+            ["support rows", METRICS[result["metric"]].title],
+            rows,
+            (),
+        )
     if unusual := result["unusual_tasks"]:
         yield Grid(
             f"The most unusual of {plural(result['known_tasks'], 'known task')}",
@@ -69,7 +80,8 @@ def evaluation_view(result: Evaluation) -> View:
     text += f"{number(result['loss'])}."
     if result["expected_loss"] is not None:
         text += (
-            f" The prior promised {number(result['expected_loss'])}. Without transfer, and with every task taken as "
+            f" Validation promised {number(result['expected_loss'])}, allowing for these tasks' support and period. "
+            "Without transfer, and with every task taken as "
             f"new, it is {number(result['baseline_loss'])}."
         )
     yield text
@@ -78,7 +90,10 @@ def evaluation_view(result: Evaluation) -> View:
     if result["alarm"]:
         yield f"ALARM: after {plural(result['alarm_after_tasks'] or 0, 'task')} the loss was clearly above the promise."
     elif result["expected_loss"] is not None:
-        yield f"No alarm. A false one has a chance of at most {result['false_alarm_rate']:.0%}, however often you look."
+        yield (
+            "No alarm: too few tasks are clearly worse than promised. A false one has a chance of at most "
+            f"{result['false_alarm_rate']:.0%}, however often you look."
+        )
     rows = [[own["task"], f"{own['rows']:g}", number(own["loss"])] for own in result["worst_tasks"]]
     yield Grid("The worst tasks", ["task", "rows", title], rows)
     if shifts := result["shifted_columns"]:

@@ -76,7 +76,8 @@ def _learned(model: Model, result: Explanation) -> list[tuple[str, str, str | No
     return _sections(
         (
             "Each column's shared effect",
-            f"On {scale}, with the other columns at their means. The dark band is two standard errors of the straight "
+            f"On {scale}, against the average row. The curve of a time includes the common drift. The dark "
+            "band is two standard errors of the straight "
             "part, and the light one a standard deviation between tasks.",
             model_figures.effect_curves(result, model.encoding.kinds),
         ),

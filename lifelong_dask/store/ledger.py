@@ -30,6 +30,7 @@ class Ledger:
     replaced: set[int] = field(default_factory=set)
     seen: list[Path] = field(default_factory=list)
     renamed: bool = False
+    changed: list[Path] = field(default_factory=list)
     kept_out: list[Path] = field(default_factory=list)
 
     def notes(self) -> Iterator[str]:
@@ -88,8 +89,10 @@ class Ledger:
             if (identity := ledger._identity(now)) in added:
                 ledger.seen.append(path)
             elif identity not in by_content:
-                earlier = by_path.get(now.path)
-                ledger._add(path, now, earlier.number if earlier and earlier.number in vacated else next(numbers))
+                # A changed file gets a new number too, so that under a key its rows are the latest.
+                ledger._add(path, now, next(numbers))
+                if now.path in by_path:
+                    ledger.changed.append(path)
                 added.add(identity)
         ledger.sources = dict(sorted(ledger.sources.items()))
         return ledger

@@ -76,3 +76,8 @@ def load(location: str | Path, with_tasks: bool = True) -> Model:
         cause = "is not a prior" if fs.exists(path) else "does not exist"
         raise InputError(f"{location} {cause}. `lifelong fit` makes a prior.")
     return _from_bytes(fs.cat_file(path), f"The prior {location}", with_tasks)
+
+
+def keeps_tasks(location: str) -> bool:
+    fs, path = file_system(absolute(location))
+    return _TASKS_KEY in fs.cat_file(path)

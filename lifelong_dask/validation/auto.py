@@ -58,7 +58,8 @@ def auto(race: Race, summary: Summary) -> Decision:
             best = race.winner(best, [rival], 2.0)
     compared = [ridge, *compared, *others]
     gain = race.gain(best, ridge, race.folds)
-    if _share_weights(race, compared[1]):
+    # Ridge can learn neither a drift nor a grouping.
+    if (enough and (recipe.roles.time or recipe.roles.groups)) or _share_weights(race, compared[1]):
         # Two tasks say next to nothing of how tasks vary, so there the means decide.
         if not race.gain(ridge, best, race.folds).exceeds(2.0 if enough else 4.0 if len(sample) > 2 else 0.0):
             return Decision(best, compared)
@@ -100,13 +101,13 @@ def _best_encoding(race: Race, recipe: Recipe, summary: Summary) -> Candidate:
     best = race.winner(best, rivals, 1.0)
     raw = best.recipe.changed(derived=recipe.derived)
     best = race.winner(best, [_plain(own) for own in (raw, with_logarithms(raw, sample))], 0.5)
-    if race.backtests:
-        best = race.winner(best, [_plain(best.recipe.changed(time_line=False))], 1.5)
     if not best.recipe.family_name and _has_heavy_tails(race, best):
         best = race.winner(best, [_plain(best.recipe.changed(family_name="heavy"))], 1.5)
     if _design(best.recipe, sample).dim <= _MOST_CURVED:
-        best = race.winner(best, [_plain(own) for own in with_seasons(best.recipe, sample)], 0.5)
+        best = race.winner(best, [_plain(own) for own in with_seasons(best.recipe, sample)])
         best = race.winner(best, [_plain(with_levels(best.recipe, sample))], 1.0)
+    if race.backtests:
+        best = race.winner(best, [_plain(best.recipe.changed(time_line=False))], 1.0)
     return best
 
 
@@ -190,4 +191,5 @@ def _share_weights(race: Race, candidate: Candidate) -> bool:
     slopes = (encoding.design.spreads > 0) | (encoding.recipe.family.has_margin & (encoding.design.means != 0))
     learned = prior.summaries()
     ratios = np.concatenate([np.asarray(own.mean)[slopes] / np.asarray(own.mean_errors)[slopes] for own in learned])
-    return bool(len(ratios) and chdtrc(len(ratios), ratios @ ratios) < (0.01 if len(sample) > 2 else 1e-4))
+    # With no slopes, what is shared is how the levels vary, which ridge cannot learn.
+    return bool(not len(ratios) or chdtrc(len(ratios), ratios @ ratios) < (0.01 if len(sample) > 2 else 1e-4))

@@ -84,7 +84,7 @@ class Race:
         # The folds that each round adds.
         racing = self.folds[: math.ceil(enough * 0.6)] if self.backtests else self.folds
         first = math.ceil(len(racing) * 0.33)
-        self._rounds = [racing[:first] + self.backtests[:1], racing[first:] + self.backtests[1:]]
+        self._rounds = [racing[:first] + self.backtests[:2], racing[first:] + self.backtests[2:]]
 
     def run(self, candidates: Iterable[Candidate], folds: Sequence[int]) -> int:
         """Says how many fits that took."""
@@ -110,21 +110,29 @@ class Race:
         return [(validation.fold(index), self.trials[candidate, index].prior) for index in folds]
 
     def gain(self, rival: Candidate, holder: Candidate, folds: Sequence[int]) -> Gain:
-        """Folds and backtests count alike. Within one family, its steadier loss decides."""
+        """Folds and backtests count alike."""
+        parts = []
+        if own := [index for index in folds if index in self.folds]:
+            parts.append(mean_and_error(self._shares(rival, holder, own)))
+        if own := [index for index in folds if index in self.backtests]:
+            share, error = mean_and_error(self._shares(rival, holder, own))
+            # All tasks share a period's surprises, so origins that disagree count against the gain too.
+            by_origin = np.array([known_mean(self._shares(rival, holder, [index])) for index in own])
+            parts.append((share, float(np.fmax(error, mean_and_error(by_origin)[1]))))
+        share, error = known_mean(np.reshape(parts, (-1, 2)), axis=0).tolist()
+        return Gain(share, error / math.sqrt(max(len(parts), 1)))
+
+    def _shares(self, rival: Candidate, holder: Candidate, folds: Sequence[int]) -> Floats:
+        """Each task's gain, as a share of a typical loss."""
         family = holder.recipe.family
-        same = rival.recipe.family.name == family.name and all(isinstance(own.settings, PLF) for own in (rival, holder))
-        metric = family.steady_loss if same else None
-        shares = []
-        for case in (self.folds, self.backtests):
-            if own := [index for index in folds if index in case]:
-                theirs, ours = (self.losses(candidate, own, metric) for candidate in (holder, rival))
-                sizes = (theirs + ours) / 2
-                typical = max(float(known_mean(sizes)), 1e-300)
-                # Within a family, no single task may decide.
-                shares.append((theirs - ours) / (np.maximum(sizes / 3, typical) if same else typical))
-        parts = np.array([mean_and_error(own) for own in shares]).reshape(-1, 2)
-        share, error = known_mean(parts, axis=0)
-        return Gain(float(share), float(error) / math.sqrt(max(len(shares), 1)))
+        same = rival.recipe.family.name == family.name
+        # The paper's methods give a bare score, which a steadier loss cannot judge.
+        steady = same and (not family.least_squares or all(isinstance(own.settings, PLF) for own in (rival, holder)))
+        theirs, ours = (self.losses(own, folds, family.steady_loss if steady else None) for own in (holder, rival))
+        sizes = (theirs + ours) / 2
+        typical = max(float(known_mean(sizes)), 1e-300)
+        # Within a family its steadier loss decides, and no single task may.
+        return (theirs - ours) / (np.maximum(sizes / 3, typical) if same else typical)
 
     def winner(self, holder: Candidate, rivals: Sequence[Candidate], errors: float = 0.0) -> Candidate:
         """The rival that gains most, if that is more than so many standard errors, and otherwise the holder."""

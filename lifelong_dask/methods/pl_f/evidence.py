@@ -1,6 +1,7 @@
 """The log marginal likelihood of a batch when its tasks' weights are N(μ, LLᵀ), and its gradient.
 
-μ may be longer than L: the weights of the further columns are the same for all tasks.
+μ may be longer than L: the weights of the further columns are the same for all tasks. Ψ is the covariance of a
+task's rows, which `covariance` defines.
 """
 
 import math
@@ -40,6 +41,7 @@ DRIFT_STEP = 1e-6
 
 class Evidence(NamedTuple):
     log_likelihood: float
+    # Its gradients: in μ, of shape (d + further columns,), and in L, of shape (d, q).
     by_mean: Floats
     by_root: Floats
     # By the family's shape, and then by the drift's parameters.

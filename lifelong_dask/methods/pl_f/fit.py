@@ -67,7 +67,7 @@ class PLF(Settings):
         curves, trees. The stages run on a sample. All tasks then refit all but the own drift and the trees.
         """
         family = tasks.design.family
-        propagated = self.ep if family.has_margin else "logit" in family.link
+        propagated = family.propagated or (self.ep and family.has_margin)
         return for_each_output(tasks, lambda own: replace(self._fit_one(own, starts.rough), propagated=propagated))
 
     def _fit_one(self, tasks: TaskSource, rough: bool) -> GaussianPrior:
