@@ -36,7 +36,7 @@ def make_promise(race: Race, candidate: Candidate, baseline: Prior, calibration:
     support = None if asked is None or asked.varied else asked.amount
 
     def held_out(sizes_of: Callable[[Ints], Ints]) -> Floats:
-        parts = [np.empty(0)]
+        parts: list[Floats] = [np.empty(0)]
         for fold, prior in race.fitted(candidate, race.folds):
             sizes = sizes_of(fold.batch.sizes)
             shown, query = validation.splitter.cut_at(fold.batch, fold.order, sizes)
