@@ -5,12 +5,14 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 BENCHMARKS := arena protocol subspace mixed_speed model_speed ingest scale peers uncertainty guarantees
 
-.PHONY: demo test lint test-s3 test-install test-lowest test-edges reproduce benchmarks constraints $(BENCHMARKS:%=benchmark-%)
+.PHONY: demo test lint test-slow test-s3 test-install test-lowest test-edges reproduce benchmarks constraints $(BENCHMARKS:%=benchmark-%)
 
 demo: $(VENV)/.examples
 	$(BIN)/lifelong run --config data/exam.toml
 
 test: lint
+	@# Many tests start a process, and each would compile the sources again.
+	$(BIN)/python -m compileall -q lifelong_dask flows
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.test
@@ -20,6 +22,9 @@ lint: $(VENV)/.test
 	rm -rf build/layers && mkdir -p build/layers && cp -R lifelong_dask build/layers && cp -R flows build/layers/lifelong_dask
 	cd build/layers && $(abspath $(BIN))/lint-imports --config ../../pyproject.toml --no-cache
 	$(BIN)/mypy
+
+test-slow: $(VENV)/.test
+	$(BIN)/pytest -m slow --numprocesses 2 --dist worksteal
 
 test-s3: $(VENV)/.test
 	$(BIN)/pytest -m s3

@@ -30,6 +30,12 @@ def own_homes(tmp_path_factory):
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
         patch.setenv("DO_NOT_TRACK", "1")
         patch.setenv("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
+        # An idle worker's profiler and ticks would take a good part of a core from the tests.
+        patch.setenv("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
+        patch.setenv("DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL", "1s")
+        patch.setenv("DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL", "5s")
+        patch.setenv("DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__GIL__ENABLED", "False")
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")
         for name in ("PREFECT_API_URL", "LIFELONG_MEMORY_BUDGET"):
             patch.delenv(name, raising=False)
         yield

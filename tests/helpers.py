@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
+import pytest
 
 from lifelong_dask import LifelongClassifier, LifelongRegressor, load
 from lifelong_dask.catalogue.synthetic import Environment
@@ -163,3 +164,8 @@ def outputs(model, frame):
         if hasattr(model, "classes_")
         else np.column_stack([model.predict(frame), *model.predict_interval(frame)])
     )
+
+
+def quick_for(values, *quick):
+    """Parameters of which only some run in `make test`, and the others in `make test-slow`."""
+    return [value if value in quick else pytest.param(value, marks=pytest.mark.slow) for value in values]

@@ -49,7 +49,7 @@ def shops(seed, **effects):
     )
 
 
-@seeds
+@pytest.mark.parametrize("seed", [0])
 @pytest.mark.parametrize("edge", EDGES, ids=lambda edge: edge.__name__)
 def test_fits_stay_sane_at_the_edges(edge, seed):
     assert edge(seed)

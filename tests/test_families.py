@@ -19,7 +19,7 @@ from lifelong_dask.families.positive import Positive
 from lifelong_dask.methods.pl_f.drift import DriftScale
 from lifelong_dask.methods.pl_f.prior import GaussianPrior
 from lifelong_dask.methods.pl_f.problem import Frame, Problem, Structure
-from tests.helpers import COLUMNS, FAMILIES, ROOT, estimator_for, fit_panel, outputs, panel
+from tests.helpers import COLUMNS, FAMILIES, ROOT, estimator_for, fit_panel, outputs, panel, quick_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
 
@@ -156,7 +156,7 @@ def test_every_family_with_every_part_saves_loads_and_adds_up(family):
     assert "grouping region" in model.summary()
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", quick_for(FAMILIES, "ordinal"))
 def test_every_family_runs_through_the_commands_and_the_cluster(cli, scheduler, out_of_core, family):
     frame = panel(family).drop(columns="region").assign(w=lambda rows: 1 + (rows.index % 20 == 0))
     frame.to_csv("table.csv", index=False)

@@ -45,6 +45,7 @@ def test_a_worker_killed_in_a_run(undisturbed):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.slow
 def test_the_driver_killed_in_a_run(undisturbed, cli, scheduler, how):
     with running([*LIFELONG, *RUN, "--out", "out", "--workers", 1], **PIPES) as driver:
         wait_until(finished_repeats, pause=0.01)
@@ -69,6 +70,7 @@ def store(cli):
     return cli.json("ingest", "first.csv", *COLUMNS, "--out", "store")
 
 
+@pytest.mark.slow
 def test_the_driver_killed_in_an_ingest(store, cli):
     append = ("ingest", "second.csv", "--out", "store", "--append", "--block-rows", 30)
     with running([*LIFELONG, *append], **PIPES) as driver:
@@ -80,6 +82,7 @@ def test_the_driver_killed_in_an_ingest(store, cli):
     assert cli.json(*append)["data_hash"] == together["data_hash"]
 
 
+@pytest.mark.slow
 def test_two_writers_at_once(store, cli):
     append = ("--out", "store", "--append", "--block-rows", 30)
     with running([*LIFELONG, "ingest", "second.csv", *append], **PIPES) as slow:
@@ -112,6 +115,7 @@ def test_a_full_disk(store, cli, command):
     assert contents(".") == before
 
 
+@pytest.mark.slow
 def test_an_adaptive_cluster_with_no_workers_yet_starts_and_a_lost_one_is_one_message(cli):
     from distributed import LocalCluster
 

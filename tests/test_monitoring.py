@@ -8,7 +8,7 @@ from lifelong_dask.guarantees.alarm import first_alarm, log_evidence
 from lifelong_dask.guarantees.gate import suspicion
 from lifelong_dask.model.promise import PROMISE_DELTA
 from lifelong_dask.numerics.concentration import capped_mean
-from tests.helpers import estimator_for, fit, fit_panel, panel, synthetic
+from tests.helpers import estimator_for, fit, fit_panel, panel, quick_for, synthetic
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
 
@@ -66,7 +66,7 @@ def test_known_tasks_are_scored_on_their_later_rows_alone():
     assert result["known_tasks"] == result["tasks"]
 
 
-@pytest.mark.parametrize("family", ["gaussian", "positive", "count", "binary"])
+@pytest.mark.parametrize("family", quick_for(["gaussian", "positive", "count", "binary"], "gaussian"))
 def test_ordinary_files_are_seldom_suspected(family):
     model = fit_panel(estimator_for(family), panel(family, tasks=60))
     suspected = 0

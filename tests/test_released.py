@@ -5,9 +5,11 @@ import json
 import pytest
 
 from tests.golden import cases
+from tests.helpers import quick_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
 RECORDED = cases.recorded()
+LONG = {"estimator classification pl-f:hyperprior=flat", "commands classification others"}
 SURFACE = json.loads((cases.HERE / "surface.json").read_text())
 
 
@@ -30,7 +32,7 @@ def assert_holds(now, then, tolerance, where="result"):
         assert now == then, where
 
 
-@pytest.mark.parametrize("name", cases.CASES)
+@pytest.mark.parametrize("name", quick_for(cases.CASES, *(set(cases.CASES) - LONG)))
 def test_results_are_as_released(name):
     then = RECORDED[name]
     tolerance = 1e-9

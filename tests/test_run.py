@@ -116,6 +116,7 @@ def test_one_repeat_spreads_over_two_workers_and_equals_one_worker(cli, client, 
 
 
 @pytest.mark.parametrize("kind", ["regression", "classification"])
+@pytest.mark.slow
 def test_fanning_out_blocks_equals_fanning_out_repeats(cli, client, scheduler, out_of_core, monkeypatch, kind):
     from lifelong_dask.experiment import repeat
 
@@ -196,6 +197,7 @@ def test_a_faulty_call_gets_one_message_and_leaves_nothing(cli, arguments, cause
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_one_python_call_runs_the_flow_from_an_unguarded_script(monkeypatch):
     monkeypatch.delenv("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", raising=False)
     Path("script.py").write_text(
@@ -207,6 +209,7 @@ def test_one_python_call_runs_the_flow_from_an_unguarded_script(monkeypatch):
     assert "Task run 'repeats" in finished.stderr
 
 
+@pytest.mark.slow
 def test_reproduce_draws_the_figure_and_resumes(cli, mirror, scheduler, monkeypatch):
     from lifelong_dask.report import paper
 

@@ -65,6 +65,7 @@ def test_a_faulty_schedule_is_refused(when, cause):
     assert cause in finished.stderr
 
 
+@pytest.mark.slow
 def test_a_schedule_survives_a_power_cut_and_ends_on_any_signal():
     frame = synthetic(tasks=80)
     Path("inbox").mkdir()

@@ -323,6 +323,7 @@ def test_whatever_happens_to_the_files_the_store_holds_each_content_once(cli, se
         assert sorted(open_store("store")["y"].values.astype(int)) == sorted([*held] * 3)
 
 
+@pytest.mark.slow
 def test_an_update_that_dies_at_any_write_is_finished_by_the_next(update, published, cli):
     """A child is killed at its n-th flush to the disk, for 30 values of n from the first to the last."""
     drop(published, "b")
