@@ -32,6 +32,7 @@ def undisturbed(cli, scheduler):
     return Path("undisturbed/summary.csv").read_text()
 
 
+@pytest.mark.slow
 def test_a_worker_killed_in_a_run(undisturbed):
     with running([*LIFELONG, *RUN, "--out", "out", "--workers", 2], **PIPES) as driver:
         wait_until(finished_repeats, pause=0.01)

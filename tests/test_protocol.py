@@ -116,6 +116,7 @@ def test_auc_handles_ties_and_one_class_tasks():
     np.testing.assert_allclose(areas, [roc_auc_score(y[:50], scores[:50]), np.nan, np.nan])
 
 
+@pytest.mark.slow
 def test_animals_are_prepared_as_in_the_paper(mirror):
     with catalogued("animals") as (dataset, plan):
         pool = dataset.in_memory().collect()

@@ -9,7 +9,7 @@ from tests.helpers import quick_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
 RECORDED = cases.recorded()
-LONG = {"estimator classification pl-f:hyperprior=flat", "commands classification others"}
+LONG = {"estimator classification pl-f:hyperprior=flat", "commands classification others", "commands regression others"}
 SURFACE = json.loads((cases.HERE / "surface.json").read_text())
 
 

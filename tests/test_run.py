@@ -71,6 +71,7 @@ def test_another_run_is_never_mixed_in(run, cli):
     assert "summary.csv" in run("--out", "mine", call=cli.refusal)
 
 
+@pytest.mark.slow
 def test_a_scheduled_run_gives_changed_data_its_own_folder(scheduler):
     from lifelong_dask.commands.options import RunOptions
     from lifelong_dask.commands.run import execute as run
@@ -93,6 +94,7 @@ def test_a_scheduled_run_gives_changed_data_its_own_folder(scheduler):
     assert folders[1] == folders[2]
 
 
+@pytest.mark.slow
 def test_one_repeat_spreads_over_two_workers_and_equals_one_worker(cli, client, scheduler):
     messy().to_csv("table.csv", index=False)
     methods = "ridge,arr,pl-g,pl-l:k=2:sigma=1,ella:k=2,auto"

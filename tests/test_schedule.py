@@ -59,6 +59,7 @@ def test_a_scheduled_update_publishes_each_new_file():
 @pytest.mark.parametrize(
     ("when", "cause"), [([], "either --cron"), (["--cron", "at noon"], "Cannot use that schedule")]
 )
+@pytest.mark.slow
 def test_a_faulty_schedule_is_refused(when, cause):
     finished = lifelong("schedule", *when, "run", "synthetic", "--out", "out")
     assert (finished.returncode, finished.stderr.count("\n")) == (2, 1)
