@@ -88,7 +88,9 @@ def _best_covariance(race: Race, plain: Candidate) -> Candidate:
     if len(race.validation.sample) < FEWEST_FOR_ERRORS or design.dim == 1:
         return plain
     forms = ["diagonal"] + ["full"] * (design.dim <= _MOST_FULL_COVARIANCE) + ["intercept"] * plain.recipe.intercept
-    return race.winner(plain, [plain.changed(covariance=form) for form in forms], 1.5 if race.backtests else 0.0)
+    # Correlations between weights are worth little on any one task, so a race would seldom find them.
+    holder = plain.changed(covariance="full") if "full" in forms and not plain.recipe.roles.time else plain
+    return race.winner(holder, [plain.changed(covariance=form) for form in forms], 1.5 if race.backtests else 1.0)
 
 
 def _best_encoding(race: Race, recipe: Recipe, summary: Summary) -> Candidate:
