@@ -73,6 +73,11 @@ class Encoding(EncodingRecord):
         kinds = self.raw_kinds or {feature.name: feature.kind for feature in self.features}
         return {name: kind for name, kind in kinds.items() if name != self.recipe.roles.weight}
 
+    @property
+    def labelled_kinds(self) -> dict[str, ColumnKind]:
+        """The same with the target."""
+        return self.kinds | {self.target.name: self.target.kind}
+
     def __hash__(self) -> int:
         return self._hash
 

@@ -86,7 +86,7 @@ class Dataset:
         if model.wild:
             places = find_rows(model.wild, [Path(source.path) for source in sources], self.store.schema)
             notes = (*notes, wild_note(self.recipe.target, places, model.family))
-        return replace(model, form=self.form, notes=notes, files=tuple(source.sha256[:16] for source in sources))
+        return replace(model, form=self.form, notes=notes, files=tuple(source.short_hash for source in sources))
 
     @property
     def name(self) -> str:

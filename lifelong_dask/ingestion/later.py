@@ -28,7 +28,7 @@ def later_rows(
     """The rows, and notes on reading them."""
     encoding, form = model.encoding, model.form
     recipe = encoding.recipe
-    kinds = encoding.kinds | {recipe.target: encoding.target.kind}
+    kinds = encoding.labelled_kinds
     roles = recipe.roles
     notes: list[str] = []
     with ExitStack() as stack:
@@ -50,7 +50,7 @@ def later_rows(
             root = f"{stack.enter_context(scratch_folder(cluster))}/tasks.zarr"
             ingested = shard(Inputs("later", options, files, notes=notes, schema=schema), root, None, cluster)
             store, notes = ingested.store, ingested.notes
-        if unfit := [name for name, kind in kinds.items() if store.schema.kinds.get(name) != kind]:
+        if unfit := store.schema.unfit(kinds):
             raise InputError(f"{source[0]} lacks the prior's columns {listing(unfit)}, or has other types for them.")
         if roles.weight not in store.schema.kinds:
             recipe = recipe.changed(roles=roles.model_copy(update={"weight": None}))

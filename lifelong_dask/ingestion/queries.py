@@ -85,9 +85,9 @@ class QueryFiles:
         return lacking[0] or (len(self._files) == 1 and lacking[1] and not Path(self._settings.support or "").is_dir())
 
     def _support(self) -> Iterator[Rows]:
-        kinds = self._features | {self._target.name: self._target.kind}
+        kinds = self._model.encoding.labelled_kinds
         if store := self._store:
-            if unfit := [name for name, kind in kinds.items() if store.schema.kinds.get(name) != kind]:
+            if unfit := store.schema.unfit(kinds):
                 raise InputError(
                     f"The store {store.root} lacks the prior's columns {listing(unfit)}, or has other types for them."
                 )

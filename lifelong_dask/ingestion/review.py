@@ -14,12 +14,10 @@ _ENOUGH_ROWS = 20_000
 
 def suspects(store: Store, published: Model) -> list[str]:
     """A sentence on each file that looks wrong."""
-    recipe = published.encoding.recipe
-    kinds = published.encoding.kinds | {recipe.target: published.encoding.target.kind}
-    if any(store.schema.kinds.get(name) != kind for name, kind in kinds.items()):
+    if store.schema.unfit(published.encoding.labelled_kinds):
         return []
     learned = set(published.files)
-    pending = {own.number: own for own in store.manifest.sources if own.sha256[:16] not in learned}
+    pending = {own.number: own for own in store.manifest.sources if own.short_hash not in learned}
     parts: dict[int, list[Table]] = defaultdict(list)
     findings = []
     last_block = {number: block.path for block in store.blocks for number in block.sources}

@@ -1,5 +1,6 @@
 """Which raw columns a data set has, and what each is for."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import Field
@@ -56,3 +57,7 @@ class Schema(Record):
     @property
     def wanted(self) -> list[str]:
         return [*filter(None, [self.task]), *self.kinds]
+
+    def unfit(self, kinds: Mapping[str, ColumnKind]) -> list[str]:
+        """Those of the columns that it lacks, or has with another type."""
+        return [name for name, kind in kinds.items() if self.kinds.get(name) != kind]

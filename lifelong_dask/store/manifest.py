@@ -33,6 +33,11 @@ class SourceFile(Record):
     # Its rows were taken out, and are to stay out.
     forgotten: bool = False
 
+    @property
+    def short_hash(self) -> str:
+        """How a prior names a file that it was learned from."""
+        return self.sha256[:16]
+
 
 class Manifest(Record):
     table: Schema
