@@ -1,22 +1,43 @@
 """The conditions under which all numerical work runs. Private."""
 
 import errno
+import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from lifelong_dask.errors import LifelongError
 
 __all__: list[str] = []
 
 
-@contextmanager
-def computing() -> Iterator[None]:
-    """One BLAS thread, as on a worker: the matrices are small, and results must not depend on the cores."""
+# What the BLAS libraries read when they load.
+_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+_limited_from_the_start = False
+
+
+def limit_threads_from_the_start() -> None:
+    """For a process of our own that has not loaded NumPy. It need then never look for the libraries."""
+    global _limited_from_the_start
+    if "numpy" not in sys.modules:
+        os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
+        _limited_from_the_start = True
+
+
+def _one_blas_thread() -> AbstractContextManager[object]:
+    if _limited_from_the_start:
+        return nullcontext()
     import scipy.linalg  # noqa: F401  (its BLAS must be loaded to be limited)
     from threadpoolctl import threadpool_limits
 
+    return threadpool_limits(1, "blas")
+
+
+@contextmanager
+def computing() -> Iterator[None]:
+    """One BLAS thread, as on a worker: the matrices are small, and results must not depend on the cores."""
     try:
-        with threadpool_limits(1, "blas"):
+        with _one_blas_thread():
             yield
     except MemoryError as error:
         raise LifelongError(

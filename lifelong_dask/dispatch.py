@@ -5,6 +5,7 @@ from typing import Any
 from lifelong_dask.commands.registry import Command
 from lifelong_dask.computing import computing
 from lifelong_dask.options import Options
+from lifelong_dask.report.progress import showing_progress
 
 __all__: list[str] = []
 
@@ -17,6 +18,7 @@ def call(command: Command, settings: Options, prefect: bool) -> dict[str, Any]:
             command.module.check_input(settings)
         from lifelong_dask.flows._launch import launch
 
-        return launch(command.name, settings)
-    with computing():
+        with showing_progress():
+            return launch(command.name, settings)
+    with computing(), showing_progress():
         return dict(command.module.execute(settings))

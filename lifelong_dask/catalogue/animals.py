@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import eigh
+import scipy
 
 from lifelong_dask.data.sources import total
 from lifelong_dask.errors import InputError
@@ -39,7 +39,7 @@ def image_pool(classes: Mapping[str, Path], anchor: str) -> pd.DataFrame:
     sizes = [len(part) for part in histograms]
     mean = sum(part.sum(axis=0) for part in histograms) / sum(sizes)
     scatter = total((centred := part - mean).T @ centred for part in histograms)
-    axes = eigh(scatter, subset_by_index=(len(scatter) - _COMPONENTS, len(scatter) - 1))[1][:, ::-1]
+    axes = scipy.linalg.eigh(scatter, subset_by_index=(len(scatter) - _COMPONENTS, len(scatter) - 1))[1][:, ::-1]
     # An eigenvector's sign depends on the LAPACK build.
     axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(_COMPONENTS)])
     components = np.vstack([(part - mean) @ axes for part in histograms])

@@ -10,15 +10,16 @@ from typing import Any
 from urllib.parse import quote, urlparse
 from urllib.request import url2pathname
 
-import pooch
-
 from lifelong_dask.errors import InputError
+from lifelong_dask.progress import step
 
 _RETRIES = 2
 _TIMEOUT_SECONDS = 30
 
 
 def cache_folder() -> Path:
+    import pooch
+
     return Path(os.environ.get("LIFELONG_HOME") or pooch.os_cache("lifelong-dask")).expanduser()
 
 
@@ -30,6 +31,8 @@ def checksums() -> dict[str, str]:
 
 
 def fetch(name: str, address: str) -> Path:
+    import pooch
+
     mirror = os.environ.get("LIFELONG_DATA_MIRROR", "").rstrip("/")
     remote = urlparse(mirror or address).scheme in ("http", "https")
     if mirror:
@@ -44,7 +47,9 @@ def fetch(name: str, address: str) -> Path:
         retry_if_failed=_RETRIES * remote,
     )
     try:
-        return Path(source.fetch(name, downloader=pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS) if remote else _copy))
+        downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS) if remote else _copy
+        with step(f"fetching {name}"):
+            return Path(source.fetch(name, downloader=downloader))
     except (OSError, ValueError) as error:
         cause = (
             "it is corrupt: its SHA-256 checksum does not match" if "hash of downloaded" in str(error) else str(error)

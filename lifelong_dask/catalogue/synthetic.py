@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.special import ndtri
+import scipy
 
 from lifelong_dask.data.table import Column, Rows
 from lifelong_dask.numerics.arrays import Floats, Ints
@@ -57,7 +57,7 @@ class Environment(Record):
     def _normal(self, counters: Ints, width: int, purpose: str) -> Floats:
         keys = draw(counters.astype(np.uint64), self.seed, purpose)
         bits = mix(np.add.outer(keys, np.arange(width, dtype=np.uint64)))
-        return ndtri(((bits >> np.uint64(12)) + 0.5) / 2.0**52)
+        return scipy.special.ndtri(((bits >> np.uint64(12)) + 0.5) / 2.0**52)
 
     def weights(self, tasks: Ints) -> Floats:
         return self.mean + self.spread / math.sqrt(self.dim) * self._normal(tasks, self.dim, "weights")

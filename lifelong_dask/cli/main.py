@@ -1,5 +1,7 @@
 """The `lifelong` command."""
 
+import atexit
+import gc
 import json
 import math
 import os
@@ -11,12 +13,15 @@ from typing import Any
 from lifelong_dask.cli.arguments import build_parser
 from lifelong_dask.commands.options import ScheduleOptions
 from lifelong_dask.commands.registry import COMMANDS
+from lifelong_dask.computing import limit_threads_from_the_start
 from lifelong_dask.dispatch import call
 from lifelong_dask.errors import CheckFailed, InputError, LifelongError
 from lifelong_dask.phrases import printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:
+        _own_the_process()
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     # Our one message tells of a failure. Prefect still records its log.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
@@ -26,12 +31,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except LifelongError as error:
         _say(f"error: {error}")
         return 2 if isinstance(error, InputError) else 3 if isinstance(error, CheckFailed) else 1
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would try to flush again when it ends.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except KeyboardInterrupt:
         _say("Interrupted. What was committed is whole, and the same command goes on from there.")
         return 1
     finally:
         signal.signal(signal.SIGTERM, earlier)
     return 0
+
+
+def _own_the_process() -> None:
+    limit_threads_from_the_start()
+    # Imports make many objects and little garbage, and at the end there is no need to look for any.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def _dispatch(values: dict[str, Any]) -> None:

@@ -15,9 +15,10 @@ from lifelong_dask.data.workers import InProcess, Workers
 from lifelong_dask.errors import InputError, LifelongError
 from lifelong_dask.options import ClusterOptions
 from lifelong_dask.phrases import listing
+from lifelong_dask.progress import step
 from lifelong_dask.store.files import file_system
 
-_DEFAULT_BUDGET = "150MB"
+_DEFAULT_BUDGET_BYTES = 150_000_000
 _WORKER_WAIT_SECONDS = 600
 _LOST_SCHEDULER = ("CommClosedError", "FutureCancelledError", "FuturesCancelledError", "ClosedClientError")
 _LOCAL_CONFIG = {
@@ -71,7 +72,8 @@ class Cluster:
 
     def fits_in_memory(self, cells: int) -> bool:
         """Whether one process may hold data of this many cells, with the several copies that work makes."""
-        budget = _bytes(os.environ.get("LIFELONG_MEMORY_BUDGET") or _DEFAULT_BUDGET, "LIFELONG_MEMORY_BUDGET")
+        given = os.environ.get("LIFELONG_MEMORY_BUDGET")
+        budget = _bytes(given, "LIFELONG_MEMORY_BUDGET") if given else _DEFAULT_BUDGET_BYTES
         return 8 * cells <= min(budget, (self._memory_limit or sys.maxsize) // 12)
 
     @property
@@ -91,8 +93,9 @@ class Cluster:
 
     def dask(self) -> DaskWorkers:
         if self._dask is None:
-            client = self._given or self._stack.enter_context(self._connect())
-            _check_versions(client)
+            with step("waiting for workers"):
+                client = self._given or self._stack.enter_context(self._connect())
+                _check_versions(client)
             self._dask = DaskWorkers(client)
         return self._dask
 

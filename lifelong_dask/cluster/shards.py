@@ -134,28 +134,37 @@ def fill_statistics(shard: Shard) -> bool:
 
 
 class StoredData:
-    def __init__(self, shards: list[Shard], workers: Workers, summary: Summary | None = None) -> None:
+    def __init__(
+        self,
+        shards: list[Shard],
+        workers: Workers,
+        summary: Summary | None = None,
+        rosters: list[tuple[Keys, Ints]] | None = None,
+    ) -> None:
         self.shards = shards
         self.workers = workers
         self._summary = None if shards[0].roles.weight else summary
+        self._known_rosters = rosters
 
     @cached_property
     def summary(self) -> Summary:
         return self._summary or total(self.map(Summary.of, self.shards[0].schema.target))
 
-    @cached_property
-    def _rosters(self) -> list[tuple[Keys, Ints]]:
-        return self.workers.map(Shard.roster, self.shards)
-
     @property
     def roster(self) -> tuple[Keys, Ints]:
-        keys, sizes = zip(*self._rosters, strict=True)
+        self._known_rosters = self._known_rosters or self.workers.map(Shard.roster, self.shards)
+        keys, sizes = zip(*self._known_rosters, strict=True)
         return np.concatenate(keys), np.concatenate(sizes)
 
     def within(self, window: Window) -> "StoredData":
-        pairs = zip(self.shards, self._rosters, strict=True)
-        shards = [replace(s, windows=(*s.windows, window)) for s, (keys, _) in pairs if len(window.select(keys))]
-        return StoredData(shards, self.workers)
+        shards = [replace(shard, windows=(*shard.windows, window)) for shard in self.shards]
+        if self._known_rosters is None:
+            rosters = self.workers.map(Shard.roster, shards)
+        else:
+            places = [np.sort(window.select(keys)) for keys, _ in self._known_rosters]
+            rosters = [(keys[own], sizes[own]) for own, (keys, sizes) in zip(places, self._known_rosters, strict=True)]
+        kept = [place for place, (keys, _) in enumerate(rosters) if len(keys)]
+        return StoredData([shards[place] for place in kept], self.workers, rosters=[rosters[place] for place in kept])
 
     def map(self, function: Callable[..., _Result], *arguments: Any) -> list[_Result]:
         return self.workers.map(_on_table, self.shards, function, *arguments)

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lifelong_dask.cluster.workers import DaskWorkers
+from lifelong_dask.cluster.workers import DaskWorkers, counting_finished
 from lifelong_dask.data.table import Column, Rows
 from lifelong_dask.numerics.hashing import text_keys
 from lifelong_dask.records.base import ColumnKind
@@ -99,6 +99,7 @@ def group_by_task(
     """Call `consume` on about `partitions` sets of rows, each with all rows of its tasks, and return its answers."""
     import dask
     import dask.dataframe as dd
+    from distributed import futures_of
 
     step = _Step(kinds, consume, token)
     no_rows = {
@@ -110,4 +111,6 @@ def group_by_task(
         frame: Any = dd.from_map(step.read, list(pieces), meta=meta, enforce_metadata=False)
         grouped = frame.shuffle("key", npartitions=max(partitions, 1), ignore_index=True, shuffle_method="p2p")
         answers = grouped.map_partitions(step.finish, meta=step.finish(meta), enforce_metadata=False)
-        return list(workers.client.compute(answers).result()["result"])
+        parts = futures_of(answers := workers.client.persist(answers))
+        with step("grouping rows by task"), counting_finished(parts):
+            return [answer for part in workers.client.gather(parts) for answer in part["result"]]

@@ -1,13 +1,16 @@
 """Mapping and summing over items, in this process or on Dask workers, with the same result to the last bit."""
 
+import itertools
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from lifelong_dask.data.sources import total
 from lifelong_dask.data.workers import reduce_tree
 from lifelong_dask.errors import LifelongError
+from lifelong_dask.progress import step
 
 _Result = TypeVar("_Result")
 # A Dask task costs about 10 ms in messages, so calls much shorter than this go several to a task.
@@ -43,6 +46,10 @@ def _key(function: Callable[..., Any]) -> str:
     return f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
 
 
+def counting_finished(futures: Sequence[Any]) -> AbstractContextManager[None]:
+    return step(lambda: f"{sum(future.done() for future in futures):,} of {len(futures):,} parts")
+
+
 class DaskWorkers:
     """Calls carry paths and hashes, never scattered data, so a lost worker's share is simply done again."""
 
@@ -53,16 +60,25 @@ class DaskWorkers:
     def threads(self) -> int:
         return max(sum(self.client.nthreads().values()), 1)
 
-    def submit(self, function: Callable[..., Any], *arguments: Any, after: Sequence[Any] = ()) -> Any:
+    def submit(
+        self, function: Callable[..., Any], *arguments: Any, after: Sequence[Any] = (), home: str | None = None
+    ) -> Any:
         """The results of the futures in `after` follow the arguments."""
-        return self.client.submit(_Call(function, *arguments), *after, key=_key(function))
+        return self.client.submit(
+            _Call(function, *arguments), *after, key=_key(function), workers=home, allow_other_workers=bool(home)
+        )
 
     def map(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> list[_Result]:
-        return self._gather([self.submit(function, item, *arguments) for item in items])
+        parts = [self.submit(function, item, *arguments) for item in items]
+        with counting_finished(parts):
+            return self._gather(parts)
 
     def sum(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> _Result:
-        parts = [self.submit(function, item, *arguments) for item in items]
-        return self._gather([reduce_tree(parts, lambda group: self.submit(_total, after=group))])[0]
+        # An item goes to the same worker in every pass, which may still hold it. An idle worker can take it over.
+        homes = itertools.cycle(sorted(self.client.nthreads()) or [None])
+        parts = [self.submit(function, item, *arguments, home=next(homes)) for item in items]
+        with counting_finished(parts):
+            return self._gather([reduce_tree(parts, lambda group: self.submit(_total, after=group))])[0]
 
     def _gather(self, futures: list[Any]) -> list[Any]:
         try:

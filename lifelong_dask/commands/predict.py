@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
@@ -17,20 +18,24 @@ from lifelong_dask.data.table import Column, Rows, Table
 from lifelong_dask.encoding.spelling import id_notes
 from lifelong_dask.errors import InputError
 from lifelong_dask.ingestion.dataset import scratch_folder
-from lifelong_dask.ingestion.pieces import spool
 from lifelong_dask.ingestion.queries import PLACE, QueryFiles, added_names
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.novelty import surprise_notes
 from lifelong_dask.model.parts import explain_rows
 from lifelong_dask.numerics.arrays import Floats, owners_of
+from lifelong_dask.numerics.compiling import interpreted
 from lifelong_dask.phrases import plural
+from lifelong_dask.progress import step
 from lifelong_dask.readers.reader import reading_options
 from lifelong_dask.report.view import View
 from lifelong_dask.store import priors
 from lifelong_dask.store.files import check_output, write_whole
 from lifelong_dask.store.spreadsheets import write_csv, write_parquet
+from lifelong_dask.store.tasks import manifest_address
 
 _UNPAIRED = "\0unpaired"
+_MOST_INTERPRETED = 200_000
+_NEWTON_STEPS = 10
 
 
 class Predicted(TypedDict):
@@ -51,23 +56,21 @@ def execute(settings: PredictOptions) -> Predicted:
     with Cluster(settings) as cluster, scratch_folder(cluster) as scratch:
         predictor = _Predictor(model, settings.level, settings.explain, scratch)
         if not cluster.needs_workers(inputs.cells):
-            answers = [predictor(Rows.concatenate(list(inputs.rows())))]
+            with interpreted() if _is_slight(inputs, model) else nullcontext():
+                answers = [predictor(Rows.concatenate(list(inputs.rows())))]
         else:
             workers = cluster.dask()
             check_visible(workers, scratch)
-            pieces = list(spool(inputs.rows(), scratch, inputs.kinds))
+            if inputs.store:
+                check_visible(workers, manifest_address(inputs.store.root, inputs.store.version))
+            pieces = inputs.pieces(scratch)
             partitions = sum(rows for _, rows in pieces) * (model.encoding.dim + 2) // 3_000_000 + 1
             answers = group_by_task(
                 workers, [piece for piece, _ in pieces], inputs.kinds, partitions, predictor, scratch
             )
-        # On disk, as the predictions come back in the order of the tasks and need not fit in memory.
-        names = json.loads(Path(scratch, "names.json").read_text())
-        shape = (inputs.query_rows, len(names))
-        predictions = np.lib.format.open_memmap(f"{scratch}/all.npy", "w+", np.float64, shape)
-        for part in map(np.load, Path(scratch).glob("part-*.npy")):
-            predictions[part[:, 0].astype(np.int64)] = part[:, 1:]
         parquet = settings.out.lower().endswith(".parquet")
-        (write_parquet if parquet else write_csv)(settings.out, _output(inputs, model, predictions, names, parquet))
+        with step("writing predictions"):
+            (write_parquet if parquet else write_csv)(settings.out, _output(inputs, model, Path(scratch), parquet))
     counts: Counter[Any] = Counter()
     for answer in answers:
         counts.update({key if isinstance(key, str) else tuple(key): count for key, count in json.loads(answer)})
@@ -79,6 +82,13 @@ def execute(settings: PredictOptions) -> Predicted:
         "support_rows": counts["support"],
         "notes": [*dict.fromkeys(inputs.notes), *_notes(counts, model, bool(settings.support))],
     }
+
+
+def _is_slight(inputs: QueryFiles, model: Model) -> bool:
+    """Whether uncompiled kernels would be done within the time that Numba takes to load."""
+    rows = inputs.cells / len(inputs.kinds)
+    solves = model.family.outputs * (1 if model.family.normal else _NEWTON_STEPS)
+    return rows * solves * (model.encoding.dim + 4) ** 2 < _MOST_INTERPRETED
 
 
 def _notes(counts: Counter[Any], model: Model, supported: bool) -> Iterator[str]:
@@ -121,7 +131,8 @@ class _Predictor:
         model = self.model.only(table.tasks).observe(support)
         if len(query):
             places, added = query.columns[PLACE].values, self._added(model, query)
-            np.save(f"{self.folder}/part-{int(places.min())}.npy", np.column_stack([places, *added.values()]))
+            by_place = np.array([places, *added.values()])[:, np.argsort(places)]
+            np.save(f"{self.folder}/part-{int(places.min())}.npy", np.ascontiguousarray(by_place))
             write_whole(f"{self.folder}/names.json", json.dumps(list(added)).encode())
         unknown_tasks = query.tasks[model.known.places(query.tasks) < 0]
         used = np.isin(support.keys, query.keys)
@@ -153,12 +164,21 @@ class _Predictor:
         return added
 
 
-def _output(
-    inputs: QueryFiles, model: Model, predictions: Floats, names: list[str], typed: bool
-) -> Iterator[pd.DataFrame]:
+def _saved_predictions(folder: Path, columns: int, first: int, last: int) -> Floats:
+    """Of some query rows. Each part has some of them, and all parts together need not fit in memory."""
+    predictions = np.empty((columns, last - first))
+    for path in folder.glob("part-*.npy"):
+        part = np.load(path, mmap_mode="r")
+        own = part[:, slice(*np.searchsorted(part[0], [float(first), float(last)]))]
+        predictions[:, own[0].astype(np.int64) - first] = own[1:]
+    return predictions
+
+
+def _output(inputs: QueryFiles, model: Model, folder: Path, typed: bool) -> Iterator[pd.DataFrame]:
+    names = json.loads((folder / "names.json").read_text())
     done = 0
     for sheet in (chunk.sheet for chunk in inputs.query_chunks()):
-        values: list[Any] = list(predictions[done : done + len(sheet)].T)
+        values: list[Any] = list(_saved_predictions(folder, len(names), done, done + len(sheet)))
         if model.class_names:
             values[0] = np.array(model.class_names)[values[0].astype(np.int64)]
         given = [(cells.array if typed else cells.text()).to_pandas() for cells in sheet.cells]

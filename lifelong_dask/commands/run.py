@@ -24,7 +24,7 @@ from lifelong_dask.methods.registry import Method
 from lifelong_dask.model.notes import training_notes
 from lifelong_dask.phrases import plural, with_error
 from lifelong_dask.readers.reader import file_chunks, infer_schema, wanted_names
-from lifelong_dask.report.progress import progress
+from lifelong_dask.report.progress import counting
 from lifelong_dask.report.view import Grid, View
 from lifelong_dask.store.files import check_parent
 from lifelong_dask.store.runs import RunFolder
@@ -112,7 +112,7 @@ def compute(runs: Sequence[Run], cluster: Cluster) -> None:
         results = fan_out_repeats(workers, [(experiments[id(run)], index) for index, run in jobs])
     else:
         results = enumerate(Repeat(run.dataset.on(workers), run.plan, index).run() for index, run in jobs)
-    with progress("Repeats", total, total - len(jobs)) as advance:
+    with counting("repeats", total, total - len(jobs)) as advance:
         for place, result in results:
             index, owner = jobs[place]
             owner.folder.commit(index, result)

@@ -1,13 +1,12 @@
 """Sufficient statistics in square-root form, and their spectra."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from lifelong_dask.numerics.arrays import Floats, Ints, owners_of, rows_of, starts_of
+from lifelong_dask.numerics.arrays import Floats, Ints, cross_products, owners_of, rows_of, starts_of
 from lifelong_dask.numerics.compiling import kernel
 
 # A column with less than this share of its squared length left is a combination of earlier ones.
@@ -29,8 +28,10 @@ class Statistics:
     @classmethod
     def of(cls, X: Floats, y: Floats, starts: Ints) -> Self:
         capacity = np.minimum(np.diff(starts), X.shape[1] + 1).sum()
-        rows = np.zeros((capacity, X.shape[1] + 1))
-        bounds = _compress(np.ascontiguousarray(X), np.ascontiguousarray(y), starts, rows)
+        width = X.shape[1] + 1
+        rows, bounds = np.zeros((capacity, width)), np.zeros(len(starts), dtype=np.int64)
+        scratch = np.empty((np.diff(starts).max(initial=0), width)), np.empty((width, width)), np.empty(width)
+        _compress(np.ascontiguousarray(X), np.ascontiguousarray(y), starts, rows, bounds, *scratch)
         return cls(rows[: bounds[-1]], bounds)
 
     @classmethod
@@ -66,7 +67,7 @@ class Statistics:
 
     def moments(self) -> Floats:
         """[X y]ᵀ[X y]/m for each task: G, then h and q in the last row and column."""
-        return _moments(self.rows, self.starts)
+        return cross_products(self.rows, self.rows, self.starts)
 
     def spectrum(self) -> "Spectrum":
         rotated, values = np.empty_like(self.rows), np.empty(len(self.rows))
@@ -100,40 +101,40 @@ class Spectrum:
 
     def ridge(self, centre: Floats, C: float) -> Floats:
         """Each task's ridge weights, shrunk toward `centre`."""
-        return _ridge(self.rows, self.starts, self.values, centre, C)
+        weights = np.tile(centre, (len(self.starts) - 1, 1))
+        _add_ridge_steps(self.rows, self.starts, self.values, centre, C, weights)
+        return weights
 
 
 @kernel
-def _compress(X: Floats, y: Floats, starts: Ints, out: Floats) -> Ints:
-    width = X.shape[1] + 1
-    bounds = np.zeros(len(starts), dtype=np.int64)
+def _compress(
+    X: Floats, y: Floats, starts: Ints, out: Floats, bounds: Ints, rows: Floats, gram: Floats, left: Floats
+) -> None:
+    """Fills `out` and `bounds`. The arrays after those are room to work in."""
+    width = len(gram)
     for task in range(len(starts) - 1):
-        top = bounds[task]
-        rows = np.empty((starts[task + 1] - starts[task], width))
-        for row in range(len(rows)):
+        top, size = bounds[task], starts[task + 1] - starts[task]
+        long = 2 * size > width
+        own = rows[:size] if long else out[top : top + size]
+        for row in range(size):
             for column in range(width - 1):
-                rows[row, column] = X[starts[task] + row, column]
-            rows[row, width - 1] = y[starts[task] + row]
-        rank = len(rows)
-        if 2 * rank > width:
-            rank = _pivoted_root(np.dot(rows.T, rows), out[top : top + min(rank, width)])
-        else:
-            for row in range(rank):
-                for column in range(width):
-                    out[top + row, column] = rows[row, column]
-        scale = 1.0 / math.sqrt(max(len(rows), 1))
+                own[row, column] = X[starts[task] + row, column]
+            own[row, width - 1] = y[starts[task] + row]
+        rank = size
+        if long:
+            np.dot(own.T, own, gram)
+            rank = _pivoted_root(gram, out[top : top + min(size, width)], left)
+        scale = 1.0 / np.sqrt(max(size, 1))
         for row in range(top, top + rank):
             for column in range(width):
                 out[row, column] *= scale
         bounds[task + 1] = top + rank
-    return bounds
 
 
 @kernel
-def _pivoted_root(gram: Floats, root: Floats) -> int:
+def _pivoted_root(gram: Floats, root: Floats, left: Floats) -> int:
     """Cholesky that pivots on the share of a column that is left, so that units do not matter."""
     width = len(gram)
-    left = np.empty(width)
     for column in range(width):
         left[column] = gram[column, column]
     for rank in range(len(root)):
@@ -149,7 +150,7 @@ def _pivoted_root(gram: Floats, root: Floats) -> int:
             weight = root[earlier, pivot]
             for column in range(width):
                 root[rank, column] -= weight * root[earlier, column]
-        scale = 1.0 / math.sqrt(left[pivot])
+        scale = 1.0 / np.sqrt(left[pivot])
         for column in range(width):
             root[rank, column] *= scale if left[column] != 0.0 else 0.0
             left[column] -= root[rank, column] ** 2
@@ -158,23 +159,9 @@ def _pivoted_root(gram: Floats, root: Floats) -> int:
 
 
 @kernel
-def _moments(rows: Floats, starts: Ints) -> Floats:
-    width = rows.shape[1]
-    moments = np.zeros((len(starts) - 1, width, width))
-    for task in range(len(moments)):
-        own = rows[starts[task] : starts[task + 1]]
-        if len(own):
-            np.dot(own.T, own, moments[task])
-    return moments
-
-
-@kernel
-def _ridge(rows: Floats, starts: Ints, values: Floats, centre: Floats, C: float) -> Floats:
+def _add_ridge_steps(rows: Floats, starts: Ints, values: Floats, centre: Floats, C: float, weights: Floats) -> None:
     dim = len(centre)
-    weights = np.empty((len(starts) - 1, dim))
     for task in range(len(weights)):
-        for column in range(dim):
-            weights[task, column] = centre[column]
         for row in range(starts[task], starts[task + 1]):
             residual = rows[row, dim]
             for column in range(dim):
@@ -182,4 +169,3 @@ def _ridge(rows: Floats, starts: Ints, values: Floats, centre: Floats, C: float)
             step = residual * C / (1.0 + C * values[row])
             for column in range(dim):
                 weights[task, column] += step * rows[row, column]
-    return weights

@@ -226,7 +226,7 @@ class Rows:
 
     @staticmethod
     def of_table(table: Table) -> "Rows":
-        return Rows(pa.array(np.repeat(table.tasks, table.sizes), pa.large_string()), table.columns, table.sources)
+        return Rows(pa.array(table.tasks, pa.large_string()).take(owners_of(table.sizes)), table.columns, table.sources)
 
     def __len__(self) -> int:
         return len(self.sources)

@@ -1,5 +1,6 @@
 """Raw tasks wherever they are, and the form of them that fits in memory."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -16,6 +17,7 @@ from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.encoding.roles import usable_rows
 from lifelong_dask.numerics.arrays import Ints, Keys
 from lifelong_dask.numerics.hashing import draw
+from lifelong_dask.progress import step
 from lifelong_dask.records.schema import Roles
 
 _Result = TypeVar("_Result")
@@ -119,6 +121,15 @@ class Shuffle:
         return self.between(first, min(last, first + min(most_tasks, max(fitting, 10)))).collect()
 
 
+def random_sample(data: TaskData, most_tasks: int, most_rows: int, *purpose: object) -> Table:
+    """The first tasks of that purpose's shuffle, found without a list of all tasks."""
+    # The draws are uniform, and the margin is ten standard deviations of the number that fall below the limit.
+    share = (most_tasks + 10 * math.sqrt(most_tasks) + 50) / data.summary.tasks
+    with step("sampling tasks"):
+        shuffle = Shuffle(data.within(Window(purpose, 0, int(share * 2**64))) if share < 1 else data, *purpose)
+        return shuffle.sample(0, len(shuffle.sizes), most_tasks, most_rows)
+
+
 def learn_encoding(data: TaskData, recipe: Recipe) -> Encoding:
     if recipe.is_linear:
         return Encoding.learn(recipe, data.summary)
@@ -128,4 +139,4 @@ def learn_encoding(data: TaskData, recipe: Recipe) -> Encoding:
 
 def fitting_sample(data: TaskData, encoding: Encoding) -> MemoryTasks:
     """The same tasks in the same order, wherever the data lies and however it is sharded."""
-    return encoding.tasks(Shuffle(data, "fitting").sample(0, data.summary.tasks, _FITTING_TASKS, _FITTING_ROWS))
+    return encoding.tasks(random_sample(data, _FITTING_TASKS, _FITTING_ROWS, "fitting"))

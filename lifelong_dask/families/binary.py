@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import expit, ndtr
+import scipy
 
 from lifelong_dask.families.base import Derivatives, PaperFamily, Prediction
 from lifelong_dask.numerics.arrays import Floats
@@ -49,12 +48,12 @@ class Binary(PaperFamily):
         def loss(log_slope: float) -> float:
             return np.logaddexp(0.0, -np.exp(log_slope) * (scores * y)).sum() + (log_slope - 1) ** 2 / 8
 
-        return float(np.exp(minimize_scalar(loss, bounds=(-6, 12), method="bounded").x))
+        return float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-6, 12), method="bounded").x))
 
     def calibrated(self, scores: Floats, values: Floats) -> Prediction:
-        chance = expit(values * scores)
+        chance = scipy.special.expit(values * scores)
         return Prediction(scores, 2 * chance - 1, np.column_stack([1 - chance, chance]))
 
     def gibbs_loss(self, y: Floats, means: Floats, deviations: Floats) -> Floats:
         # A row of zeros always scores 0, which predicts the negative class.
-        return np.where(deviations == 0, y > 0, ndtr(-y * means / np.maximum(deviations, 1e-100)))
+        return np.where(deviations == 0, y > 0, scipy.special.ndtr(-y * means / np.maximum(deviations, 1e-100)))

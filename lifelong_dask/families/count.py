@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import betaln
+import scipy
 
 from lifelong_dask.families.base import Derivatives, Family, Prediction, Targets, bounded_exp, mean_of_exp
 from lifelong_dask.numerics.arrays import Floats, Mask
@@ -40,7 +40,7 @@ class Count(Family):
     def log_constant(self, y: Floats) -> Floats:
         values, places = np.unique(np.maximum(y, 0.0), return_inverse=True)
         size = 1 / self.dispersion
-        return (-betaln(values + 1, size) - np.log(values + size) - values * math.log(size))[places]
+        return (-scipy.special.betaln(values + 1, size) - np.log(values + size) - values * math.log(size))[places]
 
     def curvature_slope(self, y: Floats, eta: Floats, curvature: Floats) -> Floats:
         return -np.tanh((eta + math.log(self.dispersion)) / 2)
@@ -50,11 +50,11 @@ class Count(Family):
 
     def quantile(self, prediction: Prediction, probability: float) -> Floats:
         """Of the negative binomial with the predictive mean and variance. A whole number, so intervals over-cover."""
-        from scipy.stats import nbinom
-
         assert prediction.variance is not None
         dispersion = (1 + self.dispersion) * np.exp(np.minimum(prediction.variance, 4.0)) - 1
-        return nbinom.ppf(probability, 1 / dispersion, 1 / (1 + dispersion * np.minimum(prediction.mean, 1e15)))
+        return scipy.stats.nbinom.ppf(
+            probability, 1 / dispersion, 1 / (1 + dispersion * np.minimum(prediction.mean, 1e15))
+        )
 
     def row_variance(self, mean: float) -> float:
         """Nakagawa, Johnson and Schielzeth (2017)."""

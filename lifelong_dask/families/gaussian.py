@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtrit
+import scipy
 
 from lifelong_dask.families.base import Derivatives, PaperFamily, Prediction, Targets
 from lifelong_dask.numerics.arrays import Floats
@@ -45,7 +45,7 @@ class Gaussian(PaperFamily):
             return None
         dfs, places = np.unique(prediction.df, return_inverse=True)
         scale = np.sqrt((prediction.variance + self.noise) * prediction.inflation)
-        return prediction.score + scale * stdtrit(dfs, probability)[places]
+        return prediction.score + scale * scipy.special.stdtrit(dfs, probability)[places]
 
     def row_variance(self, mean: float) -> float:
         return self.noise
@@ -70,7 +70,7 @@ class Gaussian(PaperFamily):
 
     def calibrate(self, scores: Floats, y: Floats) -> float:
         """The errors' standard deviation, matched at the 90% quantile, which outliers move less than a mean square."""
-        return float(np.quantile(np.abs(scores - y), 0.9) / ndtri(0.95)) if len(y) else 1.0
+        return float(np.quantile(np.abs(scores - y), 0.9) / scipy.special.ndtri(0.95)) if len(y) else 1.0
 
     def calibrated(self, scores: Floats, values: Floats) -> Prediction:
         ones = np.ones(len(scores))
@@ -83,7 +83,7 @@ class Gaussian(PaperFamily):
 def truncated_square(mean: Floats, deviation: Floats) -> Floats:
     """E min(e², 1) for a normal e."""
     low, high = (-1 - mean) / deviation, (1 - mean) / deviation
-    inside = ndtr(high) - ndtr(low)
+    inside = scipy.special.ndtr(high) - scipy.special.ndtr(low)
     edges = (mean - 1) * np.exp(-(low**2) / 2) - (mean + 1) * np.exp(-(high**2) / 2)
     losses = 1 + (mean**2 + deviation**2 - 1) * inside + deviation * edges / math.sqrt(2 * math.pi)
     # Far from the window the closed form cancels; the loss there is within 1e-4 of 1 and never above it.

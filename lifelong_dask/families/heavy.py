@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+import scipy
 
 from lifelong_dask.families.base import Derivatives, Family, Prediction, Targets
 from lifelong_dask.numerics.arrays import Floats
@@ -49,7 +49,10 @@ class Heavy(Family):
     def quantile(self, prediction: Prediction, probability: float) -> Floats:
         """The two sources of error add their quantiles in squares, which is exact where either dominates."""
         assert prediction.variance is not None
-        squares = prediction.variance * ndtri(probability) ** 2 + self.noise * stdtrit(self.df, probability) ** 2
+        squares = (
+            prediction.variance * scipy.special.ndtri(probability) ** 2
+            + self.noise * scipy.special.stdtrit(self.df, probability) ** 2
+        )
         inflation = 1.0 if prediction.inflation is None else prediction.inflation
         return prediction.score + np.sign(probability - 0.5) * np.sqrt(squares * inflation)
 
@@ -60,7 +63,7 @@ class Heavy(Family):
         """From quantiles, or one wild row would decide the scale."""
         y, _, weight = sample()
         low, centre, high = np.quantile(y, [0.1, 0.5, 0.9], weights=weight, method="inverted_cdf")
-        return float(centre), float((high - low) / (2 * ndtri(0.9))) or deviation
+        return float(centre), float((high - low) / (2 * scipy.special.ndtri(0.9))) or deviation
 
     def initial_shape(self) -> Floats:
         return np.array([-1.0, 0.7])

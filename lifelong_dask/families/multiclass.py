@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_expit, softmax
+import scipy
 
 from lifelong_dask.families.base import Derivatives, Family, Prediction
 from lifelong_dask.families.binary import Binary
@@ -45,5 +45,7 @@ class Multiclass(Family):
 
     def predict(self, score: Floats, variance: Floats, inflation: Floats | float = 1.0) -> Prediction:
         """Each class's probability against the rest, scaled so that they sum to one."""
-        probabilities = softmax(log_expit(score / np.sqrt(1 + math.pi / 8 * variance)), axis=1)
+        probabilities = scipy.special.softmax(
+            scipy.special.log_expit(score / np.sqrt(1 + math.pi / 8 * variance)), axis=1
+        )
         return Prediction(score, probabilities.argmax(axis=1).astype(np.float64), probabilities, variance)

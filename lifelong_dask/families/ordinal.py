@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import expit, log_expit, logit
+import scipy
 
 from lifelong_dask.families.base import Derivatives, Family, Prediction
 from lifelong_dask.numerics.arrays import Floats
@@ -29,7 +29,7 @@ class Ordinal(Family):
     @staticmethod
     def of(classes: int) -> "Ordinal":
         """With classes that are equally likely at η = 0."""
-        return Ordinal(tuple(logit(np.arange(1, classes) / classes).tolist()))
+        return Ordinal(tuple(scipy.special.logit(np.arange(1, classes) / classes).tolist()))
 
     def _edges(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         """The cut points below and above each row's class, less η."""
@@ -39,21 +39,27 @@ class Ordinal(Family):
 
     def derivatives(self, y: Floats, eta: Floats) -> Derivatives:
         low, high = self._edges(y, eta)
-        below, above = expit(low), expit(-high)
-        return Derivatives(log_expit(-low) + log_expit(high), below - above, below * (1 - below) + above * (1 - above))
+        below, above = scipy.special.expit(low), scipy.special.expit(-high)
+        return Derivatives(
+            scipy.special.log_expit(-low) + scipy.special.log_expit(high),
+            below - above,
+            below * (1 - below) + above * (1 - above),
+        )
 
     def log_constant(self, y: Floats) -> Floats:
         return np.log(-np.expm1(-np.diff([-np.inf, *self.cuts, np.inf])))[y.astype(np.int64)]
 
     def curvature_slope(self, y: Floats, eta: Floats, curvature: Floats) -> Floats:
         low, high = self._edges(y, eta)
-        below, above = expit(low), expit(-high)
+        below, above = scipy.special.expit(low), scipy.special.expit(-high)
         slope = above * (1 - above) * (1 - 2 * above) - below * (1 - below) * (1 - 2 * below)
         return slope / np.maximum(below * (1 - below) + above * (1 - above), 1e-300)
 
     def predict(self, score: Floats, variance: Floats, inflation: Floats | float = 1.0) -> Prediction:
         """By MacKay's (1992) approximation at each cut point."""
-        at_most = expit((np.array(self.cuts) - score[:, None]) / np.sqrt(1 + math.pi / 8 * variance)[:, None])
+        at_most = scipy.special.expit(
+            (np.array(self.cuts) - score[:, None]) / np.sqrt(1 + math.pi / 8 * variance)[:, None]
+        )
         probabilities = np.diff(at_most, prepend=0.0, append=1.0)
         return Prediction(score, probabilities @ np.arange(len(self.cuts) + 1.0), probabilities, variance)
 

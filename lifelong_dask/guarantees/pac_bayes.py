@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from lifelong_dask.data.sources import MemoryTasks
-from lifelong_dask.encoding.data import Shuffle, TaskData
+from lifelong_dask.encoding.data import TaskData, random_sample
 from lifelong_dask.guarantees.theorem_1 import BoundTerms, pl_g_bound, pl_l_estimate
 from lifelong_dask.methods.base import Settings
 from lifelong_dask.methods.pl_l.fit import PLL
@@ -31,7 +31,7 @@ def pac_bayes_section(
     """`data` holds tasks that did not shape the model's encoding. Other methods than PL-G and PL-L get nothing."""
     if method.name not in ("pl-g", "pl-l"):
         return {}
-    table = Shuffle(data, seed, "theorem").sample(0, data.summary.tasks, _MOST_TASKS, _MOST_ROWS)
+    table = random_sample(data, _MOST_TASKS, _MOST_ROWS, seed, "theorem")
     batch = model.encoding.batch(table)
     if support is not None:
         kept = np.maximum(support.sizes(table.sizes), 1)

@@ -3,22 +3,25 @@
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
-from lifelong_dask.cluster.shuffle import Kinds
+from lifelong_dask.cluster.shuffle import Kinds, Piece
 from lifelong_dask.data.table import Column, Rows
 from lifelong_dask.errors import InputError
+from lifelong_dask.ingestion.pieces import spool
 from lifelong_dask.model.model import Model
 from lifelong_dask.options import QueryOptions
 from lifelong_dask.phrases import listing
 from lifelong_dask.readers.formats import estimated_cells
 from lifelong_dask.readers.reader import Chunk, file_chunks, table_files
+from lifelong_dask.records.schema import Schema
 from lifelong_dask.store.blocks import read_block
+from lifelong_dask.store.manifest import BlockRef
 from lifelong_dask.store.tasks import Store
 
 # Support and query rows travel together. This column holds a query row's place, and NaN for a support row.
@@ -43,9 +46,9 @@ class QueryFiles:
         if Path(settings.query).is_dir():
             raise InputError(f"{settings.query} is a folder; the query must be one file.")
         (self._query,) = table_files([settings.query], self.notes)
-        self._store = Store.latest(settings.support) if settings.support else None
-        self._files = table_files([settings.support], self.notes) if settings.support and not self._store else []
-        self.cells = sum(map(estimated_cells, [self._query, *self._files])) + (self._store.cells if self._store else 0)
+        self.store = Store.latest(settings.support) if settings.support else None
+        self._files = table_files([settings.support], self.notes) if settings.support and not self.store else []
+        self.cells = sum(map(estimated_cells, [self._query, *self._files])) + (self.store.cells if self.store else 0)
         self.query_rows = 0
 
     def _chunks(self, path: Path) -> Iterator[Chunk]:
@@ -57,10 +60,15 @@ class QueryFiles:
     def _task_of(self, chunk: Chunk) -> str | None:
         return self._task if self._settings.task or chunk.sheet.find(self._task) is not None else None
 
-    def rows(self) -> Iterator[Rows]:
+    def pieces(self, folder: str) -> list[tuple[Piece, int]]:
+        """For workers, with their numbers of rows. Files are spooled to the folder, and a store is read where it is."""
+        blocks = [] if self._one_task else self._blocks()
+        return [*blocks, *spool(self.rows(with_support=not blocks), folder, self.kinds)]
+
+    def rows(self, with_support: bool = True) -> Iterator[Rows]:
         """A file without the task column is about one task, so the other file may name no more than one."""
         anonymous, names = False, set[str]()
-        for rows in itertools.chain(self._support(), self._queries()):
+        for rows in itertools.chain(self._support() if with_support else (), self._queries()):
             if len(rows) and rows.tasks[0].as_py() == "":
                 anonymous = True
             elif len(names) < 2:
@@ -84,47 +92,51 @@ class QueryFiles:
         lacking = [self._task_of(next(self._chunks(path))) is None for path in (self._query, *self._files[:1])]
         return lacking[0] or (len(self._files) == 1 and lacking[1] and not Path(self._settings.support or "").is_dir())
 
+    def _blocks(self) -> list[tuple[Piece, int]]:
+        if (store := self.store) is None:
+            return []
+        if unfit := store.schema.unfit(self._model.encoding.labelled_kinds):
+            raise InputError(
+                f"The store {store.root} lacks the prior's columns {listing(unfit)}, or has other types for them."
+            )
+        read = partial(_stored_support, self._model.without_tasks(), self.kinds, store.root, store.schema)
+        return [(partial(read, block), block.rows) for block in store.blocks]
+
     def _support(self) -> Iterator[Rows]:
         kinds = self._model.encoding.labelled_kinds
-        if store := self._store:
-            if unfit := store.schema.unfit(kinds):
-                raise InputError(
-                    f"The store {store.root} lacks the prior's columns {listing(unfit)}, or has other types for them."
-                )
-            for block in store.blocks:
-                rows = Rows.of_table(read_block(block, store.root, store.schema))
-                columns = {name: rows.columns[name] for name in self.kinds if name in rows.columns}
-                yield self._placed(
-                    replace(rows, columns=columns), np.nan, lambda name, _: f"{store.root}, column {name!r}"
-                )
+        yield from (read() for read, _ in self._blocks())
         for path in self._files:
             for chunk in self._chunks(path):
                 # In a folder, a file without the task column is the task of its name.
                 only_task = None if Path(self._settings.support or "").is_dir() else ""
                 weighted = self._weight and chunk.sheet.find(self._weight) is not None
                 rows = chunk.rows(self._task_of(chunk), kinds | self._answers if weighted else kinds, only_task)
-                yield self._placed(rows, np.nan, chunk.sheet.where)
+                yield _placed(self._model, self.kinds, rows, np.nan, chunk.sheet.where)
 
     def _queries(self) -> Iterator[Rows]:
         for chunk in self.query_chunks():
             if taken := [name for name in added_names(self._model) if name in chunk.sheet.names]:
                 raise InputError(f"{self._query} has a column {taken[0]!r} already, which the output adds. Rename it.")
             rows = chunk.rows(self._task_of(chunk), self._features, "")
-            yield self._placed(rows, self.query_rows + np.arange(len(rows)), chunk.sheet.where)
+            yield _placed(self._model, self.kinds, rows, self.query_rows + np.arange(len(rows)), chunk.sheet.where)
             self.query_rows += len(rows)
 
-    def _placed(self, rows: Rows, places: Any, where: Callable[[str, int], str]) -> Rows:
-        """Checked, and with all columns: a query row has no target, and a row without a weight counts once."""
-        count = len(rows)
-        blank = np.full(count, -1, dtype=np.int32) if self._target.kind == "text" else np.full(count, np.nan)
-        columns = {
-            self._target.name: Column(self._target.kind, blank),
-            PLACE: Column("number", np.zeros(count) + places),
-        }
-        if self._weight:
-            columns[self._weight] = Column("number", np.ones(count))
-        columns |= self._model.checked(rows.columns, where)
-        return replace(rows, columns={name: columns[name] for name in self.kinds})
+
+def _stored_support(model: Model, kinds: Kinds, root: str, schema: Schema, block: BlockRef) -> Rows:
+    rows = Rows.of_table(read_block(block, root, schema))
+    rows = replace(rows, columns={name: rows.columns[name] for name in kinds if name in rows.columns})
+    return _placed(model, kinds, rows, np.nan, lambda name, _: f"{root}, column {name!r}")
+
+
+def _placed(model: Model, kinds: Kinds, rows: Rows, places: Any, where: Callable[[str, int], str]) -> Rows:
+    """Checked, and with all columns: a query row has no target, and a row without a weight counts once."""
+    count, target = len(rows), model.encoding.target
+    blank = np.full(count, -1, dtype=np.int32) if target.kind == "text" else np.full(count, np.nan)
+    columns = {target.name: Column(target.kind, blank), PLACE: Column("number", np.zeros(count) + places)}
+    if weight := model.encoding.recipe.roles.weight:
+        columns[weight] = Column("number", np.ones(count))
+    columns |= model.checked(rows.columns, where)
+    return replace(rows, columns={name: columns[name] for name in kinds})
 
 
 def added_names(model: Model) -> tuple[str, ...]:

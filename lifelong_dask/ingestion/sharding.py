@@ -20,6 +20,7 @@ from lifelong_dask.ingestion.inputs import Inputs, continued
 from lifelong_dask.ingestion.pieces import row_group_pieces, spool
 from lifelong_dask.options import DEFAULT_BLOCK_ROWS
 from lifelong_dask.phrases import listing, plural
+from lifelong_dask.progress import step
 from lifelong_dask.readers.formats import estimated_cells
 from lifelong_dask.readers.reader import DECIDING_CELLS, Chunk, file_chunks, infer_schema, schema_rows, wanted_names
 from lifelong_dask.readers.sheet import TOTAL
@@ -86,7 +87,8 @@ def shard(
             if totals := list(filter(TOTAL.fullmatch, table.tasks)):
                 notes.append(f"{listing(totals, 3)} was read as a task. If those rows are subtotals, remove them.")
             notes += id_notes(table.tasks)
-            blocks = draft.writer.write(table)
+            with step("writing blocks"):
+                blocks = draft.writer.write(table)
         else:
             del stream
             check_visible(cluster.dask(), draft.staging)

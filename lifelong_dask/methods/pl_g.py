@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+import scipy
 
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import TaskSource
@@ -185,9 +186,9 @@ def _newton(objective: _Objective, w: Floats) -> tuple[Floats, Convergence]:
 
 
 def _conjugate_gradients(objective: _Objective, w: Floats) -> tuple[Floats, Convergence]:
-    from scipy.optimize import minimize
-
-    result = minimize(lambda w: objective(w, False)[:2], w, jac=True, method="CG", options={"gtol": 1e-9})
+    result = scipy.optimize.minimize(
+        lambda w: objective(w, False)[:2], w, jac=True, method="CG", options={"gtol": 1e-9}
+    )
     norm = float(np.linalg.norm(result.jac))
     return result.x, ending(result.fun, result.jac, result.nit, norm < 1e-6, result.message)
 

@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import softmax
+import scipy
 
 from lifelong_dask.families.base import Family, PaperFamily, Prediction
 from lifelong_dask.methods.base import Prior, Settings
@@ -47,7 +46,7 @@ def calibrated(calibration: Calibration, family: Family, scores: Floats, support
 def sharpened(prediction: Prediction, power: float) -> Prediction:
     assert prediction.probabilities is not None
     return prediction._replace(
-        probabilities=softmax(power * np.log(np.maximum(prediction.probabilities, 1e-300)), axis=1)
+        probabilities=scipy.special.softmax(power * np.log(np.maximum(prediction.probabilities, 1e-300)), axis=1)
     )
 
 
@@ -61,4 +60,4 @@ def learn_sharpness(fitted: Sequence[tuple[Fold, Prior]]) -> float:
         losses = [LOG_LOSS.of(sharpened(prediction, math.exp(log_power)), query, 1.0) for prediction, query in trials]
         return sum(float(np.nansum(own)) for own in losses) + log_power**2 / 2
 
-    return math.exp(minimize_scalar(loss, bounds=(-1, 1), method="bounded", options={"xatol": 0.01}).x)
+    return math.exp(scipy.optimize.minimize_scalar(loss, bounds=(-1, 1), method="bounded", options={"xatol": 0.01}).x)

@@ -10,7 +10,7 @@ import numpy as np
 from lifelong_dask.data.outliers import wild_rows
 from lifelong_dask.data.sources import TaskSource
 from lifelong_dask.data.table import Table
-from lifelong_dask.encoding.data import Shuffle, TaskData, learn_encoding
+from lifelong_dask.encoding.data import TaskData, learn_encoding, random_sample
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.errors import InputError
@@ -26,6 +26,8 @@ from lifelong_dask.model.promise import make_promise
 from lifelong_dask.model.widening import learn_widening
 from lifelong_dask.numerics.arrays import Floats, owners_of
 from lifelong_dask.options import LearningOptions
+from lifelong_dask.phrases import plural
+from lifelong_dask.progress import step
 from lifelong_dask.validation.auto import best_ridge
 from lifelong_dask.validation.folds import SAMPLE_ROWS, SAMPLE_TASKS, Scheme, Validation
 from lifelong_dask.validation.race import Candidate, Race
@@ -73,10 +75,9 @@ class Learner:
 
     @cached_property
     def _sample(self) -> Table:
-        shuffle = Shuffle(self._data, self._scheme.seed, "validation")
         dim = self.encoding.dim
         rows = SAMPLE_ROWS if dim <= _WIDE else _WIDE_SAMPLE_CELLS // dim
-        return shuffle.sample(0, self._data.summary.tasks, SAMPLE_TASKS, rows)
+        return random_sample(self._data, SAMPLE_TASKS, rows, self._scheme.seed, "validation")
 
     @cached_property
     def race(self) -> Race:
@@ -87,11 +88,13 @@ class Learner:
         method.check(encoding.design)
         candidates = [Candidate(encoding.recipe, settings) for settings in method.candidates(encoding.dim)]
         searched = len(candidates) != 1 or bool(encoding.recipe.roles.time)
-        chosen, choice = choose(race, method, summary, encoding.dim) if searched else (candidates[0], None)
+        with step(lambda: f"choosing, {plural(len(race.trials), 'fit')} so far"):
+            chosen, choice = choose(race, method, summary, encoding.dim) if searched else (candidates[0], None)
         if chosen.recipe != encoding.recipe:
             encoding = learn_encoding(self._data, chosen.recipe)
         tasks = self._data.encoded(encoding)
-        prior = chosen.settings.fit(tasks)
+        with step(f"fitting {chosen.settings}"):
+            prior = chosen.settings.fit(tasks)
         notes = [*training_notes(encoding, summary), *collinearity_notes(encoding, tasks)]
         notes += suspicious_columns(self.encoding.recipe, self._sample)
         model = Model(
@@ -106,7 +109,8 @@ class Learner:
             choice=choice,
             wild=self._wild_targets(),
         )
-        return self._calibrated(model, chosen, tasks, method.name == AUTO)
+        with step("validating"):
+            return self._calibrated(model, chosen, tasks, method.name == AUTO)
 
     def _calibrated(self, model: Model, chosen: Candidate, tasks: TaskSource, automatic: bool) -> Model:
         """With what held-out tasks say of its uncertainty and of its loss."""

@@ -41,34 +41,61 @@ def count_by_task(mask: Mask, starts: Ints) -> Ints:
     return np.diff(starts_of(mask.astype(np.int64))[starts])
 
 
-@kernel
 def sum_by_task(values: Floats, starts: Ints) -> Floats:
-    sums = np.zeros(len(starts) - 1)
-    for task in range(len(sums)):
-        for row in range(starts[task], starts[task + 1]):
-            sums[task] += values[row]
+    _add_by_task(values, starts, sums := np.zeros(len(starts) - 1))
     return sums
 
 
 @kernel
+def _add_by_task(values: Floats, starts: Ints, sums: Floats) -> None:
+    for task in range(len(sums)):
+        for row in range(starts[task], starts[task + 1]):
+            sums[task] += values[row]
+
+
 def scores_by_task(X: Floats, starts: Ints, weights: Floats) -> Floats:
     """Each row times the weights of its own task."""
-    scores = np.empty(len(X))
+    _score(X, starts, weights, scores := np.empty(len(X)))
+    return scores
+
+
+@kernel
+def _score(X: Floats, starts: Ints, weights: Floats, scores: Floats) -> None:
     for task in range(len(weights)):
         for row in range(starts[task], starts[task + 1]):
             total = 0.0
             for column in range(X.shape[1]):
                 total += X[row, column] * weights[task, column]
             scores[row] = total
-    return scores
 
 
-@kernel
 def times_own(X: Floats, starts: Ints, matrices: Floats) -> Floats:
     """Each row of X (rows, a) times the matrix of its own task, from (tasks, a, b)."""
     products = np.zeros((len(X), matrices.shape[2]))
+    if matrices.size:
+        _multiply(X, starts, matrices, products)
+    return products
+
+
+@kernel
+def _multiply(X: Floats, starts: Ints, matrices: Floats, products: Floats) -> None:
     for task in range(len(matrices)):
         first, last = starts[task], starts[task + 1]
-        if last > first and matrices[task].size:
+        if last > first:
             np.dot(X[first:last], matrices[task], products[first:last])
+
+
+def cross_products(left: Floats, right: Floats, starts: Ints) -> Floats:
+    """leftᵀright over each task's rows, of shape (tasks, a, b)."""
+    products = np.zeros((len(starts) - 1, left.shape[1], right.shape[1]))
+    if products.size:
+        _cross(np.ascontiguousarray(left), np.ascontiguousarray(right), starts, products)
     return products
+
+
+@kernel
+def _cross(left: Floats, right: Floats, starts: Ints, products: Floats) -> None:
+    for task in range(len(products)):
+        first, last = starts[task], starts[task + 1]
+        if last > first:
+            np.dot(left[first:last].T, right[first:last], products[task])

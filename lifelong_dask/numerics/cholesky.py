@@ -1,6 +1,6 @@
 """Cholesky steps for use inside kernels, where a LAPACK call costs more than a small matrix does."""
 
-import math
+import numpy as np
 
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.numerics.compiling import kernel
@@ -15,19 +15,19 @@ def factorise(matrix: Floats, size: int) -> float:
         # Rounding can exhaust a pivot of a matrix that is positive definite on paper.
         floor = 1e-15 * pivot
         for inner in range(column):
-            pivot -= matrix[column, inner] ** 2
-        pivot = math.sqrt(max(pivot, floor))
+            pivot -= matrix[column, inner] * matrix[column, inner]
+        pivot = np.sqrt(max(pivot, floor))
         matrix[column, column] = pivot
         product *= pivot
         if not 1e-100 < product < 1e100:
-            half_log_det, product = half_log_det + math.log(product), 1.0
+            half_log_det, product = half_log_det + np.log(product), 1.0
         inverse = 1.0 / pivot
         for row in range(column + 1, size):
             value = matrix[row, column]
             for inner in range(column):
                 value -= matrix[row, inner] * matrix[column, inner]
             matrix[row, column] = value * inverse
-    return half_log_det + math.log(product)
+    return half_log_det + np.log(product)
 
 
 @kernel

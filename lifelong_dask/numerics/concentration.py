@@ -3,8 +3,7 @@
 import math
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import rel_entr
+import scipy
 
 from lifelong_dask.numerics.arrays import Floats
 
@@ -22,11 +21,11 @@ def bernoulli_kl(values: Floats, delta: float) -> float:
     mean, budget = float(values.mean()), math.log(1 / delta) / len(values)
 
     def excess(p: float) -> float:
-        return rel_entr(mean, p) + rel_entr(1 - mean, 1 - p) - budget
+        return scipy.special.rel_entr(mean, p) + scipy.special.rel_entr(1 - mean, 1 - p) - budget
 
     if mean >= _ALMOST_ONE or excess(_ALMOST_ONE) <= 0:
         return 1.0
-    return min(1.0, brentq(excess, mean, _ALMOST_ONE) + _SLACK)
+    return min(1.0, scipy.optimize.brentq(excess, mean, _ALMOST_ONE) + _SLACK)
 
 
 def betting(values: Floats, delta: float) -> float:
@@ -38,7 +37,7 @@ def betting(values: Floats, delta: float) -> float:
 
     if excess(_ALMOST_ONE) <= 0:
         return 1.0
-    return min(1.0, brentq(excess, 0.0, _ALMOST_ONE) + _SLACK)
+    return min(1.0, scipy.optimize.brentq(excess, 0.0, _ALMOST_ONE) + _SLACK)
 
 
 def capped_mean(losses: Floats, cap: float, delta: float) -> float:

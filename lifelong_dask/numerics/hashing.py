@@ -43,14 +43,12 @@ def add_cell_keys(keys: Keys, bits: Keys, salt: np.uint64) -> None:
 
 
 @kernel
-def _fnv1a(data: NDArray[np.uint8], offsets: Ints) -> Keys:
-    keys = np.empty(len(offsets) - 1, dtype=np.uint64)
+def _scrambled_fnv1a(data: NDArray[np.uint8], offsets: Ints, keys: Keys) -> None:
     for index in range(len(keys)):
         key = np.uint64(0xCBF29CE484222325)
         for position in range(offsets[index], offsets[index + 1]):
             key = (key ^ np.uint64(data[position])) * np.uint64(0x100000001B3)
-        keys[index] = key
-    return keys
+        keys[index] = _scramble(key)
 
 
 def text_keys(texts: Sequence[str] | Texts | pa.Array) -> Keys:
@@ -59,7 +57,9 @@ def text_keys(texts: Sequence[str] | Texts | pa.Array) -> Keys:
         return np.empty(0, dtype=np.uint64)
     _, offsets, data = array.buffers()
     bounds = np.frombuffer(offsets, dtype=np.int64)[array.offset : array.offset + len(array) + 1]
-    return mix(_fnv1a(np.frombuffer(data or b"", dtype=np.uint8).copy(), bounds.copy()))
+    keys = np.empty(len(array), dtype=np.uint64)
+    _scrambled_fnv1a(np.frombuffer(data or b"", dtype=np.uint8).copy(), bounds.copy(), keys)
+    return keys
 
 
 def draw(keys: Keys, *purpose: object) -> Keys:

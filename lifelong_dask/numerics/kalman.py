@@ -4,7 +4,6 @@ A state has k entries, which are pairs of a level and a slope, and a row observe
 not depend on the data, so one set of them filters any number of columns (de Jong 1991).
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -25,36 +24,45 @@ class StateSpace(NamedTuple):
 
     def times(self, vector: Floats) -> Floats:
         """The covariance matrix of the rows' levels, times a vector."""
-        return _times(*self, vector)
+        k, out = self.initial.shape[1], np.zeros(len(vector))
+        _times(*self, vector, out, np.empty((len(vector), k)), np.zeros((2, len(self.initial), k)))
+        return out
 
     def quadratic_forms(self, columns: Floats) -> Floats:
         """cᵀ(that matrix)c for each column c."""
-        return _quadratic_forms(*self, columns)
+        forms = np.zeros(columns.shape[1])
+        _quadratic_forms(*self, columns, forms, np.empty(len(forms)), np.empty(len(forms)))
+        return forms
 
 
 class Filter:
     """For rows that are the state's level plus noise of the given precisions. Their covariance is LDLᵀ."""
 
     def __init__(self, space: StateSpace, precisions: Floats) -> None:
-        self._space = space
-        self._gains, self.roots, self.final_covariances = _gains(*space, precisions)
+        self._gains = np.empty((len(precisions), space.initial.shape[1]))
+        self.roots = np.empty(len(precisions))
+        self.final_covariances = space.initial.copy()
+        T, Q, steps, _, starts = space
+        _gains(T, Q, steps, starts, precisions, self._gains, self.roots, self.final_covariances)
+        self._filter = T, steps, starts, self._gains, self.roots
 
     def whiten(self, columns: Floats) -> tuple[Floats, Floats]:
         """D^(-1/2) L⁻¹ columns, and each task's filtered last state for each column, of shape (tasks, k, columns)."""
-        space = self._space
-        return _whiten(
-            space.transitions, space.steps, space.starts, self._gains, self.roots, np.ascontiguousarray(columns)
-        )
+        out, states = columns.copy(), np.zeros((*self.final_covariances.shape[:2], columns.shape[1]))
+        _whiten(*self._filter, out, states)
+        return out, states
 
     def whiten_transposed(self, columns: Floats) -> Floats:
-        space = self._space
-        return _whiten_transposed(
-            space.transitions, space.steps, space.starts, self._gains, self.roots, np.ascontiguousarray(columns)
-        )
+        out = np.multiply(columns, self.roots[:, None], order="C")
+        _whiten_transposed(*self._filter, out, np.zeros((*self.final_covariances.shape[:2], columns.shape[1])))
+        return out
 
     def precision_diagonal(self) -> Floats:
-        space = self._space
-        return _precision_diagonal(space.transitions, space.steps, space.starts, self._gains, self.roots)
+        diagonal = np.empty(len(self.roots))
+        _precision_diagonal(
+            *self._filter, diagonal, np.zeros(self.final_covariances.shape), np.empty(self._gains.shape[1])
+        )
+        return diagonal
 
 
 # T is block diagonal, with a block [[decay, reach], [0, damping]] for each pair. The kernels use only those entries.
@@ -62,12 +70,10 @@ class Filter:
 
 @kernel
 def _gains(
-    T: Floats, Q: Floats, steps: Ints, initial: Floats, starts: Ints, precisions: Floats
-) -> tuple[Floats, Floats, Floats]:
-    k = initial.shape[1]
-    gains = np.empty((len(precisions), k))
-    roots = np.empty(len(precisions))
-    P = initial.copy()
+    T: Floats, Q: Floats, steps: Ints, starts: Ints, precisions: Floats, gains: Floats, roots: Floats, P: Floats
+) -> None:
+    """Fills the gains and the roots, and takes each task's covariance P from its first row to its last."""
+    k = P.shape[1]
     for task in range(len(P)):
         for row in range(starts[task], starts[task + 1]):
             if row > starts[task]:
@@ -90,22 +96,17 @@ def _gains(
                 if i % 2 == 0:
                     level_variance += gains[row, i]
             variance = max(level_variance, 0.0) + 1.0 / precisions[row]
-            roots[row] = 1.0 / math.sqrt(variance)
+            roots[row] = 1.0 / np.sqrt(variance)
             for i in range(k):
                 gains[row, i] /= variance
             for i in range(k):
                 for j in range(k):
                     P[task, i, j] -= gains[row, i] * gains[row, j] * variance
-    return gains, roots, P
 
 
 @kernel
-def _whiten(
-    T: Floats, steps: Ints, starts: Ints, gains: Floats, roots: Floats, columns: Floats
-) -> tuple[Floats, Floats]:
-    k, width = gains.shape[1], columns.shape[1]
-    out = columns.copy()
-    states = np.zeros((len(starts) - 1, k, width))
+def _whiten(T: Floats, steps: Ints, starts: Ints, gains: Floats, roots: Floats, out: Floats, states: Floats) -> None:
+    k, width = gains.shape[1], out.shape[1]
     for task in range(len(states)):
         for row in range(starts[task], starts[task + 1]):
             for i in range(0, k, 2):
@@ -121,20 +122,16 @@ def _whiten(
             root = roots[row]
             for c in range(width):
                 out[row, c] *= root
-    return out, states
 
 
 @kernel
-def _whiten_transposed(T: Floats, steps: Ints, starts: Ints, gains: Floats, roots: Floats, columns: Floats) -> Floats:
-    k, width = gains.shape[1], columns.shape[1]
-    out = np.empty_like(columns)
-    adjoint = np.empty((k, width))
+def _whiten_transposed(
+    T: Floats, steps: Ints, starts: Ints, gains: Floats, roots: Floats, out: Floats, adjoints: Floats
+) -> None:
+    k, width = gains.shape[1], out.shape[1]
     for task in range(len(starts) - 1):
-        adjoint.fill(0.0)
+        adjoint = adjoints[task]
         for row in range(starts[task + 1] - 1, starts[task] - 1, -1):
-            root = roots[row]
-            for c in range(width):
-                out[row, c] = root * columns[row, c]
             for i in range(k):
                 gain = gains[row, i]
                 for c in range(width):
@@ -145,18 +142,16 @@ def _whiten_transposed(T: Floats, steps: Ints, starts: Ints, gains: Floats, root
                     level = adjoint[i, c] - out[row, c]
                     adjoint[i, c] = decay * level
                     adjoint[i + 1, c] = reach * level + damping * adjoint[i + 1, c]
-    return out
 
 
 @kernel
-def _precision_diagonal(T: Floats, steps: Ints, starts: Ints, gains: Floats, roots: Floats) -> Floats:
+def _precision_diagonal(
+    T: Floats, steps: Ints, starts: Ints, gains: Floats, roots: Floats, diagonal: Floats, sums: Floats, weighted: Floats
+) -> None:
     """By the disturbance smoother's recursion for N (Durbin and Koopman 2012, section 4.5)."""
     k = gains.shape[1]
-    diagonal = np.empty(len(roots))
-    N = np.empty((k, k))
-    weighted = np.empty(k)
     for task in range(len(starts) - 1):
-        N.fill(0.0)
+        N = sums[task]
         for row in range(starts[task + 1] - 1, starts[task] - 1, -1):
             value = roots[row] ** 2
             for i in range(k):
@@ -180,18 +175,24 @@ def _precision_diagonal(T: Floats, steps: Ints, starts: Ints, gains: Floats, roo
                 for i in range(k):
                     N[i, j + 1] = T[step, j, j + 1] * N[i, j] + T[step, j + 1, j + 1] * N[i, j + 1]
                     N[i, j] *= T[step, j, j]
-    return diagonal
 
 
 @kernel
-def _times(T: Floats, Q: Floats, steps: Ints, initial: Floats, starts: Ints, vector: Floats) -> Floats:
+def _times(
+    T: Floats,
+    Q: Floats,
+    steps: Ints,
+    initial: Floats,
+    starts: Ints,
+    vector: Floats,
+    out: Floats,
+    later: Floats,
+    states: Floats,
+) -> None:
+    """`later` gets what the rows from each one on ask of the state there. A state runs back in time, and one forth."""
     k = initial.shape[1]
-    out = np.zeros(len(vector))
-    # What the rows from each one on ask of the state there.
-    later = np.empty((len(vector), k))
-    state = np.empty(k)
     for task in range(len(starts) - 1):
-        state.fill(0.0)
+        state = states[0, task]
         for row in range(starts[task + 1] - 1, starts[task] - 1, -1):
             step = steps[row]
             for i in range(0, k, 2):
@@ -199,7 +200,7 @@ def _times(T: Floats, Q: Floats, steps: Ints, initial: Floats, starts: Ints, vec
                 later[row, i + 1] = state[i + 1]
                 state[i] = T[step, i, i] * later[row, i]
                 state[i + 1] = T[step, i, i + 1] * later[row, i] + T[step, i + 1, i + 1] * later[row, i + 1]
-        state.fill(0.0)
+        state = states[1, task]
         for row in range(starts[task], starts[task + 1]):
             step = steps[row]
             for i in range(0, k, 2):
@@ -210,19 +211,25 @@ def _times(T: Floats, Q: Floats, steps: Ints, initial: Floats, starts: Ints, vec
                     state[i] += (Q[step, i, j] if row > starts[task] else initial[task, i, j]) * later[row, j]
                 if i % 2 == 0:
                     out[row] += state[i]
-    return out
 
 
 @kernel
-def _quadratic_forms(T: Floats, Q: Floats, steps: Ints, initial: Floats, starts: Ints, columns: Floats) -> Floats:
+def _quadratic_forms(
+    T: Floats,
+    Q: Floats,
+    steps: Ints,
+    initial: Floats,
+    starts: Ints,
+    columns: Floats,
+    forms: Floats,
+    level: Floats,
+    slope: Floats,
+) -> None:
     """For a state of one pair."""
     width = columns.shape[1]
-    forms = np.zeros(width)
-    level = np.empty(width)
-    slope = np.empty(width)
     for task in range(len(starts) - 1):
-        level.fill(0.0)
-        slope.fill(0.0)
+        for column in range(width):
+            level[column] = slope[column] = 0.0
         for row in range(starts[task + 1] - 1, starts[task] - 1, -1):
             step = steps[row]
             decay, reach, damping = T[step, 0, 0], T[step, 0, 1], T[step, 1, 1]
@@ -235,4 +242,3 @@ def _quadratic_forms(T: Floats, Q: Floats, steps: Ints, initial: Floats, starts:
                 forms[column] += own * (a * own + b * slope[column]) + c * slope[column] ** 2
                 level[column] = decay * own
                 slope[column] = reach * own + damping * slope[column]
-    return forms

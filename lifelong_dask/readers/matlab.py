@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import scipy
 
 from lifelong_dask.errors import InputError
 from lifelong_dask.readers.sheet import Cells, Sheet
@@ -13,10 +14,8 @@ MATLAB_TASK, MATLAB_TARGET = "task", "y"
 
 def matlab_sheet(path: Path) -> Sheet:
     """Cell arrays X and Y, or feature and label, with one cell a task."""
-    from scipy.io import loadmat
-
     try:
-        variables = loadmat(path)
+        variables = scipy.io.loadmat(path)
     except Exception as error:  # SciPy's reader raises errors of many types on a bad file.
         raise InputError(f"Cannot read {path} as a MATLAB file (version 7 or earlier): {error}") from None
     layouts = [

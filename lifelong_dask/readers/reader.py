@@ -17,6 +17,7 @@ from lifelong_dask.errors import InputError
 from lifelong_dask.numerics.threads import on_threads
 from lifelong_dask.options import ColumnOptions, FormatOptions
 from lifelong_dask.phrases import listing, plural
+from lifelong_dask.progress import step
 from lifelong_dask.readers.formats import folder_tables, format_of, read_sheets, table_stem
 from lifelong_dask.readers.matlab import MATLAB_TARGET, MATLAB_TASK
 from lifelong_dask.readers.parsing import Reading, as_whole_numbers, infer_kind, task_ids, typed_columns
@@ -89,12 +90,15 @@ def file_chunks(
     path: Path, wanted: Sequence[str], options: FormatOptions, notes: list[str], source: int = 0
 ) -> Iterator[Chunk]:
     evidence: dict[str, set[str]] = {}
-    for sheet in read_sheets(path, wanted, options):
-        task = getattr(options, "task", None) or (wanted[0] if wanted else "")
-        if options.drop_rows_without_task and sheet.find(task) is not None:
-            sheet = sheet.without_empty(task)
-        notes += sheet.notes
-        yield Chunk(sheet, options, source, evidence)
+    task = getattr(options, "task", None) or (wanted[0] if wanted else "")
+    rows = 0
+    with step(lambda: f"reading {path.name}" + f", {rows:,} rows so far" * bool(rows)):
+        for sheet in read_sheets(path, wanted, options):
+            rows += len(sheet)
+            if options.drop_rows_without_task and sheet.find(task) is not None:
+                sheet = sheet.without_empty(task)
+            notes += sheet.notes
+            yield Chunk(sheet, options, source, evidence)
 
 
 def with_defaults(options: ColumnOptions, files: Sequence[Path], one_file_a_task: bool) -> ColumnOptions:

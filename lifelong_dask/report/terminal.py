@@ -2,46 +2,49 @@
 
 import io
 import re
+import sys
 from collections.abc import Iterable
-from typing import Any, cast
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from typing import Any, TextIO, cast
 
 from lifelong_dask.phrases import printable
 from lifelong_dask.report.view import Grid
 
 
 def show(view: Iterable[str | Grid], stderr: bool = False) -> None:
-    console = Console(stderr=stderr, highlight=False)
-    if not console.is_terminal:
-        console.width = 160
-    if not console.encoding.startswith("utf"):
+    stream = sys.stderr if stderr else sys.stdout
+    if not (stream.encoding or "utf").lower().startswith("utf"):
         # In an ASCII locale a sign such as ± is spelled out, and ends nothing.
-        cast(Any, console.file).reconfigure(errors="backslashreplace")
-    _print(console, view)
+        cast(Any, stream).reconfigure(errors="backslashreplace")
+    _print(view, stream, width=None if stream.isatty() else 160)
 
 
 def plain_text(view: Iterable[str | Grid]) -> str:
-    text = io.StringIO()
-    _print(Console(file=text, highlight=False, width=120, force_jupyter=False, color_system=None), view)
+    _print(view, text := io.StringIO(), width=120, color_system=None)
     return text.getvalue().rstrip()
 
 
-def _print(console: Console, view: Iterable[str | Grid]) -> None:
+def _print(view: Iterable[str | Grid], stream: TextIO, **options: Any) -> None:
     for part in view:
         if isinstance(part, str):
-            console.print(Text(printable(part)), soft_wrap=True)
-            continue
-        console.print(Text(f"\n{printable(part.title)}", "bold"), soft_wrap=True)
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False)
-        for place, name in enumerate(part.header):
-            table.add_column(Text(printable(name)), justify="left" if place in part.text else "right", overflow="fold")
-        for row in part.rows:
-            table.add_row(*(Text(printable(cell)) for cell in row))
-        console.print(table, "")
+            print(printable(part), file=stream, flush=True)
+        else:
+            _print_grid(part, stream, **options)
+
+
+def _print_grid(grid: Grid, stream: TextIO, **options: Any) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    console = Console(file=stream, highlight=False, force_jupyter=False, **options)
+    console.print(Text(f"\n{printable(grid.title)}", "bold"), soft_wrap=True)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for place, name in enumerate(grid.header):
+        table.add_column(Text(printable(name)), justify="left" if place in grid.text else "right", overflow="fold")
+    for row in grid.rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console.print(table, "")
 
 
 def markdown(view: Iterable[str | Grid]) -> str:

@@ -6,10 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import zarr
 from numpy.typing import NDArray
-from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.storage import LocalStore
 
 from lifelong_dask.errors import DamagedStoreError, LifelongError
 
@@ -21,11 +18,15 @@ class Variable(NamedTuple):
 
 
 def _store(location: str) -> Any:
+    from zarr.storage import LocalStore
+
     # As a Path, so that no character of a folder's name is taken for URL syntax.
     return location if "://" in location else LocalStore(Path(location))
 
 
 def create_group(location: str, attributes: Mapping[str, Any]) -> Any:
+    import zarr
+
     return zarr.open_group(
         _store(location), mode="a", zarr_format=3, attributes=dict(attributes), use_consolidated=False
     )
@@ -33,6 +34,8 @@ def create_group(location: str, attributes: Mapping[str, Any]) -> Any:
 
 def create_array(group: Any, name: str, variable: Variable, shape: tuple[int, ...] | None = None) -> Any:
     """One chunk the size of the values. With a larger `shape`, the caller fills in the chunks."""
+    from zarr.codecs import Crc32cCodec, ZstdCodec
+
     values = variable.values
     # Compressing measurements would take longer than parsing them, and save little.
     measured = values.dtype.kind == "f"
@@ -73,6 +76,8 @@ def digest(arrays: Iterable[NDArray[Any]]) -> str:
 
 def read_group(location: str, names: Iterable[str], expected: str) -> dict[str, NDArray[Any]]:
     """The arrays, checked against the digest that they had when they were written."""
+    import zarr
+
     arrays = {}
     for name in names:
         try:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
+import scipy
 
 from lifelong_dask.data.sources import Design
 from lifelong_dask.data.summary import Summary
@@ -194,4 +194,6 @@ def _share_weights(race: Race, candidate: Candidate) -> bool:
     learned = prior.summaries()
     ratios = np.concatenate([np.asarray(own.mean)[slopes] / np.asarray(own.mean_errors)[slopes] for own in learned])
     # With no slopes, what is shared is how the levels vary, which ridge cannot learn.
-    return bool(not len(ratios) or chdtrc(len(ratios), ratios @ ratios) < (0.01 if len(sample) > 2 else 1e-4))
+    return bool(
+        not len(ratios) or scipy.special.chdtrc(len(ratios), ratios @ ratios) < (0.01 if len(sample) > 2 else 1e-4)
+    )

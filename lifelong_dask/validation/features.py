@@ -13,7 +13,7 @@ from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import MemoryTasks
 from lifelong_dask.data.statistics import Statistics
 from lifelong_dask.data.table import Table
-from lifelong_dask.encoding.data import Shuffle, TaskData
+from lifelong_dask.encoding.data import TaskData, random_sample
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.errors import InputError, unknown
 from lifelong_dask.families.gaussian import Gaussian
@@ -57,7 +57,7 @@ def select_features(data: TaskData, recipe: Recipe, search: Search, count: int |
         raise InputError(f"The number of features to keep must be between 1 and {len(recipe.features)}, not {count}.")
     if data.summary.tasks < _FEWEST_TASKS:
         raise InputError(f"Feature selection scores on held-out tasks and needs at least {_FEWEST_TASKS} tasks.")
-    sample = Shuffle(data, scheme.seed, "features").sample(0, data.summary.tasks, SAMPLE_TASKS, SAMPLE_ROWS)
+    sample = random_sample(data, SAMPLE_TASKS, SAMPLE_ROWS, scheme.seed, "features")
     # The scores that guide a search flatter its result, so some tasks take no part in it.
     test = Validation(sample, recipe, replace(scheme, kind="holdout"))
     searched = Validation(sample.take(np.arange(len(test.folds[0].scored), len(sample))), recipe, scheme)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import kl_div
+import scipy
 
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.errors import InputError, unknown
@@ -52,7 +52,7 @@ def _squared_log_error(prediction: Prediction, query: Batch, unit: float) -> Flo
 
 
 def _poisson_deviance(prediction: Prediction, query: Batch, unit: float) -> Floats:
-    return mean_by_task(2 * kl_div(query.y, np.maximum(prediction.mean, 1e-12)), query)
+    return mean_by_task(2 * scipy.special.kl_div(query.y, np.maximum(prediction.mean, 1e-12)), query)
 
 
 def _area_under_roc(prediction: Prediction, query: Batch, unit: float) -> Floats:

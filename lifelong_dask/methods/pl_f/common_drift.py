@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
-from scipy.optimize import minimize
+import scipy
 
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import total
@@ -89,7 +88,7 @@ class CommonDrift(LevelEffect):
         natural = gradient[width:] - cross.T @ solved[:, -1] + information @ self.values
         regression = _KnotRegression(self.knots, information, natural, self.scale)
         options = {"maxiter": 25, "ftol": 0.0, "gtol": 0.1}
-        vector = minimize(regression.loss, self.vector, jac=True, method="L-BFGS-B", options=options).x
+        vector = scipy.optimize.minimize(regression.loss, self.vector, jac=True, method="L-BFGS-B", options=options).x
         fitted = replace(self, vector=vector, **regression.posterior(vector))
         return fitted, solved[:, -1] - solved[:, :-1] @ (fitted.values - self.values)
 
@@ -132,8 +131,8 @@ class _KnotRegression:
         K = self._autocovariances(vector)[self._places]
         V = self._R @ K @ self._R.T
         V[np.diag_indices_from(V)] += 1.0 + 1e-12 * np.trace(V)
-        factor = cho_factor(V, lower=True, check_finite=False)
-        solved = cho_solve(factor, np.column_stack([self._R, self._z]), check_finite=False)
+        factor = scipy.linalg.cho_factor(V, lower=True, check_finite=False)
+        solved = scipy.linalg.cho_solve(factor, np.column_stack([self._R, self._z]), check_finite=False)
         gain = self._z @ (self._z - solved[:, -1]) / 2 - np.log(np.diag(factor[0])).sum()
         return gain, K, self._R.T @ solved[:, -1], self._R.T @ solved[:, :-1]
 

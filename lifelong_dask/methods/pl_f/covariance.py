@@ -7,7 +7,7 @@ the drift, and the rest goes through a q × q matrix K, so the cost is linear in
 import numpy as np
 
 from lifelong_dask.numerics import cholesky
-from lifelong_dask.numerics.arrays import Floats, Ints, times_own
+from lifelong_dask.numerics.arrays import Floats, Ints, cross_products, times_own
 from lifelong_dask.numerics.compiling import kernel
 from lifelong_dask.numerics.kalman import Filter, StateSpace
 from lifelong_dask.numerics.threads import lazy
@@ -22,7 +22,9 @@ class Covariance:
         self.filter = None if drift is None else Filter(drift, precisions)
         self._roots = np.sqrt(precisions)[:, None]
         self._whitened = self.whiten(Z)
-        self._factors, self._half_log_dets = _factorise(self._whitened, starts)
+        self._factors = cross_products(self._whitened, self._whitened, starts)
+        self._half_log_dets = np.empty(len(self._factors))
+        _factorise(self._factors, self._half_log_dets)
 
     def half_log_det(self) -> float:
         """½ ln det(ΨW), summed over the tasks."""
@@ -38,13 +40,15 @@ class Covariance:
 
     def solve(self, residuals: Floats) -> tuple[Floats, Floats]:
         """Ψ⁻¹r of shape (rows,), and the posterior mean of u given r, of shape (tasks, q)."""
-        left, means = _regress(self._whitened, self.whiten(residuals[:, None])[:, 0], self.starts, self._factors)
+        left, means = self.whiten(residuals[:, None])[:, 0], np.zeros(self._factors.shape[:2])
+        _regress(self._whitened, left, self.starts, self._factors, means)
         return self.whiten_transposed(left[:, None])[:, 0], means
 
     @lazy
     def posterior_roots(self) -> Floats:
         """G of shape (tasks, q, q), where GGᵀ = K⁻¹ is the posterior covariance of u."""
-        return _inverse_roots(self._factors)
+        _invert_transposed(self._factors, roots := np.zeros(self._factors.shape))
+        return roots
 
     @lazy
     def explained(self) -> Floats:
@@ -58,31 +62,24 @@ class Covariance:
     def information(self, X: Floats) -> Floats:
         """XᵀΨ⁻¹X, summed over the tasks."""
         whitened = self.whiten(X)
-        explained = _cross_products(self.explained, np.ascontiguousarray(X), self.starts).reshape(-1, X.shape[1])
+        explained = cross_products(self.explained, X, self.starts).reshape(-1, X.shape[1])
         return whitened.T @ whitened - explained.T @ explained
 
 
 @kernel
-def _factorise(Z: Floats, starts: Ints) -> tuple[Floats, Floats]:
-    tasks, dim = len(starts) - 1, Z.shape[1]
-    factors = np.zeros((tasks, dim, dim))
-    half_log_dets = np.zeros(tasks)
-    for task in range(tasks):
-        own = Z[starts[task] : starts[task + 1]]
-        if own.size:
-            np.dot(own.T, own, factors[task])
+def _factorise(grams: Floats, half_log_dets: Floats) -> None:
+    """Overwrite each ZᵀZ with the factor of K."""
+    dim = grams.shape[1]
+    for task in range(len(grams)):
         for index in range(dim):
-            factors[task, index, index] += 1.0
-        half_log_dets[task] = cholesky.factorise(factors[task], dim)
-    return factors, half_log_dets
+            grams[task, index, index] += 1.0
+        half_log_dets[task] = cholesky.factorise(grams[task], dim)
 
 
 @kernel
-def _regress(Z: Floats, y: Floats, starts: Ints, factors: Floats) -> tuple[Floats, Floats]:
-    """y − Zu and u = K⁻¹Zᵀy."""
+def _regress(Z: Floats, y: Floats, starts: Ints, factors: Floats, means: Floats) -> None:
+    """Fills the means with u = K⁻¹Zᵀy, and overwrites y with y − Zu."""
     dim = Z.shape[1]
-    means = np.zeros((len(factors), dim))
-    left = np.empty(len(y))
     for task in range(len(factors)):
         u = means[task]
         for row in range(starts[task], starts[task + 1]):
@@ -93,25 +90,19 @@ def _regress(Z: Floats, y: Floats, starts: Ints, factors: Floats) -> tuple[Float
             fitted = 0.0
             for column in range(dim):
                 fitted += Z[row, column] * u[column]
-            left[row] = y[row] - fitted
-    return left, means
+            y[row] -= fitted
 
 
 @kernel
-def _inverse_roots(factors: Floats) -> Floats:
-    roots = np.zeros_like(factors)
+def _invert_transposed(factors: Floats, inverses: Floats) -> None:
+    """Fills the upper triangles with L⁻ᵀ."""
+    dim = factors.shape[1]
     for task in range(len(factors)):
-        for index in range(factors.shape[1]):
-            roots[task, index, index] = 1.0
-        cholesky.back_substitute(factors[task], roots[task], factors.shape[1])
-    return roots
-
-
-@kernel
-def _cross_products(left: Floats, right: Floats, starts: Ints) -> Floats:
-    products = np.zeros((len(starts) - 1, left.shape[1], right.shape[1]))
-    for task in range(len(products)):
-        first, last = starts[task], starts[task + 1]
-        if last > first and products[task].size:
-            np.dot(left[first:last].T, right[first:last], products[task])
-    return products
+        for column in range(dim):
+            inverse = 1.0 / factors[task, column, column]
+            inverses[task, column, column] = inverse
+            for row in range(column):
+                total = 0.0
+                for inner in range(row, column):
+                    total += factors[task, column, inner] * inverses[task, row, inner]
+                inverses[task, row, column] = -total * inverse

@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import exprel
+import scipy
 
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.numerics.arrays import Floats, Ints
@@ -47,7 +47,11 @@ class Drift:
         T = np.zeros((len(gaps), 2, 2))
         T[:, 0, 0] = np.exp(-self.reversion * steps)
         T[:, 1, 1] = np.exp(-self.damping * steps)
-        T[:, 0, 1] = steps * np.maximum(T[:, 0, 0], T[:, 1, 1]) * exprel(-abs(self.reversion - self.damping) * steps)
+        T[:, 0, 1] = (
+            steps
+            * np.maximum(T[:, 0, 0], T[:, 1, 1])
+            * scipy.special.exprel(-abs(self.reversion - self.damping) * steps)
+        )
         P = self.covariance
         if (back := gaps < 0).any():
             T[back] = P @ T[back].transpose(0, 2, 1) @ np.linalg.inv(P)

@@ -17,7 +17,7 @@ from lifelong_dask.families.gaussian import Gaussian
 from lifelong_dask.methods.pl_f.drift import Drift
 from lifelong_dask.methods.pl_f.effects import LevelEffect, Parameters, modes_at, widened
 from lifelong_dask.methods.pl_f.posterior import leverages, skew_correction
-from lifelong_dask.numerics import cholesky
+from lifelong_dask.numerics import lanes
 from lifelong_dask.numerics.arrays import Floats, Ints, sum_by_task, times_own
 from lifelong_dask.numerics.compiling import kernel
 from lifelong_dask.numerics.kalman import Filter
@@ -37,6 +37,8 @@ class Nearby(NamedTuple):
 # The families are a step down and a step up, and the drifts a step up.
 SHAPE_STEP = 1e-4
 DRIFT_STEP = 1e-6
+# With more, a second copy of the statistics costs much memory and saves little time.
+_MOST_KEPT_COLUMNS = 60
 
 
 class Evidence(NamedTuple):
@@ -72,55 +74,38 @@ def _responses(batch: Batch, family: Gaussian) -> Batch:
 
 
 def _from_statistics(batch: Batch, mean: Floats, root: Floats, noise: float) -> Evidence:
-    """Exact for a normal target: a task's rows are N(Xμ, XLLᵀXᵀ + noise I). The shape is ln(noise)."""
-    statistics = batch.statistics
+    """Exact for a normal target: a task's rows are N(Xμ, V) with V = XLLᵀXᵀ + noise I. The shape is ln(noise)."""
     dim = len(root)
-    rows = statistics.rows
-    padded = np.zeros((rows.shape[1], root.shape[1]))
-    padded[:dim] = root
-    whitened, task_scores, distances, half_log_det = _whiten_tasks(
-        rows, rows @ padded, rows @ np.append(-mean, 1.0), statistics.starts, batch.mass / noise
-    )
-    information = (whitened.T @ whitened)[:-1, :-1]
-    by_root = ((task_scores.T @ task_scores)[:dim, :dim] - information[:dim, :dim]) @ root
-    sizes = batch.mass
-    count = sizes.sum()
+    # Over [X e], with e the residuals: Σ [X e]ᵀV⁻¹[X e], and for each task [X e]ᵀV⁻¹e.
+    products = np.zeros((batch.dim + 1, batch.dim + 1))
+    by_task = np.empty((batch.dim + 1, len(batch)))
+    half_log_det = 0.0
+    for tasks, rows in _in_lanes(batch) if batch.dim > _MOST_KEPT_COLUMNS else batch.cached(_in_lanes):
+        whitened = rows.copy()
+        flat = whitened.reshape(len(rows), -1)
+        Z = (root.T @ flat[:dim]).reshape(root.shape[1], *rows.shape[1:])
+        flat[-1] -= mean @ flat[:-1]
+        half_log_det += lanes.whiten(Z, noise, whitened)
+        products += flat @ flat.T
+        by_task[:, tasks] = np.einsum("crt,rt->ct", whitened, whitened[-1])
+    information, task_scores, distances = products[:-1, :-1], by_task[:-1], by_task[-1]
+    by_root = (task_scores[:dim] @ task_scores[:dim].T - information[:dim, :dim]) @ root
+    count = batch.mass.sum()
     distance = distances.sum()
     return Evidence(
         -half_log_det - (count * math.log(2 * math.pi * noise) + distance) / 2,
-        task_scores.sum(axis=0),
+        task_scores.sum(axis=1),
         by_root,
         # Scaling the noise and the covariance together has a simple derivative; take off the latter's part.
         np.array([(distance - count - np.vdot(by_root, root)) / 2]),
         information,
-        _dispersion(distances, sizes),
+        _dispersion(distances, batch.mass),
     )
 
 
-@kernel
-def _whiten_tasks(
-    rows: Floats, Z: Floats, residuals: Floats, starts: Ints, precisions: Floats
-) -> tuple[Floats, Floats, Floats, float]:
-    """With V a task's marginal covariance: V^(-1/2) [X e], XᵀV⁻¹e, eᵀV⁻¹e and Σ ½ log det(V/noise)."""
-    tasks, width = len(precisions), rows.shape[1] - 1
-    whitened, task_scores, distances = np.empty_like(rows), np.zeros((tasks, width)), np.zeros(tasks)
-    V, half_log_det = np.empty((width + 1, width + 1)), 0.0
-    for task in range(tasks):
-        top, rank, precision = starts[task], starts[task + 1] - starts[task], precisions[task]
-        own, scale = whitened[top : top + rank], math.sqrt(precision)
-        cholesky.shifted_gram(Z[top : top + rank], Z.shape[1], precision, V)
-        for row in range(rank):
-            for column in range(width):
-                own[row, column] = scale * rows[top + row, column]
-            own[row, width] = scale * residuals[top + row]
-        half_log_det += cholesky.factorise(V, rank)
-        cholesky.whiten(V, own, rank)
-        for row in range(rank):
-            residual = own[row, width]
-            distances[task] += residual**2
-            for column in range(width):
-                task_scores[task, column] += residual * own[row, column]
-    return whitened, task_scores, distances, half_log_det
+def _in_lanes(batch: Batch) -> list[lanes.Lanes]:
+    statistics = batch.statistics
+    return list(lanes.side_by_side(statistics.rows, statistics.starts, np.sqrt(batch.mass)))
 
 
 def _dispersion(distances: Floats, sizes: Floats) -> Floats:

@@ -11,8 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
-from scipy.sparse.linalg import LinearOperator, cg
+import scipy
 
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import TaskSource, total
@@ -110,10 +109,10 @@ class Groups(LevelEffect):
             return np.concatenate([inverse @ vector[: edges[0]], posterior * vector[edges[0] :]])
 
         shape = (len(current), len(current))
-        change, _ = cg(
-            LinearOperator(shape, product, dtype=np.float64),
+        change, _ = scipy.sparse.linalg.cg(
+            scipy.sparse.linalg.LinearOperator(shape, product, dtype=np.float64),
             np.concatenate([by_mean @ basis, *gradients]) - penalty * current,
-            M=LinearOperator(shape, precondition, dtype=np.float64),
+            M=scipy.sparse.linalg.LinearOperator(shape, precondition, dtype=np.float64),
             rtol=1e-2,
             maxiter=40,
         )
@@ -189,7 +188,7 @@ def _level_information(batch: Batch, at: Parameters, groups: Groups) -> tuple[An
         signs = _signs(batch, index)[:, None]
         given_u = _by_level(own, places, (signs * covariance.whiten_transposed(covariance.whiten(signs)))[:, 0])
         pair, pairs = pd.factorize(owners * (len(own.keys) + 1) + places)
-        summed = csr_array((np.ones(len(pair)), (pair, np.arange(len(pair))))) @ covariance.explained
+        summed = scipy.sparse.csr_array((np.ones(len(pair)), (pair, np.arange(len(pair))))) @ covariance.explained
         explained = _by_level(own, pairs % (len(own.keys) + 1), np.square(summed).sum(axis=1))
         gradients.append(_by_level(own, places, by_eta))
         seen.append(np.maximum(given_u - explained, 1e-6 * np.abs(given_u)))

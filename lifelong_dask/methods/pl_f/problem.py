@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
 from lifelong_dask.data.sources import Design, TaskSource
 from lifelong_dask.families.gaussian import Gaussian
@@ -152,7 +152,7 @@ class Problem:
     def mean_precision(self, evidence: Evidence) -> Floats:
         precision = evidence.information + np.diag(self.precisions + 1e-12 * np.diag(evidence.information))
         # The information is a difference of large sums, which rounding can leave slightly indefinite.
-        if lapack.dpotrf(precision)[1]:
+        if scipy.linalg.lapack.dpotrf(precision)[1]:
             sizes, directions = np.linalg.eigh(precision)
             precision = (directions * np.maximum(sizes, max(self.precisions.min(), 1e-12 * sizes[-1]))) @ directions.T
         return precision

@@ -5,7 +5,7 @@ posterior of the row's η has the right mean and variance given all other rows. 
 """
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.families.base import Family
@@ -36,7 +36,7 @@ def propagate(family: Family, batch: Batch, offset: Floats, mode: Mode) -> tuple
         points = mean + np.sqrt(variance) * _NODES[:, None]
         log_ratio = np.array([family.derivatives(batch.y, offset + own).log_density for own in points])
         log_ratio = (weight * log_ratio - points * (natural - precisions * points / 2)) / copies
-        masses = softmax(log_ratio + np.log(_NODE_WEIGHTS)[:, None], axis=0)
+        masses = scipy.special.softmax(log_ratio + np.log(_NODE_WEIGHTS)[:, None], axis=0)
         shift = _NODES @ masses
         matched = variance * np.maximum(np.square(_NODES) @ masses - shift**2, 0.05)
         wanted = np.maximum(precisions + copies * (1 / matched - 1 / variance), _LEAST_PRECISION)

@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.optimize import minimize
+import scipy
 
 from lifelong_dask.methods.base import ending
 from lifelong_dask.methods.pl_f.evidence import Evidence
 from lifelong_dask.methods.pl_f.problem import Problem
 from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.progress import step
 from lifelong_dask.records.prior import Convergence
 
 # L-BFGS iterations between renewals of the preconditioner. Early rounds are short, as it soon goes stale.
@@ -45,7 +45,8 @@ def maximise(problem: Problem, vector: Floats, tolerance: float, learning: bool 
         converged |= iterations > _PATIENCE and problem.fits_exactly(vector)
         if converged or not limit:
             break
-        vector, steps = search.descend(limit)
+        with step(f"round {turn + 1}"):
+            vector, steps = search.descend(limit)
         iterations += steps
     reason = "a further step promised no gain" if converged else "the iteration limit was reached"
     return Solution(problem, vector, ending(value, gradient, iterations, bool(converged), reason))
@@ -59,7 +60,7 @@ class _Preconditioned:
         self._origin = origin
         census = problem.tasks.census
         factor = np.linalg.cholesky(problem.mean_precision(evidence))
-        self._mean_steps = solve_triangular(factor, np.eye(len(factor)), lower=True).T
+        self._mean_steps = scipy.linalg.solve_triangular(factor, np.eye(len(factor)), lower=True).T
         self._steps = (
             problem.unknowns.curvatures(
                 origin,
@@ -99,5 +100,7 @@ class _Preconditioned:
 
         options = {"maxiter": limit, "ftol": 0.0, "gtol": 0.0, "maxcor": 20}
         start = np.zeros(len(self._origin))
-        result = minimize(loss, start, jac=True, method="L-BFGS-B", callback=stop_when_flat, options=options)
+        result = scipy.optimize.minimize(
+            loss, start, jac=True, method="L-BFGS-B", callback=stop_when_flat, options=options
+        )
         return self._vector(length * result.x), result.nit

@@ -18,6 +18,7 @@ from lifelong_dask.methods.pl_f.effects import ColumnEffect, Parameters, modes_a
 from lifelong_dask.methods.pl_f.posterior import find_modes
 from lifelong_dask.numerics.arrays import Floats, Keys, Mask
 from lifelong_dask.numerics.threads import lazy
+from lifelong_dask.progress import step
 from lifelong_dask.records.prior import TreesRecord
 
 FEWEST_TASKS = 4
@@ -121,7 +122,8 @@ def boost(batch: Batch, at: Parameters, scale: float, rough: bool) -> Trees | No
     trends = [np.zeros(len(keys))]
     best = 0
     while len(gains) <= _MOST_STAGES and len(gains) - best <= _PATIENCE - rough:
-        gains.append(sum(learner.advance() for learner in learners))
+        with step(f"{len(gains) * _STAGE} trees"):
+            gains.append(sum(learner.advance() for learner in learners))
         trends.append(np.choose(folds, [learner.trend for learner in learners]))
         if gains[-1] > gains[best] + _LEAST_PROGRESS * batch.mass.sum():
             best = len(gains) - 1

@@ -1,7 +1,7 @@
 """Minimising over subspaces: damped Newton steps, and the paper's curvilinear search."""
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
 from lifelong_dask.methods.base import ending
 from lifelong_dask.methods.pl_l.objective import SubspaceObjective
@@ -22,7 +22,7 @@ def newton(
     """
     dim, k = M.shape
     root = np.linalg.cholesky(metric).T
-    inverse_root = lapack.dtrtri(root)[0]
+    inverse_root = scipy.linalg.lapack.dtrtri(root)[0]
     value, gradient = objective.value_and_gradient(M)
     damping, steps, converged = 0.0, 0, dim == k
     while not converged and steps < limit:
@@ -38,7 +38,9 @@ def newton(
         turning = np.linalg.norm(lengths @ slope.reshape(k, -1))
         damping = max(damping, turning * (1.0 if steps == 1 else 0.1), 1e-13 * abs(value), 1e-300)
         while True:
-            _, step, indefinite = lapack.dposv((hessian + damping * angles).T, -slope, lower=True, overwrite_a=True)
+            _, step, indefinite = scipy.linalg.lapack.dposv(
+                (hessian + damping * angles).T, -slope, lower=True, overwrite_a=True
+            )
             if indefinite:
                 damping *= 3
                 continue

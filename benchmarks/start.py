@@ -1,0 +1,43 @@
+"""The README's commands as a new user meets them: the first `fit`, which compiles, and `predict`."""
+
+import compileall
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import lifelong_dask
+from benchmarks.common import target, timed
+
+_DATA = Path(__file__).parents[1] / "data"
+_LIFELONG = ("-m", "lifelong_dask")
+_INGEST = ("ingest", _DATA / "stores.csv", "--task", "store", "--target", "sales", "--time", "day", "--out", "s.zarr")
+_FIT = ("fit", "s.zarr", "--out", "prior.json")
+_PREDICT = ("predict", "prior.json", "--support", _DATA / "new_stores.csv", "--query", _DATA / "next_days.csv")
+
+
+def main() -> None:
+    # As an installer does.
+    compileall.compile_dir(Path(lifelong_dask.__file__).parent, quiet=1)
+    with tempfile.TemporaryDirectory() as folder:
+
+        def seconds(*arguments: str | Path) -> float:
+            environment = os.environ | {"NUMBA_CACHE_DIR": folder}
+            command = [sys.executable, *arguments]
+            return timed(subprocess.run, command, cwd=folder, env=environment, check=True, capture_output=True)[0]
+
+        seconds(*_LIFELONG, *_INGEST)
+        first, second = (seconds(*_LIFELONG, *_FIT) for _ in range(2))
+        pairs = [
+            (seconds(*_LIFELONG, *_PREDICT, "--out", "p.csv"), seconds("-c", "import pandas, pyarrow"))
+            for _ in range(9)
+        ]
+    predict, imports = map(min, zip(*pairs, strict=True))
+    print(f"fit: {first:.1f} s, then {second:.1f} s. predict: {predict:.2f} s, imports {imports:.2f} s (best of 9)")
+    target("first fit / second", first / second, at_most=3)
+    target("predict / importing pandas and pyarrow", predict / imports, at_most=2)
+
+
+if __name__ == "__main__":
+    main()
