@@ -197,6 +197,9 @@ class StoredTasks:
     def sample(self) -> MemoryTasks:
         return fitting_sample(self._data, self._encoding)
 
+    def sample_of(self, most_tasks: int) -> MemoryTasks:
+        return fitting_sample(self._data, self._encoding, most_tasks)
+
     def sum(self, term: Callable[..., _Result], *arguments: Any) -> _Result:
         return self._data.workers.sum(_on_batch, self._data.shards, self._encoding, term, *arguments)
 

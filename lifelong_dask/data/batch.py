@@ -22,6 +22,7 @@ from lifelong_dask.numerics.threads import lazy
 _Result = TypeVar("_Result")
 # Bounds every array of shape (tasks, d, d).
 _PART_ENTRIES = 2**22
+_SMALL_CELLS = 2**18
 
 
 class Memo:
@@ -157,9 +158,11 @@ class Batch(Memo):
         view = self.between(0, min(count, len(self)))
         return Batch(view.sizes, self.dim, lambda: view.rows, lambda: view.statistics, self.weighted)
 
-    def spans(self) -> list[tuple[int, int]]:
-        """Runs of tasks few enough for a d × d matrix each."""
+    def spans(self, small: bool = False) -> list[tuple[int, int]]:
+        """Runs of tasks few enough for a d × d matrix each. The rows of a small one also fit the processor's cache."""
         step = max(1, _PART_ENTRIES // (self.dim + 1) ** 2)
+        if small:
+            step = max(1, min(step, _SMALL_CELLS * len(self) // max(int(self.starts[-1]) * (self.dim + 1), 1)))
         return [(first, min(first + step, len(self))) for first in range(0, max(len(self), 1), step)]
 
     def parts(self) -> Iterator["Batch"]:

@@ -76,6 +76,9 @@ class TaskSource(Protocol):
     def sample(self) -> "MemoryTasks":
         """A random sample of bounded size in memory, which is all tasks unless they are many."""
 
+    def sample_of(self, most_tasks: int) -> "MemoryTasks":
+        """The first tasks of that sample, if there is one, which may be had at less cost."""
+
     def sum(self, term: Callable[..., _Sum], *arguments: Any) -> _Sum:
         """Add `term(batch, *arguments)` over all batches, in a fixed order."""
 
@@ -110,7 +113,7 @@ class MemoryTasks:
         batch: Batch,
         design: Design,
         earlier: "MemoryTasks | None" = None,
-        sample: Callable[[], "MemoryTasks"] | None = None,
+        sample: Callable[..., "MemoryTasks"] | None = None,
     ) -> None:
         self.batch = batch
         self.design = design
@@ -125,6 +128,9 @@ class MemoryTasks:
     @cached_property
     def sample(self) -> "MemoryTasks":
         return self._sample() if self._sample else self
+
+    def sample_of(self, most_tasks: int) -> "MemoryTasks":
+        return self._sample(most_tasks) if self._sample else self
 
     @cached_property
     def _parts(self) -> list[Batch]:

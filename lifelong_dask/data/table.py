@@ -58,7 +58,7 @@ class Column:
         return np.array([*self.labels, None], dtype=object)[self.values] if self.kind == "text" else self.values
 
     def take(self, rows: Ints | Mask | slice) -> Self:
-        return replace(self, values=self.values[rows])
+        return type(self)(self.kind, self.values[rows], self.labels)
 
     def relabelled(self, labels: pa.Array) -> "Column":
         """With a new label for each old one. Equal ones merge, and a null one is missing."""

@@ -137,6 +137,6 @@ def learn_encoding(data: TaskData, recipe: Recipe) -> Encoding:
     return Encoding.learn(recipe, data.summary, {name: total(part[name] for part in parts) for name in parts[0]})
 
 
-def fitting_sample(data: TaskData, encoding: Encoding) -> MemoryTasks:
+def fitting_sample(data: TaskData, encoding: Encoding, most_tasks: int = _FITTING_TASKS) -> MemoryTasks:
     """The same tasks in the same order, wherever the data lies and however it is sharded."""
-    return encoding.tasks(random_sample(data, _FITTING_TASKS, _FITTING_ROWS, "fitting"))
+    return encoding.tasks(random_sample(data, most_tasks, _FITTING_ROWS, "fitting"))

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lifelong_dask.data.table import Column
 from lifelong_dask.numerics.arrays import Texts
@@ -46,7 +47,11 @@ def respelled(column: Column, known: Sequence[str]) -> Column:
 
 
 def id_notes(ids: Texts) -> Iterator[str]:
-    if alike := lookalikes(ids[:_MOST_COMPARED], plain_id):
+    ids = ids[:_MOST_COMPARED]
+    # Ids are mostly in their plain form already, and then they differ in it too.
+    if pc.all(pc.match_substring_regex(pa.array(ids, pa.large_string()), "^(0|[1-9a-z][0-9a-z_-]*)$")).as_py():
+        return
+    if alike := lookalikes(ids, plain_id):
         yield (
             f"These task ids look alike and are kept apart: {listing(alike, 6)}. If they are one task, spell it "
             "one way."

@@ -50,8 +50,14 @@ class Feature(FeatureRecord):
             return self._by_label([*column.labels, None]).T[:, column.values]
         missing = np.isnan(column.values)
         value, *others = self.terms
-        encoded = (np.where(missing, value.mean, column.values) - value.centre) * value.factor
-        return np.array([encoded, *((missing - term.centre) * term.factor for term in others)])
+        encoded = (column.values - value.centre) * value.factor
+        if missing.any():
+            encoded[missing] = (value.mean - value.centre) * value.factor
+        return (
+            np.array([encoded, *((missing - term.centre) * term.factor for term in others)])
+            if others
+            else encoded[None]
+        )
 
     def from_terms_of(self, other: "Feature") -> Floats:
         """The matrix that takes [the other's terms, 1] to these terms.

@@ -35,6 +35,16 @@ def _unmasked(values: Any) -> Any:
     return np.ma.filled(values.astype(float if values.dtype.kind in "iuf" else object), np.nan)
 
 
+def _by_column(array: NDArray[Any]) -> NDArray[Any]:
+    """With each column's values adjacent. In stretches that fit the cache, the copy is several times as fast."""
+    if array.flags.f_contiguous:
+        return array
+    columns = np.empty(array.shape, array.dtype, order="F")
+    for first in range(0, len(array), step := 1_024):
+        columns[first : first + step] = array[first : first + step]
+    return columns
+
+
 def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     """The frame, and whether its columns had names. Others are called x0, x1 and so on."""
     if issparse(X):
@@ -48,7 +58,7 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
             raise InputError(
                 f"X must have two dimensions, rows and features; it has shape {array.shape}. Reshape your data."
             )
-        X = pd.DataFrame(array, copy=False)
+        X = pd.DataFrame(_by_column(array), copy=False)
     if set(X.columns) != set(range(X.shape[1])):
         return X, True
     X = X[sorted(X.columns)]

@@ -1,6 +1,7 @@
 """What a prior keeps of each task, in place of its rows."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -36,6 +37,21 @@ class States:
         if len(parts) == 1:
             return parts[0]
         return cls(**{name: joined([vars(part)[name] for part in parts]) for name in vars(parts[0])})
+
+    @staticmethod
+    def gather(parts: Iterator["States"], tasks: int) -> "States":
+        """Their concatenation, without holding the parts too, whose square matrices can outweigh the data."""
+        first = next(parts)
+        fields = vars(first)
+        if len(first.sizes) == tasks or not all(isinstance(value, np.ndarray) for value in fields.values()):
+            return first.concatenate([first, *parts])
+        whole = {name: np.empty((tasks, *value.shape[1:]), value.dtype) for name, value in fields.items()}
+        done = 0
+        for part in itertools.chain([first], parts):
+            for name, value in vars(part).items():
+                whole[name][done : done + len(value)] = value
+            done += len(part.sizes)
+        return type(first)(**whole)
 
 
 def named_arrays(value: Any, name: str = "states") -> dict[str, Floats]:

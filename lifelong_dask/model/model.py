@@ -146,13 +146,13 @@ class Model:
         table = usable_rows(table, recipe.target, recipe.roles)
         if not len(table):
             return self
-        batch = self.encoding.batch(table)
-        parts = []
-        for first, last in batch.spans():
-            states, rows = self.known.states_of(table.tasks[first:last], self.prior), batch.between(first, last)
-            self._refuse_older_rows(table.tasks[first:last], states, rows)
-            parts.append(self.prior.update(states, rows))
-        return replace(self, known=self.known.updated(table.tasks, type(parts[0]).concatenate(parts)))
+        parts = (self._updated(table.between(*span)) for span in self.encoding.batch(table).spans(small=True))
+        return replace(self, known=self.known.updated(table.tasks, States.gather(parts, len(table))))
+
+    def _updated(self, table: Table) -> States:
+        states, rows = self.known.states_of(table.tasks, self.prior), self.encoding.batch(table)
+        self._refuse_older_rows(table.tasks, states, rows)
+        return self.prior.update(states, rows)
 
     def without_tasks(self) -> "Model":
         return replace(self, known=KnownTasks.none(self.prior))

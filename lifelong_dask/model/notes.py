@@ -16,6 +16,8 @@ from lifelong_dask.methods.ridge import pooled_moments
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.phrases import listing, plural
 
+_MOST_COMPARED_ROWS = 6_000
+
 
 def training_notes(encoding: Encoding, summary: Summary) -> Iterator[str]:
     recipe = encoding.recipe
@@ -85,7 +87,9 @@ def suspicious_columns(recipe: Recipe, sample: Table) -> Iterator[str]:
 
 
 def _gives_away(column: Column, target: Column, classes: bool) -> bool:
-    x, y = column.values[~column.missing], target.values[~column.missing]
+    rows = np.flatnonzero(~column.missing)
+    rows = rows[:: 1 + len(rows) // _MOST_COMPARED_ROWS]
+    x, y = column.values[rows], target.values[rows]
     levels, codes = np.unique(x, return_inverse=True)
     if len(x) < 30 or len(levels) < 2 or not np.ptp(y):
         return False

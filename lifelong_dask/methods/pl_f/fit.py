@@ -31,8 +31,9 @@ _FLAT_TOLERANCE = 1e-7
 _LEAST_DRIFT_GAIN = 4.0
 # With more tasks than this, even a plain fit starts from the fit to a sample.
 _MANY_TASKS = 20_000
-
-
+# With fewer, but more than this, a smaller sample pays.
+_PILOT_FROM = 3_000
+_PILOT_TASKS = 500
 _FAR_LARGER = 2.5
 _LEAST_SECOND_GAIN = 1.5
 
@@ -81,8 +82,10 @@ class PLF(Settings):
             sample = tasks.sample
             fit = _on_all_tasks(sample.batch.cached(_staged, sample, self, rough), tasks, tolerance)
         else:
-            problem = Problem(tasks, Frame.of(tasks), Structure(flat, self.covariance, _curves(design, self.smooth)))
-            fit = _first_fit(problem, tolerance)
+            pilot = tasks if tasks.census.tasks <= _PILOT_FROM else tasks.sample_of(_PILOT_TASKS)
+            problem = Problem(pilot, Frame.of(tasks), Structure(flat, self.covariance, _curves(design, self.smooth)))
+            fit = _first_fit(problem, tolerance if pilot is tasks else _ROUGH_TOLERANCE)
+            fit = fit if pilot is tasks else maximise(*_extended(fit, tasks), tolerance)
         return fit.problem.prior(fit.vector, fit.convergence)
 
 
@@ -96,7 +99,7 @@ def _first_fit(problem: Problem, tolerance: float) -> Solution:
     That happens where classes are separated, or tasks are few. So if the tasks' slopes are far larger than the
     shared ones are expected to be, a second search starts with room for those.
     """
-    fit = maximise(problem, problem.unknowns.start(), tolerance)
+    fit = maximise(problem, problem.start(), tolerance)
     unknowns = problem.unknowns
     slopes = np.arange(unknowns.width)[problem.varying][unknowns.slopes]
     deviations = np.linalg.norm(unknowns.root(fit.vector), axis=1)[unknowns.slopes]

@@ -109,6 +109,9 @@ class _OneClass:
         sample = self._tasks.sample
         return sample.batch.cached(_sample_of_class, sample, *self._which)
 
+    def sample_of(self, most_tasks: int) -> MemoryTasks:
+        return MemoryTasks(_relabelled(self._tasks.sample_of(most_tasks).batch, *self._which), self.design)
+
     def sum(self, term: Callable[..., _Sum], *arguments: Any) -> _Sum:
         return self._tasks.sum(_on_class, self._which, term, *arguments)
 

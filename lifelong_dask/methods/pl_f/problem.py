@@ -75,6 +75,24 @@ class Problem:
         self.precisions = np.full(len(columns), 1e-8 if structure.flat else 0.25 / self.unknowns.unit**2)
         self._latest: tuple[Floats, Evidence] | None = None
 
+    def start(self) -> Floats:
+        """For a normal target, the best mean under the guessed variances, and then those scaled to its residuals."""
+        unknowns = self.unknowns
+        vector = unknowns.start()
+        if not unknowns.family.normal:
+            return vector
+        evidence = self.evidence(vector, informative=True)
+        change = np.linalg.solve(self.mean_precision(evidence), evidence.by_mean)
+        vector[: unknowns.width] = change
+        # The slope in the logarithm of all variances together is half of the squared distance less the rows.
+        rows = self.tasks.census.rows
+        distance = rows + 2 * evidence.by_shape[0] + np.vdot(evidence.by_root, unknowns.root(vector))
+        distance -= change @ (2 * evidence.by_mean - evidence.information @ change)
+        log_factor = math.log(np.clip((distance + unknowns.width) / rows, 1e-3, 10.0))
+        vector[unknowns.width :][: len(unknowns.slopes)] += log_factor / 2
+        unknowns.shape(vector)[0] += log_factor
+        return vector
+
     def start_from(self, other: "Problem", vector: Floats) -> Floats:
         """This problem's vector with the entries that it shares with another's. Further columns come last."""
         start = self.unknowns.start()
