@@ -1,6 +1,11 @@
-"""From shuffled Parquet to a prior at 10⁴, 10⁵ and 10⁶ tasks, on two workers of 2 GB. Start-up is left out."""
+"""From shuffled Parquet to a prior and predictions, on two workers of 2 GB. Start-up is left out.
+
+`python -m benchmarks.scale [methods|flat|counts|workers|wide] [TASKS…]` runs one part, or at other sizes.
+"""
 
 import itertools
+import resource
+import shutil
 import sys
 import tempfile
 import threading
@@ -52,15 +57,27 @@ def bare_pass(path: str) -> float:
     return float(np.linalg.eigh(grams[:, :-1, :-1])[0].sum())
 
 
+def _cold_fit(store: Path, prior: Path, **options: Any) -> tuple[float, dict[str, Any]]:
+    """No method finds statistics that another has left."""
+    shutil.rmtree(store / "statistics", ignore_errors=True)
+    return timed(lifelong_dask.fit, store, prior, **options)
+
+
+@contextmanager
+def _two_workers() -> Iterator[tuple[Cluster, dict[str, str]]]:
+    with Cluster(ClusterOptions(workers=2, memory_limit="2GB")) as cluster:
+        yield cluster, {"scheduler": cluster.dask().client.scheduler.address}
+
+
 def measure(tasks: int, folder: Path, cluster: Cluster) -> dict[str, Any]:
     inbox, store, prior, workers = folder / "inbox", folder / "store", folder / "prior.json", cluster.dask()
     on = {"scheduler": workers.client.scheduler.address}
     truth = lifelong_dask.synth(inbox / "tasks.parquet", tasks=tasks)["truth"]
     with peak_memory() as peaks:
         ingest, _ = timed(lifelong_dask.ingest, inbox, store, **_COLUMNS, **on)
-        fit, _ = timed(lifelong_dask.fit, store, prior, method=_PL_G, **on)
-        pl_f, full = timed(lifelong_dask.fit, store, folder / "pl-f.json", method="pl-f", **on)
-        auto, _ = timed(lifelong_dask.fit, store, folder / "auto.json", **on)
+        fit, _ = _cold_fit(store, prior, method=_PL_G, **on)
+        pl_f, full = _cold_fit(store, folder / "pl-f.json", method="pl-f", **on)
+        auto, _ = _cold_fit(store, folder / "auto.json", **on)
     bare, _ = timed(workers.sum, bare_pass, [f"{store}/{block.path}" for block in Store.open(store).blocks])
     learned, error = (
         pd.DataFrame(full["weights"][:-1]),
@@ -81,7 +98,7 @@ def measure(tasks: int, folder: Path, cluster: Cluster) -> dict[str, Any]:
     )
 
 
-def counts(tasks: int, folder: Path, cluster: Cluster) -> None:
+def _write_counts(tasks: int, folder: Path) -> None:
     rng = np.random.default_rng(0)
     for first in range(0, tasks, step := 100_000):
         X = rng.normal(size=(step, 10, 5))
@@ -90,21 +107,25 @@ def counts(tasks: int, folder: Path, cluster: Cluster) -> None:
         frame.assign(task=first + frame.index // 10, y=rng.poisson(np.exp(eta)).ravel()).to_parquet(
             folder / f"{first}.parquet"
         )
-    on = {"scheduler": cluster.dask().client.scheduler.address}
-    with peak_memory() as peaks:
-        seconds, prior = timed(lifelong_dask.fit, folder, folder / "p", method="pl-f", family="count", **_COLUMNS, **on)
+
+
+def counts(tasks: int = 10**6) -> None:
+    with _two_workers() as (_, on), tempfile.TemporaryDirectory() as name:
+        _write_counts(tasks, folder := Path(name))
+        with peak_memory() as peaks:
+            options = {"method": "pl-f", "family": "count", **_COLUMNS, **on}
+            seconds, prior = timed(lifelong_dask.fit, folder, folder / "p", **options)
     weights = [round(own["shared"], 3) for own in prior["weights"]]
     print(f"count, {tasks:,} tasks of 10 rows: {seconds:.0f} s, peak GB {peaks}, weights {weights} (true: 0.2, and 1)")
 
 
-def main() -> None:
-    sizes, results = [int(size) for size in sys.argv[1:]] or [10**4, 10**5, 10**6], {}
-    with Cluster(ClusterOptions(workers=2, memory_limit="2GB")) as cluster:
+def methods(*given: int) -> None:
+    """Tasks of 30 rows and 10 features."""
+    sizes, results = list(given) or [10**4, 10**5, 10**6], {}
+    with _two_workers() as (cluster, _):
         for tasks in (1_000, *sizes):
             with tempfile.TemporaryDirectory() as folder:
                 results[tasks] = measure(tasks, Path(folder), cluster)
-        with tempfile.TemporaryDirectory() as folder:
-            counts(sizes[-1], Path(folder), cluster)
     table = pd.DataFrame(results).T.loc[sizes]
     print("Seconds; peak memory in GB; distance from the true prior", table.round(4).to_string(), sep="\n")
     total, last = table["ingest"] + table["pl-g"], table.iloc[-1]
@@ -114,6 +135,81 @@ def main() -> None:
     target("pl-f / pl-g", last["pl-f"] / last["pl-g"], at_most=2.5)
     target("auto / pl-g", last["auto"] / last["pl-g"], at_most=5)
     target("update with 1% new tasks / afresh", last["update"] / total.iloc[-1], at_most=0.1)
+
+
+def _stages(tasks: int, on: dict[str, str]) -> dict[str, dict[str, float]]:
+    """Each task adapts on its ten rows in the store, and one more is predicted."""
+    results = {}
+    with tempfile.TemporaryDirectory() as name:
+        rows, query, store, prior, out = (
+            Path(name, own) for own in ("rows.parquet", "query.parquet", "store", "prior.json", "out.parquet")
+        )
+        lifelong_dask.synth(rows, tasks=tasks, rows=10, dim=5)
+        lifelong_dask.synth(query, tasks=tasks, rows=1, dim=5)
+        stages: dict[str, Any] = {
+            "ingest": lambda: lifelong_dask.ingest(rows, store, **_COLUMNS, **on),
+            "pl-f": lambda: lifelong_dask.fit(store, prior, method="pl-f", **on),
+            "predict": lambda: lifelong_dask.predict(prior, query, out, support=store, **on),
+        }
+        for stage, work in stages.items():
+            with peak_memory() as peaks:
+                results[stage] = {"seconds": timed(work)[0], **peaks}
+        predicted = pd.read_parquet(out, columns=["y", "lower", "upper"])
+        covered = predicted["y"].between(predicted["lower"], predicted["upper"]).mean()
+        stored = sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
+    print(f"{tasks:,} tasks: the store has {stored / tasks:.0f} bytes a task, and the intervals cover {covered:.3f}")
+    return results
+
+
+def flat(fewer: int = 10**6, more: int = 10**7) -> None:
+    """Tasks of 10 rows and 5 features. Each size has a cluster of its own."""
+    tables = []
+    for tasks in (fewer, more):
+        with _two_workers() as (_, on):
+            _stages(1_000, on)
+            tables.append(pd.DataFrame(_stages(tasks, on)).T)
+        print(tables[-1].round(2).to_string(), flush=True)
+    small, large = tables
+    target("time a task, more / fewer", large["seconds"].sum() / small["seconds"].sum() * fewer / more, at_most=1.3)
+    target("a worker's peak memory, more / fewer", large["worker"].max() / small["worker"].max(), at_most=1.2)
+
+
+def _curved_classes(tasks: int) -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(tasks, 50, 8))
+    eta = np.sin(2 * X[..., 0]) + X[..., 1] * (X[..., 2] > 0) + (X * rng.normal(0.2, 0.2, (tasks, 1, 8))).sum(axis=2)
+    frame = pd.DataFrame(X.reshape(-1, 8)).add_prefix("x")
+    labels = pd.qcut((eta + rng.logistic(size=eta.shape) / 2).ravel(), 4, labels=list("abcd"))
+    return frame.assign(task=frame.index // 50, y=labels.astype(str))
+
+
+def workers(tasks: int = 400) -> None:
+    """`auto` on a table that takes it about a minute: four classes under a curved trend."""
+    seconds = {}
+    for count in (1, 2):
+        with Cluster(ClusterOptions(workers=count)) as cluster, tempfile.TemporaryDirectory() as folder:
+            options = {"scheduler": cluster.dask().client.scheduler.address, "kind": "classification", **_COLUMNS}
+            lifelong_dask.fit(_curved_classes(12), Path(folder, "p"), **options)
+            seconds[count], prior = timed(lifelong_dask.fit, _curved_classes(tasks), Path(folder, "p"), **options)
+        print(f"{count} workers: {seconds[count]:.0f} s, {prior['method']}", flush=True)
+    target("auto: one worker / two", seconds[1] / seconds[2], at_least=1.6)
+
+
+def wide(features: int = 400) -> None:
+    """`auto` in one process, on 100,000 rows in 1,000 tasks. The peak is the process's, so this comes first."""
+    with tempfile.TemporaryDirectory() as folder:
+        lifelong_dask.synth(rows := Path(folder, "rows.parquet"), tasks=1_000, rows=100, dim=features)
+        frame = pd.read_parquet(rows)
+    y = frame.pop("y")
+    seconds, model = timed(lifelong_dask.LifelongRegressor().fit, frame, y, "task")
+    print(f"{features} features: {seconds:.0f} s, {model.method_}")
+    target("peak GB, with the caller's table", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, at_most=2)
+
+
+def main() -> None:
+    parts: dict[str, Any] = {own.__name__: own for own in (wide, methods, flat, counts, workers)}
+    for name in sys.argv[1:2] or parts:
+        parts[name](*map(int, sys.argv[2:]))
 
 
 if __name__ == "__main__":
