@@ -32,11 +32,14 @@ class DataWarning(UserWarning):
     """Something in the data was handled in a way that the user should know of."""
 
 
+def closest(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     choices = list(known)
-    close = difflib.get_close_matches(name, choices, n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
-    return InputError(f"Unknown {what} {name!r}.{hint} Choose from {listing(choices, 30)}.")
+    return InputError(f"Unknown {what} {name!r}.{closest(name, choices)} Choose from {listing(choices, 30)}.")
 
 
 def __getattr__(name: str) -> type[Warning]:

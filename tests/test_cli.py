@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 
@@ -5,7 +6,9 @@ import pytest
 
 import lifelong_dask
 from lifelong_dask.commands.registry import COMMANDS
-from tests.helpers import COLUMNS, synthetic
+from lifelong_dask.progress import step
+from lifelong_dask.report import progress
+from tests.helpers import COLUMNS, synthetic, wait_until
 
 
 def test_help_imports_nothing_heavy():
@@ -75,3 +78,14 @@ def test_text_from_a_file_cannot_steer_the_terminal(cli):
     shown = cli.text("fit", "table.csv", *COLUMNS, "--out", "prior.json")
     assert "[bold]c=\\x1b[31mred" in shown
     assert "\x1b" not in shown
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_a_long_step_shows_its_progress_and_a_terminal_is_left_clean(monkeypatch, terminal):
+    monkeypatch.setattr(sys, "stderr", stream := io.StringIO())
+    monkeypatch.setattr(stream, "isatty", lambda: terminal)
+    monkeypatch.setattr(progress, "_LOG_SECONDS", 0.05)
+    with progress.showing_progress(), step("fitting"), progress.counting("repeat", 4) as advance:
+        advance()
+        wait_until(lambda: "fitting: repeat 1/4, 0:00:00 left" in stream.getvalue(), 20)
+    assert stream.getvalue().endswith("\r\x1b[K" if terminal else "left\n")

@@ -113,7 +113,7 @@ def test_a_failed_command_leaves_the_earlier_output(cli, files):
     assert "line 2: the label 'perhaps'" in cli.refusal(*PREDICT)
     support.to_csv("support.csv", index=False)
     query.drop(columns="x2").to_csv("query.csv", index=False)
-    assert "Unknown column 'x2'" in cli.refusal(*PREDICT)
+    assert "has no column 'x2'" in cli.refusal(*PREDICT)
     assert "cannot be its output" in cli.refusal(*PREDICT, "--out", "query.csv")
     assert "not a prior" in cli.refusal("fit", "history.csv", *COLUMNS, "--out", "out.csv")
     assert Path("out.csv").read_text() == "earlier"

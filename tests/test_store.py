@@ -76,7 +76,7 @@ def test_a_refused_ingest_changes_nothing(ingest, cli):
     frame.drop(columns="x2").to_csv("short.csv", index=False)
     assert "--append" in cli.refusal("ingest", "table.csv", *COLUMNS, "--out", "store")
     assert "exactly two labels" in cli.refusal("ingest", "third_label.csv", "--out", "store", "--append")
-    assert "Unknown column 'x2'" in cli.refusal("ingest", "short.csv", "--out", "store", "--append")
+    assert "has no column 'x2'" in cli.refusal("ingest", "short.csv", "--out", "store", "--append")
     assert "has the target 'y'" in cli.refusal("ingest", "short.csv", "--target", "x1", "--out", "store", "--append")
     assert contents("store") == before
     assert "not a store" in cli.refusal("ingest", "table.csv", *COLUMNS, "--out", ".")

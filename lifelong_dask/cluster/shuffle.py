@@ -70,7 +70,7 @@ class Spooled:
 
 
 @dataclass(frozen=True)
-class _Step:
+class _Stages:
     """Opaque to Dask, and named by a token of its own, so that no earlier result is taken for this one."""
 
     kinds: Kinds
@@ -101,16 +101,16 @@ def group_by_task(
     import dask.dataframe as dd
     from distributed import futures_of
 
-    step = _Step(kinds, consume, token)
+    stages = _Stages(kinds, consume, token)
     no_rows = {
         name: Column(kind, np.empty(0, dtype=np.int32 if kind == "text" else np.float64))
         for name, kind in kinds.items()
     }
-    meta = step.read(lambda: Rows(pa.array([], pa.large_string()), no_rows, np.empty(0, dtype=np.int32)))
+    meta = stages.read(lambda: Rows(pa.array([], pa.large_string()), no_rows, np.empty(0, dtype=np.int32)))
     with dask.config.set({"dataframe.convert-string": False}):
-        frame: Any = dd.from_map(step.read, list(pieces), meta=meta, enforce_metadata=False)
+        frame: Any = dd.from_map(stages.read, list(pieces), meta=meta, enforce_metadata=False)
         grouped = frame.shuffle("key", npartitions=max(partitions, 1), ignore_index=True, shuffle_method="p2p")
-        answers = grouped.map_partitions(step.finish, meta=step.finish(meta), enforce_metadata=False)
+        answers = grouped.map_partitions(stages.finish, meta=stages.finish(meta), enforce_metadata=False)
         parts = futures_of(answers := workers.client.persist(answers))
         with step("grouping rows by task"), counting_finished(parts):
             return [answer for part in workers.client.gather(parts) for answer in part["result"]]

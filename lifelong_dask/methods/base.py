@@ -209,3 +209,8 @@ def ending(objective: float, gradient: Floats, iterations: int, converged: bool,
     return Convergence(
         objective=objective, gradient_norm=norm, iterations=iterations, converged=bool(converged), reason=reason
     )
+
+
+def worst_ending(priors: Iterable[Prior]) -> Convergence | None:
+    endings = [own.convergence for own in priors if own.convergence]
+    return max(endings, key=lambda own: (not own.converged, own.gradient_norm), default=None)

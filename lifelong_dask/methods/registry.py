@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from lifelong_dask.data.sources import Design
 from lifelong_dask.errors import InputError, unknown
 from lifelong_dask.methods.base import PAPER_C, RANKS, Prior, Settings
 from lifelong_dask.methods.ella import BasisPrior, Ella
+from lifelong_dask.methods.pl_f.blend import Blend, BlendedPrior
 from lifelong_dask.methods.pl_f.fit import PLF
 from lifelong_dask.methods.pl_f.one_vs_rest import OneVsRest
 from lifelong_dask.methods.pl_f.prior import GaussianPrior
@@ -20,6 +22,8 @@ from lifelong_dask.methods.ridge import AdaptiveRidge, MeanPrior, Pooled, Ridge
 from lifelong_dask.records.prior import PriorRecord
 
 AUTO = "auto"
+# Between two methods, and not in a number such as 1e+3.
+_PLUS = re.compile(r"\+(?=\s*[A-Za-z]{2})(?!\s*inf)")
 
 # Settings that are fitted one after the other, each starting from the last.
 Chain = tuple[Settings, ...]
@@ -32,6 +36,7 @@ _PRIORS: dict[str, Any] = {
     "basis": BasisPrior,
     "gaussian": GaussianPrior,
     "one-vs-rest": OneVsRest,
+    "blend": BlendedPrior,
 }
 
 
@@ -40,7 +45,14 @@ def prior_of(record: PriorRecord) -> Prior:
 
 
 def settings_of(method: str, **values: Any) -> Settings:
-    return METHODS[method](**values)
+    return _blend(values["blend"]) if "blend" in values else METHODS[method](**values)
+
+
+def _blend(text: str) -> Blend:
+    members = [Method.parse(part) for part in _PLUS.split(text)]
+    if any(own.name != PLF.method for own in members):
+        raise InputError(f"Only pl-f models can be blended with +, unlike those in {text!r}.")
+    return Blend(tuple(PLF(**dict(own.given)) for own in members))
 
 
 @dataclass(frozen=True)
@@ -52,6 +64,10 @@ class Method:
 
     @staticmethod
     def parse(text: str, **settings: Any) -> "Method":
+        if _PLUS.search(str(text)):
+            if given_too := [key for key, value in settings.items() if value is not None]:
+                raise InputError(f"A blend takes no {given_too[0]}. Write each member's settings after its name.")
+            return Method(PLF.method, (("blend", str(_blend(text))),))
         name, *pairs = (part.strip() for part in str(text).split(":"))
         name = name.lower()
         if name != AUTO and name not in METHODS:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lifelong_dask.data.table import plain_name
-from lifelong_dask.errors import InputError, unknown
+from lifelong_dask.errors import InputError, closest
 from lifelong_dask.numerics.arrays import Floats, Ints, Mask
 from lifelong_dask.phrases import listing, plural
 
@@ -111,7 +111,9 @@ class Sheet:
     def column(self, name: str) -> Cells:
         place = self.find(name)
         if place is None:
-            raise InputError(f"{self.file}: {unknown('column', name, self.names)}")
+            raise InputError(
+                f"{self.file} has no column {name!r}.{closest(name, self.names)} It has {listing(self.names, 30)}."
+            )
         if fault := self.cells[place].fault:
             raise InputError(f"{self.file}, column {name!r}, {fault}")
         return self.cells[place]

@@ -123,8 +123,14 @@ class OneVsRestRecord(_PriorRecord):
     priors: list[GaussianRecord]
 
 
+class BlendRecord(_PriorRecord):
+    form: Literal["blend"] = "blend"
+    priors: list[Annotated[GaussianRecord | OneVsRestRecord, Field(discriminator="form")]]
+
+
 PriorRecord = Annotated[
-    MeanRecord | SubspaceRecord | BasisRecord | GaussianRecord | OneVsRestRecord, Field(discriminator="form")
+    MeanRecord | SubspaceRecord | BasisRecord | GaussianRecord | OneVsRestRecord | BlendRecord,
+    Field(discriminator="form"),
 ]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from lifelong_dask.data.workers import InProcess, Workers
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.methods.base import Prior, Settings, Starts
+from lifelong_dask.methods.pl_f.blend import Blend, BlendedPrior
 from lifelong_dask.methods.pl_f.fit import PLF
 from lifelong_dask.numerics.arrays import Floats, Ints
 from lifelong_dask.validation.folds import Fold, Validation
@@ -32,6 +33,11 @@ class Candidate(NamedTuple):
 
     def changed(self, **changes: Any) -> "Candidate":
         return self._replace(settings=replace(self.settings, **changes))
+
+    @property
+    def members(self) -> list["Candidate"]:
+        """Those of a blend, or else itself."""
+        return [self._replace(settings=own) for own in getattr(self.settings, "members", [self.settings])]
 
     def __str__(self) -> str:
         recipe = self.recipe
@@ -65,7 +71,12 @@ def _trial(job: tuple[Candidate, int], validation: Validation) -> Trial:
     fold = validation.under(recipe).fold(index)
     tuned = validation.under(recipe).fitted.get(settings, ())
     prior = tuned[index] if index < len(tuned) else settings.fit(fold.training, Starts(rough=True))
-    names = list(dict.fromkeys([validation.metric.name, recipe.family.steady_loss, recipe.family.metrics[0]]))
+    return _scored(prior, fold, validation)
+
+
+def _scored(prior: Prior, fold: Fold, validation: Validation) -> Trial:
+    family = fold.encoding.recipe.family
+    names = list(dict.fromkeys([validation.metric.name, family.steady_loss, family.metrics[0]]))
     scores = fold.all_scores(prior, [METRICS[name] for name in names])
     return Trial(prior, fold.scored, dict(zip(names, scores, strict=True)))
 
@@ -89,10 +100,16 @@ class Race:
     def run(self, candidates: Iterable[Candidate], folds: Sequence[int]) -> int:
         """Says how many fits that took."""
         jobs = [job for job in itertools.product(dict.fromkeys(candidates), folds) if job not in self.trials]
+        blends = [job for job in jobs if isinstance(job[0].settings, Blend)]
+        members = [(own, index) for blend, index in blends for own in blend.members]
+        jobs = [job for job in dict.fromkeys([*jobs, *members]) if job not in self.trials and job not in blends]
         # The closed forms take less time than a message to a worker.
         remote = [job for job in jobs if isinstance(job[0].settings, PLF)]
         self.trials |= zip(remote, self._workers.map(_trial, remote, self.validation), strict=True)
         self.trials |= {job: _trial(job, self.validation) for job in jobs if job not in self.trials}
+        for blend, index in blends:
+            prior = BlendedPrior.of([self.trials[own, index].prior for own in blend.members])
+            self.trials[blend, index] = _scored(prior, self.validation.under(blend.recipe).fold(index), self.validation)
         return len(jobs)
 
     def losses(self, candidate: Candidate, folds: Sequence[int], metric: str | None = None) -> Floats:
@@ -127,7 +144,9 @@ class Race:
         family = holder.recipe.family
         same = rival.recipe.family.name == family.name
         # The paper's methods give a bare score, which a steadier loss cannot judge.
-        steady = same and (not family.least_squares or all(isinstance(own.settings, PLF) for own in (rival, holder)))
+        steady = same and (
+            not family.least_squares or all(own.settings.method == PLF.method for own in (rival, holder))
+        )
         theirs, ours = (self.losses(own, folds, family.steady_loss if steady else None) for own in (holder, rival))
         sizes = (theirs + ours) / 2
         typical = max(float(known_mean(sizes)), 1e-300)

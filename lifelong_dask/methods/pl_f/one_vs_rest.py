@@ -11,7 +11,7 @@ from lifelong_dask.data.sources import MemoryTasks, TaskSource
 from lifelong_dask.families.base import Prediction
 from lifelong_dask.families.binary import Binary
 from lifelong_dask.families.multiclass import Multiclass
-from lifelong_dask.methods.base import Parts, Prior, PriorSummary
+from lifelong_dask.methods.base import Parts, Prior, PriorSummary, worst_ending
 from lifelong_dask.methods.pl_f.prior import GaussianPrior, Posteriors
 from lifelong_dask.methods.states import States
 from lifelong_dask.numerics.arrays import Floats
@@ -37,9 +37,7 @@ class OneVsRest(Prior[ClassStates]):
 
     @staticmethod
     def of(priors: Sequence[GaussianPrior]) -> "OneVsRest":
-        endings = [own.convergence for own in priors if own.convergence]
-        worst = max(endings, key=lambda own: (not own.converged, own.gradient_norm), default=None)
-        return OneVsRest(tuple(priors), family=Multiclass(len(priors)), convergence=worst)
+        return OneVsRest(tuple(priors), family=Multiclass(len(priors)), convergence=worst_ending(priors))
 
     def _pairs(self, states: ClassStates) -> Iterator[tuple[GaussianPrior, Posteriors]]:
         return zip(self.priors, states.by_class, strict=True)

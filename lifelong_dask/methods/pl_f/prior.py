@@ -186,7 +186,7 @@ class GaussianPrior(Prior[Posteriors]):
             return self.family.predict(mean, variance)
         df = np.repeat(self.df + states.sizes, query.sizes)
         inflation = (self.df - 2 + np.repeat(states.distances, query.sizes)) / df
-        return self.family.predict(mean, variance, inflation * df / (df - 2))._replace(inflation=inflation, df=df)
+        return student_prediction(self.family, mean, variance, inflation, df)
 
     def explain(self, states: Posteriors, query: Batch) -> list[Parts]:
         outlook = self._outlook(states, query)
@@ -271,3 +271,7 @@ class GaussianPrior(Prior[Posteriors]):
             family=family_of(record.family) if record.family else of_format_1,
             convergence=record.convergence,
         )
+
+
+def student_prediction(family: Family, score: Floats, variance: Floats, inflation: Floats, df: Floats) -> Prediction:
+    return family.predict(score, variance, inflation * df / (df - 2))._replace(inflation=inflation, df=df)

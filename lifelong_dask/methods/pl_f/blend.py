@@ -1,0 +1,142 @@
+"""The average of several PL-F models of one encoding. Where validation cannot tell them apart, it beats a pick."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.sources import TaskSource
+from lifelong_dask.families.base import Family, Prediction
+from lifelong_dask.methods.base import COLD, Parts, Prior, PriorSummary, Settings, Starts, worst_ending
+from lifelong_dask.methods.pl_f.fit import PLF
+from lifelong_dask.methods.pl_f.one_vs_rest import OneVsRest
+from lifelong_dask.methods.pl_f.prior import GaussianPrior, student_prediction
+from lifelong_dask.methods.states import States
+from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.records.prior import BlendRecord
+
+
+@dataclass(frozen=True)
+class Blend(Settings):
+    members: tuple[PLF, ...]
+
+    method = PLF.method
+
+    def fit(self, tasks: TaskSource, starts: Starts = COLD) -> Prior:
+        return BlendedPrior.of([own.fit(tasks, starts) for own in self.members])
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {"blend": str(self)}
+
+    def __str__(self) -> str:
+        return "+".join(map(str, self.members))
+
+
+@dataclass(frozen=True)
+class MemberStates(States):
+    by_member: tuple[States, ...]
+
+    @staticmethod
+    def of(by_member: Sequence[States]) -> "MemberStates":
+        weights = _mean([own.weights for own in by_member])
+        return MemberStates(weights, by_member[0].sizes, by_member[0].latest, tuple(by_member))
+
+
+@dataclass(frozen=True)
+class BlendedPrior(Prior[MemberStates]):
+    """Each member adapts on its own. η, its variance and the family's shape are the members' means."""
+
+    family: Family = field(kw_only=True)
+    priors: tuple[Prior, ...]
+
+    @staticmethod
+    def of(priors: Sequence[Prior]) -> "BlendedPrior":
+        family = _mean_family([own.family for own in priors if own.family])
+        return BlendedPrior(tuple(priors), family=family, convergence=worst_ending(priors))
+
+    def _pairs(self, states: MemberStates) -> Iterator[tuple[Prior, States]]:
+        return zip(self.priors, states.by_member, strict=True)
+
+    def start(self, tasks: int) -> MemberStates:
+        return MemberStates.of([own.start(tasks) for own in self.priors])
+
+    def update(self, states: MemberStates, rows: Batch) -> MemberStates:
+        return MemberStates.of([prior.update(own, rows) for prior, own in self._pairs(states)])
+
+    def scores(self, states: MemberStates, query: Batch) -> Floats:
+        return _mean([prior.scores(own, query) for prior, own in self._pairs(states)])
+
+    def predict(self, states: MemberStates, query: Batch) -> Prediction:
+        members = [prior.predict(own, query) for prior, own in self._pairs(states)]
+        score, variance = _mean([own.score for own in members]), _mean([own.variance for own in members])
+        if not self.family.normal:
+            return self.family.predict(score, variance)
+        # A tail's weight goes with the reciprocal of the degrees of freedom.
+        df = 1 / _mean([1 / own.df for own in members if own.df is not None])
+        return student_prediction(self.family, score, variance, _mean([own.inflation for own in members]), df)
+
+    def explain(self, states: MemberStates, query: Batch) -> list[Parts]:
+        by_member = [prior.explain(own, query) for prior, own in self._pairs(states)]
+        return [_mean_parts(parts) for parts in zip(*by_member, strict=True)]
+
+    def weight_errors(self, states: MemberStates, row: Floats) -> Floats:
+        return _mean([prior.weight_errors(own, row) for prior, own in self._pairs(states)])
+
+    def summary(self) -> PriorSummary:
+        return _mean_summary([own.summary() for own in self.priors])
+
+    def summaries(self) -> list[PriorSummary]:
+        return [_mean_summary(own) for own in zip(*(prior.summaries() for prior in self.priors), strict=True)]
+
+    def to_record(self) -> BlendRecord:
+        priors = [own.to_record() for own in self.priors]
+        return BlendRecord.model_validate({"priors": priors, "convergence": self.convergence})
+
+    @staticmethod
+    def from_record(record: BlendRecord) -> "BlendedPrior":
+        return BlendedPrior.of(
+            [
+                GaussianPrior.from_record(own) if own.form == "gaussian" else OneVsRest.from_record(own)
+                for own in record.priors
+            ]
+        )
+
+
+def _mean(values: Sequence[Any]) -> Any:
+    """A member that lacks a value counts as zero, and if all do, so does the mean."""
+    known = [value for value in values if value is not None]
+    return sum(known) / len(values) if known else None
+
+
+def _mean_family(families: Sequence[Family]) -> Family:
+    shape = {}
+    for name in vars(families[0]):
+        if len(set(values := [vars(own)[name] for own in families])) > 1:
+            mean = np.mean(values, axis=0).tolist()
+            shape[name] = tuple(mean) if isinstance(mean, list) else mean
+    return replace(families[0], **shape)
+
+
+def _mean_parts(members: Sequence[Parts]) -> Parts:
+    others: dict[str | int, Any] = defaultdict(float)
+    for parts in members:
+        for name, part in parts.others.items():
+            others[name] += part / len(members)
+    return Parts(_mean([own.by_column for own in members]), dict(others))
+
+
+def _mean_summary(members: Sequence[PriorSummary]) -> PriorSummary:
+    """Its covariance is the mean of theirs."""
+    averaged = ("mean", "noise", "log_likelihood", "mean_errors", "drift", "common_drift", "trend")
+    roots = [own.root for own in members if own.root is not None]
+    return PriorSummary(
+        root=np.concatenate(roots, axis=-1) / math.sqrt(len(members)),
+        curved=tuple(sorted({column for own in members for column in own.curved})),
+        groupings=tuple(np.mean([own.groupings for own in members], axis=0).tolist()),
+        **{name: _mean([getattr(own, name) for own in members]) for name in averaged},
+    )
