@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from lifelong_dask.cluster.workers import DaskWorkers, counting_finished
 from lifelong_dask.data.table import Column, Rows
 from lifelong_dask.numerics.hashing import text_keys
+from lifelong_dask.progress import step
 from lifelong_dask.records.base import ColumnKind
 from lifelong_dask.store.files import file_system
 
