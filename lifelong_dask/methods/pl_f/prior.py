@@ -102,7 +102,7 @@ class GaussianPrior(Prior[Posteriors]):
         )
 
     def _outlook(self, states: Posteriors, batch: Batch) -> _Outlook:
-        Z = batch.X @ self.root
+        Z: Floats = batch.X @ self.root
         if any(effect.task_column_count for effect in self.effects):
             Z = np.hstack([Z, *(effect.task_columns(batch) for effect in self.effects)])
         mean = batch.X @ self.mean + scores_by_task(Z, batch.starts, states.means) + batch.rows.targets().offset
