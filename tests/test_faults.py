@@ -139,4 +139,4 @@ def test_kernels_compile_where_nothing_can_be_written(monkeypatch):
 
     monkeypatch.setattr(Path, "mkdir", refuse)
     monkeypatch.setattr(compiling, "_cache_folder", compiling._cache_folder.__wrapped__)
-    assert compiling.kernel(sum_by_task.py_func)(np.ones(3), np.array([0, 3])) == [3]
+    assert compiling.kernel(sum_by_task.__wrapped__)(np.ones(3), np.array([0, 3])) == [3]

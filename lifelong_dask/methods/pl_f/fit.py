@@ -82,10 +82,12 @@ class PLF(Settings):
             sample = tasks.sample
             fit = _on_all_tasks(sample.batch.cached(_staged, sample, self, rough), tasks, tolerance)
         else:
-            pilot = tasks if tasks.census.tasks <= _PILOT_FROM else tasks.sample_of(_PILOT_TASKS)
-            problem = Problem(pilot, Frame.of(tasks), Structure(flat, self.covariance, _curves(design, self.smooth)))
-            fit = _first_fit(problem, tolerance if pilot is tasks else _ROUGH_TOLERANCE)
-            fit = fit if pilot is tasks else maximise(*_extended(fit, tasks), tolerance)
+            frame, structure = Frame.of(tasks), Structure(flat, self.covariance, _curves(design, self.smooth))
+            if tasks.census.tasks <= _PILOT_FROM:
+                fit = _first_fit(Problem(tasks, frame, structure), tolerance)
+            else:
+                pilot = Problem(tasks.sample_of(_PILOT_TASKS), frame, structure)
+                fit = maximise(*_extended(_first_fit(pilot, _ROUGH_TOLERANCE, scaled=True), tasks), tolerance)
         return fit.problem.prior(fit.vector, fit.convergence)
 
 
@@ -93,13 +95,15 @@ def _curves(design: Design, smooth: bool) -> tuple[Curves, ...]:
     return (curves,) if smooth and (curves := Curves.of(design)).size else ()
 
 
-def _first_fit(problem: Problem, tolerance: float) -> Solution:
+def _first_fit(problem: Problem, tolerance: float, scaled: bool = False) -> Solution:
     """Slopes that are large in every task can be taken for a large variance, which is then a local maximum.
 
     That happens where classes are separated, or tasks are few. So if the tasks' slopes are far larger than the
     shared ones are expected to be, a second search starts with room for those.
+
+    A scaled start saves steps, but suits many tasks only: with few, the learned hyperprior depends on the start.
     """
-    fit = maximise(problem, problem.start(), tolerance)
+    fit = maximise(problem, problem.scaled_start() if scaled else problem.unknowns.start(), tolerance)
     unknowns = problem.unknowns
     slopes = np.arange(unknowns.width)[problem.varying][unknowns.slopes]
     deviations = np.linalg.norm(unknowns.root(fit.vector), axis=1)[unknowns.slopes]
@@ -122,7 +126,8 @@ def _staged(batch: Batch, sample: MemoryTasks, settings: PLF, rough: bool) -> So
         return _with(straight, column_effects=_curves(design, True))
     problem = Problem(sample, Frame.of(sample), Structure(settings.hyperprior == "flat", settings.covariance))
     timed = settings.drift and design.period is not None
-    fit = _first_fit(problem, _ROUGH_TOLERANCE * (10 if timed or design.groupings else 1))
+    tolerance = _ROUGH_TOLERANCE * (10 if timed or design.groupings else 1)
+    fit = _first_fit(problem, tolerance, scaled=len(batch) >= _PILOT_TASKS)
     if design.groupings:
         fit = _with(fit, level_effects=(Groups.unfitted(sample, problem.scale),))
     return _with_drift(fit, rough) if timed else fit

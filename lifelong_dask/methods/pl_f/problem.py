@@ -75,7 +75,7 @@ class Problem:
         self.precisions = np.full(len(columns), 1e-8 if structure.flat else 0.25 / self.unknowns.unit**2)
         self._latest: tuple[Floats, Evidence] | None = None
 
-    def start(self) -> Floats:
+    def scaled_start(self) -> Floats:
         """For a normal target, the best mean under the guessed variances, and then those scaled to its residuals."""
         unknowns = self.unknowns
         vector = unknowns.start()
