@@ -14,7 +14,6 @@ import pytest
 from lifelong_dask.cluster.connection import Cluster
 from lifelong_dask.errors import LifelongError
 from lifelong_dask.numerics import compiling
-from lifelong_dask.numerics.arrays import sum_by_task
 from lifelong_dask.options import ClusterOptions
 from tests.helpers import COLUMNS, LIFELONG, contents, kill_tree, lifelong, running, synthetic, wait_until
 
@@ -139,4 +138,4 @@ def test_kernels_compile_where_nothing_can_be_written(monkeypatch):
 
     monkeypatch.setattr(Path, "mkdir", refuse)
     monkeypatch.setattr(compiling, "_cache_folder", compiling._cache_folder.__wrapped__)
-    assert compiling.kernel(sum_by_task.__wrapped__)(np.ones(3), np.array([0, 3])) == [3]
+    assert compiling.kernel(lambda values: values.sum())(np.ones(3)) == 3
