@@ -141,7 +141,7 @@ class LearningOptions(Options):
     cv: Literal["holdout", "kfold", "loo"] = option("kfold", "holdout|kfold|loo", "Default: kfold.")
     cv_over: Literal["tasks", "rows"] = option("tasks", "tasks|rows", "What is held out (default: tasks).")
     folds: int = option(5, "K", "Default: 5.")
-    budget: Count | None = option(None, "FITS", "The most validation fits that auto spends on rivals (default: 60).")
+    budget: Count | None = option(None, "FITS", "The most validation fits that auto spends on rivals (default: 80).")
     seed: Seed = SEED
 
 

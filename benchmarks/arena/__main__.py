@@ -107,6 +107,7 @@ def main() -> None:
 _PARTS: dict[str, dict[str, Any]] = {
     "trend": {"_best_trend": lambda race, straight: straight},
     "covariance": {"_best_covariance": lambda race, plain: plain},
+    "blend": {"_blended": lambda race, best, _: best},
     "transforms": {
         "families": lambda recipe, *_: [recipe],
         "with_logarithms": lambda recipe, _: recipe,

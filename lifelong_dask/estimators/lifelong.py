@@ -340,7 +340,7 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
         "gaussian", "positive", "heavy" or "count"; for a classifier "binary", "multiclass" or "ordinal", with the
         labels in their order. Left as None, "auto" chooses the family.
     budget
-        The most validation fits that "auto" spends on rivals (default: 60).
+        The most validation fits that "auto" spends on rivals (default: 80).
 
     Attributes
     ----------

@@ -12,6 +12,7 @@ from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.methods.base import FINE_C, Starts
+from lifelong_dask.methods.pl_f.blend import Blend
 from lifelong_dask.methods.pl_f.curves import Curves
 from lifelong_dask.methods.pl_f.fit import PLF
 from lifelong_dask.methods.registry import Method
@@ -24,6 +25,9 @@ from lifelong_dask.validation.rivals import families, with_floor, with_levels, w
 # Beyond this many features the weights vary independently: a full covariance has too many entries to learn.
 _MOST_FULL_COVARIANCE = 60
 _MOST_CURVED = 150
+# Each member of a blend is fitted to all rows, and with many a single model has little error to average away.
+_MOST_BLENDED_ROWS = 200_000
+_HEAVY_KURTOSIS = 6
 _SUBSPACE_FEATURES = range(16, 121)
 # Ridge with another family than the paper's is no closed form, so it gets a coarse grid.
 _COARSE_C = (0.1, 1.0, 10.0, 100.0)
@@ -62,7 +66,7 @@ def auto(race: Race, summary: Summary) -> Decision:
     if (enough and (recipe.roles.time or recipe.roles.groups)) or _share_weights(race, compared[1]):
         # Two tasks say next to nothing of how tasks vary, so there the means decide.
         if not race.gain(ridge, best, race.folds).exceeds(2.0 if enough else 4.0 if len(sample) > 2 else 0.0):
-            return Decision(best, compared)
+            return Decision(_blended(race, best, summary) if enough else best, [*compared, best])
     elif enough and gain.exceeds(1.5):
         return Decision(best, compared, "The tasks show no common weights; the gain comes from learning how they vary.")
     reason = "No method clearly beat learning each task alone, so nothing is transferred."
@@ -104,7 +108,7 @@ def _best_encoding(race: Race, recipe: Recipe, summary: Summary) -> Candidate:
     raw = best.recipe.changed(derived=recipe.derived)
     best = race.winner(best, [_plain(own) for own in (raw, with_logarithms(raw, sample))], 0.5)
     if not best.recipe.family_name and _has_heavy_tails(race, best):
-        best = race.winner(best, [_plain(best.recipe.changed(family_name="heavy"))], 1.5)
+        best = race.winner(best, [_plain(best.recipe.changed(family_name="heavy"))], 0.5)
     if _design(best.recipe, sample).dim <= _MOST_CURVED:
         best = race.winner(best, [_plain(own) for own in with_seasons(best.recipe, sample)])
         best = race.winner(best, [_plain(with_levels(best.recipe, sample))], 1.0)
@@ -116,10 +120,11 @@ def _best_encoding(race: Race, recipe: Recipe, summary: Summary) -> Candidate:
 def _has_heavy_tails(race: Race, candidate: Candidate) -> bool:
     if candidate.recipe.classes or candidate.recipe.roles.family:
         return False
-    fitted = race.fitted(candidate, race.folds[:1])
+    # A single fold may hold none of the few wild rows.
+    fitted = race.fitted(candidate, race.racing_folds)
     errors = [prior.scores(prior.adapt(fold.batch), fold.batch) - fold.batch.y for fold, prior in fitted]
     squares = np.square(np.concatenate([np.empty(0), *errors]))
-    return bool(len(squares) * (squares @ squares) > 7 * squares.sum() ** 2)
+    return bool(len(squares) * (squares @ squares) > _HEAVY_KURTOSIS * squares.sum() ** 2)
 
 
 def _best_trend(race: Race, straight: Candidate) -> Candidate:
@@ -140,6 +145,22 @@ def _best_trend(race: Race, straight: Candidate) -> Candidate:
     # What looks like the tasks' own slopes is often a shared curve.
     rivals += [boosted.changed(covariance="intercept")] * (design.intercept is not None)
     return race.winner(best, rivals, errors)
+
+
+def _blended(race: Race, best: Candidate, summary: Summary) -> Candidate:
+    """Rivals that were about as good err in other places, so their mean with the best often beats it."""
+    wide = _design(best.recipe, race.validation.sample).dim > _MOST_FULL_COVARIANCE
+    if not isinstance(best.settings, PLF) or wide or summary.rows > _MOST_BLENDED_ROWS:
+        return best
+    leads = {
+        rival.settings: race.gain(best, rival, folds)
+        for rival, folds in race.rivals_of(best).items()
+        if rival.recipe == best.recipe and isinstance(rival.settings, PLF)
+    }
+    close = sorted((own for own, lead in leads.items() if not lead.exceeds(1.0)), key=lambda own: leads[own].share)
+    if not close:
+        return best
+    return race.winner(best, [Candidate(best.recipe, Blend((best.settings, *close[:2])))])
 
 
 def _likelihood_gain(race: Race, rival: Candidate, holder: Candidate) -> float:

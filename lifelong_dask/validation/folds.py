@@ -35,7 +35,7 @@ class Scheme:
     support: Support | None = None
     seed: int = 0
     # The most fits that `auto` spends on rivals.
-    budget: int = 60
+    budget: int = 80
 
     def __post_init__(self) -> None:
         if self.kind not in ("holdout", "kfold", "loo"):

@@ -92,9 +92,9 @@ class Race:
         enough = min(count, math.ceil(_ENOUGH_TASKS * count / len(validation.sample)))
         self.folds = list(range(enough))
         self.backtests = list(range(count, count + len(validation.origins)))
-        # The folds that each round adds.
-        racing = self.folds[: math.ceil(enough * 0.6)] if self.backtests else self.folds
+        racing = self.racing_folds = self.folds[: math.ceil(enough * 0.6)] if self.backtests else self.folds
         first = math.ceil(len(racing) * 0.33)
+        # The folds that each round adds.
         self._rounds = [racing[:first] + self.backtests[:2], racing[first:] + self.backtests[2:]]
 
     def run(self, candidates: Iterable[Candidate], folds: Sequence[int]) -> int:
@@ -111,6 +111,14 @@ class Race:
             prior = BlendedPrior.of([self.trials[own, index].prior for own in blend.members])
             self.trials[blend, index] = _scored(prior, self.validation.under(blend.recipe).fold(index), self.validation)
         return len(jobs)
+
+    def rivals_of(self, holder: Candidate) -> dict[Candidate, list[int]]:
+        """The other candidates so far, each with the folds in which both have been fitted."""
+        shared: dict[Candidate, list[int]] = {}
+        for rival, index in self.trials:
+            if rival != holder and (holder, index) in self.trials:
+                shared.setdefault(rival, []).append(index)
+        return shared
 
     def losses(self, candidate: Candidate, folds: Sequence[int], metric: str | None = None) -> Floats:
         """Each task's mean loss over those folds, and NaN for a task that they do not score."""
