@@ -353,7 +353,7 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
     prior_mean_, prior_covariance_, subspace_, basis_
         The prior, as far as the method has them, on the encoded columns with the constant last.
     noise_variance_, log_likelihood_, curved_features_
-        For pl-f.
+        For pl-f. For a blend, numbers are the means of its members'.
     convergence_, notes_, certificate_, n_tasks_, n_features_in_, feature_names_in_
         How the solver ended, how awkward data was handled, and what the fit saw.
 
