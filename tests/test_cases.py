@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from lifelong_dask import DataWarning, InputError, LifelongClassifier, LifelongRegressor, few_shot_scorer, load
-from tests.edges import EDGES
+from tests.edges import EDGES, two_positives
 from tests.helpers import lifelong, outputs
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
@@ -49,10 +49,14 @@ def shops(seed, **effects):
     )
 
 
-@pytest.mark.parametrize("seed", [0])
 @pytest.mark.parametrize("edge", EDGES, ids=lambda edge: edge.__name__)
-def test_fits_stay_sane_at_the_edges(edge, seed):
-    assert edge(seed)
+def test_fits_stay_sane_at_the_edges(edge):
+    assert edge(0)
+
+
+def test_a_rare_class_is_no_reason_to_give_up_transfer():
+    # With this seed ridge is better on every task but the two that have a positive.
+    assert two_positives(11)
 
 
 def test_separated(case):

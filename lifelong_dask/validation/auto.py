@@ -65,7 +65,9 @@ def auto(race: Race, summary: Summary) -> Decision:
     # Ridge can learn neither a drift nor a grouping.
     if (enough and (recipe.roles.time or recipe.roles.groups)) or _share_weights(race, compared[1]):
         # Two tasks say next to nothing of how tasks vary, so there the means decide.
-        if not race.gain(ridge, best, race.folds).exceeds(2.0 if enough else 4.0 if len(sample) > 2 else 0.0):
+        errors = 2.0 if enough else 4.0 if len(sample) > 2 else 0.0
+        # A gain caps each task's part, which hides the few tasks that have a rare class.
+        if not (race.gain(ridge, best, race.folds).exceeds(errors) and _excess(race, ridge, best) < 0):
             return Decision(_blended(race, best, summary) if enough else best, [*compared, best])
     elif enough and gain.exceeds(1.5):
         return Decision(best, compared, "The tasks show no common weights; the gain comes from learning how they vary.")
@@ -195,9 +197,12 @@ def _paper_methods(race: Race, recipe: Recipe) -> list[Candidate]:
 
 def _ranks_worse(race: Race, rival: Candidate, holder: Candidate) -> bool:
     """Better probabilities are no reason to take a classifier that orders a task's rows worse."""
-    if AUC.name not in holder.recipe.family.metrics:
-        return False
-    return bool(known_mean(race.losses(rival, race.folds, AUC.name) - race.losses(holder, race.folds, AUC.name)) < 0)
+    return AUC.name in holder.recipe.family.metrics and _excess(race, rival, holder, AUC.name) < 0
+
+
+def _excess(race: Race, rival: Candidate, holder: Candidate, metric: str | None = None) -> float:
+    """The rival's mean score less the holder's."""
+    return float(known_mean(race.losses(rival, race.folds, metric) - race.losses(holder, race.folds, metric)))
 
 
 def _share_weights(race: Race, candidate: Candidate) -> bool:
