@@ -11,6 +11,7 @@ the gradient is s aᵀ + ρ vᵀ. Along M + tD the weights move by a' = K⁻¹(D
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ import numpy as np
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import TaskSource
 from lifelong_dask.numerics import cholesky
-from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.numerics.arrays import Floats, Ints
 from lifelong_dask.numerics.compiling import kernel
 
 
@@ -43,8 +44,9 @@ class SubspaceObjective:
         M, N = np.ascontiguousarray(M), np.ascontiguousarray(N)
         coupling, products, outer = self.tasks.sum(_second_order, M, N, self.C, self._epsilon)
         dim, k = M.shape
-        products = products.reshape(k, k, dim + 1, dim + 1)[:, :, :dim, :dim]
-        tiles = N.T @ (outer[:, :, None, None] * np.eye(dim) - products) @ N
+        upper, places = _pairs(k)
+        products = products.reshape(-1, dim + 1, dim + 1)[:, :dim, :dim]
+        tiles = (outer[upper][:, None, None] * (N.T @ N) - N.T @ products @ N)[places]
         hessian = tiles.transpose(0, 2, 1, 3).reshape(coupling.shape) + coupling + coupling.T
         return hessian / self.tasks.census.tasks
 
@@ -61,6 +63,15 @@ def _project(batch: Batch, M: Floats) -> Floats:
     selector = np.zeros((k + 1, dim + 1))
     selector[:k, :dim], selector[k, dim] = M.T, 1.0
     return (selector @ batch.moments.reshape(-1, dim + 1).T).reshape(k + 1, len(batch), dim + 1)
+
+
+@cache
+def _pairs(k: int) -> tuple[tuple[Ints, Ints], Ints]:
+    """The upper triangle of a symmetric matrix, and for each entry of the whole its place in that."""
+    rows, columns = np.triu_indices(k)
+    places = np.empty((k, k), dtype=np.int64)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return (rows, columns), places
 
 
 def _slot(batch: Batch) -> list[Any]:
@@ -89,7 +100,7 @@ def _second_order(batch: Batch, M: Floats, N: Floats, C: float, epsilon: float) 
     moves, responses = _couplings(a, v, charted, factors, M.T @ N, epsilon)
     pairs = a[:, :, None] * v[:, None, :]
     pairs = pairs + pairs.transpose(0, 2, 1)
-    products = pairs.reshape(tasks, -1).T @ batch.moments.reshape(tasks, -1)
+    products = pairs[:, *_pairs(k)[0]].T @ batch.moments.reshape(tasks, -1)
     return moves.T @ responses, products, 2 * epsilon * a.T @ a - pairs.sum(axis=0) / C
 
 
