@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
 
 def test_tasks_side_by_side_equal_a_cholesky_factor_for_each():
     rng = np.random.default_rng(0)
-    starts = starts_of(rng.integers(1, 6, 130))
+    starts = starts_of(np.append(rng.integers(1, 6, 128), [49, 70]))
     rows, scales = rng.normal(size=(starts[-1], 4)), rng.uniform(1, 2, 130)
     seen = []
     for tasks, packed in lanes.side_by_side(rows, starts, scales):
@@ -30,6 +30,12 @@ def test_tasks_side_by_side_equal_a_cholesky_factor_for_each():
         assert half_log_det == pytest.approx(expected)
         seen += tasks.tolist()
     assert sorted(seen) == list(range(130))
+
+
+def test_a_long_task_is_whitened_where_rounding_eats_its_pivots():
+    Z, columns = np.full((1, 60, 1), 2.0**30), np.ones((2, 60, 1))
+    assert np.isfinite(lanes.whiten(Z, 1.0, columns))
+    assert np.isfinite(columns).all()
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from lifelong_dask.numerics.arrays import Floats, Ints
 from lifelong_dask.numerics.compiling import kernel
 
 # Few enough for the processor's cache. A power of two would put all rows on the same cache lines.
 _MOST_LANES = 120
+# A longer task fills the vector instructions by itself, and BLAS serves it better.
+_MOST_ROWS = 48
 
 
 class Lanes(NamedTuple):
@@ -22,7 +25,8 @@ def side_by_side(rows: Floats, starts: Ints, scales: Floats) -> Iterator[Lanes]:
     """Each task's rows times its scale, with tasks of about the same length together."""
     sizes = np.diff(starts)
     order = np.argsort(sizes, kind="stable")
-    for tasks in np.array_split(order, max(1, -(-len(order) // _MOST_LANES))):
+    short, long = np.split(order, [np.count_nonzero(sizes <= _MOST_ROWS)])
+    for tasks in (*np.array_split(short, max(1, -(-len(short) // _MOST_LANES))), *long[:, None]):
         packed = np.zeros((rows.shape[1], sizes[tasks].max(initial=0), len(tasks)))
         _pack(rows, starts, scales, tasks, packed)
         yield Lanes(tasks, packed)
@@ -40,6 +44,12 @@ def _pack(rows: Floats, starts: Ints, scales: Floats, tasks: Ints, packed: Float
 def whiten(Z: Floats, noise: float, columns: Floats) -> float:
     """Overwrite `columns` with L⁻¹ columns, where LLᵀ = ZZᵀ + noise I in each task. Gives Σ ½ ln det(LLᵀ/noise)."""
     _, rows, lanes = Z.shape
+    if lanes == 1 and rows > _MOST_ROWS:
+        L, failed = scipy.linalg.lapack.dpotrf(Z[..., 0].T @ Z[..., 0] + noise * np.eye(rows), lower=True)
+        # LAPACK gives up where rounding has eaten a pivot. The kernel does not.
+        if not failed:
+            columns[..., 0] = scipy.linalg.blas.dtrsm(1.0, L, columns[..., 0].T, lower=True).T
+            return float(np.log(np.diag(L) / np.sqrt(noise)).sum())
     inverse_pivots = np.empty((rows, lanes))
     _whiten(Z, noise, columns, np.zeros((rows, rows, lanes)), inverse_pivots)
     return -float(np.log(inverse_pivots * np.sqrt(noise)).sum())

@@ -5,6 +5,7 @@ task's rows, which `covariance` defines.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -80,7 +81,7 @@ def _from_statistics(batch: Batch, mean: Floats, root: Floats, noise: float) -> 
     products = np.zeros((batch.dim + 1, batch.dim + 1))
     by_task = np.empty((batch.dim + 1, len(batch)))
     half_log_det = 0.0
-    for tasks, rows in _in_lanes(batch) if batch.dim > _MOST_KEPT_COLUMNS else batch.cached(_in_lanes):
+    for tasks, rows in _in_lanes(batch) if batch.dim > _MOST_KEPT_COLUMNS else batch.cached(_kept_in_lanes):
         whitened = rows.copy()
         flat = whitened.reshape(len(rows), -1)
         Z = (root.T @ flat[:dim]).reshape(root.shape[1], *rows.shape[1:])
@@ -103,9 +104,13 @@ def _from_statistics(batch: Batch, mean: Floats, root: Floats, noise: float) -> 
     )
 
 
-def _in_lanes(batch: Batch) -> list[lanes.Lanes]:
+def _in_lanes(batch: Batch) -> Iterator[lanes.Lanes]:
     statistics = batch.statistics
-    return list(lanes.side_by_side(statistics.rows, statistics.starts, np.sqrt(batch.mass)))
+    return lanes.side_by_side(statistics.rows, statistics.starts, np.sqrt(batch.mass))
+
+
+def _kept_in_lanes(batch: Batch) -> list[lanes.Lanes]:
+    return list(_in_lanes(batch))
 
 
 def _dispersion(distances: Floats, sizes: Floats) -> Floats:
