@@ -34,6 +34,18 @@ def test_cached_statistics_serve_an_encoding_that_was_learned_elsewhere(kind):
     np.testing.assert_allclose(portable.encoded(encoding).moments(), encoding.batch(table).moments, atol=1e-10)
 
 
+def test_statistics_of_a_large_table_are_gathered_by_parts(monkeypatch):
+    learned = training(messy(seed=1))
+    encoding, table = Encoding.learn(learned.recipe, learned.data.summary), learned.data.collect()
+    whole = encoding.batch(table).statistics
+    monkeypatch.setattr("lifelong_dask.encoding.encoder._MOST_CELLS_AT_ONCE", 0)
+    monkeypatch.setattr("lifelong_dask.data.batch._PART_ENTRIES", 3 * (encoding.dim + 1) ** 2)
+    batch = encoding.batch(table)
+    np.testing.assert_array_equal(batch.statistics.starts, whole.starts)
+    np.testing.assert_allclose(batch.statistics.rows, whole.rows, atol=1e-12)
+    assert "rows" not in vars(batch)
+
+
 def test_summaries_add_over_blocks():
     table = training(messy()).data.raw
     whole, summed = (

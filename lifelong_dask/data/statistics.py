@@ -1,6 +1,6 @@
 """Sufficient statistics in square-root form, and their spectra."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -40,6 +40,16 @@ class Statistics:
             return parts[0]
         ranks = np.concatenate([part.ranks for part in parts])
         return cls(np.concatenate([part.rows for part in parts]), starts_of(ranks))
+
+    @classmethod
+    def gather(cls, parts: Iterable[Self], sizes: Ints, dim: int) -> Self:
+        """As `concatenate`, holding one part at a time. `sizes` are those of all the tasks."""
+        rows, ranks, top = np.empty((np.minimum(sizes, dim + 1).sum(), dim + 1)), [], 0
+        for part in parts:
+            rows[top : top + len(part.rows)] = part.rows
+            top += len(part.rows)
+            ranks.append(part.ranks)
+        return cls(rows[:top], starts_of(np.concatenate(ranks)))
 
     def merged(self, sizes: Floats, other: "Statistics", other_sizes: Floats) -> "Statistics":
         """The statistics of both sets of rows together, task by task."""

@@ -1,8 +1,9 @@
 """An encoding: learned from the training tasks' summary, and applied to any rows after that."""
 
 import math
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pandas as pd
 from lifelong_dask.data.batch import Batch, Observations
 from lifelong_dask.data.limits import MAX_FEATURES
 from lifelong_dask.data.sources import Design, MemoryTasks
+from lifelong_dask.data.statistics import Statistics
 from lifelong_dask.data.summary import ColumnSummary, Summary
 from lifelong_dask.data.table import Column, Table
 from lifelong_dask.encoding.recipe import Recipe
@@ -20,6 +22,8 @@ from lifelong_dask.families.base import Prediction
 from lifelong_dask.numerics.arrays import Floats, owners_of
 from lifelong_dask.records.base import ColumnKind
 from lifelong_dask.records.encoding import EncodingRecord, Term
+
+_MOST_CELLS_AT_ONCE = 2**24
 
 
 class Encoding(EncodingRecord):
@@ -163,15 +167,27 @@ class Encoding(EncodingRecord):
 
     def batch(self, table: Table) -> Batch:
         # The batch must not keep the table alive, which caches batches.
-        known = table.known_statistics if self.recipe.is_linear else None
         columns, sizes, keys = table.columns, table.sizes, table.keys
+        statistics: Callable[[], Statistics] | None = None
+        if table.known_statistics and self.recipe.is_linear:
+            statistics = partial(table.known_statistics, self, keys)
+        elif table.rows * self.dim > _MOST_CELLS_AT_ONCE:
+            statistics = partial(self._statistics_by_parts, replace(table))
         return Batch(
             sizes,
             self.dim,
             lambda: self.observations(columns, int(sizes.sum()))._replace(task=np.repeat(keys, sizes)),
-            None if known is None else lambda: known(self, keys),
+            statistics,
             weighted=self.recipe.roles.weight in columns,
         )
+
+    def _statistics_by_parts(self, table: Table) -> Statistics:
+        """So that a method that needs only the statistics never holds the whole design matrix."""
+        spans = self.batch(table).spans()
+        return Statistics.gather((self._own_statistics(table.between(*span)) for span in spans), table.sizes, self.dim)
+
+    def _own_statistics(self, table: Table) -> Statistics:
+        return Batch.of_rows(self.observations(table.columns, table.rows), table.sizes).statistics
 
     def constant(self, rows: int) -> Prediction:
         """The training mean for every row, or the classes' shares."""

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import total
@@ -81,10 +82,13 @@ def _from_statistics(batch: Batch, mean: Floats, root: Floats, noise: float) -> 
     products = np.zeros((batch.dim + 1, batch.dim + 1))
     by_task = np.empty((batch.dim + 1, len(batch)))
     half_log_det = 0.0
-    for tasks, rows in _in_lanes(batch) if batch.dim > _MOST_KEPT_COLUMNS else batch.cached(_kept_in_lanes):
+    wide = batch.dim > _MOST_KEPT_COLUMNS
+    # Where the weights vary independently, only the diagonal and the intercept's row are filled.
+    to_effects = scipy.sparse.csr_array(root.T) if wide and np.count_nonzero(root) < 2 * dim else root.T
+    for tasks, rows in _in_lanes(batch) if wide else batch.cached(_kept_in_lanes):
         whitened = rows.copy()
         flat = whitened.reshape(len(rows), -1)
-        Z = (root.T @ flat[:dim]).reshape(root.shape[1], *rows.shape[1:])
+        Z = (to_effects @ flat[:dim]).reshape(root.shape[1], *rows.shape[1:])
         flat[-1] -= mean @ flat[:-1]
         half_log_det += lanes.whiten(Z, noise, whitened)
         products += flat @ flat.T
