@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from hypothesis import given
@@ -8,6 +9,7 @@ from lifelong_dask import LifelongClassifier, LifelongRegressor
 from lifelong_dask.methods.pl_f.curves import Curves
 from lifelong_dask.methods.pl_f.problem import Frame, Problem, Structure
 from lifelong_dask.methods.registry import settings_of
+from lifelong_dask.model.explanation import describe
 from tests.helpers import batch_of, source_of, synthetic
 from tests.helpers import fit as fit_frame
 from tests.strategies import ragged_tasks
@@ -160,3 +162,17 @@ def test_leaving_one_row_out_equals_brute_force():
 def test_one_row_tasks_do_not_make_the_noise_vanish():
     X, y, ids = draw(12, 1, [0, 0, 3.0], noise=0.1)
     assert LifelongRegressor("pl-f:smooth=true").fit(X, y, tasks=ids).noise_variance_ > 0.01
+
+
+def test_a_categorys_standard_error_is_the_scatter_of_its_effect():
+    found = []
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        tasks, level = np.repeat(np.arange(40), 10), rng.permutation(np.repeat([0, 1, 2], [240, 120, 40]))
+        y = rng.normal([0, 2, 4], 0.3, (40, 3))[tasks, level] + rng.normal(size=40)[tasks] + rng.normal(size=400)
+        X = pd.DataFrame({"colour": np.array(["blue", "green", "red"])[level]})
+        summary = describe(LifelongRegressor("pl-f").fit(X, y, tasks)._model)
+        found.append([(own["shared"], own["error"]) for own in summary["effects"][:3]])
+    shared, errors = np.transpose(found)
+    np.testing.assert_allclose(errors.mean(axis=1), shared.std(axis=1, ddof=1), rtol=0.3)
+    np.testing.assert_allclose(summary["curves"][0]["error"], errors[:, -1])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,14 @@ from lifelong_dask.families.base import Family
 from lifelong_dask.numerics.arrays import Floats, Ints, Mask
 
 _Sum = TypeVar("_Sum")
+
+
+class Categories(NamedTuple):
+    """The indicators of a feature that has one for every category. The data tell only their weights' differences."""
+
+    columns: slice
+    factors: Floats
+    shares: Floats
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,15 @@ class Design:
     # The first and the last time, if rows have one.
     period: tuple[float, float] | None = None
     groupings: int = 0
+    categories: tuple[Categories, ...] = ()
+
+    def contrasts(self, weights: Floats) -> Floats:
+        """Along the last axis, with each category's weight taken against the average category's."""
+        weights = weights.copy()
+        for columns, factors, shares in self.categories:
+            average = weights[..., columns] @ (factors * shares)
+            weights[..., columns] -= average[..., None] / np.where(factors > 0, factors, np.inf)
+        return weights
 
     @property
     def dim(self) -> int:

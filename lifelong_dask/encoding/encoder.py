@@ -10,7 +10,7 @@ import pandas as pd
 
 from lifelong_dask.data.batch import Batch, Observations
 from lifelong_dask.data.limits import MAX_FEATURES
-from lifelong_dask.data.sources import Design, MemoryTasks
+from lifelong_dask.data.sources import Categories, Design, MemoryTasks
 from lifelong_dask.data.statistics import Statistics
 from lifelong_dask.data.summary import ColumnSummary, Summary
 from lifelong_dask.data.table import Column, Table
@@ -125,7 +125,18 @@ class Encoding(EncodingRecord):
             target_spread or 1.0,
             self.ranges.get(roles.time or ""),
             len(roles.groups),
+            self._categories,
         )
+
+    @cached_property
+    def _categories(self) -> tuple[Categories, ...]:
+        found, first = [], 0
+        for feature in self.features:
+            columns = slice(first, first := first + len(feature.terms))
+            if len(feature.levels) > 2 and self.recipe.intercept:
+                factors, shares = np.array([(term.factor, term.mean) for term in feature.terms]).T
+                found.append(Categories(columns, factors, shares))
+        return tuple(found)
 
     def matrix(self, columns: Mapping[str, Column], rows: int) -> Floats:
         if self.recipe.floor is not None and self.recipe.family.link == "log":
@@ -209,13 +220,10 @@ class Encoding(EncodingRecord):
         slopes = weights[..., : len(self.terms)] * [term.factor for term in self.terms] * self.unit
         constant = weights[..., -1] * self.unit if self.recipe.intercept else 0.0
         intercepts = self.origin + constant - slopes @ np.array([term.centre for term in self.terms])
-        first = 0
-        for feature in self.features:
-            own, first = slopes[..., first : first + len(feature.terms)], first + len(feature.terms)
-            if len(feature.levels) > 2 and self.recipe.intercept:
-                average = own @ np.array([term.mean for term in feature.terms])
-                own -= np.asarray(average)[..., None]
-                intercepts = intercepts + average
+        for columns, _, shares in self._categories:
+            average = slopes[..., columns] @ shares
+            slopes[..., columns] -= np.asarray(average)[..., None]
+            intercepts = intercepts + average
         return slopes, intercepts
 
     def all_coefficients(self, weights: Floats) -> Floats:

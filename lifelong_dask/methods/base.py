@@ -36,7 +36,7 @@ class PriorSummary(NamedTuple):
     noise: float | None = None
     log_likelihood: float | None = None
     curved: tuple[int, ...] = ()
-    # The standard errors of the mean.
+    # The standard errors of the mean; for a category, of its difference from the average category.
     mean_errors: Floats | None = None
     # The standard deviation of η's other parts: the tasks' drift, the common drift, each grouping, the trend.
     drift: float | None = None

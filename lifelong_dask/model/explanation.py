@@ -116,13 +116,17 @@ def _curve(model: Model, name: str, output: int) -> Curve | None:
     ]
     learned = model.prior.summaries()[output]
     moved = (rows.X - encoding.design.means) * encoding.unit
+    # A category's error is already that of its difference from the average.
+    uncertain = moved.copy()
+    for columns, factors, _ in encoding.design.categories:
+        uncertain[:, columns] = (moved[:, columns] > 0) * factors * encoding.unit
     nothing = np.zeros(len(effect))
     return {
         "column": name,
         "x": (grid.labels if grid.kind == "text" else grid.values).tolist(),
         "effect": (encoding.unit * (effect - usual)).tolist(),
         "error": (
-            nothing if learned.mean_errors is None else np.linalg.norm(moved * learned.mean_errors, axis=1)
+            nothing if learned.mean_errors is None else np.linalg.norm(uncertain * learned.mean_errors, axis=1)
         ).tolist(),
         "between_tasks": (nothing if learned.root is None else np.linalg.norm(moved @ learned.root, axis=1)).tolist(),
     }

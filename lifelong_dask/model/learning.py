@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from lifelong_dask.data.outliers import wild_rows
 from lifelong_dask.data.sources import TaskSource
@@ -60,7 +61,12 @@ def learn(data: TaskData, recipe: Recipe, request: Request) -> Model:
     method, scheme = request
     if method.name == AUTO and scheme.support is None:
         scheme = replace(scheme, support=Support(varied=True))
-    return Learner(data, recipe, scheme).learn(method)
+    # The allocators keep the room that reading and searching took, which can be twice the size of the data.
+    pa.default_memory_pool().release_unused()
+    model = Learner(data, recipe, scheme).learn(method)
+    if model.encoding.dim > _WIDE:
+        pa.system_memory_pool().release_unused()
+    return model
 
 
 class Learner:

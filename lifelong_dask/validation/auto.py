@@ -217,8 +217,12 @@ def _share_weights(race: Race, candidate: Candidate) -> bool:
         prior = candidate.settings.fit(encoding.tasks(sample), Starts(rough=True))
     # Ridge knows the mean of a quantity, but not which of two classes is rare.
     slopes = (encoding.design.spreads > 0) | (encoding.recipe.family.has_margin & (encoding.design.means != 0))
-    learned = prior.summaries()
-    ratios = np.concatenate([np.asarray(own.mean)[slopes] / np.asarray(own.mean_errors)[slopes] for own in learned])
+    ratios = np.concatenate(
+        [
+            encoding.design.contrasts(np.asarray(own.mean))[slopes] / np.asarray(own.mean_errors)[slopes]
+            for own in prior.summaries()
+        ]
+    )
     # With no slopes, what is shared is how the levels vary, which ridge cannot learn.
     return bool(
         not len(ratios) or scipy.special.chdtrc(len(ratios), ratios @ ratios) < (0.01 if len(sample) > 2 else 1e-4)

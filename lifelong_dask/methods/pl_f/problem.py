@@ -198,6 +198,7 @@ class Problem:
             # A new task inherits the uncertainty about the mean, which matters when tasks are few.
             mean_root = np.linalg.inv(np.linalg.cholesky(precision[self.varying, self.varying]))
             root = self._spread @ np.linalg.qr(np.vstack([self.unknowns.root(vector).T, mean_root])).R.T
+        contrasts = self.tasks.design.contrasts(self._basis[:dim].T)
         excess, weight = evidence.dispersion
         sizes = [sum(count for count, _ in effect.penalty_groups) for effect in at.column_effects]
         weights = np.split(at.mean[dim:], np.cumsum(sizes))
@@ -212,7 +213,7 @@ class Problem:
             float(evidence.log_likelihood),
             tuple(effects),
             at.drift,
-            np.sqrt(np.einsum("ij,ji->i", self._basis, np.linalg.solve(precision, self._basis.T)))[:dim],
+            np.sqrt(np.einsum("ij,ij->j", contrasts, np.linalg.solve(precision, contrasts))),
             family=at.family,
             convergence=convergence,
         )
