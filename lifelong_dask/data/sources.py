@@ -19,8 +19,8 @@ class Categories(NamedTuple):
     """The indicators of a feature that has one for every category. The data tell only their weights' differences."""
 
     columns: slice
-    factors: Floats
-    shares: Floats
+    factors: tuple[float, ...]
+    shares: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Design:
         """Along the last axis, with each category's weight taken against the average category's."""
         weights = weights.copy()
         for columns, factors, shares in self.categories:
-            average = weights[..., columns] @ (factors * shares)
-            weights[..., columns] -= average[..., None] / np.where(factors > 0, factors, np.inf)
+            average = weights[..., columns] @ np.multiply(factors, shares)
+            weights[..., columns] -= average[..., None] / np.where(factors, factors, np.inf)
         return weights
 
     @property

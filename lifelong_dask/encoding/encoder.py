@@ -134,7 +134,7 @@ class Encoding(EncodingRecord):
         for feature in self.features:
             columns = slice(first, first := first + len(feature.terms))
             if len(feature.levels) > 2 and self.recipe.intercept:
-                factors, shares = np.array([(term.factor, term.mean) for term in feature.terms]).T
+                factors, shares = zip(*((term.factor, term.mean) for term in feature.terms), strict=True)
                 found.append(Categories(columns, factors, shares))
         return tuple(found)
 
@@ -221,7 +221,7 @@ class Encoding(EncodingRecord):
         constant = weights[..., -1] * self.unit if self.recipe.intercept else 0.0
         intercepts = self.origin + constant - slopes @ np.array([term.centre for term in self.terms])
         for columns, _, shares in self._categories:
-            average = slopes[..., columns] @ shares
+            average = slopes[..., columns] @ np.array(shares)
             slopes[..., columns] -= np.asarray(average)[..., None]
             intercepts = intercepts + average
         return slopes, intercepts
