@@ -1,4 +1,4 @@
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -75,7 +75,7 @@ def test_future_query_labels_shape_no_prior_and_no_setting(kind, validation):
     for label in plan.methods:
         settings = first.chosen(label, [first.validate(part) for part in plan.slices if part[0] == label])
         for (_, one), (_, other) in zip(first.priors(settings), second.priors(settings), strict=True):
-            np.testing.assert_equal(vars(one), vars(other))
+            np.testing.assert_equal(asdict(one), asdict(other))
 
 
 def test_a_gain_is_rarely_claimed_where_there_is_none():

@@ -49,8 +49,10 @@ def sum_by_task(values: Floats, starts: Ints) -> Floats:
 @kernel
 def _add_by_task(values: Floats, starts: Ints, sums: Floats) -> None:
     for task in range(len(sums)):
+        total = 0.0
         for row in range(starts[task], starts[task + 1]):
-            sums[task] += values[row]
+            total += values[row]
+        sums[task] += total
 
 
 def scores_by_task(X: Floats, starts: Ints, weights: Floats) -> Floats:

@@ -87,6 +87,7 @@ class _Kernel:
 def kernel(function: _Function) -> _Function:
     """A loop over tasks, which is compiled. It must mean the same uncompiled, so `np.sqrt` and not `math.sqrt`.
 
-    One that makes arrays takes about twice as long to compile as one that is given them.
+    One that makes arrays takes about twice as long to compile as one that is given them. Sum into a local
+    variable: a sum into an array is vectorised or not by where that lies in memory, which changes the last bit.
     """
     return cast(_Function, _Kernel(function))

@@ -90,9 +90,10 @@ def _gains(
                         P[task, i, j + 1] = T[step, j + 1, j + 1] * P[task, i, j + 1] + Q[step, i, j + 1]
             level_variance = 0.0
             for i in range(k):
-                gains[row, i] = 0.0
+                total = 0.0
                 for j in range(0, k, 2):
-                    gains[row, i] += P[task, i, j]
+                    total += P[task, i, j]
+                gains[row, i] = total
                 if i % 2 == 0:
                     level_variance += gains[row, i]
             variance = max(level_variance, 0.0) + 1.0 / precisions[row]
@@ -155,9 +156,10 @@ def _precision_diagonal(
         for row in range(starts[task + 1] - 1, starts[task] - 1, -1):
             value = roots[row] ** 2
             for i in range(k):
-                weighted[i] = 0.0
+                total = 0.0
                 for j in range(k):
-                    weighted[i] += N[i, j] * gains[row, j]
+                    total += N[i, j] * gains[row, j]
+                weighted[i] = total
                 value += gains[row, i] * weighted[i]
             diagonal[row] = value
             for i in range(0, k, 2):
@@ -206,11 +208,15 @@ def _times(
             for i in range(0, k, 2):
                 state[i] = T[step, i, i] * state[i] + T[step, i, i + 1] * state[i + 1]
                 state[i + 1] *= T[step, i + 1, i + 1]
+            level = 0.0
             for i in range(k):
+                total = state[i]
                 for j in range(k):
-                    state[i] += (Q[step, i, j] if row > starts[task] else initial[task, i, j]) * later[row, j]
+                    total += (Q[step, i, j] if row > starts[task] else initial[task, i, j]) * later[row, j]
+                state[i] = total
                 if i % 2 == 0:
-                    out[row] += state[i]
+                    level += total
+            out[row] += level
 
 
 @kernel
