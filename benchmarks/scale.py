@@ -1,6 +1,6 @@
 """From shuffled Parquet to a prior and predictions, on two workers of 2 GB. Start-up is left out.
 
-`python -m benchmarks.scale [methods|flat|counts|workers|wide] [TASKS…]` runs one part, or at other sizes.
+`python -m benchmarks.scale [methods|flat|reducer|counts|workers|wide] [TASKS…]` runs one part, or at other sizes.
 """
 
 import itertools
@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -150,6 +151,7 @@ def _stages(tasks: int, on: dict[str, str]) -> dict[str, dict[str, float]]:
             "ingest": lambda: lifelong_dask.ingest(rows, store, **_COLUMNS, **on),
             "pl-f": lambda: lifelong_dask.fit(store, prior, method="pl-f", **on),
             "predict": lambda: lifelong_dask.predict(prior, query, out, support=store, **on),
+            "evaluate": lambda: lifelong_dask.evaluate(prior, store, **on),
         }
         for stage, work in stages.items():
             with peak_memory() as peaks:
@@ -169,9 +171,17 @@ def flat(fewer: int = 10**6, more: int = 10**7) -> None:
             _stages(1_000, on)
             tables.append(pd.DataFrame(_stages(tasks, on)).T)
         print(tables[-1].round(2).to_string(), flush=True)
-    small, large = tables
+    small, large = (table.drop("evaluate") for table in tables)
     target("time a task, more / fewer", large["seconds"].sum() / small["seconds"].sum() * fewer / more, at_most=1.3)
     target("a worker's peak memory, more / fewer", large["worker"].max() / small["worker"].max(), at_most=1.2)
+
+
+def reducer(blocks: int = 4_000) -> None:
+    """What a pass costs the driver and its scheduler, when the blocks cost the workers nothing."""
+    with _two_workers() as (cluster, _):
+        began = time.process_time()
+        cluster.dask().sum(np.ones, [(12, 12)] * blocks)
+        print(f"driver and scheduler: {1000 * (time.process_time() - began) / blocks:.2f} ms a block")
 
 
 def _curved_classes(tasks: int) -> pd.DataFrame:
@@ -207,7 +217,7 @@ def wide(features: int = 400) -> None:
 
 
 def main() -> None:
-    parts: dict[str, Any] = {own.__name__: own for own in (wide, methods, flat, counts, workers)}
+    parts: dict[str, Any] = {own.__name__: own for own in (wide, methods, flat, reducer, counts, workers)}
     for name in sys.argv[1:2] or parts:
         parts[name](*map(int, sys.argv[2:]))
 

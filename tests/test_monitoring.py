@@ -37,7 +37,7 @@ def test_at_the_very_bound_the_alarm_rings_no_more_often_than_it_may():
     assert 0 < np.mean(rang) <= 0.1
 
 
-def test_evaluate_tells_a_good_prior_from_a_stale_one(cli):
+def test_evaluate_tells_a_good_prior_from_a_stale_one(cli, monkeypatch):
     frame = synthetic(tasks=260, rows=20)
     model = fit(LifelongRegressor(support=5), frame[:4000])
     model.save("prior.json")
@@ -56,6 +56,12 @@ def test_evaluate_tells_a_good_prior_from_a_stale_one(cli):
     assert (outcome.status, stale["alarm"], stale["shifted_columns"][0]["column"]) == (3, True, "x1")
     assert stale["coverage"] < 0.85
     assert "ALARM" in cli.text("evaluate", "prior.json", "later.csv")
+
+    monkeypatch.setattr("lifelong_dask.commands.evaluate.MOST_FOLLOWED_TASKS", 40)
+    sampled = cli.json("evaluate", "prior.json", "later.csv")
+    assert sampled["alarm"]
+    assert "follows a random" in sampled["notes"][-1]
+    assert all(sampled[name] == stale[name] for name in ("loss", "coverage", "tasks", "rows", "worst_tasks"))
 
 
 def test_known_tasks_are_scored_on_their_later_rows_alone():

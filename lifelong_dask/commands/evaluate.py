@@ -3,7 +3,7 @@
 from lifelong_dask.cluster.connection import Cluster
 from lifelong_dask.commands.options import EvaluateOptions
 from lifelong_dask.errors import CheckFailed, LifelongError
-from lifelong_dask.guarantees.evaluation import Evaluation, evaluation
+from lifelong_dask.guarantees.evaluation import MOST_FOLLOWED_TASKS, Evaluation, evaluation
 from lifelong_dask.ingestion.later import later_rows, score_table
 from lifelong_dask.report.models import evaluation_view
 from lifelong_dask.report.view import View
@@ -22,7 +22,7 @@ def execute(settings: EvaluateOptions) -> Evaluated:
         check_output(settings.out, settings.prior, *settings.source)
     with Cluster(settings) as cluster, later_rows(model, settings.source, settings.task, settings, cluster) as later:
         data, notes = later
-        parts = data.map(score_table, model, settings.level)
+        parts = data.map(score_table, model, settings.level, min(1.0, MOST_FOLLOWED_TASKS / data.summary.tasks))
         result = evaluation(model, parts, settings.level)
         if settings.out:
             from lifelong_dask.report.page import render_evaluation

@@ -1,5 +1,6 @@
 """A prior on rows that came later: its loss and coverage, beside no transfer and beside what it promised."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypedDict
 
@@ -18,6 +19,7 @@ from lifelong_dask.methods.registry import prior_of
 from lifelong_dask.model.model import Model, check_level
 from lifelong_dask.model.promise import PROMISE_DELTA, promised_support
 from lifelong_dask.numerics.arrays import Floats, Ints, Mask, count_by_task, owners_of, places_within
+from lifelong_dask.numerics.hashing import draw, text_keys
 from lifelong_dask.records.prior import Promise
 from lifelong_dask.validation.metrics import mean_by_task, proper_loss
 from lifelong_dask.validation.splits import Support, splitter_for
@@ -27,6 +29,8 @@ FALSE_ALARM = 2 * PROMISE_DELTA
 _MOST_SHOWN = 10
 _MOST_ROUNDS = 50
 _MOST_PLOTTED_ROWS = 5_000
+# Of more tasks, the alarm follows a random sample of about this size.
+MOST_FOLLOWED_TASKS = 1_000_000
 
 
 class TaskScores(NamedTuple):
@@ -35,6 +39,14 @@ class TaskScores(NamedTuple):
     tasks: pd.DataFrame
     rows: pd.DataFrame
     summary: Summary
+    # Over all of the tasks, also when `tasks` has been thinned.
+    sums: pd.Series
+    worst: pd.DataFrame
+
+    def thinned(self, share: float) -> "TaskScores":
+        """With a share of the tasks, which their ids alone decide, and of the rows."""
+        followed = draw(text_keys(self.tasks["task"].to_numpy(object)), "alarm") / 2**64 <= share
+        return self._replace(tasks=self.tasks[followed], rows=self.rows.head(math.ceil(share * len(self.rows))))
 
 
 class Evaluation(TypedDict):
@@ -125,7 +137,14 @@ def score_tasks(table: Table, model: Model, level: float) -> TaskScores:
         allowances = _allowances(promise, shown) * np.where(later, promise.ahead, 1.0)
         tasks[["expected", "cap", "bound"]] = np.outer(allowances, [promise.loss, promise.cap, promise.bound])
     rows = pd.concat(frames).head(_MOST_PLOTTED_ROWS) if frames else pd.DataFrame()
-    return TaskScores(tasks[totals[2] > 0], rows, Summary.of(table, recipe.target))
+    tasks = tasks[totals[2] > 0]
+    sums = tasks.drop(columns="task").assign(tasks=1, covered=tasks["coverage"] * tasks["rows"]).sum(skipna=False)
+    return TaskScores(tasks, rows, Summary.of(table, recipe.target), sums, _worst(tasks))
+
+
+def _worst(tasks: pd.DataFrame) -> pd.DataFrame:
+    worst = tasks.nlargest(_MOST_SHOWN, "loss", keep="all").sort_values(["loss", "task"], ascending=[False, True])
+    return worst[["task", "rows", "loss"]].head(_MOST_SHOWN)
 
 
 def _allowances(promise: Promise, shown: Floats) -> Floats:
@@ -156,32 +175,35 @@ def in_order_of_arrival(parts: Sequence[TaskScores]) -> pd.DataFrame:
 
 def evaluation(model: Model, parts: Sequence[TaskScores], level: float) -> Evaluation:
     check_level(level)
-    if not sum(len(part.tasks) for part in parts):
+    sums = pd.DataFrame([part.sums for part in parts]).sum(skipna=False)
+    if not sums["tasks"]:
         raise InputError(
             "No row can be scored: none has a target and is later than what the model has seen of its task."
         )
     tasks = in_order_of_arrival(parts)
     rang = first_alarm(tasks["evidence"].to_numpy(), FALSE_ALARM - PROMISE_DELTA) if model.promise else None
-    covered = tasks["coverage"].notna().all()
+    means = sums / sums["tasks"]
     notes = []
+    if model.promise and len(tasks) < sums["tasks"]:
+        notes.append(f"The alarm follows a random {len(tasks):,} of the tasks. Its rate holds for this one look.")
     if not model.promise:
         notes.append("This prior has no validated loss, so the alarm cannot ring. Fit it again, on at least 5 tasks.")
-    if tasks["known"].any() and not model.encoding.recipe.roles.time:
+    if sums["known"] and not model.encoding.recipe.roles.time:
         notes.append("Known tasks are scored on all of these rows. Rows that the model has seen would flatter it.")
     return {
         "metric": proper_loss(model.family).name,
-        "loss": float(tasks["loss"].mean()),
-        "baseline_loss": float(tasks["baseline"].mean()) if model.promise else None,
-        "expected_loss": float(tasks["expected"].mean()) if model.promise else None,
-        "coverage": float(np.average(tasks["coverage"], weights=tasks["rows"])) if covered else None,
+        "loss": float(means["loss"]),
+        "baseline_loss": float(means["baseline"]) if model.promise else None,
+        "expected_loss": float(means["expected"]) if model.promise else None,
+        "coverage": None if np.isnan(sums["covered"]) else float(sums["covered"] / sums["rows"]),
         "level": level,
         "alarm": rang is not None,
         "alarm_after_tasks": rang,
         "false_alarm_rate": FALSE_ALARM,
-        "tasks": len(tasks),
-        "known_tasks": int(tasks["known"].sum()),
-        "rows": int(tasks["rows"].sum()),
-        "worst_tasks": tasks.nlargest(_MOST_SHOWN, "loss")[["task", "rows", "loss"]].to_dict("records"),
+        "tasks": int(sums["tasks"]),
+        "known_tasks": int(sums["known"]),
+        "rows": int(sums["rows"]),
+        "worst_tasks": _worst(pd.concat([part.worst for part in parts])).to_dict("records"),
         "shifted_columns": shifted_columns(model.encoding, total(part.summary for part in parts)),
         "notes": notes,
     }
