@@ -193,16 +193,30 @@ def _curved_classes(tasks: int) -> pd.DataFrame:
     return frame.assign(task=frame.index // 50, y=labels.astype(str))
 
 
-def workers(tasks: int = 400) -> None:
-    """`auto` on a table that takes it about a minute: four classes under a curved trend."""
-    seconds = {}
-    for count in (1, 2):
-        with Cluster(ClusterOptions(workers=count)) as cluster, tempfile.TemporaryDirectory() as folder:
-            options = {"scheduler": cluster.dask().client.scheduler.address, "kind": "classification", **_COLUMNS}
-            lifelong_dask.fit(_curved_classes(12), Path(folder, "p"), **options)
-            seconds[count], prior = timed(lifelong_dask.fit, _curved_classes(tasks), Path(folder, "p"), **options)
-        print(f"{count} workers: {seconds[count]:.0f} s, {prior['method']}", flush=True)
-    target("auto: one worker / two", seconds[1] / seconds[2], at_least=1.6)
+def _drifting_counts(tasks: int) -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(tasks, 60, 12))
+    eta = np.sin(2 * X[..., 0]) + (X * rng.normal(0.05, 0.1, (tasks, 1, 12))).sum(axis=2)
+    eta += rng.normal(0, 0.1, eta.shape).cumsum(axis=1)
+    frame = pd.DataFrame(X.reshape(-1, 12)).add_prefix("x")
+    return frame.assign(task=frame.index // 60, day=frame.index % 60, y=rng.poisson(np.exp(eta)).ravel())
+
+
+def workers() -> None:
+    """`auto` on two tables that take it about a minute, both under a curved trend."""
+    tables: dict[str, Any] = {
+        "four classes": (_curved_classes, 900, {"kind": "classification"}),
+        "drifting counts": (_drifting_counts, 250, {"time": "day", "family": "count"}),
+    }
+    for name, (table, tasks, roles) in tables.items():
+        seconds = {}
+        for count in (1, 2):
+            with Cluster(ClusterOptions(workers=count)) as cluster, tempfile.TemporaryDirectory() as folder:
+                options = {"scheduler": cluster.dask().client.scheduler.address, **roles, **_COLUMNS}
+                lifelong_dask.fit(table(12), Path(folder, "p"), **options)
+                seconds[count], prior = timed(lifelong_dask.fit, table(tasks), Path(folder, "p"), **options)
+            print(f"{name}, {count} workers: {seconds[count]:.0f} s, {prior['method']}", flush=True)
+        target(f"{name}: one worker / two", seconds[1] / seconds[2], at_least=1.6)
 
 
 def wide(features: int = 400) -> None:

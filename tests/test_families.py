@@ -193,6 +193,14 @@ def test_auto_gives_the_same_trees_on_workers(client):
     np.testing.assert_allclose(outputs(here, frame), outputs(there, frame), atol=1e-6)
 
 
+def test_classes_that_workers_fit_apart_give_the_same_model(cli, scheduler):
+    (frame := panel("multiclass", tasks=12, drift=0.0)[["task", "x", "y"]]).to_csv("table.csv", index=False)
+    fit = ("fit", "table.csv", "--task", "task", "--target", "y", "--kind", "classification", "--budget", 6)
+    here, there = cli.json(*fit, "--out", "here.json"), cli.json(*fit, "--out", "there.json", "--scheduler", scheduler)
+    assert here["method"] == there["method"]
+    np.testing.assert_allclose(outputs(load("there.json"), frame), outputs(load("here.json"), frame), atol=1e-4)
+
+
 @pytest.mark.parametrize("family", ["gaussian", "positive", "count"])
 def test_auto_finds_the_family_and_says_so(family):
     frame = panel(family, tasks=60, drift=0.0)

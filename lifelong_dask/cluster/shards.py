@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ from lifelong_dask.data.sources import Census, MemoryTasks, batch_sum, total
 from lifelong_dask.data.statistics import Statistics
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
-from lifelong_dask.data.workers import Workers
+from lifelong_dask.data.workers import InProcess, Workers
 from lifelong_dask.encoding.data import Window, fitting_sample
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.portable import PortableStatistics, look_up
@@ -156,6 +156,9 @@ class StoredData:
         keys, sizes = zip(*self._known_rosters, strict=True)
         return np.concatenate(keys), np.concatenate(sizes)
 
+    def in_process(self) -> "StoredData":
+        return StoredData(self.shards, InProcess(), self._summary, self._known_rosters)
+
     def within(self, window: Window) -> "StoredData":
         shards = [replace(shard, windows=(*shard.windows, window)) for shard in self.shards]
         if self._known_rosters is None:
@@ -205,6 +208,13 @@ class StoredTasks:
 
     # Nothing asks twice here: grids are searched on a sample in memory.
     shared_sum = sum
+
+    def each(self, function: Callable[..., _Result], items: Sequence[Any]) -> list[_Result]:
+        """The workers share the items or the blocks, whichever are more. The result is the same."""
+        data = self._data
+        if len(items) <= len(data.shards):
+            return [function(item, self) for item in items]
+        return data.workers.map(function, items, StoredTasks(data.in_process(), self._encoding, self.census))
 
     def batches(self) -> Iterator[Batch]:
         return (part for shard in self._data.shards for part in shard.encoded(self._encoding).parts())

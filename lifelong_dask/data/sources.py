@@ -13,6 +13,7 @@ from lifelong_dask.families.base import Family
 from lifelong_dask.numerics.arrays import Floats, Ints, Mask
 
 _Sum = TypeVar("_Sum")
+_Result = TypeVar("_Result")
 
 
 class Categories(NamedTuple):
@@ -102,6 +103,9 @@ class TaskSource(Protocol):
     def shared_sum(self, term: Callable[..., _Sum], *arguments: Hashable) -> _Sum:
         """The same, for a term that other fits on these tasks are likely to ask for again."""
 
+    def each(self, function: Callable[..., _Result], items: Sequence[Any]) -> list[_Result]:
+        """`function(item, tasks)` for each item: fits that do not depend on each other, and may run side by side."""
+
     def batches(self) -> Iterator[Batch]:
         """The batches one by one, for methods that are sequential by definition."""
 
@@ -167,6 +171,9 @@ class MemoryTasks:
             own = batch_sum(self._added, term, *arguments)
             self._sums[key] = add(self._earlier.shared_sum(term, *arguments), own) if self._earlier else own
         return self._sums[key]
+
+    def each(self, function: Callable[..., _Result], items: Sequence[Any]) -> list[_Result]:
+        return [function(item, self) for item in items]
 
     def batches(self) -> Iterator[Batch]:
         return self.batch.parts()

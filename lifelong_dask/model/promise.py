@@ -1,7 +1,7 @@
 """What a prior promises of a new task's loss, by the number of rows that the task adapts on."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,7 @@ from lifelong_dask.model.calibration import calibrated
 from lifelong_dask.numerics.arrays import Floats, Ints
 from lifelong_dask.numerics.concentration import capped_mean
 from lifelong_dask.records.prior import Calibration, Expectation, Promise
+from lifelong_dask.validation.folds import Fold, Validation
 from lifelong_dask.validation.metrics import known_mean
 from lifelong_dask.validation.race import Candidate, Race
 from lifelong_dask.validation.splits import Support
@@ -30,28 +31,17 @@ def make_promise(race: Race, candidate: Candidate, baseline: Prior, calibration:
     validation = race.validation
     if validation.scheme.over == "rows" and validation.scheme.kind != "loo":
         return None
-    family = candidate.recipe.family
     metric = validation.metric
     asked = validation.scheme.support
     support = None if asked is None or asked.varied else asked.amount
 
-    def held_out(sizes_of: Callable[[Ints], Ints]) -> Floats:
-        parts: list[Floats] = [np.empty(0)]
-        for fold, prior in race.fitted(candidate, race.folds):
-            sizes = sizes_of(fold.batch.sizes)
-            shown, query = validation.splitter.cut_at(fold.batch, fold.order, sizes)
-            prediction = prior.predict(prior.adapt(shown), query)
-            if calibration and family.has_margin:
-                prediction = calibrated(calibration, family, prediction.score, np.repeat(shown.mass, query.sizes))
-            parts.append(metric.of(prediction, query, fold.encoding.unit))
-        losses = np.concatenate(parts)
-        return losses[~np.isnan(losses)]
-
-    losses = held_out(promised_support(support).sizes)
+    sizes = [size for size in _SUPPORT_SIZES if (validation.sample.sizes > size).sum() >= _FEWEST_TASKS]
+    supports = [promised_support(support).sizes, *(partial(np.full_like, fill_value=size) for size in sizes)]
+    by_fold = race.map_fitted(_held_out_losses, candidate, race.folds, supports, calibration)
+    losses, *others = (np.concatenate([np.empty(0), *(own[k] for own in by_fold)]) for k in range(len(supports)))
     if len(losses) < _FEWEST_TASKS:
         return None
-    sizes = [size for size in _SUPPORT_SIZES if (validation.sample.sizes > size).sum() >= _FEWEST_TASKS]
-    by_size = {size: held_out(partial(np.full_like, fill_value=size)) for size in sizes}
+    by_size = dict(zip(sizes, others, strict=True))
     mean = float(losses.mean()) or 1e-12
     cap = min(3 * mean, metric.most or math.inf)
     later = float(known_mean(race.losses(candidate, race.backtests)))
@@ -66,3 +56,22 @@ def make_promise(race: Race, candidate: Candidate, baseline: Prior, calibration:
         scatter=float(losses.std() / mean),
         baseline=baseline.to_record(),
     )
+
+
+def _held_out_losses(
+    fold: Fold,
+    prior: Prior,
+    validation: Validation,
+    supports: Sequence[Callable[[Ints], Ints]],
+    calibration: Calibration | None,
+) -> list[Floats]:
+    """For each rule that says how many rows a task adapts on, the losses of the tasks that have rows left."""
+    family, results = validation.recipe.family, []
+    for sizes_of in supports:
+        shown, query = validation.splitter.cut_at(fold.batch, fold.order, sizes_of(fold.batch.sizes))
+        prediction = prior.predict(prior.adapt(shown), query)
+        if calibration and family.has_margin:
+            prediction = calibrated(calibration, family, prediction.score, np.repeat(shown.mass, query.sizes))
+        losses = validation.metric.of(prediction, query, fold.encoding.unit)
+        results.append(losses[~np.isnan(losses)])
+    return results

@@ -133,15 +133,12 @@ def _best_trend(race: Race, straight: Candidate) -> Candidate:
     """Curves and trees cost the plain reading of the weights, so each must also raise the likelihood clearly."""
     design = _design(straight.recipe, race.validation.sample)
     size = Curves.of(design).size
-    best = straight
     # A trend that is learned from one period must clearly pay before it is trusted with the next.
     errors = 1.0 if race.backtests else 0.0
-    if 0 < size <= _MOST_CURVED - design.dim:
-        curved = straight.changed(smooth=True)
-        if _likelihood_gain(race, curved, straight) > 3 + size / 3:
-            best = race.winner(best, [curved], errors)
-    boosted = straight.changed(trees=True)
-    if _likelihood_gain(race, boosted, straight) <= 3:
+    curved, boosted = straight.changed(smooth=True), straight.changed(trees=True)
+    gains = _likelihood_gains(race, [boosted] + [curved] * (0 < size <= _MOST_CURVED - design.dim), straight)
+    best = race.winner(straight, [curved], errors) if gains.get(curved, 0.0) > 3 + size / 3 else straight
+    if gains.get(boosted, 0.0) <= 3:
         return best
     rivals = [best.changed(trees=True)]
     # What looks like the tasks' own slopes is often a shared curve.
@@ -165,13 +162,14 @@ def _blended(race: Race, best: Candidate, summary: Summary) -> Candidate:
     return race.winner(best, [Candidate(best.recipe, Blend((best.settings, *close[:2])))])
 
 
-def _likelihood_gain(race: Race, rival: Candidate, holder: Candidate) -> float:
-    if race.spent >= race.validation.scheme.budget:
+def _likelihood_gains(race: Race, rivals: Sequence[Candidate], holder: Candidate) -> dict[Candidate, float]:
+    """In the first fold. Empty if the budget does not allow the fits."""
+    if race.spent + len(rivals) > race.validation.scheme.budget:
         race.cut_short = True
-        return 0.0
-    race.spent += race.run([rival, holder], race.folds[:1])
-    ours, theirs = (race.trials[own, race.folds[0]].prior.summary().log_likelihood or 0.0 for own in (rival, holder))
-    return ours - theirs
+        return {}
+    race.spent += race.run([holder, *rivals], race.folds[:1])
+    fitted = {own: race.trials[own, race.folds[0]].prior.summary().log_likelihood or 0.0 for own in (holder, *rivals)}
+    return {rival: fitted[rival] - fitted[holder] for rival in rivals}
 
 
 def _best_of(race: Race, candidates: Sequence[Candidate], folds: Sequence[int]) -> Candidate:

@@ -2,27 +2,32 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from lifelong_dask.data.workers import InProcess, Workers
 from lifelong_dask.encoding.recipe import Recipe
+from lifelong_dask.families.multiclass import Multiclass
 from lifelong_dask.methods.base import Prior, Settings, Starts
 from lifelong_dask.methods.pl_f.blend import Blend, BlendedPrior
 from lifelong_dask.methods.pl_f.fit import PLF
+from lifelong_dask.methods.pl_f.one_vs_rest import OneVsRest, fit_class
+from lifelong_dask.methods.pl_f.prior import GaussianPrior
 from lifelong_dask.numerics.arrays import Floats, Ints
 from lifelong_dask.validation.folds import Fold, Validation
 from lifelong_dask.validation.metrics import METRICS, known_mean, mean_and_error
 
+_Result = TypeVar("_Result")
 # A gain below this share of the loss changes no choice, however steady it is.
 _NEGLIGIBLE = 0.002
 # With fewer scored tasks a standard error means little.
 FEWEST_FOR_ERRORS = 5
 # Further folds are not fitted once this many tasks have been scored.
 _ENOUGH_TASKS = 200
+_ROUGH = Starts(rough=True)
 
 
 class Candidate(NamedTuple):
@@ -66,26 +71,46 @@ class Gain(NamedTuple):
         return self.share > _NEGLIGIBLE and (not errors or self.share > errors * self.error)
 
 
-def _trial(job: tuple[Candidate, int], validation: Validation) -> Trial:
+# A candidate and a fold's index.
+_Job = tuple[Candidate, int]
+
+
+def _trial(job: _Job, validation: Validation) -> Trial:
     (recipe, settings), index = job
-    fold = validation.under(recipe).fold(index)
+    training = validation.under(recipe).fold(index).training
     tuned = validation.under(recipe).fitted.get(settings, ())
-    prior = tuned[index] if index < len(tuned) else settings.fit(fold.training, Starts(rough=True))
-    return _scored(prior, fold, validation)
+    return _trial_of((job, tuned[index] if index < len(tuned) else settings.fit(training, _ROUGH)), validation)
 
 
-def _scored(prior: Prior, fold: Fold, validation: Validation) -> Trial:
-    family = fold.encoding.recipe.family
+def _class_prior(part: tuple[_Job, int], validation: Validation) -> GaussianPrior:
+    ((recipe, settings), index), output = part
+    family = recipe.family
+    assert isinstance(settings, PLF)
+    assert isinstance(family, Multiclass)
+    training = validation.under(recipe).fold(index).training
+    return fit_class(settings.output_fit(family, _ROUGH), family, output, training)
+
+
+def _trial_of(fitted: tuple[_Job, Prior], validation: Validation) -> Trial:
+    ((recipe, _), index), prior = fitted
+    fold, family = validation.under(recipe).fold(index), recipe.family
     names = list(dict.fromkeys([validation.metric.name, family.steady_loss, family.metrics[0]]))
     scores = fold.all_scores(prior, [METRICS[name] for name in names])
     return Trial(prior, fold.scored, dict(zip(names, scores, strict=True)))
+
+
+def _in_fold(
+    fitted: tuple[int, Prior], validation: Validation, function: Callable[..., _Result], *arguments: Any
+) -> _Result:
+    index, prior = fitted
+    return function(validation.fold(index), prior, validation, *arguments)
 
 
 class Race:
     def __init__(self, validation: Validation, workers: Workers | None = None) -> None:
         self.validation = validation
         self._workers = workers or InProcess()
-        self.trials: dict[tuple[Candidate, int], Trial] = {}
+        self.trials: dict[_Job, Trial] = {}
         self.spent = 0
         self.cut_short = False
         count = validation.count
@@ -105,12 +130,23 @@ class Race:
         jobs = [job for job in dict.fromkeys([*jobs, *members]) if job not in self.trials and job not in blends]
         # The closed forms take less time than a message to a worker.
         remote = [job for job in jobs if isinstance(job[0].settings, PLF)]
-        self.trials |= zip(remote, self._workers.map(_trial, remote, self.validation), strict=True)
+        self.trials |= self._on_workers(remote)
         self.trials |= {job: _trial(job, self.validation) for job in jobs if job not in self.trials}
         for blend, index in blends:
             prior = BlendedPrior.of([self.trials[own, index].prior for own in blend.members])
-            self.trials[blend, index] = _scored(prior, self.validation.under(blend.recipe).fold(index), self.validation)
+            self.trials[blend, index] = _trial_of(((blend, index), prior), self.validation)
         return len(jobs)
+
+    def _on_workers(self, jobs: Sequence[_Job]) -> Iterable[tuple[_Job, Trial]]:
+        """A round often has only a job or two, so classes are fitted apart, which keeps more workers busy."""
+        outputs = len(self.validation.recipe.classes or ()) or 1
+        apart = [job for job in jobs if isinstance(job[0].recipe.family, Multiclass)]
+        whole = [job for job in jobs if job not in apart]
+        trials = self._workers.map(_trial, whole, self.validation)
+        by_class = self._workers.map(_class_prior, list(itertools.product(apart, range(outputs))), self.validation)
+        priors = [OneVsRest.of(by_class[first : first + outputs]) for first in range(0, len(by_class), outputs)]
+        trials += self._workers.map(_trial_of, list(zip(apart, priors, strict=True)), self.validation)
+        return zip([*whole, *apart], trials, strict=True)
 
     def rivals_of(self, holder: Candidate) -> dict[Candidate, list[int]]:
         """The other candidates so far, each with the folds in which both have been fitted."""
@@ -133,6 +169,15 @@ class Race:
         self.run([candidate], folds)
         validation = self.validation.under(candidate.recipe)
         return [(validation.fold(index), self.trials[candidate, index].prior) for index in folds]
+
+    def map_fitted(
+        self, function: Callable[..., _Result], candidate: Candidate, folds: Sequence[int], *arguments: Any
+    ) -> list[_Result]:
+        """`function(fold, prior, validation, *arguments)` for each fold, on the workers if there are several folds."""
+        self.run([candidate], folds)
+        workers = self._workers if len(folds) > 1 else InProcess()
+        fitted = [(index, self.trials[candidate, index].prior) for index in folds]
+        return workers.map(_in_fold, fitted, self.validation.under(candidate.recipe), function, *arguments)
 
     def gain(self, rival: Candidate, holder: Candidate, folds: Sequence[int]) -> Gain:
         """Folds and backtests count alike."""

@@ -13,7 +13,7 @@ from lifelong_dask.data.sources import TaskSource
 from lifelong_dask.families.base import Family, Prediction
 from lifelong_dask.methods.base import COLD, Parts, Prior, PriorSummary, Settings, Starts, worst_ending
 from lifelong_dask.methods.pl_f.fit import PLF
-from lifelong_dask.methods.pl_f.one_vs_rest import OneVsRest
+from lifelong_dask.methods.pl_f.one_vs_rest import OneVsRest, fit_outputs
 from lifelong_dask.methods.pl_f.prior import GaussianPrior, student_prediction
 from lifelong_dask.methods.states import States
 from lifelong_dask.numerics.arrays import Floats
@@ -27,7 +27,9 @@ class Blend(Settings):
     method = PLF.method
 
     def fit(self, tasks: TaskSource, starts: Starts = COLD) -> Prior:
-        return BlendedPrior.of([own.fit(tasks, starts) for own in self.members])
+        return BlendedPrior.of(
+            fit_outputs(tasks, [own.output_fit(tasks.design.family, starts) for own in self.members])
+        )
 
     @property
     def values(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """PL-F: the mean and the covariance of the tasks' weights, by penalised maximum likelihood."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
@@ -10,13 +11,14 @@ import numpy as np
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import Design, MemoryTasks, TaskSource
 from lifelong_dask.errors import InputError
+from lifelong_dask.families.base import Family
 from lifelong_dask.methods.base import COLD, Prior, Settings, Starts
 from lifelong_dask.methods.pl_f.common_drift import CommonDrift
 from lifelong_dask.methods.pl_f.curves import Curves
 from lifelong_dask.methods.pl_f.drift import DriftScale, typical_step
 from lifelong_dask.methods.pl_f.effects import modes_at
 from lifelong_dask.methods.pl_f.groups import Groups
-from lifelong_dask.methods.pl_f.one_vs_rest import for_each_output
+from lifelong_dask.methods.pl_f.one_vs_rest import fit_outputs
 from lifelong_dask.methods.pl_f.prior import GaussianPrior
 from lifelong_dask.methods.pl_f.problem import Frame, Problem, Structure
 from lifelong_dask.methods.pl_f.search import Solution, maximise
@@ -67,11 +69,14 @@ class PLF(Settings):
         Further parts join in stages, each starting from the last: groupings, the drifts,
         curves, trees. The stages run on a sample. All tasks then refit all but the own drift and the trees.
         """
-        family = tasks.design.family
-        propagated = family.propagated or (self.ep and family.has_margin)
-        return for_each_output(tasks, lambda own: replace(self._fit_one(own, starts.rough), propagated=propagated))
+        return fit_outputs(tasks, [self.output_fit(tasks.design.family, starts)])[0]
 
-    def _fit_one(self, tasks: TaskSource, rough: bool) -> GaussianPrior:
+    def output_fit(self, family: Family, starts: Starts) -> Callable[[TaskSource], GaussianPrior]:
+        """The fit of one of that family's linear predictors."""
+        propagated = family.propagated or (self.ep and family.has_margin)
+        return partial(self._fit_one, rough=starts.rough, propagated=propagated)
+
+    def _fit_one(self, tasks: TaskSource, rough: bool, propagated: bool) -> GaussianPrior:
         design = tasks.design
         if self.covariance == "intercept" and design.intercept is None:
             raise InputError("With covariance=intercept only the intercept varies, so there must be one.")
@@ -88,7 +93,7 @@ class PLF(Settings):
             else:
                 pilot = Problem(tasks.sample_of(_PILOT_TASKS), frame, structure)
                 fit = maximise(*_extended(_first_fit(pilot, _ROUGH_TOLERANCE, scaled=True), tasks), tolerance)
-        return fit.problem.prior(fit.vector, fit.convergence)
+        return replace(fit.problem.prior(fit.vector, fit.convergence), propagated=propagated)
 
 
 def _curves(design: Design, smooth: bool) -> tuple[Curves, ...]:
@@ -212,7 +217,7 @@ def without_transfer(tasks: TaskSource, C: float) -> Prior:
 
     Only what ridge has from its encoding is shared: the target's level and spread, and the family's shape.
     """
-    return for_each_output(tasks, partial(_ridge_prior, C=C))
+    return fit_outputs(tasks, [partial(_ridge_prior, C=C)])[0]
 
 
 def _ridge_prior(tasks: TaskSource, C: float) -> GaussianPrior:

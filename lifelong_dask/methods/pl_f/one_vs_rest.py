@@ -1,7 +1,9 @@
 """A prior with one two-class prior for each class."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +20,8 @@ from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.records.prior import OneVsRestRecord
 
 _Sum = TypeVar("_Sum")
+_Result = TypeVar("_Result")
+_Fit = Callable[[TaskSource], GaussianPrior]
 
 
 @dataclass(frozen=True)
@@ -86,11 +90,18 @@ class OneVsRest(Prior[ClassStates]):
         return OneVsRest.of([GaussianPrior.from_record(own) for own in record.priors])
 
 
-def for_each_output(tasks: TaskSource, fit: Callable[[TaskSource], GaussianPrior]) -> Prior:
+def fit_outputs(tasks: TaskSource, fits: Sequence[_Fit]) -> list[Prior]:
+    """A prior for each way to fit one linear predictor. With several classes, each way fits each class."""
     family = tasks.design.family
     if not isinstance(family, Multiclass):
-        return fit(tasks)
-    return OneVsRest.of([fit(_OneClass(tasks, family, output)) for output in range(family.outputs)])
+        return [*tasks.each(operator.call, fits)]
+    count = family.outputs
+    priors = tasks.each(operator.call, [partial(fit_class, fit, family, k) for fit in fits for k in range(count)])
+    return [OneVsRest.of(priors[first : first + count]) for first in range(0, len(priors), count)]
+
+
+def fit_class(fit: _Fit, family: Multiclass, output: int, tasks: TaskSource) -> GaussianPrior:
+    return fit(_OneClass(tasks, family, output))
 
 
 class _OneClass:
@@ -114,6 +125,9 @@ class _OneClass:
         return self._tasks.sum(_on_class, self._which, term, *arguments)
 
     shared_sum = sum
+
+    def each(self, function: Callable[..., _Result], items: Sequence[Any]) -> list[_Result]:
+        return [function(item, self) for item in items]
 
     def batches(self) -> Iterator[Batch]:
         return (_relabelled(batch, *self._which) for batch in self._tasks.batches())
