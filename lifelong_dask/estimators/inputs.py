@@ -18,7 +18,7 @@ from lifelong_dask.model.model import Model
 from lifelong_dask.model.novelty import surprise_notes
 from lifelong_dask.options import ColumnOptions, FormatOptions
 from lifelong_dask.phrases import plural
-from lifelong_dask.readers.formats import as_pandas, frame_sheet
+from lifelong_dask.readers.formats import as_pandas, frame_sheet, series_sheet
 from lifelong_dask.readers.parsing import infer_kind, task_ids
 from lifelong_dask.readers.reader import Chunk, reading_options
 from lifelong_dask.records.base import ColumnKind
@@ -178,15 +178,14 @@ def ids_of(tasks: Any, X: Any, rows: int) -> pa.Array:
     if isinstance(tasks, str):
         if not isinstance(X, pd.DataFrame):
             raise InputError("tasks can name a column only if X is a data frame. Give an id for each row.")
-        alike = [plain_name(str(name)) == plain_name(tasks) for name in X.columns]
-        own = X.iloc[:, alike.index(True)].to_frame() if sum(alike) == 1 else X
-        return task_ids(frame_sheet(own, "X"), tasks)
-    return task_ids(frame_sheet(as_series(tasks, "tasks", rows, X).to_frame("tasks"), "The input"), "tasks")
+        alike = [name for name in X.columns.tolist() if plain_name(str(name)) == plain_name(tasks)]
+        return task_ids(series_sheet(X[alike[0]], alike[0], "X") if len(alike) == 1 else frame_sheet(X, "X"), tasks)
+    return task_ids(series_sheet(as_series(tasks, "tasks", rows, X), "tasks", "The input"), "tasks")
 
 
 def target_column(y: pd.Series, kind: ColumnKind) -> Column:
     """Class labels are taken as they are, so that NA or 007 can be one."""
-    sheet = frame_sheet(y.to_frame("y"), "The input")
+    sheet = series_sheet(y, "y", "The input")
     return (
         Column.of_text(sheet.cells[0].text())
         if kind == "text"

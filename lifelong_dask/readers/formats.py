@@ -180,15 +180,21 @@ def _arrow_cells(array: pa.Array | pa.ChunkedArray) -> Cells:
     return Cells(array.cast(pa.float32()) if pa.types.is_float16(array.type) else array)
 
 
+def _series_cells(series: Any) -> Cells:
+    try:
+        return _arrow_cells(pa.array(series, from_pandas=True))
+    except (pa.ArrowException, OverflowError):
+        return Cells.of_objects(series.astype(object).where(series.notna(), None).tolist())
+
+
 def frame_sheet(frame: Any, title: str = "the data frame") -> Sheet:
-    cells = []
-    for _, series in frame.items():
-        try:
-            cells.append(_arrow_cells(pa.array(series, from_pandas=True)))
-        except (pa.ArrowException, OverflowError):
-            cells.append(Cells.of_objects(series.astype(object).where(series.notna(), None).tolist()))
-    names = [clean_name(name, place) for place, name in enumerate(frame.columns)]
+    cells = [_series_cells(series) for _, series in frame.items()]
+    names = [clean_name(name, place) for place, name in enumerate(frame.columns.tolist())]
     return Sheet(title, names, cells, np.arange(len(frame)), from_file=False)
+
+
+def series_sheet(series: Any, name: Any, title: str) -> Sheet:
+    return Sheet(title, [clean_name(name, 0)], [_series_cells(series)], np.arange(len(series)), from_file=False)
 
 
 def write_frame(frame: Any, path: Path) -> None:
