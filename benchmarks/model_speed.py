@@ -1,6 +1,7 @@
 """What time, counts, groupings, many tasks at once and a single prediction cost, each against its baseline."""
 
 import sys
+import tracemalloc
 import warnings
 
 import gpboost
@@ -100,24 +101,38 @@ def crossed() -> None:
     target("crossed intercepts: GPBoost / ours", theirs / own, at_least=1)
 
 
+def _auto_costs(tasks: int = 300, rows: int = 20, dim: int = 5, levels: int = 0, classes: int = 0) -> Floats:
+    """Seconds, and the peak bytes that Python and NumPy allocate. Tracing is slow, so it gets a fit of its own."""
+    X, eta = _table(tasks, rows, dim)
+    rng = np.random.default_rng(1)
+    noisy = eta + 0.3 * rng.normal(size=len(eta))
+    y = pd.qcut(noisy, classes, labels=False) if classes else noisy
+    X = X.drop(columns="t").assign(**{"level": rng.integers(levels, size=len(X))} if levels else {})
+    model = LifelongClassifier() if classes else LifelongRegressor(groups=["level"] if levels else None)
+    seconds, _ = timed(model.fit, X, y, "task")
+    tracemalloc.start()
+    model.fit(X, y, "task")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return np.array([seconds, peak])
+
+
 def growth() -> None:
-    """Of auto's time."""
-
-    def seconds(tasks: int = 300, rows: int = 20, dim: int = 5, levels: int = 0, classes: int = 0) -> float:
-        X, eta = _table(tasks, rows, dim)
-        rng = np.random.default_rng(1)
-        y = eta + 0.3 * rng.normal(size=len(eta))
-        X = X.drop(columns="t").assign(**{"level": rng.integers(levels, size=len(X))} if levels else {})
-        model = LifelongClassifier() if classes else LifelongRegressor(groups=["level"] if levels else None)
-        return timed(model.fit, X, pd.qcut(y, classes, labels=False) if classes else y, "task")[0]
-
-    seconds(tasks=30)
-    base = seconds()
-    target("auto: ten times the tasks", seconds(tasks=3_000) / base, at_most=12)
-    target("auto: ten times the rows", seconds(rows=200) / base, at_most=12)
-    target("auto: ten times the levels", seconds(levels=1_000) / seconds(levels=100), at_most=12)
-    print(f"auto: ten times the features: {seconds(dim=50) / base:.1f}")
-    print(f"auto: ten times the classes: {seconds(100, classes=30) / seconds(100, classes=3):.1f}")
+    for kind in ({}, {"levels": 10}, {"classes": 3}):
+        _auto_costs(tasks=30, **kind)
+    base = _auto_costs()
+    bounded = {
+        "tasks": _auto_costs(tasks=3_000) / base,
+        "rows": _auto_costs(rows=200) / base,
+        "levels": _auto_costs(levels=1_000) / _auto_costs(levels=100),
+    }
+    for name, (time, memory) in bounded.items():
+        target(f"auto's time, ten times the {name}", time, at_most=12)
+        target(f"auto's memory, ten times the {name}", memory, at_most=12)
+    time, memory = _auto_costs(dim=50) / base
+    print(f"auto, ten times the features: time {time:.1f}, memory {memory:.1f}")
+    time, memory = _auto_costs(100, classes=30) / _auto_costs(100, classes=3)
+    print(f"auto, ten times the classes: time {time:.1f}, memory {memory:.1f}")
 
 
 def main() -> None:
