@@ -136,3 +136,10 @@ def test_short_calls_share_a_task_and_each_comes_back_once(client):
         results = list(DaskWorkers(client).stream(operator.neg, [(number,) for number in range(500)]))
     assert sorted(results) == [(number, -number) for number in range(500)]
     assert 2 < len(stream.data) < 100
+
+
+@pytest.mark.filterwarnings("error:Sending large graph")
+def test_a_large_sample_goes_to_the_workers_without_a_warning(client):
+    sample, workers = bytes(20_000_000), DaskWorkers(client)
+    assert workers.map(len, [sample]) == [len(sample)]
+    assert list(workers.stream(len, [(sample,)])) == [(0, len(sample))]

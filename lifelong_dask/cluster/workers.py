@@ -51,7 +51,7 @@ def counting_finished(futures: Sequence[Any]) -> AbstractContextManager[None]:
 
 
 class DaskWorkers:
-    """Calls carry paths and hashes, never scattered data, so a lost worker's share is simply done again."""
+    """Calls carry paths, hashes and samples, never scattered data, so a lost worker's share is simply done again."""
 
     def __init__(self, client: Any) -> None:
         self.client = client
@@ -64,9 +64,15 @@ class DaskWorkers:
         self, function: Callable[..., Any], *arguments: Any, after: Sequence[Any] = (), home: str | None = None
     ) -> Any:
         """The results of the futures in `after` follow the arguments."""
-        return self.client.submit(
-            _Call(function, *arguments), *after, key=_key(function), workers=home, allow_other_workers=bool(home)
-        )
+        call = _Call(function, *arguments)
+        return self._send(call, *after, key=_key(function), workers=home, allow_other_workers=bool(home))
+
+    def _send(self, call: _Call, *after: Any, **options: Any) -> Any:
+        import dask
+
+        # A validation sample travels inside its calls on purpose, so Dask's advice to scatter it is noise.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 GB"}):
+            return self.client.submit(call, *after, **options)
 
     def map(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> list[_Result]:
         parts = [self.submit(function, item, *arguments) for item in items]
@@ -110,7 +116,7 @@ class DaskWorkers:
                     # Tasks shrink toward the end, so that the workers finish together.
                     batch = calls[sent : sent + max(1, min(size, (len(calls) - sent) // queue))]
                     call = _Call(_timed_calls, function, batch)
-                    finishing.add(future := self.client.submit(call, key=_key(function), priority=-sent))
+                    finishing.add(future := self._send(call, key=_key(function), priority=-sent))
                     firsts[future], sent = sent, sent + len(batch)
                 results, seconds = (future := next(finishing)).result()
                 size = int(_TASK_SECONDS / max(seconds, 1e-3))
