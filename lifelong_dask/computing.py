@@ -1,7 +1,10 @@
 """The conditions under which all numerical work runs. Private."""
 
+import ctypes
 import errno
+import gc
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -22,6 +25,13 @@ def limit_threads_from_the_start() -> None:
     if "numpy" not in sys.modules:
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
         _limited_from_the_start = True
+
+
+def release_freed_memory() -> None:
+    """Free what reference cycles hold, and give the heap's gaps back, which glibc does only when asked."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _one_blas_thread() -> AbstractContextManager[object]:

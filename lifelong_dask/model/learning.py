@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from lifelong_dask.computing import release_freed_memory
 from lifelong_dask.data.outliers import wild_rows
 from lifelong_dask.data.sources import TaskSource
 from lifelong_dask.data.table import Table
@@ -65,7 +66,8 @@ def learn(data: TaskData, recipe: Recipe, request: Request) -> Model:
     pa.default_memory_pool().release_unused()
     model = Learner(data, recipe, scheme).learn(method)
     if model.encoding.dim > _WIDE:
-        pa.system_memory_pool().release_unused()
+        # The tasks' states are about to need the room that the folds took.
+        release_freed_memory()
     return model
 
 
