@@ -11,6 +11,16 @@ from tests.helpers import ROOT
 
 pytestmark = pytest.mark.install
 
+# A step that no linear model can follow.
+TREES = """
+import lifelong_dask, numpy as np, pandas as pd
+X = pd.DataFrame(np.random.default_rng(0).normal(size=(2000, 3)), columns=list("abc"))
+y = np.sign(X["a"] * X["b"]) + 0.1 * np.sin(X.index)
+lifelong_dask.LifelongRegressor("pl-f:trees=true").fit(X, y, tasks=X.index // 50).save("trees.json")
+errors = lifelong_dask.load("trees.json").predict(X, tasks=X.index // 50) - y
+assert errors.var() < y.var() / 4
+"""
+
 
 def uv(*arguments):
     subprocess.run([sys.executable, "-m", "uv", "--quiet", *map(str, arguments)], check=True)
@@ -18,7 +28,7 @@ def uv(*arguments):
 
 @pytest.mark.parametrize("python", ["3.11", "3.13"])
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_flow_runs_when_installed(python, origin):
+def test_the_flow_and_the_trees_run_when_installed(python, origin):
     package = f"git+{ROOT.as_uri()}"
     if origin == "wheel":
         uv("build", ROOT, "--out-dir", "dist")
@@ -31,3 +41,4 @@ def test_the_flow_runs_when_installed(python, origin):
     assert "Warning" not in finished.stderr
     assert json.loads(finished.stdout)["transfer_helps"]
     assert not list(Path("env/lib").glob("*/site-packages/flows"))
+    subprocess.run(["env/bin/python", "-c", TREES], check=True)
