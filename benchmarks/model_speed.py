@@ -3,6 +3,8 @@
 import sys
 import tracemalloc
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 import gpboost
 import lightgbm
@@ -101,17 +103,22 @@ def crossed() -> None:
     target("crossed intercepts: GPBoost / ours", theirs / own, at_least=1)
 
 
-def _auto_costs(tasks: int = 300, rows: int = 20, dim: int = 5, levels: int = 0, classes: int = 0) -> Floats:
-    """Seconds, and the peak bytes that Python and NumPy allocate. Tracing is slow, so it gets a fit of its own."""
+def _auto_fit(tasks: int = 300, rows: int = 20, dim: int = 5, levels: int = 0, classes: int = 0) -> Callable[[], Any]:
     X, eta = _table(tasks, rows, dim)
     rng = np.random.default_rng(1)
     noisy = eta + 0.3 * rng.normal(size=len(eta))
     y = pd.qcut(noisy, classes, labels=False) if classes else noisy
     X = X.drop(columns="t").assign(**{"level": rng.integers(levels, size=len(X))} if levels else {})
     model = LifelongClassifier() if classes else LifelongRegressor(groups=["level"] if levels else None)
-    seconds, _ = timed(model.fit, X, y, "task")
+    return lambda: model.fit(X, y, "task")
+
+
+def _auto_costs(tasks: int = 300, **sizes: int) -> Floats:
+    """Seconds, and the peak bytes that Python and NumPy allocate. Tracing is slow, so it gets a fit of its own."""
+    fit = _auto_fit(tasks, **sizes)
+    seconds, _ = timed(fit)
     tracemalloc.start()
-    model.fit(X, y, "task")
+    fit()
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     return np.array([seconds, peak])
@@ -135,8 +142,16 @@ def growth() -> None:
     print(f"auto, ten times the classes: time {time:.1f}, memory {memory:.1f}")
 
 
+def limits() -> None:
+    """From a tenth of each limit to the limit itself. The intercept is the thousandth feature."""
+    for size, values in {"classes": (10, 100), "dim": (100, 999)}.items():
+        _auto_fit(30, **{size: 3})()
+        for value in values:
+            print(f"auto, 100 tasks, {size} {value}: {timed(_auto_fit(100, **{size: value}))[0]:.1f} s", flush=True)
+
+
 def main() -> None:
-    parts = {own.__name__: own for own in (time_costs, serving, crossed, growth, counts)}
+    parts = {own.__name__: own for own in (time_costs, serving, crossed, growth, limits, counts)}
     with one_core(), warnings.catch_warnings(action="ignore"):
         for name in sys.argv[1:] or parts:
             parts[name]()
