@@ -113,9 +113,9 @@ def _auto_fit(tasks: int = 300, rows: int = 20, dim: int = 5, levels: int = 0, c
     return lambda: model.fit(X, y, "task")
 
 
-def _auto_costs(tasks: int = 300, **sizes: int) -> Floats:
+def _auto_costs(**sizes: int) -> Floats:
     """Seconds, and the peak bytes that Python and NumPy allocate. Tracing is slow, so it gets a fit of its own."""
-    fit = _auto_fit(tasks, **sizes)
+    fit = _auto_fit(**sizes)
     seconds, _ = timed(fit)
     tracemalloc.start()
     fit()
@@ -138,7 +138,7 @@ def growth() -> None:
         target(f"auto's memory, ten times the {name}", memory, at_most=12)
     time, memory = _auto_costs(dim=50) / base
     print(f"auto, ten times the features: time {time:.1f}, memory {memory:.1f}")
-    time, memory = _auto_costs(100, classes=30) / _auto_costs(100, classes=3)
+    time, memory = _auto_costs(tasks=100, classes=30) / _auto_costs(tasks=100, classes=3)
     print(f"auto, ten times the classes: time {time:.1f}, memory {memory:.1f}")
 
 
