@@ -30,6 +30,7 @@ def limit_threads_from_the_start() -> None:
 def release_freed_memory() -> None:
     """Free what reference cycles hold, and give the heap's gaps back, which glibc does only when asked."""
     gc.collect()
+    # Not pyarrow's system pool: its release_unused acts on the default pool instead.
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
