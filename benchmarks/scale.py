@@ -227,7 +227,8 @@ def wide(features: int = 400) -> None:
     y = frame.pop("y")
     seconds, model = timed(lifelong_dask.LifelongRegressor().fit, frame, y, "task")
     print(f"{features} features: {seconds:.0f} s, {model.method_}")
-    target("peak GB, with the caller's table", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, at_most=2)
+    peak_bytes = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    target("peak GB, with the caller's table", peak_bytes / 1e9, at_most=2)
 
 
 def main() -> None:
