@@ -100,6 +100,9 @@ class Learner:
             chosen, choice = choose(race, method, summary, encoding.dim) if searched else (candidates[0], None)
         if chosen.recipe != encoding.recipe:
             encoding = learn_encoding(self._data, chosen.recipe)
+        if encoding.dim > _WIDE:
+            # The fit to all tasks is about to need the room that the rivals took.
+            release_freed_memory()
         tasks = self._data.encoded(encoding)
         with step(f"fitting {chosen.settings}"):
             prior = chosen.settings.fit(tasks)

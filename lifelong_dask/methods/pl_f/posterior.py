@@ -16,6 +16,16 @@ _FEWEST_ROWS_TO_SPLIT = 300
 _LEAST_CURVATURE = 1e-14
 
 
+class Point(NamedTuple):
+    """Where the search for the modes stands."""
+
+    u: Floats
+    # The tasks' own part of η, and the prior's precision times it.
+    own: Floats
+    dual: Floats
+    distance: Floats
+
+
 class Mode(NamedTuple):
     """Where each task's posterior peaks, and how it is curved there."""
 
@@ -30,9 +40,13 @@ class Mode(NamedTuple):
     log_joint: Floats
     distance: Floats
 
+    @property
+    def point(self) -> Point:
+        return Point(self.u, self.own, self.slope, self.distance)
+
 
 def find_modes(
-    family: Family, batch: Batch, Z: Floats, offset: Floats, drift: StateSpace | None = None, start: Mode | None = None
+    family: Family, batch: Batch, Z: Floats, offset: Floats, drift: StateSpace | None = None, start: Point | None = None
 ) -> Mode:
     """The mode of u ~ N(0, I) in each task, where η = offset + Zu + drift and y ~ family(η).
 
@@ -42,11 +56,9 @@ def find_modes(
 
     Rasmussen and Williams (2006), section 3.4.
     """
-    point = _Point(
+    point = start or Point(
         np.zeros((len(batch), Z.shape[1])), np.zeros(len(offset)), np.zeros(len(offset)), np.zeros(len(batch))
     )
-    if start is not None:
-        point = _Point(start.u, start.own, start.slope, start.distance)
     point, terms, covariance = _climb(family, batch, Z, offset, drift, point, _MOST_STEPS)
     if (information := family.information(terms.curvature)) is not terms.curvature:
         information = information * batch.rows.targets().weight
@@ -56,17 +68,9 @@ def find_modes(
     return Mode(point.u, offset + point.own, point.own, terms.slope, covariance, log_joint, point.distance)
 
 
-class _Point(NamedTuple):
-    u: Floats
-    # The tasks' own part of η, and the prior's precision times it.
-    own: Floats
-    dual: Floats
-    distance: Floats
-
-
 def _climb(
-    family: Family, batch: Batch, Z: Floats, offset: Floats, drift: StateSpace | None, point: _Point, steps: int
-) -> tuple[_Point, Derivatives, Covariance | None]:
+    family: Family, batch: Batch, Z: Floats, offset: Floats, drift: StateSpace | None, point: Point, steps: int
+) -> tuple[Point, Derivatives, Covariance | None]:
     """The mode, the rows' derivatives there, and the covariance there if that was computed on the way."""
     starts = batch.starts
     terms = weighted_derivatives(family, batch, offset + point.own)
@@ -96,7 +100,7 @@ def _climb(
             if not fell.any():
                 break
             lengths[fell] /= 2
-        point = _Point(trial_u, trial, trial_dual, distance)
+        point = Point(trial_u, trial, trial_dual, distance)
         if family.normal:
             return point, terms, covariance
         # Most tasks are done long before the last, so the others go on alone.
@@ -106,7 +110,7 @@ def _climb(
             part = Batch.of_rows(batch.rows.take(rows), batch.sizes[tasks])
             space = drift and drift._replace(steps=drift.steps[rows], initial=drift.initial[tasks], starts=part.starts)
             places = (tasks, rows, rows, tasks)
-            begun = _Point._make(array[index] for array, index in zip(point, places, strict=True))
+            begun = Point._make(array[index] for array, index in zip(point, places, strict=True))
             ended = _climb(family, part, Z[rows], offset[rows], space, begun, steps - step - 1)[0]
             for array, index, values in zip(point, places, ended, strict=True):
                 array[index] = values

@@ -160,7 +160,8 @@ class _FoldLearner:
     def __init__(self, fit: _Fit, held: Mask, rate: float) -> None:
         self._fit = fit
         self._held = held
-        self._mode = fit.mode
+        # Not the whole mode: its covariance holds a matrix for each task.
+        self._point, self._diagonal = fit.mode.point, fit.diagonal
         self.trend = np.zeros(len(held))
         self.booster = _lightgbm().Booster(
             _SETTINGS | {"learning_rate": rate}, fit.data.subset(np.flatnonzero(~held).tolist(), _SETTINGS)
@@ -171,9 +172,8 @@ class _FoldLearner:
         fit, training = self._fit, ~self._held
         # Within a stage, each row is an observation of the trend with the precision that the task's other rows leave
         # it.
-        diagonal = fit.diagonal if fit.family.normal else self._mode.covariance.inverse_diagonal()
-        precisions = np.maximum(diagonal[training] * fit.scale**2, 1e-4)
-        slopes = self._mode.slope[training] * fit.scale
+        precisions = np.maximum(self._diagonal[training] * fit.scale**2, 1e-4)
+        slopes = self._point.dual[training] * fit.scale
         start = self.trend[training]
         done = self.booster.current_iteration()
         for _ in range(_STAGE):
@@ -181,8 +181,11 @@ class _FoldLearner:
         if self.booster.current_iteration() > done:
             self.trend = self.trend + self.booster.predict(fit.batch.X, start_iteration=done, num_threads=1)
         covariance = fit.mode.covariance
-        self._mode = find_modes(
-            fit.family, fit.batch, covariance.Z, fit.offset + fit.scale * self.trend, covariance.drift, self._mode
+        mode = find_modes(
+            fit.family, fit.batch, covariance.Z, fit.offset + fit.scale * self.trend, covariance.drift, self._point
         )
+        self._point = mode.point
+        if not fit.family.normal:
+            self._diagonal = mode.covariance.inverse_diagonal()
         held_tasks = self._held[fit.batch.starts[:-1]]
-        return float((self._mode.log_joint - fit.mode.log_joint)[held_tasks].sum())
+        return float((mode.log_joint - fit.mode.log_joint)[held_tasks].sum())
