@@ -4,13 +4,12 @@ import json
 
 import pytest
 
-from tests.golden import cases
+from tests.golden import cases, terms
 from tests.helpers import quick_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
 RECORDED = cases.recorded()
 LONG = {"estimator classification pl-f:hyperprior=flat", "commands classification others", "commands regression others"}
-SURFACE = json.loads((cases.HERE / "surface.json").read_text())
 
 
 def assert_holds(now, then, tolerance, where="result"):
@@ -59,14 +58,20 @@ def test_results_are_as_released(name):
     assert_holds(cases.plain(cases.CASES[name]()), then, tolerance)
 
 
-def test_names_signatures_and_flags_are_as_released():
-    now = cases.surface()
-    assert set(SURFACE["names"]) <= set(now["names"])
-    for command, flags in SURFACE["flags"].items():
+@pytest.mark.parametrize("name", terms.CASES)
+def test_fits_with_further_terms_are_as_released(name):
+    assert_holds(cases.plain(terms.CASES[name]()), terms.recorded()[name], 1e-9)
+
+
+@pytest.mark.parametrize("release", ["0515d4d", "8e284d6"])
+def test_names_signatures_and_flags_are_as_released(release):
+    now, then = cases.surface(), json.loads((cases.HERE / f"surface-{release}.json").read_text())
+    assert set(then["names"]) <= set(now["names"])
+    for command, flags in then["flags"].items():
         assert set(flags) <= set(now["flags"][command]), command
-    for name, released in SURFACE["signatures"].items():
+    for name, released in then["signatures"].items():
         # The estimators' support defaults to None, so that they can tell whether it was given, as the commands can.
-        released = [[*own[:2], "None"] if own[0] == "support" else own for own in released]
+        released = [[*given[:2], "None"] if given[0] == "support" else given for given in released]
         present = now["signatures"][name]
         positional = [parameter for parameter in released if parameter[1] == "POSITIONAL_OR_KEYWORD"]
         assert present[: len(positional)] == positional, name

@@ -40,7 +40,7 @@ def test_a_store_opens_verifies_and_takes_more_rows(cli):
 def test_a_prior_predicts_as_it_did(cli, name):
     table = "labels.csv" if name.startswith("classify") else "table.csv"
     cli.json("predict", f"priors/{name}", "--support", table, "--query", "query.csv", "--out", "out.csv")
-    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv(f"priors/{Path(name).stem}.csv"), rtol=1e-6)
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv(f"priors/{Path(name).stem}.csv"), rtol=1e-9, atol=1e-12)
     assert "Weights" in cli.text("info", f"priors/{name}")
 
 
@@ -90,7 +90,14 @@ def version_2():
 @pytest.mark.parametrize("name", sorted(path.stem for path in (FIXTURES / "v2").glob("*.json")))
 def test_a_prior_of_version_2_predicts_as_it_did(cli, version_2, name):
     cli.json("predict", f"v2/{name}.json", "--query", "v2/query.csv", "--out", "out.csv")
-    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv(f"v2/{name}.csv"), rtol=1e-6)
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv(f"v2/{name}.csv"), rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in (FIXTURES / "v2" / "terms").glob("*.json")))
+def test_kept_tasks_of_version_2_take_more_rows_and_split_into_parts_as_they_did(cli, version_2, name):
+    files = ("--support", "v2/terms/support.csv", "--query", "v2/terms/query.csv")
+    cli.json("predict", f"v2/terms/{name}.json", *files, "--explain", "--out", "out.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv(f"v2/terms/{name}.csv"), rtol=1e-9, atol=1e-12)
 
 
 def test_a_store_and_a_run_of_version_2_open(cli, version_2):

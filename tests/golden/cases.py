@@ -160,7 +160,7 @@ for kind in KINDS:
 
 
 def recorded():
-    return dict(map(json.loads, (HERE / "results.jsonl").read_text().splitlines()))
+    return dict(map(json.loads, (HERE / "results-0515d4d.jsonl").read_text().splitlines()))
 
 
 if __name__ == "__main__":
@@ -168,5 +168,5 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or CASES:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             line = json.dumps([name, plain(CASES[name]())])
-        with (HERE / "results.jsonl").open("a") as file:
+        with (HERE / "results-0515d4d.jsonl").open("a") as file:
             print(line, file=file)
