@@ -23,10 +23,10 @@ from lifelong_dask.methods.registry import Method
 from lifelong_dask.model.learning import Learner
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.numerics.concentration import capped_mean
+from lifelong_dask.prediction.scores import MSE, proper_loss
 from lifelong_dask.records.base import TaskKind
 from lifelong_dask.records.schema import Roles
 from lifelong_dask.validation.folds import Scheme
-from lifelong_dask.validation.metrics import MSE, proper_loss
 from lifelong_dask.validation.splits import FirstRows, RandomRows, Support, splitter_for
 
 

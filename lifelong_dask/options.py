@@ -16,7 +16,7 @@ __all__: list[str] = []
 def _items(value: Any) -> Any:
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
-    return [value] if isinstance(value, int) else value
+    return [value] if isinstance(value, int | float) else value
 
 
 def _text(value: Any) -> Any:
@@ -143,6 +143,17 @@ class LearningOptions(Options):
     folds: int = option(5, "K", "Default: 5.")
     budget: Count | None = option(None, "FITS", "The most validation fits that auto spends on rivals (default: 80).")
     seed: Seed = SEED
+
+
+class QuantileOptions(Options):
+    quantiles: Annotated[tuple[Share, ...], BeforeValidator(_items)] = option(
+        (), "P,P", "Also write these quantiles, as columns such as q0.1."
+    )
+
+    def levels(self) -> tuple[float, ...]:
+        if not self.quantiles:
+            raise InputError("Give the level of at least one quantile, such as 0.5.")
+        return self.quantiles
 
 
 class QueryOptions(FormatOptions):

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from scipy.linalg import expm, solve_continuous_lyapunov
 
 from lifelong_dask import LifelongClassifier, LifelongRegressor, load
 from lifelong_dask.catalogue.synthetic import Environment
@@ -169,3 +170,12 @@ def outputs(model, frame):
 def quick_for(values, *quick):
     """Parameters of which only some run in `make test`, and the others in `make test-slow`."""
     return [value if value in quick else pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
+def dense_covariance(drift, one, other):
+    """From the matrix exponential of the differential equation, with none of the filter's formulas."""
+    A = np.array([[-drift.reversion, 1.0], [0.0, -drift.damping]])
+    P = solve_continuous_lyapunov(A, -np.diag([drift.level_sd**2, 2 * drift.damping * drift.slope_sd**2]))
+    lags = np.abs(np.subtract.outer(one, other))
+    distinct, places = np.unique(lags, return_inverse=True)
+    return np.array([(expm(A * lag / drift.step) @ P)[0, 0] for lag in distinct])[places].reshape(lags.shape)

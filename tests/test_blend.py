@@ -22,7 +22,7 @@ def test_a_blend_is_the_mean_of_its_members_and_saves_loads_and_adds_up(family):
         for method in (BLEND, *MEMBERS)
     )
     query = pd.concat([frame[:5], new[20:]]).assign(t=40)
-    eta, first, second = (own._model.encoding.decode(own._predict(query, None).score) for own in (blend, *members))
+    eta, first, second = (own._model.encoding.decode(own._predict(query, None).eta) for own in (blend, *members))
     assert np.abs(first - second).max() > 0.05
     np.testing.assert_allclose(eta, (first + second) / 2, atol=1e-8)
 

@@ -66,7 +66,7 @@ def test_the_worked_method_and_family_work(monkeypatch):
     frame["y"] = np.random.default_rng(0).exponential(np.exp(frame["x1"]))
     tasks = source_of([(rows[["x1"]].to_numpy(), rows["y"].to_numpy()) for _, rows in frame.groupby("task")])
     prior = PLF().fit(MemoryTasks(tasks.batch, replace(tasks.design, family=names["Waiting"]())))
-    assert prior.mean == pytest.approx([1], abs=0.15)
+    assert prior.summary().mean == pytest.approx([1], abs=0.15)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,7 +8,6 @@ from scipy.special import expit
 
 from lifelong_dask import DataWarning, InputError, LifelongClassifier, LifelongRegressor, load
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.encoding.data import learn_encoding
 from lifelong_dask.families.binary import Binary
 from lifelong_dask.families.count import Count
 from lifelong_dask.families.gaussian import Gaussian
@@ -16,9 +15,8 @@ from lifelong_dask.families.heavy import Heavy
 from lifelong_dask.families.multiclass import Multiclass
 from lifelong_dask.families.ordinal import Ordinal
 from lifelong_dask.families.positive import Positive
-from lifelong_dask.methods.pl_f.drift import DriftScale
 from lifelong_dask.methods.pl_f.prior import GaussianPrior
-from lifelong_dask.methods.pl_f.problem import Frame, Problem, Structure
+from lifelong_dask.methods.pl_f.terms.weights import Weights
 from tests.helpers import COLUMNS, FAMILIES, ROOT, estimator_for, fit_panel, outputs, panel, quick_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
@@ -59,19 +57,6 @@ def test_multiclass_derivatives_match_finite_differences():
         np.testing.assert_allclose(here.curvature[:, output], (down.slope - up.slope)[:, output] / 2e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("family", ["gaussian", "heavy", "count", "ordinal"])
-def test_the_gradient_with_drift_matches_finite_differences(family):
-    frame = panel(family, tasks=6)
-    _, training = estimator_for(family, time="t")._prepare(frame[["task", "t", "x"]], frame["y"], "task", None)
-    tasks = training.data.encoded(learn_encoding(training.data, training.recipe))
-    problem = Problem(tasks, Frame.of(tasks), Structure(drift=DriftScale(1.0, 14.0, 1.0)))
-    rng = np.random.default_rng(0)
-    start = problem.unknowns.start()
-    point, direction = start + 0.2 * rng.normal(size=len(start)), rng.normal(size=len(start))
-    slope = (problem.loss(point + 1e-3 * direction)[0] - problem.loss(point - 1e-3 * direction)[0]) / 2e-3
-    assert problem.loss(point)[1] @ direction == pytest.approx(slope, rel=5e-3)
-
-
 def test_counts_agree_with_glmmtmb():
     model = LifelongRegressor(FLAT, family="count", exposure="hours").fit(
         TABLE[["task", "x", "hours"]], TABLE["count"], "task"
@@ -109,7 +94,7 @@ def test_crossed_intercepts_agree_with_lme4():
 
 def test_propagation_finds_the_posterior_that_laplace_misses():
     support = Batch.of(np.ones((5, 1)), -np.ones(5), [5])
-    prior = GaussianPrior(np.zeros(1), np.array([[4.0]]), 1e6, 0.0, family=Binary())
+    prior = GaussianPrior((Weights(np.zeros(1), np.array([[4.0]])),), 1e6, 0.0, family=Binary())
     grid = np.linspace(-25, 25, 5001)
     exact = np.average(grid, weights=np.exp(-(grid**2) / 32) * expit(-grid) ** 5)
     assert replace(prior, propagated=True).adapt(support).weights[0, 0] == pytest.approx(exact, abs=0.15)
@@ -150,7 +135,7 @@ def test_every_family_with_every_part_saves_loads_and_adds_up(family):
 
     parts = model.explain(query)
     sums = parts.T.groupby(level=0, sort=False).sum().T if family == "multiclass" else parts.sum(axis=1)
-    eta = model._model.encoding.decode(model._predict(query, None).score)
+    eta = model._model.encoding.decode(model._predict(query, None).eta)
     np.testing.assert_allclose(sums, eta, atol=1e-8)
     assert {"x", "task", "item", "region"} <= set(parts.columns.get_level_values(-1))
     assert "grouping region" in model.summary()

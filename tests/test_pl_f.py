@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lifelong_dask import LifelongClassifier, LifelongRegressor
-from lifelong_dask.methods.pl_f.curves import Curves
 from lifelong_dask.methods.pl_f.problem import Frame, Problem, Structure
+from lifelong_dask.methods.pl_f.terms.curves import Curves
 from lifelong_dask.methods.registry import settings_of
 from lifelong_dask.model.explanation import describe
 from tests.helpers import batch_of, source_of, synthetic
@@ -35,7 +35,7 @@ def draw(tasks, rows, deviations, seed=0, noise=0.5):
 def test_the_gradient_matches_finite_differences(classification, data, smooth):
     source = source_of(data.draw(ragged_tasks(classification)), classification)
     curves = Curves.of(source.design)
-    problem = Problem(source, Frame.of(source), Structure(column_effects=(curves,) if smooth and curves.size else ()))
+    problem = Problem(source, Frame.of(source), Structure(terms=(curves,) if smooth and curves.size else ()))
     rng = np.random.default_rng(0)
     start = problem.unknowns.start()
     point, direction = start + 0.3 * rng.normal(size=len(start)), rng.normal(size=len(start))

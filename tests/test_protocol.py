@@ -16,9 +16,9 @@ from lifelong_dask.experiment.findings import Findings
 from lifelong_dask.experiment.plan import Contrast, Plan
 from lifelong_dask.experiment.repeat import Repeat
 from lifelong_dask.families.base import Prediction
+from lifelong_dask.prediction.scores import AUC
 from lifelong_dask.report.paper import PARAMETER_METHODS
 from lifelong_dask.report.wording import answer
-from lifelong_dask.validation.metrics import AUC
 from lifelong_dask.validation.splits import positions
 
 

@@ -60,7 +60,10 @@ def test_results_are_as_released(name):
 
 @pytest.mark.parametrize("name", terms.CASES)
 def test_fits_with_further_terms_are_as_released(name):
-    assert_holds(cases.plain(terms.CASES[name]()), terms.recorded()[name], 1e-9)
+    # A drift's gradient has finite differences in it, and heavy tails have a loose search for the modes. Both
+    # magnify the order of a sum's terms.
+    tolerance = 1e-6 if "time" in terms.CASES[name].keywords or "heavy" in name else 1e-9
+    assert_holds(cases.plain(terms.CASES[name]()), terms.recorded()[name], tolerance)
 
 
 @pytest.mark.parametrize("release", ["0515d4d", "8e284d6"])
@@ -71,7 +74,7 @@ def test_names_signatures_and_flags_are_as_released(release):
         assert set(flags) <= set(now["flags"][command]), command
     for name, released in then["signatures"].items():
         # The estimators' support defaults to None, so that they can tell whether it was given, as the commands can.
-        released = [[*given[:2], "None"] if given[0] == "support" else given for given in released]
+        released = [[*was[:2], "None"] if was[:2] == ["support", "KEYWORD_ONLY"] else was for was in released]
         present = now["signatures"][name]
         positional = [parameter for parameter in released if parameter[1] == "POSITIONAL_OR_KEYWORD"]
         assert present[: len(positional)] == positional, name

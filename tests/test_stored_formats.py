@@ -40,7 +40,9 @@ def test_a_store_opens_verifies_and_takes_more_rows(cli):
 def test_a_prior_predicts_as_it_did(cli, name):
     table = "labels.csv" if name.startswith("classify") else "table.csv"
     cli.json("predict", f"priors/{name}", "--support", table, "--query", "query.csv", "--out", "out.csv")
-    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv(f"priors/{Path(name).stem}.csv"), rtol=1e-9, atol=1e-12)
+    pd.testing.assert_frame_equal(
+        pd.read_csv("out.csv"), pd.read_csv(f"priors/{Path(name).stem}.csv"), rtol=1e-9, atol=1e-12
+    )
     assert "Weights" in cli.text("info", f"priors/{name}")
 
 

@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.linalg import expm, solve_continuous_lyapunov
 from scipy.stats import multivariate_normal
 
 from lifelong_dask import DataWarning, LifelongRegressor, load, open_store
@@ -12,14 +11,16 @@ from lifelong_dask.data.batch import Batch, Observations
 from lifelong_dask.estimators.training import Training
 from lifelong_dask.families.gaussian import Gaussian
 from lifelong_dask.guarantees.gate import suspicion
-from lifelong_dask.methods.pl_f.drift import Drift
-from lifelong_dask.methods.pl_f.effects import Parameters
 from lifelong_dask.methods.pl_f.evidence import Nearby, batch_evidence
 from lifelong_dask.methods.pl_f.fit import PLF
+from lifelong_dask.methods.pl_f.parameters import Parameters
 from lifelong_dask.methods.pl_f.prior import GaussianPrior
+from lifelong_dask.methods.pl_f.terms.drift import Drift
+from lifelong_dask.methods.pl_f.terms.weights import Weights
+from lifelong_dask.methods.pl_f.trend_process import DampedTrend
 from lifelong_dask.options import ColumnOptions
 from lifelong_dask.validation.folds import Scheme, Validation
-from tests.helpers import COLUMNS, FIXED, fit_panel, messy, outputs, panel
+from tests.helpers import COLUMNS, FIXED, dense_covariance, fit_panel, messy, outputs, panel
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
 
@@ -29,17 +30,10 @@ def drifting():
     return fit_panel(LifelongRegressor("pl-f", time="t", support=4), panel(tasks=60))
 
 
-def dense_covariance(drift, one, other):
-    """From the matrix exponential of the differential equation, with none of the filter's formulas."""
-    A = np.array([[-drift.reversion, 1.0], [0.0, -drift.damping]])
-    P = solve_continuous_lyapunov(A, -np.diag([drift.level_sd**2, 2 * drift.damping * drift.slope_sd**2]))
-    return np.array([[(expm(A * abs(a - b) / drift.step) @ P)[0, 0] for b in other] for a in one])
-
-
 @pytest.mark.parametrize("seed", range(4))
 def test_the_filter_equals_a_dense_gaussian_process(seed):
     rng = np.random.default_rng(seed)
-    drift = Drift(*rng.uniform(0.1, 1.0, 4), step=1.7)
+    drift = DampedTrend(*rng.uniform(0.1, 1.0, 4), step=1.7)
     time = np.cumsum(rng.choice([0.0, 0.3, 1.0, 4.0], 16))
     X, y, mean, root = rng.normal(size=(16, 2)), rng.normal(size=16), rng.normal(size=2), rng.normal(size=(2, 2))
     K = X @ root @ root.T @ X.T + dense_covariance(drift, time, time)
@@ -50,11 +44,11 @@ def test_the_filter_equals_a_dense_gaussian_process(seed):
         Batch.of_rows(rows.take(slice(11, 16)), np.array([5])),
     )
 
-    at = Parameters(Gaussian(0.2), mean, root, drift, (), ())
+    at = Parameters(Gaussian(0.2), mean, root, (Drift(drift),))
     evidence = batch_evidence(support, at, Nearby((), (), 1.0), False)
     assert evidence.log_likelihood == pytest.approx(multivariate_normal(X[:11] @ mean, V).logpdf(y[:11]), abs=1e-8)
 
-    prior = GaussianPrior(mean, root, 1e6, 0.0, (), drift, family=Gaussian(0.2))
+    prior = GaussianPrior((Weights(mean, root), Drift(drift)), 1e6, 0.0, family=Gaussian(0.2))
     means, variances = prior.moments(prior.adapt(support), query)
     gain = np.linalg.solve(V, K[:11, 11:]).T
     np.testing.assert_allclose(means, X[11:] @ mean + gain @ (y - X @ mean)[:11], atol=1e-8)

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from lifelong_dask._version import __version__
 from lifelong_dask.cluster.workers import DaskWorkers
+from lifelong_dask.computing import ProcessSetting
 from lifelong_dask.data.workers import InProcess, Workers
 from lifelong_dask.errors import InputError, LifelongError
 from lifelong_dask.options import ClusterOptions
@@ -21,20 +22,21 @@ from lifelong_dask.store.files import file_system
 _DEFAULT_BUDGET_BYTES = 150_000_000
 _WORKER_WAIT_SECONDS = 600
 _LOST_SCHEDULER = ("CommClosedError", "FutureCancelledError", "FuturesCancelledError", "ClosedClientError")
+_WORKER_ENVIRONMENT = {
+    # With Dask's default, glibc maps every array over 128 kB afresh, and page faults take a fifth of the time.
+    "MALLOC_TRIM_THRESHOLD_": 2**27,
+    "MALLOC_MMAP_THRESHOLD_": 2**25,
+    "OMP_NUM_THREADS": 1,
+    "MKL_NUM_THREADS": 1,
+    "OPENBLAS_NUM_THREADS": 1,
+}
 _LOCAL_CONFIG = {
     # A heavy block may hold a worker for minutes, and that is no sign of its death.
     "distributed.scheduler.worker-ttl": None,
     # The sampling profiler and the 20 ms tick interrupt each process a hundred and fifty times a second.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
-    # With Dask's default, glibc maps every array over 128 kB afresh, and page faults take a fifth of the time.
-    "distributed.nanny.pre-spawn-environ": {
-        "MALLOC_TRIM_THRESHOLD_": 2**27,
-        "MALLOC_MMAP_THRESHOLD_": 2**25,
-        "OMP_NUM_THREADS": 1,
-        "MKL_NUM_THREADS": 1,
-        "OPENBLAS_NUM_THREADS": 1,
-    },
+    "distributed.nanny.pre-spawn-environ": _WORKER_ENVIRONMENT,
 }
 
 
@@ -112,7 +114,7 @@ class Cluster:
             with client:
                 yield client
             return
-        with dask.config.set(_LOCAL_CONFIG), _main_not_imported_by_workers():
+        with _local_settings:
             local = LocalCluster(
                 n_workers=self._options.workers or dask.system.CPU_COUNT,
                 threads_per_worker=1,
@@ -124,6 +126,23 @@ class Cluster:
             )
             with local, Client(local, set_as_default=False) as client:
                 yield client
+
+
+@ProcessSetting
+@contextmanager
+def _local_settings() -> Iterator[None]:
+    """Dask passes settings to its workers through this process's environment, and leaves them there."""
+    import dask
+    from distributed.utils import silence_logging_cmgr
+
+    before = {name: os.environ.get(name) for name in (*_WORKER_ENVIRONMENT, "PYTHONHASHSEED")}
+    try:
+        with dask.config.set(_LOCAL_CONFIG), silence_logging_cmgr(logging.CRITICAL), _main_not_imported_by_workers():
+            yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
 
 
 @contextmanager

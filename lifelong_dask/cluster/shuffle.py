@@ -1,6 +1,7 @@
 """Grouping rows by task when they do not fit in memory, with Dask's peer-to-peer shuffle."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lifelong_dask.cluster.workers import DaskWorkers, counting_finished
+from lifelong_dask.computing import ProcessSetting
 from lifelong_dask.data.table import Column, Rows
 from lifelong_dask.numerics.hashing import text_keys
 from lifelong_dask.progress import step
@@ -89,6 +91,13 @@ class _Stages:
         return pd.DataFrame({"result": pd.array([] if rows is None else [self.consume(rows)], dtype="str")})
 
 
+@ProcessSetting
+def _strings_as_they_are() -> AbstractContextManager[object]:
+    import dask
+
+    return dask.config.set({"dataframe.convert-string": False})
+
+
 def group_by_task(
     workers: DaskWorkers,
     pieces: Sequence[Piece],
@@ -98,7 +107,6 @@ def group_by_task(
     token: str,
 ) -> list[str]:
     """Call `consume` on about `partitions` sets of rows, each with all rows of its tasks, and return its answers."""
-    import dask
     import dask.dataframe as dd
     from distributed import futures_of
 
@@ -108,7 +116,7 @@ def group_by_task(
         for name, kind in kinds.items()
     }
     meta = stages.read(lambda: Rows(pa.array([], pa.large_string()), no_rows, np.empty(0, dtype=np.int32)))
-    with dask.config.set({"dataframe.convert-string": False}):
+    with _strings_as_they_are:
         frame: Any = dd.from_map(stages.read, list(pieces), meta=meta, enforce_metadata=False)
         grouped = frame.shuffle("key", npartitions=max(partitions, 1), ignore_index=True, shuffle_method="p2p")
         answers = grouped.map_partitions(stages.finish, meta=stages.finish(meta), enforce_metadata=False)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
+from lifelong_dask.computing import ProcessSetting
 from lifelong_dask.data.sources import total
 from lifelong_dask.data.workers import reduce_tree
 from lifelong_dask.errors import LifelongError
@@ -31,6 +32,14 @@ class _Call:
             plain = type(error)(*error.args)
         # Without the error that led to it, which might not survive the way back to the driver.
         raise plain
+
+
+@ProcessSetting
+def _large_calls_allowed() -> AbstractContextManager[object]:
+    """A validation sample travels inside its calls on purpose, so Dask's advice to scatter it is noise."""
+    import dask
+
+    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 GB"})
 
 
 def _total(*parts: Any) -> Any:
@@ -68,10 +77,7 @@ class DaskWorkers:
         return self._send(call, *after, key=_key(function), workers=home, allow_other_workers=bool(home))
 
     def _send(self, call: _Call, *after: Any, **options: Any) -> Any:
-        import dask
-
-        # A validation sample travels inside its calls on purpose, so Dask's advice to scatter it is noise.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 GB"}):
+        with _large_calls_allowed:
             return self.client.submit(call, *after, **options)
 
     def map(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> list[_Result]:

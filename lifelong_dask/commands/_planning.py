@@ -9,8 +9,8 @@ from lifelong_dask.experiment.plan import Plan
 from lifelong_dask.ingestion.dataset import Dataset
 from lifelong_dask.methods.registry import Method
 from lifelong_dask.phrases import plural
+from lifelong_dask.prediction.scores import find_score
 from lifelong_dask.report.paper import PARAMETER_METHODS
-from lifelong_dask.validation.metrics import find_metric
 from lifelong_dask.validation.splits import Support
 
 _DEFAULT_METHODS = ("ridge", "pooled", "pl-g", "auto")
@@ -58,7 +58,7 @@ def make_plan(dataset: Dataset, settings: RunOptions) -> tuple[Plan, list[str]]:
         observed=tuple(observed),
         future=future,
         support=support,
-        metric=find_metric(settings.metric or usual_metric, recipe.family).name,
+        metric=find_score(settings.metric or usual_metric, recipe.family).name,
         seed=settings.seed,
         validation=validation,
         contrast=contrast,

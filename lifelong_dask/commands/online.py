@@ -14,10 +14,11 @@ import numpy as np
 
 from lifelong_dask.commands.options import OnlineOptions
 from lifelong_dask.data.table import Column, plain_name
+from lifelong_dask.encoding.novelty import surprise_notes
 from lifelong_dask.errors import InputError
+from lifelong_dask.families.binary import Binary
 from lifelong_dask.guarantees.online import OnlineLearner, OnlineSummary
 from lifelong_dask.model.model import Model
-from lifelong_dask.model.novelty import surprise_notes
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.phrases import number, plural
 from lifelong_dask.readers.delimited import stream_sheets
@@ -70,7 +71,7 @@ def execute(settings: OnlineOptions) -> Streamed:
 def _check(settings: OnlineOptions, model: Model | None) -> None:
     if model is None and not settings.target:
         raise InputError("Name the label with --target COL, or give a --prior.")
-    if model and not model.family.has_margin:
+    if model and not isinstance(model.family, Binary):
         raise InputError(f"The perceptron classifies, but {settings.prior} is no prior for two classes.")
     if model and (
         settings.features

@@ -22,6 +22,7 @@ from lifelong_dask.options import (
     Names,
     Options,
     Positive,
+    QuantileOptions,
     QueryOptions,
     Seed,
     Share,
@@ -95,7 +96,7 @@ class UpdateOptions(LearningOptions, ColumnOptions, ClusterOptions):
     block_rows: Count = _BLOCK_ROWS
 
 
-class PredictOptions(QueryOptions, ClusterOptions):
+class PredictOptions(QueryOptions, QuantileOptions, ClusterOptions):
     prior: Location = option(..., "PRIOR", "A saved prior.")
     out: Location = option(..., "FILE.csv|FILE.parquet", "The query's rows with their predictions.")
     level: Share = option(0.9, "P", "The level of the intervals (default: 0.9).")

@@ -15,12 +15,12 @@ from lifelong_dask.cluster.connection import Cluster, check_visible
 from lifelong_dask.cluster.shuffle import group_by_task
 from lifelong_dask.commands.options import PredictOptions
 from lifelong_dask.data.table import Column, Rows, Table
+from lifelong_dask.encoding.novelty import surprise_notes
 from lifelong_dask.encoding.spelling import id_notes
 from lifelong_dask.errors import InputError
 from lifelong_dask.ingestion.dataset import scratch_folder
 from lifelong_dask.ingestion.queries import PLACE, QueryFiles, added_names
 from lifelong_dask.model.model import Model
-from lifelong_dask.model.novelty import surprise_notes
 from lifelong_dask.model.parts import explain_rows
 from lifelong_dask.numerics.arrays import Floats, owners_of
 from lifelong_dask.numerics.compiling import interpreted
@@ -52,9 +52,10 @@ def execute(settings: PredictOptions) -> Predicted:
     if "://" in settings.out:
         raise InputError("Predictions are written to a local path.")
     check_output(settings.out, settings.prior, settings.query, settings.support)
-    inputs = QueryFiles(model, reading_options(settings, model.form))
+    quantiles = tuple(dict.fromkeys(settings.quantiles))
+    inputs = QueryFiles(model, reading_options(settings, model.form), added_names(model, quantiles))
     with Cluster(settings) as cluster, scratch_folder(cluster) as scratch:
-        predictor = _Predictor(model, settings.level, settings.explain, scratch)
+        predictor = _Predictor(model, settings.level, quantiles, settings.explain, scratch)
         if not cluster.needs_workers(inputs.cells):
             with interpreted() if _is_slight(inputs, model) else nullcontext():
                 answers = [predictor(Rows.concatenate(list(inputs.rows())))]
@@ -87,7 +88,7 @@ def execute(settings: PredictOptions) -> Predicted:
 def _is_slight(inputs: QueryFiles, model: Model) -> bool:
     """Whether uncompiled kernels would be done within the time that Numba takes to load."""
     rows = inputs.cells / len(inputs.kinds)
-    solves = model.family.outputs * (1 if model.family.normal else _NEWTON_STEPS)
+    solves = model.family.outputs * (1 if model.family.is_quadratic() else _NEWTON_STEPS)
     return rows * solves * (model.encoding.dim + 4) ** 2 < _MOST_INTERPRETED
 
 
@@ -119,6 +120,7 @@ def _notes(counts: Counter[Any], model: Model, supported: bool) -> Iterator[str]
 class _Predictor:
     model: Model
     level: float
+    quantiles: tuple[float, ...]
     explain: bool
     folder: str
 
@@ -157,8 +159,9 @@ class _Predictor:
             chances = np.empty((0, 0)) if prediction.probabilities is None else prediction.probabilities.T
             values = [prediction.likeliest(), *(chances if len(chances) != 2 else [chances[np.argsort(classes)[1]]])]
         else:
-            values = [model.in_users_units(prediction.mean), *(model.interval(prediction, self.level) or ())]
-        added = dict(zip(added_names(model), values, strict=True))
+            values = [prediction.mean, *(prediction.interval(self.level) or ())]
+            values += list(np.asarray(prediction.quantiles(self.quantiles)).T) if self.quantiles else []
+        added = dict(zip(added_names(model, self.quantiles), values, strict=True))
         for name, part in explain_rows(model, tasks, columns).items() if self.explain else ():
             added["part_" + (name if isinstance(name, str) else "_".join(name))] = part.to_numpy()
         return added

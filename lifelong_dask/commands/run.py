@@ -23,12 +23,12 @@ from lifelong_dask.ingestion.sharding import shard
 from lifelong_dask.methods.registry import Method
 from lifelong_dask.model.notes import training_notes
 from lifelong_dask.phrases import plural, with_error
+from lifelong_dask.prediction.scores import SCORES
 from lifelong_dask.readers.reader import file_chunks, infer_schema, wanted_names
 from lifelong_dask.report.progress import counting
 from lifelong_dask.report.view import Grid, View
 from lifelong_dask.store.files import check_parent
 from lifelong_dask.store.runs import RunFolder
-from lifelong_dask.validation.metrics import METRICS
 from lifelong_dask.validation.splits import Support
 
 
@@ -141,8 +141,7 @@ def view(result: RunResult) -> View:
     cells = {(row["method"], row["observed_tasks"]): with_error(row["mean"], row["sem"]) for row in rows}
     methods, counts = (list(dict.fromkeys(part)) for part in zip(*cells, strict=True))
     title = (
-        f"{result['dataset']}: {METRICS[rows[0]['metric']].title} on future tasks, "
-        f"{plural(result['repeats'], 'repeat')}"
+        f"{result['dataset']}: {SCORES[rows[0]['metric']].title} on future tasks, {plural(result['repeats'], 'repeat')}"
     )
     # Four methods side by side fit a terminal.
     for group in (methods[first : first + 4] for first in range(0, len(methods), 4)):

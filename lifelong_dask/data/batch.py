@@ -58,6 +58,8 @@ class Observations(NamedTuple):
     # Hashes: of the row's level in each grouping, of shape (rows, groupings), and of the row's task.
     groups: Keys | None = None
     task: Keys | None = None
+    # How unlike the training rows each row is. See `encoding.novelty`.
+    novelty: Floats | None = None
 
     def targets(self) -> Targets:
         rows = len(self.y)
@@ -137,6 +139,25 @@ class Batch(Memo):
         if time is None or not len(time):
             return earlier
         return np.where(self.sizes > 0, time[self.starts[1:] - 1], earlier)
+
+    @property
+    def task_keys(self) -> Keys:
+        """The hash of each task's id, and 0 for a task without rows."""
+        assert self.rows.task is not None
+        return np.where(self.sizes > 0, np.append(self.rows.task, np.uint64(0))[self.starts[:-1]], np.uint64(0))
+
+    @lazy
+    def gaps(self) -> Floats:
+        """The time since the row before in the same task, and zero for a task's first row."""
+        assert self.rows.time is not None
+        gaps = np.diff(self.rows.time, prepend=0.0)
+        gaps[self.starts[:-1][self.sizes > 0]] = 0.0
+        return gaps
+
+    @lazy
+    def typical_gap(self) -> float | None:
+        """None if no task has rows at two times."""
+        return float(np.median(self.gaps[self.gaps > 0])) if (self.gaps > 0).any() else None
 
     @lazy
     def spectrum(self) -> Spectrum:

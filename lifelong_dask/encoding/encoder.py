@@ -14,11 +14,13 @@ from lifelong_dask.data.sources import Categories, Design, MemoryTasks
 from lifelong_dask.data.statistics import Statistics
 from lifelong_dask.data.summary import ColumnSummary, Summary
 from lifelong_dask.data.table import Column, Table
+from lifelong_dask.encoding.novelty import novelty
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.encoding.spelling import respelled
 from lifelong_dask.encoding.terms import Feature
 from lifelong_dask.errors import InputError
 from lifelong_dask.families.base import Prediction
+from lifelong_dask.families.binary import Binary
 from lifelong_dask.numerics.arrays import Floats, owners_of
 from lifelong_dask.records.base import ColumnKind
 from lifelong_dask.records.encoding import EncodingRecord, Term
@@ -104,11 +106,11 @@ class Encoding(EncodingRecord):
     @property
     def unit(self) -> float:
         """One unit of the encoded target, in the user's units."""
-        return 1.0 / self.target.terms[0].factor if self.recipe.family.rescaled else 1.0
+        return 1.0 if self.recipe.classes else 1.0 / self.target.terms[0].factor
 
     @property
     def origin(self) -> float:
-        return self.target.terms[0].centre if self.recipe.family.rescaled else 0.0
+        return 0.0 if self.recipe.classes else self.target.terms[0].centre
 
     @property
     def design(self) -> Design:
@@ -138,8 +140,15 @@ class Encoding(EncodingRecord):
                 found.append(Categories(columns, factors, shares))
         return tuple(found)
 
+    @cached_property
+    def categorical_features(self) -> list[tuple[Feature, slice]]:
+        """Those with several categories, each with its place among the encoded columns."""
+        edges = np.cumsum([0, *(len(feature.terms) for feature in self.features)]).tolist()
+        spans = zip(self.features, map(slice, edges, edges[1:]), strict=True)
+        return [(feature, span) for feature, span in spans if len(feature.levels) > 1]
+
     def matrix(self, columns: Mapping[str, Column], rows: int) -> Floats:
-        if self.recipe.floor is not None and self.recipe.family.link == "log":
+        if self.recipe.damped:
             columns = {**columns, **{name: self._damped(name, columns[name]) for name in self._plain_numbers}}
         return design_matrix(self.features, self.recipe.prepared(columns), rows, self.recipe.intercept)
 
@@ -174,6 +183,7 @@ class Encoding(EncodingRecord):
             offset=np.log(columns[roles.exposure].values) if roles.exposure else None,
             time=columns[roles.time].values if roles.time else None,
             groups=np.column_stack([columns[name].level_keys() for name in roles.groups]) if roles.groups else None,
+            novelty=novelty(self, columns, rows),
         )
 
     def batch(self, table: Table) -> Batch:
@@ -264,7 +274,7 @@ def _standardised(feature: Feature, intercept: bool) -> Feature:
 
 def _target(recipe: Recipe, column: ColumnSummary) -> Feature:
     name = recipe.target
-    if recipe.classes and not recipe.family.has_margin:
+    if recipe.classes and not isinstance(recipe.family, Binary):
         counts = column.counts or {}
         levels = tuple(map(str, recipe.classes))
         terms = [Term(role="level", level=own, mean=counts.get(own, 0) / column.present, spread=0.5) for own in levels]
@@ -283,11 +293,11 @@ def _target(recipe: Recipe, column: ColumnSummary) -> Feature:
     if recipe.classes:
         low, high = map(float, recipe.classes)
         centre, size = (low + high) / 2, (high - low) / 2
-    elif not recipe.family.rescaled:
-        size = 1.0
-    elif recipe.standardize:
-        centre = column.mean if recipe.intercept else 0.0
-        size = math.hypot(column.mean - centre, column.deviation) or 1.0
+    else:
+        if recipe.standardize:
+            centre = column.mean if recipe.intercept else 0.0
+            size = math.hypot(column.mean - centre, column.deviation) or 1.0
+        centre, size = recipe.family.scaling(centre, size)
     term = Term(role="value", mean=column.mean, spread=column.deviation, centre=centre, factor=1 / size)
     return Feature(name=name, kind="number", terms=(term,))
 
@@ -295,7 +305,7 @@ def _target(recipe: Recipe, column: ColumnSummary) -> Feature:
 def prepared_summaries(table: Table, recipe: Recipe) -> dict[str, ColumnSummary]:
     """Of the columns that are encoded, and of the target, with the rows' weights."""
     target = table.columns[recipe.target]
-    if recipe.classes and target.kind == "number" and not recipe.family.has_margin:
+    if recipe.classes and target.kind == "number" and not isinstance(recipe.family, Binary):
         codes, labels = pd.factorize(target.values)
         target = Column(
             "text", codes.astype(np.int32), np.array([str(label) for label in labels.tolist()], dtype=object)

@@ -59,8 +59,8 @@ class Recipe(RecipeRecord):
 
     @cached_property
     def family(self) -> Family:
-        if self.family_name == Positive.name and self.floor:
-            return Positive(floor=self.floor)
+        if self.family_name == Positive.name and self.least_target:
+            return Positive(floor=self.least_target)
         return family_named(self.family_name or ("binary" if self.classes else "gaussian"), len(self.classes or ()))
 
     def changed(self, **changes: Any) -> "Recipe":
@@ -73,7 +73,7 @@ class Recipe(RecipeRecord):
     @property
     def is_linear(self) -> bool:
         """Whether the design matrix and the target are linear in the raw columns, as cached statistics need."""
-        return not (self.derived or self.roles.columns) and self.family.least_squares
+        return not (self.derived or self.roles.columns) and self.family.fits_by_least_squares()
 
     @cached_property
     def inputs(self) -> dict[str, tuple[str, Derived | None]]:

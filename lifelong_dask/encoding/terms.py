@@ -44,6 +44,10 @@ class Feature(FeatureRecord):
         suffixes = {"value": "", "level": "={}", "missing": " is missing"}
         return [self.name + suffixes[term.role].format(term.level) for term in self.terms]
 
+    @property
+    def each_level(self) -> Column:
+        return Column("text", np.arange(len(self.levels), dtype=np.int32), np.array(self.levels, dtype=object))
+
     def encode(self, column: Column) -> Floats:
         """A row for each term, with an entry for each row of the column."""
         if self.kind == "text":

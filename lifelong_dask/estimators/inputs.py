@@ -12,10 +12,10 @@ from scipy.sparse import issparse
 
 from lifelong_dask.data.limits import MAX_FEATURES
 from lifelong_dask.data.table import Column, Table, plain_name
+from lifelong_dask.encoding.novelty import surprise_notes
 from lifelong_dask.encoding.roles import usable_rows
 from lifelong_dask.errors import DataWarning, InputError
 from lifelong_dask.model.model import Model
-from lifelong_dask.model.novelty import surprise_notes
 from lifelong_dask.options import ColumnOptions, FormatOptions
 from lifelong_dask.phrases import plural
 from lifelong_dask.readers.formats import as_pandas, frame_sheet, series_sheet

@@ -26,10 +26,11 @@ from lifelong_dask.estimators.task_models import (
     decisions,
     interval,
     probabilities,
+    quantiles_of,
     r_squared,
+    with_uncertainty,
 )
 from lifelong_dask.estimators.training import Training
-from lifelong_dask.families.base import Prediction
 from lifelong_dask.guarantees.certification import Terms, certify
 from lifelong_dask.guarantees.evaluation import evaluation, score_tasks
 from lifelong_dask.methods.registry import Method
@@ -39,8 +40,10 @@ from lifelong_dask.model.learning import Request, absorb, learn
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.parts import explain_rows
 from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.numerics.draws import Draws
 from lifelong_dask.options import ColumnOptions, LearningOptions
 from lifelong_dask.phrases import listing, plural
+from lifelong_dask.prediction.predictive import Predictive
 from lifelong_dask.readers.formats import as_pandas
 from lifelong_dask.readers.sheet import cell_text
 from lifelong_dask.records.base import TaskKind
@@ -49,6 +52,14 @@ from lifelong_dask.report.text import Summarised, html
 from lifelong_dask.store import priors
 
 _Task = TypeVar("_Task", TaskRegressor, TaskClassifier)
+
+
+def _seed(random_state: Any) -> int:
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return int(check_random_state(random_state).randint(2**31))
+    if not isinstance(random_state, int | np.integer) or random_state < 0:
+        raise InputError(f"random_state must be None, a RandomState or a whole number from 0 up, not {random_state!r}.")
+    return int(random_state)
 
 
 class _Lifelong(BaseEstimator, Generic[_Task]):
@@ -102,13 +113,8 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         self.budget = budget
 
     def _prepare(self, X: Any, y: Any, tasks: Any, weights: Any) -> tuple[Request, Training]:
-        seed = self.random_state
-        if seed is None or isinstance(seed, np.random.RandomState):
-            seed = check_random_state(seed).randint(2**31)
-        if not isinstance(seed, int | np.integer) or seed < 0:
-            raise InputError(f"random_state must be None, a RandomState or a whole number from 0 up, not {seed!r}.")
         given: dict[str, Any] = {name: getattr(self, name) for name in LearningOptions.model_fields if name != "seed"}
-        options = LearningOptions.model_construct(**given, seed=int(seed))
+        options = LearningOptions.model_construct(**given, seed=_seed(self.random_state))
         request = Request.of(options, C=self.C, sigma=self.sigma, k=self.k, mu=self.mu, solver=self.solver)
         roles = ColumnOptions.checked(
             kind=self._kind,
@@ -261,7 +267,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
             )
         return ids or inputs.one_task(rows), columns
 
-    def _predict(self, X: Any, tasks: Any) -> Prediction:
+    def _predict(self, X: Any, tasks: Any) -> Predictive:
         query = self._query(X, tasks)
         return self._model.predict(*query)
 
@@ -374,13 +380,25 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
 
     def predict(self, X: Any, tasks: Any = None) -> Floats:
         """Each row's mean, from what is known of its task, or without `tasks` and their column from the prior."""
-        means = self._predict(X, tasks).mean
-        return self._model.in_users_units(means)
+        return self._predict(X, tasks).mean
 
     def predict_interval(self, X: Any, tasks: Any = None, level: float = 0.9) -> tuple[Floats, Floats]:
         """The lower and upper ends of an interval that holds a row's target with probability `level`."""
         prediction = self._predict(X, tasks)
         return interval(self._model, prediction, level)
+
+    def predict_quantiles(self, X: Any, quantiles: Sequence[float], tasks: Any = None) -> Floats:
+        """A column for each level. A higher level never has a lower value."""
+        prediction = self._predict(X, tasks)
+        return quantiles_of(self._model, prediction, quantiles)
+
+    def sample(self, X: Any, draws: int = 1000, random_state: Any = 0, tasks: Any = None) -> Floats:
+        """Possible targets, of shape (rows, draws). A column is one joint outcome of all rows and tasks."""
+        if not isinstance(draws, int | np.integer) or draws < 1:
+            raise InputError(f"draws must be a whole number from 1 up, not {draws!r}.")
+        prediction = self._predict(X, tasks)
+        with computing():
+            return with_uncertainty(self._model, prediction.sample(Draws(int(draws), _seed(random_state))))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, tasks: Any = None) -> float:
         """R² of `predict`."""

@@ -2,16 +2,17 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from lifelong_dask.errors import DataWarning, InputError
+from lifelong_dask.errors import InputError
 from lifelong_dask.estimators.inputs import as_series, given_ids, model_columns
+from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.numerics.arrays import places_within
 from lifelong_dask.readers.formats import as_pandas
 from lifelong_dask.validation.splits import Support
@@ -42,14 +43,13 @@ class _FewShotScorer:
         shown = order[ahead < 0]
         asked = order[(ahead >= 0) & (ahead < (model.encoding.recipe.roles.horizon or math.inf))]
         adapted = copy.copy(estimator)
-        adapted._model = model.without_tasks()
+        # A task with no row to spare is meant to get the prior alone, so it is no stranger to warn of.
+        blank = KnownTasks(pd.Index(ids.labels, dtype=object), model.prior.start(len(ids.labels)))
+        adapted._model = replace(model, known=blank)
         adapted = adapted.observe(X.iloc[shown], y[shown])
-        # A task with no row to spare is meant to get the prior alone.
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The prior alone", DataWarning)
-            if self.metric is None:
-                return float(adapted.score(X.iloc[asked], y[asked]))
-            return float(self.metric(y[asked], adapted.predict(X.iloc[asked])))
+        if self.metric is None:
+            return float(adapted.score(X.iloc[asked], y[asked]))
+        return float(self.metric(y[asked], adapted.predict(X.iloc[asked])))
 
 
 def few_shot_scorer(

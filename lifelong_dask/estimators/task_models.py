@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,18 @@ from sklearn.metrics import r2_score
 from lifelong_dask.encoding.spelling import plain_value
 from lifelong_dask.errors import InputError
 from lifelong_dask.estimators.inputs import as_series, class_labels, given_ids, model_columns, one_task, warn
-from lifelong_dask.families.base import Prediction
+from lifelong_dask.families.binary import Binary
 from lifelong_dask.methods.states import States
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.model import Model
 from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.options import QuantileOptions
 from lifelong_dask.phrases import listing, plural
+from lifelong_dask.prediction.predictive import Predictive
 from lifelong_dask.readers.formats import as_pandas
 from lifelong_dask.readers.sheet import cell_text
+
+_Answer = TypeVar("_Answer")
 
 
 class _TaskModel:
@@ -34,7 +38,7 @@ class _TaskModel:
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._model.method}, adapted on {self.n_support_} rows>"
 
-    def _predict(self, X: Any) -> Prediction:
+    def _predict(self, X: Any) -> Predictive:
         X = as_pandas(X)
         columns, rows = model_columns(self._model, X)
         ids = given_ids(self._model, X) if self._names and rows else None
@@ -58,11 +62,15 @@ class TaskRegressor(_TaskModel):
     """
 
     def predict(self, X: Any) -> Floats:
-        return self._model.in_users_units(self._predict(X).mean)
+        return self._predict(X).mean
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
         """The lower and upper ends of an interval that holds a row's target with probability `level`."""
         return interval(self._model, self._predict(X), level)
+
+    def predict_quantiles(self, X: Any, quantiles: Sequence[float]) -> Floats:
+        """A column for each level."""
+        return quantiles_of(self._model, self._predict(X), quantiles)
 
     def score(self, X: Any, y: Any) -> float:
         """R², as scikit-learn's regressors give it."""
@@ -95,23 +103,32 @@ class TaskClassifier(_TaskModel):
         return accuracy(y, self.predict(X), X=X)
 
 
-def probabilities(model: Model, prediction: Prediction) -> Floats:
+def probabilities(model: Model, prediction: Predictive) -> Floats:
     """In the sorted order of the labels."""
     return np.asarray(prediction.probabilities)[:, np.argsort(class_labels(model))]
 
 
-def decisions(model: Model, prediction: Prediction) -> Floats:
-    if model.family.has_margin:
-        return prediction.score
+def decisions(model: Model, prediction: Predictive) -> Floats:
+    if isinstance(model.family, Binary):
+        return prediction.eta
     logarithms = np.log(np.maximum(probabilities(model, prediction), 1e-300))
     return logarithms if logarithms.shape[1] > 2 else logarithms[:, 1] - logarithms[:, 0]
 
 
-def interval(model: Model, prediction: Prediction, level: float) -> tuple[Floats, Floats]:
-    ends = model.interval(prediction, level)
-    if ends is None:
+def interval(model: Model, prediction: Predictive, level: float) -> tuple[Floats, Floats]:
+    return with_uncertainty(model, prediction.interval(level))
+
+
+def quantiles_of(model: Model, prediction: Predictive, levels: Sequence[float]) -> Floats:
+    return with_uncertainty(
+        model, prediction.quantiles(QuantileOptions.checked(quantiles=np.ravel(levels).tolist()).levels())
+    )
+
+
+def with_uncertainty(model: Model, answer: _Answer | None) -> _Answer:
+    if answer is None:
         raise InputError(f"{model.method} gives no intervals. Fit with method='pl-f' or method='auto'.")
-    return ends
+    return answer
 
 
 def _labelled(y: Any, predictions: NDArray[Any], weights: Any, X: Any) -> tuple[Any, Any, Any]:

@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 
 from lifelong_dask.numerics.arrays import Floats, Ints, Texts
 from lifelong_dask.numerics.hashing import text_keys
-from lifelong_dask.validation.metrics import known_mean
+from lifelong_dask.numerics.means import known_mean
 
 FALSE_ALARM = 0.025
 

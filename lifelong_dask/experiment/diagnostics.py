@@ -40,7 +40,7 @@ def diagnose(repeat: Repeat, method: str) -> Diagnostics:
     model = learn(MemoryData(repeat.sample, plan.recipe.target), plan.recipe, request)
     encoding, settings = model.encoding, model.settings
     parts = {}
-    if "C" in settings.values and encoding.recipe.family.least_squares:
+    if "C" in settings.values and encoding.recipe.family.fits_by_least_squares():
         training = encoding.tasks(repeat.sample)
         support, query = split_table(future, encoding, repeat.splitter, *repeat.purpose, "rows")
         rng = np.random.default_rng(repeat.purpose)

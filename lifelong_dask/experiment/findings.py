@@ -12,7 +12,8 @@ from lifelong_dask.experiment.plan import BASELINE, Plan
 from lifelong_dask.experiment.repeat import RepeatResult
 from lifelong_dask.methods.registry import AUTO, Method
 from lifelong_dask.numerics.arrays import Floats, Ints, Texts
-from lifelong_dask.validation.metrics import METRICS, Metric, known_mean, mean_and_error
+from lifelong_dask.numerics.means import known_mean, mean_and_error
+from lifelong_dask.prediction.scores import SCORES, Score
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Findings:
             for r in results()
         ]
         scores, chosen, validation, fits, unscored = map(np.array, zip(*parts, strict=True))
-        gains = Gains.of(((r.tasks, r.task_scores) for r in results()), baseline, METRICS[plan.metric].sign)
+        gains = Gains.of(((r.tasks, r.task_scores) for r in results()), baseline, SCORES[plan.metric].sign)
         return Findings(
             dataset,
             plan,
@@ -56,8 +57,8 @@ class Findings:
         )
 
     @property
-    def metric(self) -> Metric:
-        return METRICS[self.plan.metric]
+    def metric(self) -> Score:
+        return SCORES[self.plan.metric]
 
     @property
     def contenders(self) -> list[int]:

@@ -11,15 +11,16 @@ from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import MemoryTasks, TaskSource
 from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.data import MemoryData, Shuffle, TaskData, learn_encoding
-from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.experiment.plan import BASELINE, Plan
 from lifelong_dask.methods.base import Prior
 from lifelong_dask.methods.registry import AUTO, Chain, Method
 from lifelong_dask.numerics.arrays import Floats, Ints, Texts
 from lifelong_dask.numerics.hashing import shuffled_positions
+from lifelong_dask.numerics.means import known_mean
+from lifelong_dask.prediction.predictor import Predictor
+from lifelong_dask.prediction.scores import SCORES, Score
 from lifelong_dask.validation.auto import auto
 from lifelong_dask.validation.folds import SAMPLE_ROWS, SAMPLE_TASKS, Scheme, Validation, best_of
-from lifelong_dask.validation.metrics import METRICS, Metric, known_mean
 from lifelong_dask.validation.race import Candidate, Race
 from lifelong_dask.validation.splits import (
     Splitter,
@@ -63,7 +64,7 @@ class RepeatResult:
 class Repeat:
     def __init__(self, data: TaskData, plan: Plan, index: int) -> None:
         self.plan = plan
-        self.metric = METRICS[plan.metric]
+        self.metric = SCORES[plan.metric]
         self.support = Support(plan.support)
         self.splitter = splitter_for(plan.recipe.roles, self.support)
         self.purpose = (plan.seed, index)
@@ -74,7 +75,7 @@ class Repeat:
         self.encoding = learn_encoding(self._observed(plan.observed[-1]), plan.recipe)
         self.design = self.encoding.design
         self._races: dict[int, Race] = {}
-        self._validations: dict[tuple[int, Metric | None], Validation] = {}
+        self._validations: dict[tuple[int, Score | None], Validation] = {}
 
     def _observed(self, count: int) -> TaskData:
         return self._shuffle.between(self.plan.future, self.plan.future + count)
@@ -148,7 +149,7 @@ class Repeat:
                     cell.append(self._score(prior, adapt.batch, score.batch))
         return np.array([known_mean(np.reshape(row, (len(chain), -1)), axis=1) for row in scores]), fitted
 
-    def _validation(self, count: int, metric: Metric | None) -> Validation:
+    def _validation(self, count: int, metric: Score | None) -> Validation:
         key = (min(count, len(self.sample)), metric)
         if key not in self._validations:
             scheme = Scheme(support=self.support, seed=self.plan.seed * 1_000_003 + self.purpose[1])
@@ -161,7 +162,7 @@ class Repeat:
         return scores, [prior for validation in validations for priors in validation.priors(chain) for prior in priors]
 
     def _score(self, prior: Prior, support: Batch, query: Batch) -> Floats:
-        return self.metric.of_prior(prior, support, query, self.encoding.unit)
+        return self.metric.of(Predictor(self.encoding, prior).predict(prior.adapt(support), query), query)
 
     def chosen(self, label: str, validated: Sequence[Validated]) -> list[Candidate]:
         """What was chosen for each number of observed tasks."""
@@ -178,14 +179,14 @@ class Repeat:
             return candidates * len(self.plan.observed)
         return [candidates[best_of(row, self.metric)] for row in np.hstack([part.scores for part in validated])]
 
-    def priors(self, chosen: Sequence[Candidate]) -> list[tuple[Encoding, Prior]]:
+    def priors(self, chosen: Sequence[Candidate]) -> list[Predictor]:
         fitted = []
         for count, tasks, (recipe, settings) in zip(self.plan.observed, self.training_sets, chosen, strict=True):
-            if recipe.changed(floor=None) == self.plan.recipe:
-                fitted.append((self.encoding, settings.fit(tasks)))
+            if recipe.changed(nonnegative=False) == self.plan.recipe:
+                fitted.append(Predictor(self.encoding.model_copy(update={"recipe": recipe}), settings.fit(tasks)))
             else:
                 encoding = learn_encoding(self._observed(count), recipe)
-                fitted.append((encoding, settings.fit(self._observed(count).encoded(encoding))))
+                fitted.append(Predictor(encoding, settings.fit(self._observed(count).encoded(encoding))))
         return fitted
 
     def conclude(self, label: str, validated: Sequence[Validated]) -> Outcome:
@@ -194,7 +195,7 @@ class Repeat:
         parts = self._future.map(_score_future, fitted, self.splitter, self.metric, self.purpose)
         tasks, scores = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
         order = np.argsort(tasks)
-        priors = [prior for _, prior in fitted]
+        priors = [predictor.prior for predictor in fitted]
         if Method.parse(label).name == AUTO:
             priors += [trial.prior for race in self._races.values() for trial in race.trials.values()]
         fits = sum((part.fits for part in validated), _tally(priors))
@@ -222,13 +223,12 @@ def assemble(plan: Plan, validated: Mapping[Slice, Validated], outcomes: Sequenc
 
 
 def _score_future(
-    table: Table, fitted: list[tuple[Encoding, Prior]], splitter: Splitter, metric: Metric, purpose: tuple[int, int]
+    table: Table, fitted: list[Predictor], splitter: Splitter, metric: Score, purpose: tuple[int, int]
 ) -> tuple[Texts, Floats]:
     scores = []
-    for encoding, prior in fitted:
-        shown, query = table.cached(split_table, encoding, splitter, *purpose, "rows")
-        parts = [(shown.between(*span), query.between(*span)) for span in shown.spans()]
-        scores.append(np.concatenate([metric.of_prior(prior, *part, encoding.unit) for part in parts]))
+    for predictor in fitted:
+        shown, query = table.cached(split_table, predictor.encoding, splitter, *purpose, "rows")
+        scores.append(metric.of(predictor.predict_after(shown, query), query))
     return table.tasks, np.array(scores)
 
 

@@ -4,11 +4,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
 from lifelong_dask.numerics.arrays import Floats, Ints, Mask
+from lifelong_dask.numerics.quantiles import interpolated
 from lifelong_dask.records.base import TaskKind
 
 
@@ -41,6 +42,8 @@ class Prediction(NamedTuple):
     # What a task's own rows say of its noise: a factor on the predictive variance, and Student's degrees of freedom.
     inflation: Floats | None = None
     df: Floats | None = None
+    # From a method whose distribution is not a family's: at the levels of `numerics.quantiles`.
+    quantiles: Floats | None = None
 
     @staticmethod
     def bare(score: Floats) -> "Prediction":
@@ -52,6 +55,15 @@ class Prediction(NamedTuple):
 
     def take(self, rows: Ints | Mask) -> "Prediction":
         return Prediction._make(None if array is None else array[rows] for array in self)
+
+    def widened(self, factors: Floats) -> "Prediction":
+        """With intervals that are so many times as wide."""
+        return self._replace(inflation=factors**2 * (1.0 if self.inflation is None else self.inflation))
+
+    def less_certain(self, variance: Floats) -> "Prediction":
+        """With more variance of η."""
+        assert self.variance is not None
+        return self._replace(variance=self.variance + variance)
 
     def likeliest(self) -> Ints:
         """For classes, the place of each row's most probable one."""
@@ -77,26 +89,27 @@ class Family(ABC):
     steady_loss: ClassVar[str] = "mse"
     # What a target must be, in words. See `allows`.
     requirement: ClassVar[str] = "a number"
-    # Whether a task's state is moved from its posterior's mode to the mean. Where predictions are exp(η), that matters.
-    skew_corrected: ClassVar[bool] = False
-    # Whether tasks always adapt by expectation propagation, as suits a likelihood that is flat on one side.
-    propagated: ClassVar[bool] = False
     # Newton's method for a task's mode ends when a step promises less than this.
     tolerance: ClassVar[float] = 1e-10
-    # Whether the paper's methods serve it. That needs a `PaperFamily`, though a subclass may opt out.
-    least_squares: ClassVar[bool] = False
-    # Whether the encoding may shift and scale the target.
-    rescaled: ClassVar[bool] = False
-    # Whether y is normal, so that a task's posterior is exact and its sufficient statistics are enough.
-    # Such a family subclasses `Gaussian`, and PL-F then uses `response` and never `derivatives`.
-    normal: ClassVar[bool] = False
-    # Whether `response(y)` is η plus noise, so that intervals can be scaled around η.
-    additive: ClassVar[bool] = False
-    # Whether the sign of η is the label, so that the perceptron applies.
-    has_margin: ClassVar[bool] = False
     # For PL-F's hyperprior: the size of a typical η, and the power of det R for each weight in the LKJ density.
     typical_score: ClassVar[float] = 1.0
     lkj_power: ClassVar[float] = 0.15
+
+    def fits_by_least_squares(self) -> bool:
+        """Whether the paper's methods serve it."""
+        return False
+
+    def is_quadratic(self) -> bool:
+        """Whether the log density is quadratic in η, so that one Newton step finds a task's exact posterior."""
+        return False
+
+    def adaptation(self, propagation_asked: bool = False) -> Literal["mode", "mean", "propagation"]:
+        """Where a task's posterior is centred: at its mode, moved to its mean, or by expectation propagation."""
+        return "mode"
+
+    def scaling(self, centre: float, size: float) -> tuple[float, float]:
+        """What of a proposed shift and scale of the target it accepts."""
+        return 0.0, 1.0
 
     def coded(self, y: Floats) -> Floats:
         """The encoded target as it is stored in a batch, and as the other methods of this class take it."""
@@ -105,6 +118,10 @@ class Family(ABC):
     def response(self, y: Floats) -> Floats:
         """The target on the scale of η, for a family whose noise is added there."""
         return y
+
+    def possible(self, values: Floats) -> Floats:
+        """The nearest values that a target can take."""
+        return values
 
     def allows(self, y: Floats) -> Mask:
         return np.ones(len(y), dtype=bool)
@@ -138,7 +155,20 @@ class Family(ABC):
         """None if the target is no quantity."""
         return None
 
-    def row_variance(self, mean: float) -> float:
+    def quantiles(self, prediction: Prediction, levels: Floats) -> Floats | None:
+        """Of shape (rows, levels)."""
+        if prediction.quantiles is not None:
+            return self.possible(interpolated(prediction.quantiles, levels))
+        columns = [self.quantile(prediction, level) for level in levels.tolist()]
+        known = [column for column in columns if column is not None]
+        return np.column_stack(known) if known else None
+
+    def shortfall(self, prediction: Prediction, y: Floats, level: float) -> Floats:
+        """For each row, how many times as wide the interval of that level must be to just reach the target."""
+        reach = self.response(np.asarray(self.quantile(prediction, (1 + level) / 2))) - prediction.score
+        return np.abs(self.response(y) - prediction.score) / np.maximum(reach, 1e-300)
+
+    def row_variance(self, mean: Floats | float) -> Floats | float:
         """The noise of a typical row on the scale of η, given the target's mean. Here the logistic distribution's."""
         return math.pi**2 / 3
 
@@ -162,9 +192,8 @@ class Family(ABC):
 class PaperFamily(Family):
     """A family that the paper's methods serve. They fit it by least squares, and give a bare score."""
 
-    least_squares = True
-    # Whether a bare score is no answer to users, so that it is always calibrated.
-    needs_calibration: ClassVar[bool] = False
+    def fits_by_least_squares(self) -> bool:
+        return True
 
     @abstractmethod
     def calibrate(self, scores: Floats, y: Floats) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import scipy
@@ -20,10 +21,11 @@ class Binary(PaperFamily):
     steady_loss = "log-loss"
     tolerance = 1e-14
     certified = ("error", "brier")
-    has_margin = True
     typical_score = 2.0
     lkj_power = 0.05
-    needs_calibration = True
+
+    def adaptation(self, propagation_asked: bool = False) -> Literal["mode", "mean", "propagation"]:
+        return "propagation" if propagation_asked else "mode"
 
     def coded(self, y: Floats) -> Floats:
         return np.sign(y)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import scipy
@@ -24,7 +24,13 @@ class Count(Family):
     certified = ("deviance",)
     loss = steady_loss = "deviance"
     requirement = "a whole number from zero up"
-    skew_corrected = True
+
+    def adaptation(self, propagation_asked: bool = False) -> Literal["mode", "mean", "propagation"]:
+        """Predictions are exp(η), so a mode that is off the mean would bias them."""
+        return "mean"
+
+    def possible(self, values: Floats) -> Floats:
+        return np.maximum(np.rint(values), 0.0)
 
     def allows(self, y: Floats) -> Mask:
         return (y >= 0) & (y == np.rint(y))
@@ -48,17 +54,29 @@ class Count(Family):
     def predict(self, score: Floats, variance: Floats, inflation: Floats | float = 1.0) -> Prediction:
         return Prediction(score, mean_of_exp(score, variance), variance=variance)
 
-    def quantile(self, prediction: Prediction, probability: float) -> Floats:
-        """Of the negative binomial with the predictive mean and variance. A whole number, so intervals over-cover."""
+    def _predictive(self, prediction: Prediction) -> tuple[Floats, Floats]:
+        """SciPy's n and p of the negative binomial with the predictive mean and variance. Never below Poisson's."""
         assert prediction.variance is not None
+        mean = np.minimum(prediction.mean, 1e15)
         dispersion = (1 + self.dispersion) * np.exp(np.minimum(prediction.variance, 4.0)) - 1
-        return scipy.stats.nbinom.ppf(
-            probability, 1 / dispersion, 1 / (1 + dispersion * np.minimum(prediction.mean, 1e15))
-        )
+        if prediction.inflation is not None:
+            poisson = 1 / np.maximum(mean, 1e-12)
+            dispersion = np.maximum(prediction.inflation * (dispersion + poisson) - poisson, _LEAST_DISPERSION)
+        return 1 / dispersion, 1 / (1 + dispersion * mean)
 
-    def row_variance(self, mean: float) -> float:
+    def quantile(self, prediction: Prediction, probability: float) -> Floats:
+        """A whole number, so intervals over-cover."""
+        return scipy.stats.nbinom.ppf(probability, *self._predictive(prediction))
+
+    def shortfall(self, prediction: Prediction, y: Floats, level: float) -> Floats:
+        """In normal scores. Ties are spread evenly over the ranks that they span, or whole numbers would mislead."""
+        below, at_most = (scipy.stats.nbinom.cdf(y - less, *self._predictive(prediction)) for less in (1, 0))
+        ranks = below + (at_most - below) * ((np.arange(1, len(y) + 1) * scipy.constants.golden) % 1)
+        return np.abs(scipy.special.ndtri(np.clip(ranks, 1e-12, 1 - 1e-12))) / scipy.special.ndtri((1 + level) / 2)
+
+    def row_variance(self, mean: Floats | float) -> Floats | float:
         """Nakagawa, Johnson and Schielzeth (2017)."""
-        return math.log1p(1 / max(mean, 1e-6) + self.dispersion)
+        return np.log1p(1 / np.maximum(mean, 1e-6) + self.dispersion)
 
     def frame(self, mean: float, deviation: float, sample: Callable[[], Targets]) -> tuple[float, float]:
         y, offset, weight = sample()

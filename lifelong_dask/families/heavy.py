@@ -25,7 +25,6 @@ class Heavy(Family):
     certified = ("mse",)
     steady_loss = "mae"
     tolerance = 1e-7
-    additive = True
 
     def derivatives(self, y: Floats, eta: Floats) -> Derivatives:
         """The true curvature is negative at an outlier, so it is kept above a share of the row's weight."""
@@ -56,7 +55,7 @@ class Heavy(Family):
         inflation = 1.0 if prediction.inflation is None else prediction.inflation
         return prediction.score + np.sign(probability - 0.5) * np.sqrt(squares * inflation)
 
-    def row_variance(self, mean: float) -> float:
+    def row_variance(self, mean: Floats | float) -> Floats | float:
         return self.noise * (self.df + 3) / (self.df + 1)
 
     def frame(self, mean: float, deviation: float, sample: Callable[[], Targets]) -> tuple[float, float]:

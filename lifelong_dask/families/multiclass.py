@@ -6,6 +6,7 @@ linear in the classes, and all that a two-class target can have (drift, grouping
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import scipy
@@ -23,13 +24,16 @@ class Multiclass(Family):
     kind = "classification"
     link = "logit of each class against the rest"
     metrics = ("log-loss", "error", "brier")
-    propagated = True
     certified = ("error", "brier")
     loss = steady_loss = "log-loss"
 
     @property
     def outputs(self) -> int:
         return self.classes
+
+    def adaptation(self, propagation_asked: bool = False) -> Literal["mode", "mean", "propagation"]:
+        """A rare class leaves a likelihood that is flat on one side."""
+        return "propagation"
 
     def against_the_rest(self, y: Floats, output: int) -> Floats:
         return np.where(y == output, 1.0, -1.0)

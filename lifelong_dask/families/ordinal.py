@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import scipy
@@ -24,12 +24,15 @@ class Ordinal(Family):
     loss = steady_loss = "log-loss"
     typical_score = 2.0
     lkj_power = 0.05
-    propagated = True
 
     @staticmethod
     def of(classes: int) -> "Ordinal":
         """With classes that are equally likely at η = 0."""
         return Ordinal(tuple(scipy.special.logit(np.arange(1, classes) / classes).tolist()))
+
+    def adaptation(self, propagation_asked: bool = False) -> Literal["mode", "mean", "propagation"]:
+        """The first and the last class have a likelihood that is flat on one side."""
+        return "propagation"
 
     def _edges(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         """The cut points below and above each row's class, less η."""

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from lifelong_dask.families.base import Prediction, Targets, bounded_exp, mean_of_exp
-from lifelong_dask.families.gaussian import Gaussian
+from lifelong_dask.families.normal import Normal
 from lifelong_dask.numerics.arrays import Floats, Mask
 
 
 @dataclass(frozen=True)
-class Positive(Gaussian):
+class Positive(Normal):
     # Where the family was chosen and not asked for, a later row may be zero. It then counts as this.
     floor: float = 0.0
 
@@ -20,8 +20,6 @@ class Positive(Gaussian):
     link = "log"
     steady_loss = "log-mse"
     requirement = "above zero"
-    rescaled = False
-    least_squares = False
 
     def allows(self, y: Floats) -> Mask:
         return y > 0

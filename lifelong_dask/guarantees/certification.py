@@ -16,7 +16,8 @@ from lifelong_dask.model.model import Model
 from lifelong_dask.numerics import concentration
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.phrases import plural
-from lifelong_dask.validation.metrics import METRICS, Metric
+from lifelong_dask.prediction.predictive import Predictive
+from lifelong_dask.prediction.scores import SCORES, Score
 from lifelong_dask.validation.splits import Splitter, Support, split_table
 
 ASSUMPTIONS = (
@@ -68,10 +69,14 @@ def certify(data: TaskData, recipe: Recipe, request: Request, terms: Terms, fixe
     shuffle = Shuffle(data, scheme.seed, "certify")
     support = scheme.support or Support()
     adapting = support.among(shuffle.sizes[:held])
-    learner = Learner(shuffle.between(held, count), recipe, replace(scheme, support=support))
+    training = shuffle.between(held, count)
+    learner = Learner(training, recipe, replace(scheme, support=support))
     model = learner.learn(method)
-    ridge = learner.learn(Method("ridge"))
-    metrics = tuple(METRICS[name] for name in recipe.family.certified)
+    # Ridge must answer in the chosen family too, or that family's loss would be unfair to it.
+    same_family = model.family.certified == recipe.family.certified
+    rival = learner if same_family else Learner(training, model.encoding.recipe, learner.race.validation.scheme)
+    ridge = rival.learn(Method("ridge"))
+    metrics = tuple(SCORES[name] for name in model.family.certified)
     validation = learner.race.validation
     expected, expected_alone = (
         validation.under(own.encoding.recipe).scores((own.settings,), metrics[-1])[0] for own in (model, ridge)
@@ -102,7 +107,7 @@ def certify(data: TaskData, recipe: Recipe, request: Request, terms: Terms, fixe
         # Theorem 1 needs independent rows.
         backtest = model.choice and model.choice.backtest
         certificate["backtest"] = {
-            "metric": validation.metric.name,
+            "metric": model.score.name,
             "measured": backtest,
             "origins": len(validation.origins),
         }
@@ -113,17 +118,17 @@ def certify(data: TaskData, recipe: Recipe, request: Request, terms: Terms, fixe
 
 
 def held_out_losses(
-    table: Table, models: tuple[Model, ...], metrics: tuple[Metric, ...], splitter: Splitter, seed: int
+    table: Table, models: tuple[Model, ...], metrics: tuple[Score, ...], splitter: Splitter, seed: int
 ) -> Floats:
     """By predictor (the models, then the training mean), metric and task."""
     losses = []
     for model in models:
         encoding = model.encoding
         shown, query = split_table(table, encoding, splitter, seed, "certify")
-        prediction = model.predict_after(shown, query)
-        losses.append([metric.of(prediction, query, encoding.unit) for metric in metrics])
-    constant = encoding.constant(len(query.y))
-    return np.array([*losses, [metric.of(constant, query, encoding.unit) for metric in metrics]])
+        prediction = model.predictor.predict_after(shown, query)
+        losses.append([metric.of(prediction, query) for metric in metrics])
+    constant = Predictive(encoding, encoding.recipe.family, encoding.constant(len(query.y)))
+    return np.array([*losses, [metric.of(constant, query) for metric in metrics]])
 
 
 def _default_cap(losses: Floats) -> float:

@@ -12,16 +12,17 @@ from lifelong_dask.data.sources import total
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
 from lifelong_dask.errors import InputError
-from lifelong_dask.families.base import Prediction
 from lifelong_dask.guarantees.alarm import first_alarm, log_evidence
 from lifelong_dask.guarantees.shifts import Shift, shifted_columns
 from lifelong_dask.methods.registry import prior_of
-from lifelong_dask.model.model import Model, check_level
+from lifelong_dask.model.model import Model
 from lifelong_dask.model.promise import PROMISE_DELTA, promised_support
 from lifelong_dask.numerics.arrays import Floats, Ints, Mask, count_by_task, owners_of, places_within
 from lifelong_dask.numerics.hashing import draw, text_keys
+from lifelong_dask.prediction.predictive import Predictive, check_level
+from lifelong_dask.prediction.predictor import Predictor
+from lifelong_dask.prediction.scores import mean_by_task
 from lifelong_dask.records.prior import Promise
-from lifelong_dask.validation.metrics import mean_by_task, proper_loss
 from lifelong_dask.validation.splits import Support, splitter_for
 
 # The chance of a false alarm. Half of it allows for the error of the promise.
@@ -51,6 +52,7 @@ class TaskScores(NamedTuple):
 
 class Evaluation(TypedDict):
     metric: str
+    unit: str
     loss: float
     baseline_loss: float | None
     expected_loss: float | None
@@ -80,7 +82,7 @@ def _baseline_losses(model: Model, batch: Batch, ahead: Ints, horizon: float) ->
     states = prior.adapt(batch.select_rows(ahead < 0))
     totals = np.zeros((2, len(batch)))
     for query in map(batch.select_rows, _rounds(ahead, horizon)):
-        losses = proper_loss(model.family).of(prior.predict(states, query), query, model.encoding.unit)
+        losses = model.score.of(Predictor(model.encoding, prior).predict(states, query), query)
         totals += [np.nan_to_num(losses) * query.mass, query.mass]
         states = states if batch.rows.time is None else prior.update(states, query)
     return totals[0] / totals[1]
@@ -93,7 +95,6 @@ def score_tasks(table: Table, model: Model, level: float) -> TaskScores:
     """
     encoding, prior = model.encoding, model.prior
     recipe = encoding.recipe
-    metric = proper_loss(model.family)
     splitter = splitter_for(recipe.roles, Support())
     order = splitter.order(table, "evaluation")
     batch = encoding.batch(table)
@@ -111,10 +112,10 @@ def score_tasks(table: Table, model: Model, level: float) -> TaskScores:
     frames = []
     for chosen in _rounds(ahead, splitter.horizon):
         query = batch.select_rows(chosen)
-        prediction = model.predict_from(states, query)
-        frame = scored_rows(model, prediction, query, level).assign(task=table.tasks[owners[chosen]])
+        prediction = model.predictor.predict(states, query)
+        frame = scored_rows(prediction, query, level).assign(task=table.tasks[owners[chosen]])
         frames.append(frame.assign(ahead=places_within(query.sizes) + 1).head(_MOST_PLOTTED_ROWS))
-        means = [metric.of(prediction, query, encoding.unit), mean_by_task(frame["inside"].to_numpy(float), query)]
+        means = [model.score.of(prediction, query), mean_by_task(frame["inside"].to_numpy(float), query)]
         totals += np.where(query.mass > 0, [*means, np.ones(len(table))], 0) * query.mass
         states = prior.update(states, query) if recipe.roles.time else states
     losses, coverage = totals[:2] / np.where(totals[2], totals[2], np.nan)
@@ -153,16 +154,16 @@ def _allowances(promise: Promise, shown: Floats) -> Floats:
     return np.maximum(np.interp(shown, sizes, losses) / promise.loss, 1.0)
 
 
-def scored_rows(model: Model, prediction: Prediction, query: Batch, level: float) -> pd.DataFrame:
+def scored_rows(prediction: Predictive, query: Batch, level: float) -> pd.DataFrame:
     """In the user's units. For classes: whether the row has the likeliest one, and that one's probability."""
     frame = pd.DataFrame({"time": np.zeros(len(query.y)) if query.rows.time is None else query.rows.time})
     if prediction.probabilities is not None:
         right = prediction.likeliest() == np.maximum(query.y, 0)
         return frame.assign(y=right * 1.0, prediction=prediction.probabilities.max(axis=1), inside=np.nan)
-    y = model.encoding.decode(query.y)
-    lower, upper = model.interval(prediction, level) or (y * np.nan, y * np.nan)
+    y = prediction.encoding.decode(query.y)
+    lower, upper = prediction.interval(level) or (y * np.nan, y * np.nan)
     inside = np.where(np.isnan(lower), np.nan, (lower <= y) & (y <= upper))
-    return frame.assign(y=y, prediction=model.in_users_units(prediction.mean), lower=lower, upper=upper, inside=inside)
+    return frame.assign(y=y, prediction=prediction.mean, lower=lower, upper=upper, inside=inside)
 
 
 def in_order_of_arrival(parts: Sequence[TaskScores]) -> pd.DataFrame:
@@ -191,7 +192,8 @@ def evaluation(model: Model, parts: Sequence[TaskScores], level: float) -> Evalu
     if sums["known"] and not model.encoding.recipe.roles.time:
         notes.append("Known tasks are scored on all of these rows. Rows that the model has seen would flatter it.")
     return {
-        "metric": proper_loss(model.family).name,
+        "metric": model.score.name,
+        "unit": model.score.unit.format(target=model.encoding.recipe.target),
         "loss": float(means["loss"]),
         "baseline_loss": float(means["baseline"]) if model.promise else None,
         "expected_loss": float(means["expected"]) if model.promise else None,

@@ -10,11 +10,12 @@ import pandas as pd
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.encoder import Encoding
+from lifelong_dask.encoding.novelty import periods_away
 from lifelong_dask.encoding.roles import usable_rows
+from lifelong_dask.families.gaussian import Gaussian
 from lifelong_dask.guarantees.evaluation import score_tasks
 from lifelong_dask.guarantees.shifts import now_and_then, shifted_columns
 from lifelong_dask.model.model import Model
-from lifelong_dask.model.novelty import periods_away
 from lifelong_dask.phrases import number
 
 # A file is suspect if its loss is this many times what was promised, and so many standard errors more.
@@ -96,7 +97,7 @@ def _swapped(model: Model, table: Table, loss: float) -> tuple[str, str] | None:
     names = [name for name in model.encoding.moments if name in recipe.features][:_MOST_SWAPPED]
     table = table.between(0, min(len(table), 100))
     losses = {}
-    for one, other in itertools.combinations([*names, *[recipe.target] * recipe.family.rescaled], 2):
+    for one, other in itertools.combinations([*names, *[recipe.target] * isinstance(recipe.family, Gaussian)], 2):
         columns = table.columns | {one: table.columns[other], other: table.columns[one]}
         if len(swapped := replace(table, columns=columns).labelled(recipe.target)):
             tasks = score_tasks(swapped, model, 0.9).tasks

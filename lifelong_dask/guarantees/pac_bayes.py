@@ -50,7 +50,7 @@ def pac_bayes_section(
         terms = pl_l_estimate(tasks, prior.subspace, prior.C, chosen.sigma, delta / len(grid), rng)
         section = _described(terms, model.settings, tasks, len(grid), delta) | {"estimate": True}
     section["tasks_used"] = "all" if fixed_encoding else "held-out"
-    if model.family.rescaled:
+    if not model.encoding.recipe.classes:
         section["target_unit"] = model.encoding.unit
     cut = "" if support is None else " after they were cut to the support"
     section["rows_a_task"] = f"as many rows as these tasks{cut} (harmonic mean {tasks.census.harmonic_rows:.3g})"

@@ -6,7 +6,7 @@ import numpy as np
 
 from lifelong_dask.numerics import concentration
 from lifelong_dask.numerics.arrays import Floats
-from lifelong_dask.validation.metrics import Metric
+from lifelong_dask.prediction.scores import Score
 
 
 class LossSection(TypedDict):
@@ -50,7 +50,7 @@ class Certificate(TypedDict):
     theorem_1_estimate: NotRequired[dict[str, Any]]
 
 
-def loss_section(losses: Floats, constant: Floats, metric: Metric, cap: float, delta: float) -> LossSection:
+def loss_section(losses: Floats, constant: Floats, metric: Score, cap: float, delta: float) -> LossSection:
     shares = np.minimum(losses / cap, 1.0)
     return {
         "metric": metric.name,
@@ -69,7 +69,7 @@ def loss_section(losses: Floats, constant: Floats, metric: Metric, cap: float, d
     }
 
 
-def gain_section(gains: Floats, metric: Metric, clip: float, delta: float) -> GainSection:
+def gain_section(gains: Floats, metric: Score, clip: float, delta: float) -> GainSection:
     bound = concentration.clipped_gain(gains, clip, delta)
     return {
         "metric": metric.name,

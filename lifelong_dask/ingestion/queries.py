@@ -31,7 +31,8 @@ PLACE = "\0place"
 class QueryFiles:
     """The support and query files as one stream of typed rows."""
 
-    def __init__(self, model: Model, settings: QueryOptions) -> None:
+    def __init__(self, model: Model, settings: QueryOptions, added: tuple[str, ...]) -> None:
+        self._added = added
         self._model = model
         self._settings = settings
         self._task = settings.task or model.form.task_column
@@ -115,7 +116,7 @@ class QueryFiles:
 
     def _queries(self) -> Iterator[Rows]:
         for chunk in self.query_chunks():
-            if taken := [name for name in added_names(self._model) if name in chunk.sheet.names]:
+            if taken := [name for name in self._added if name in chunk.sheet.names]:
                 raise InputError(f"{self._query} has a column {taken[0]!r} already, which the output adds. Rename it.")
             rows = chunk.rows(self._task_of(chunk), self._features, "")
             yield _placed(self._model, self.kinds, rows, self.query_rows + np.arange(len(rows)), chunk.sheet.where)
@@ -139,9 +140,14 @@ def _placed(model: Model, kinds: Kinds, rows: Rows, places: Any, where: Callable
     return replace(rows, columns={name: columns[name] for name in kinds})
 
 
-def added_names(model: Model) -> tuple[str, ...]:
+def added_names(model: Model, quantiles: tuple[float, ...] = ()) -> tuple[str, ...]:
+    if quantiles and (model.class_names or not model.has_uncertainty):
+        cause = "classes have none" if model.class_names else f"{model.method} gives none. Fit with pl-f or auto"
+        raise InputError(f"--quantiles cannot be answered: {cause}.")
     if not model.has_uncertainty:
         return ("prediction",)
     if len(model.class_names) > 2:
         return ("prediction", *(f"probability_{name}" for name in model.class_names))
-    return ("prediction", "probability") if model.class_names else ("prediction", "lower", "upper")
+    if model.class_names:
+        return ("prediction", "probability")
+    return ("prediction", "lower", "upper", *(f"q{level:.10g}" for level in quantiles))

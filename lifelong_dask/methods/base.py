@@ -1,20 +1,23 @@
 """What every method is made of: its `Settings` fit a `Prior`, which keeps a `States` for tasks and predicts."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.sources import TaskSource
+from lifelong_dask.data.sources import Design, TaskSource
 from lifelong_dask.data.statistics import Statistics
 from lifelong_dask.errors import InputError
 from lifelong_dask.families.base import Family, Prediction
 from lifelong_dask.methods.states import States
 from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.numerics.draws import Draws
 from lifelong_dask.records.prior import Convergence, PriorRecord
 
 PAPER_C = tuple(10.0**power for power in range(-3, 4))
@@ -38,11 +41,25 @@ class PriorSummary(NamedTuple):
     curved: tuple[int, ...] = ()
     # The standard errors of the mean; for a category, of its difference from the average category.
     mean_errors: Floats | None = None
-    # The standard deviation of η's other parts: the tasks' drift, the common drift, each grouping, the trend.
-    drift: float | None = None
-    common_drift: float | None = None
-    groupings: tuple[float, ...] = ()
+    # The standard deviation of the curved trend, and of η's other parts by name. A grouping's name is its place.
     trend: float | None = None
+    deviations: Mapping[str | int, float] = {}
+
+    def with_deviation(self, name: str | int, deviation: float) -> "PriorSummary":
+        return self._replace(deviations={**self.deviations, name: deviation})
+
+    def with_trend(self, columns: Iterable[int], deviation: float) -> "PriorSummary":
+        curved = tuple(sorted({*self.curved, *columns}))
+        return self._replace(curved=curved, trend=math.hypot(self.trend or 0.0, deviation))
+
+
+class Errors(NamedTuple):
+    """Joint draws of the error of η, each of shape (rows, draws): what several tasks share, and a task's own."""
+
+    shared: Floats
+    own: Floats
+    # Of their sum, for each row.
+    variance: Floats | float = 0.0
 
 
 class Parts(NamedTuple):
@@ -50,6 +67,14 @@ class Parts(NamedTuple):
 
     by_column: Floats
     others: dict[str | int, Floats]
+
+    @staticmethod
+    def of(by_column: Floats, named: Iterable[tuple[str | int, Floats]]) -> "Parts":
+        """Parts with one name are added."""
+        others: dict[str | int, Floats] = {}
+        for name, values in named:
+            others[name] = others.get(name, 0.0) + values
+        return Parts(by_column, others)
 
 
 _States = TypeVar("_States", bound=States)
@@ -88,6 +113,10 @@ class Prior(ABC, Generic[_States]):
 
     def predict(self, states: _States, query: Batch) -> Prediction:
         return Prediction.bare(self.scores(states, query))
+
+    def draw_errors(self, states: _States, query: Batch, draws: Draws) -> Errors | None:
+        """None if the method knows of no error that rows have in common."""
+        return None
 
     def explain(self, states: _States, query: Batch) -> list[Parts]:
         """For each linear predictor."""
@@ -163,6 +192,8 @@ class Starts(NamedTuple):
 
 
 COLD = Starts()
+# A piece of a fit that needs no other piece.
+Part = Callable[[TaskSource], Prior]
 
 
 @dataclass(frozen=True)
@@ -178,9 +209,18 @@ class Settings(ABC):
     warm_started: ClassVar[bool] = False
     # Whether it takes the tasks one after the other, so that workers are of no use to it.
     sequential: ClassVar[bool] = False
+    # Whether a fit is slow enough to be worth a message to a worker, unlike a closed form.
+    iterative: ClassVar[bool] = False
 
     @abstractmethod
     def fit(self, tasks: TaskSource, starts: Starts = COLD) -> Prior: ...
+
+    def parts(self, design: Design, starts: Starts = COLD) -> list[Part]:
+        """The fit in pieces that can run side by side. `joined` makes the prior from their results."""
+        return [partial(self.fit, starts=starts)]
+
+    def joined(self, priors: Sequence[Prior]) -> Prior:
+        return priors[0]
 
     @classmethod
     def fit_chain(cls, tasks: TaskSource, chain: Sequence[Self], fewer_tasks: Sequence[Prior] = ()) -> list[Prior]:

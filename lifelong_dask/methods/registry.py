@@ -88,7 +88,7 @@ class Method:
     def check(self, design: Design) -> None:
         given, dim = dict(self.given), design.dim
         if not self.serves(design):
-            lacks = "further groupings" if design.family.least_squares else f"the family {design.family.name}"
+            lacks = "further groupings" if design.family.fits_by_least_squares() else f"the family {design.family.name}"
             raise InputError(f"{self.name} fits by least squares, and cannot have {lacks}. Use pl-f or auto.")
         if given.get("k", 0) > dim:
             raise InputError(f"{self.name} cannot have k={given['k']}: there are only {dim} features after encoding.")
@@ -100,7 +100,9 @@ class Method:
             )
 
     def serves(self, design: Design) -> bool:
-        return self.name in (AUTO, PLF.method, Ridge.method) or (design.family.least_squares and not design.groupings)
+        return self.name in (AUTO, PLF.method, Ridge.method) or (
+            design.family.fits_by_least_squares() and not design.groupings
+        )
 
     def chains(self, dim: int, paper: bool = False) -> list[Chain]:
         """Every setting to try. `auto` has none of its own."""

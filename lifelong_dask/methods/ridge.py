@@ -66,7 +66,7 @@ class Ridge(Settings):
     grids: ClassVar = {"C": FINE_C}
 
     def fit(self, tasks: TaskSource, starts: Starts = COLD) -> Prior:
-        if not tasks.design.family.least_squares:
+        if not tasks.design.family.fits_by_least_squares():
             return without_transfer(tasks, self.C)
         return MeanPrior(np.zeros(tasks.design.dim), self.C)
 

@@ -158,7 +158,7 @@ def effects(model: Model) -> list[Effect]:
 
 def _row_variance(model: Model) -> float | None:
     family = model.prior.family
-    return None if family is None else family.row_variance(model.encoding.design.target_mean)
+    return None if family is None else float(family.row_variance(model.encoding.design.target_mean))
 
 
 def _variances(model: Model) -> tuple[dict[str, float], float | None]:
@@ -178,10 +178,8 @@ def _variances(model: Model) -> tuple[dict[str, float], float | None]:
         parts["shared effects"] += float(np.square(learned.mean * spreads).sum()) + (learned.trend or 0.0) ** 2
         parts["tasks' levels"] += float(np.square(design.means @ learned.root).sum())
         parts["tasks' slopes"] += float(np.square(spreads[:, None] * learned.root).sum())
-        for name, size in zip(model.encoding.recipe.roles.groups, learned.groupings, strict=False):
-            parts[f"grouping {name}"] += size**2
-        parts["tasks' drift"] += (learned.drift or 0.0) ** 2
-        parts["common drift"] += (learned.common_drift or 0.0) ** 2
+        for name, size in learned.deviations.items():
+            parts[name if isinstance(name, str) else f"grouping {model.encoding.recipe.roles.groups[name]}"] += size**2
         parts["noise"] += noise
     whole = sum(parts.values())
     worth = parts["noise"] / parts["tasks' levels"] if parts["tasks' levels"] else None
@@ -216,8 +214,9 @@ def describe(model: Model) -> Explanation:
     recipe, promise = model.encoding.recipe, model.promise
     shares, worth = _variances(model)
     learned = model.prior.summaries()[-1]
-    deviations = {"tasks' drift": learned.drift, "common drift": learned.common_drift}
-    deviations |= dict(zip(recipe.roles.groups, learned.groupings, strict=False))
+    deviations = {
+        recipe.roles.groups[key] if isinstance(key, int) else key: size for key, size in learned.deviations.items()
+    }
     names = [*recipe.features, *filter(None, [recipe.roles.time])]
     return {
         "method": model.method,

@@ -17,6 +17,7 @@ from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.errors import InputError
 from lifelong_dask.families.base import PaperFamily
+from lifelong_dask.families.binary import Binary
 from lifelong_dask.methods.base import Prior
 from lifelong_dask.methods.registry import AUTO, Method
 from lifelong_dask.model.calibration import calibrate, learn_sharpness
@@ -128,16 +129,16 @@ class Learner:
         race, family, recipe = self.race, model.family, chosen.recipe
         validation = race.validation.under(recipe)
         if model.prior.family is None:
-            if isinstance(family, PaperFamily) and (family.needs_calibration or automatic):
+            if isinstance(family, PaperFamily) and (recipe.classes or automatic):
                 model = replace(model, calibration=calibrate(validation, chosen.settings, family, model.encoding.unit))
-        elif family.additive and (automatic or recipe.roles.time):
+        elif not recipe.classes and (automatic or recipe.roles.time):
             model = replace(model, widening=learn_widening(race, chosen))
         elif family.outputs > 1 and automatic:
             model = replace(model, sharpness=learn_sharpness(race.fitted(chosen, race.folds)))
-        if family.has_margin:
+        if isinstance(family, Binary):
             model = replace(model, perceptron_start=perceptron_start(validation, model))
         baseline = best_ridge(race, recipe).settings.fit(tasks)
-        return replace(model, promise=make_promise(race, chosen, baseline, model.calibration))
+        return replace(model, promise=make_promise(race, chosen, baseline, model.predictor))
 
     def _wild_targets(self) -> tuple[tuple[str, float], ...]:
         recipe, summary = self.encoding.recipe, self._data.summary

@@ -10,19 +10,21 @@ import pandas as pd
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.table import Column, Table
 from lifelong_dask.encoding.encoder import Encoding
+from lifelong_dask.encoding.novelty import Surprises, surprises
 from lifelong_dask.encoding.roles import check_values, time_text, usable_rows
 from lifelong_dask.errors import InputError
-from lifelong_dask.families.base import Family, Prediction
+from lifelong_dask.families.base import Family
 from lifelong_dask.methods.base import Prior, PriorSummary, Settings
 from lifelong_dask.methods.registry import prior_of, settings_of
 from lifelong_dask.methods.states import States
-from lifelong_dask.model.calibration import calibrated, sharpened
 from lifelong_dask.model.known import KnownTasks
-from lifelong_dask.model.novelty import Surprises, added_variance, surprises
-from lifelong_dask.model.widening import widened_by
 from lifelong_dask.numerics.arrays import Floats, Ints, Texts
+from lifelong_dask.numerics.hashing import text_keys
 from lifelong_dask.numerics.threads import lazy
 from lifelong_dask.phrases import listing
+from lifelong_dask.prediction.predictive import Predictive
+from lifelong_dask.prediction.predictor import Predictor
+from lifelong_dask.prediction.scores import SCORES, Score, proper_loss
 from lifelong_dask.records.prior import Calibration, Choice, Form, ModelRecord, Promise, Widening
 
 _STORED_AS_THEY_ARE = (
@@ -178,42 +180,31 @@ class Model:
         """Rows in any order as runs of tasks with what is known of them, and the order that undoes that."""
         order = np.argsort(tasks.values, kind="stable")
         sizes = np.bincount(tasks.values, minlength=len(tasks.labels))
-        batch = Batch.of_rows(self.encoding.observations(columns, len(order)).take(order), sizes)
+        rows = self.encoding.observations(columns, len(order)).take(order)
+        batch = Batch.of_rows(rows._replace(task=np.repeat(text_keys(tasks.labels), sizes)), sizes)
         runs = (
             (self.known.states_of(tasks.labels[first:last], self.prior), batch.between(first, last))
             for first, last in batch.spans()
         )
         return runs, np.argsort(order)
 
-    def predict(self, tasks: Column, columns: Mapping[str, Column]) -> Prediction:
+    @lazy
+    def predictor(self) -> Predictor:
+        return Predictor(self.encoding, self.prior, self.calibration, self.widening, self.sharpness)
+
+    @property
+    def learned(self) -> PriorSummary:
+        return self.predictor.learned
+
+    @property
+    def score(self) -> Score:
+        """The loss that it is held to, which is the one that its promise was measured in."""
+        return SCORES[self.promise.metric] if self.promise else proper_loss(self.family)
+
+    def predict(self, tasks: Column, columns: Mapping[str, Column]) -> Predictive:
         """For rows in any order, each from what is known of its task."""
         runs, back = self.by_task(tasks, columns)
-        prediction = Prediction.concatenate([self.predict_from(*run) for run in runs]).take(back)
-        # A prior of format 1 does not know its training ranges, and keeps its intervals.
-        if prediction.variance is None or self.encoding.recipe.classes or not self.encoding.raw_kinds:
-            return prediction
-        return prediction._replace(variance=prediction.variance + added_variance(self.encoding, self.learned, columns))
-
-    @lazy
-    def learned(self) -> PriorSummary:
-        return self.prior.summary()
-
-    def predict_from(self, states: States, query: Batch) -> Prediction:
-        """With calibrated uncertainty, where the method has none of its own."""
-        prediction = self.prior.predict(states, query)
-        if self.sharpness != 1:
-            return sharpened(prediction, self.sharpness)
-        if self.widening:
-            end = self.encoding.ranges.get(self.encoding.recipe.roles.time or "", (0.0, 0.0))[1]
-            return widened_by(self.widening, prediction, states, query, end)
-        if self.calibration is None:
-            return prediction
-        return calibrated(self.calibration, self.family, prediction.score, np.repeat(states.sizes, query.sizes))
-
-    def predict_after(self, support: Batch, query: Batch) -> Prediction:
-        """For two batches of the same new tasks."""
-        pairs = ((support.between(*span), query.between(*span)) for span in support.spans())
-        return Prediction.concatenate([self.predict_from(self.prior.adapt(shown), asked) for shown, asked in pairs])
+        return Predictive.concatenate([self.predictor.predict(*run) for run in runs], back)
 
     def task_coefficients(self) -> pd.DataFrame:
         """A row for each known task, in the user's units."""
@@ -221,18 +212,6 @@ class Model:
         names = [f"{label}: {name}" for label in self.output_labels for name in self.term_names] or self.term_names
         tasks = pd.Index(self.known.ids.tolist(), name=self.form.task_column)
         return pd.DataFrame(values, tasks, names)
-
-    def interval(self, prediction: Prediction, level: float) -> tuple[Floats, Floats] | None:
-        """In the user's units. None if the method or the family has no intervals."""
-        check_level(level)
-        lower, upper = (self.family.quantile(prediction, (1 + side * level) / 2) for side in (-1, 1))
-        if lower is None or upper is None:
-            return None
-        return self.in_users_units(lower), self.in_users_units(upper)
-
-    def in_users_units(self, values: Floats) -> Floats:
-        values = self.encoding.decode(values)
-        return values if self.encoding.recipe.floor is None else np.maximum(values, 0.0)
 
     def to_record(self, tasks_sha256: str | None = None) -> ModelRecord:
         return ModelRecord(
@@ -264,8 +243,3 @@ class Model:
 
     def surprises(self, columns: Mapping[str, Column]) -> Surprises:
         return surprises(self.encoding, columns)
-
-
-def check_level(level: float) -> None:
-    if not 0 < level < 1:
-        raise InputError(f"The level of an interval must lie between 0 and 1, not {level:g}.")

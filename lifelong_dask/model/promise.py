@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from lifelong_dask.methods.base import Prior
-from lifelong_dask.model.calibration import calibrated
 from lifelong_dask.numerics.arrays import Floats, Ints
 from lifelong_dask.numerics.concentration import capped_mean
-from lifelong_dask.records.prior import Calibration, Expectation, Promise
+from lifelong_dask.numerics.means import known_mean
+from lifelong_dask.prediction.predictor import Predictor
+from lifelong_dask.prediction.scores import proper_loss
+from lifelong_dask.records.prior import Expectation, Promise
 from lifelong_dask.validation.folds import Fold, Validation
-from lifelong_dask.validation.metrics import known_mean
 from lifelong_dask.validation.race import Candidate, Race
 from lifelong_dask.validation.splits import Support
 
@@ -26,25 +28,25 @@ def promised_support(support: float | None) -> Support:
     return Support() if support is None else Support(support)
 
 
-def make_promise(race: Race, candidate: Candidate, baseline: Prior, calibration: Calibration | None) -> Promise | None:
-    """None if too few tasks could be held out."""
+def make_promise(race: Race, candidate: Candidate, baseline: Prior, predictor: Predictor) -> Promise | None:
+    """None if too few tasks could be held out. Each fold's prior is calibrated as the predictor is."""
     validation = race.validation
     if validation.scheme.over == "rows" and validation.scheme.kind != "loo":
         return None
-    metric = validation.metric
+    metric = proper_loss(predictor.family)
     asked = validation.scheme.support
     support = None if asked is None or asked.varied else asked.amount
 
     sizes = [size for size in _SUPPORT_SIZES if (validation.sample.sizes > size).sum() >= _FEWEST_TASKS]
     supports = [promised_support(support).sizes, *(partial(np.full_like, fill_value=size) for size in sizes)]
-    by_fold = race.map_fitted(_held_out_losses, candidate, race.folds, supports, calibration)
+    by_fold = race.map_fitted(_held_out_losses, candidate, race.folds, supports, predictor)
     losses, *others = (np.concatenate([np.empty(0), *(own[k] for own in by_fold)]) for k in range(len(supports)))
     if len(losses) < _FEWEST_TASKS:
         return None
     by_size = dict(zip(sizes, others, strict=True))
     mean = float(losses.mean()) or 1e-12
     cap = min(3 * mean, metric.most or math.inf)
-    later = float(known_mean(race.losses(candidate, race.backtests)))
+    later = float(known_mean(race.losses(candidate, race.backtests, metric.name)))
     return Promise(
         metric=metric.name,
         support=support,
@@ -54,24 +56,18 @@ def make_promise(race: Race, candidate: Candidate, baseline: Prior, calibration:
         expectations=tuple(Expectation(support=size, loss=own.mean()) for size, own in by_size.items() if len(own)),
         ahead=later / mean if later > mean else 1.0,
         scatter=float(losses.std() / mean),
+        tasks=len(losses),
         baseline=baseline.to_record(),
     )
 
 
 def _held_out_losses(
-    fold: Fold,
-    prior: Prior,
-    validation: Validation,
-    supports: Sequence[Callable[[Ints], Ints]],
-    calibration: Calibration | None,
+    fold: Fold, prior: Prior, validation: Validation, supports: Sequence[Callable[[Ints], Ints]], like: Predictor
 ) -> list[Floats]:
     """For each rule that says how many rows a task adapts on, the losses of the tasks that have rows left."""
-    family, results = validation.recipe.family, []
+    predictor, results = replace(like, encoding=fold.encoding, prior=prior), []
     for sizes_of in supports:
         shown, query = validation.splitter.cut_at(fold.batch, fold.order, sizes_of(fold.batch.sizes))
-        prediction = prior.predict(prior.adapt(shown), query)
-        if calibration and family.has_margin:
-            prediction = calibrated(calibration, family, prediction.score, np.repeat(shown.mass, query.sizes))
-        losses = validation.metric.of(prediction, query, fold.encoding.unit)
+        losses = proper_loss(predictor.family).of(predictor.predict(prior.adapt(shown), query), query)
         results.append(losses[~np.isnan(losses)])
     return results

@@ -4,35 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lifelong_dask.data.batch import Batch
-from lifelong_dask.families.base import Prediction
 from lifelong_dask.methods.base import Prior
-from lifelong_dask.methods.pl_f.drift import typical_step
-from lifelong_dask.methods.states import States
-from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.prediction.predictor import steps_ahead
 from lifelong_dask.records.prior import Widening
 from lifelong_dask.validation.folds import Fold
 from lifelong_dask.validation.race import Candidate, Race
-from lifelong_dask.validation.splits import USUAL_HORIZON
 
 _LEVEL = 0.9
 _POWERS = (0.0, 0.15, -0.15, 0.3, 0.5)
 _FEWEST_ROWS = 20
 
 
-def _steps_ahead(states: States, query: Batch, step: float) -> Floats:
-    """From each task's last row. Zero without a time, or without such a row."""
-    if query.rows.time is None:
-        return np.zeros(len(query.y))
-    ahead = query.rows.time - np.repeat(states.latest, query.sizes)
-    return np.where(np.isfinite(ahead), np.maximum(ahead, 0.0), 0.0) / step
-
-
 def learn_widening(race: Race, candidate: Candidate) -> Widening | None:
     validation = race.validation.under(candidate.recipe)
     if not (race.folds and validation.fold(0).trials):
         return None
-    step = (typical_step(validation.fold(0).training.batch) if candidate.recipe.roles.time else None) or 1.0
+    step = (validation.fold(0).training.batch.typical_gap if candidate.recipe.roles.time else None) or 1.0
     within = _scale(race.fitted(candidate, race.folds), step) or (1.0, 0.0)
     beyond = _scale(race.fitted(candidate, race.backtests), step) or within
     # All tasks share a period's surprises, and a few origins see few of them. So a forecast is never narrowed.
@@ -48,10 +35,8 @@ def _scale(fitted: Sequence[tuple[Fold, Prior]], step: float) -> tuple[float, fl
         for support, query in fold.trials:
             states = prior.adapt(support)
             prediction = prior.predict(states, query)
-            reach = prior.family.response(np.asarray(prior.family.quantile(prediction, (1 + _LEVEL) / 2)))
-            errors = np.abs(prior.family.response(query.y) - prediction.score)
-            ratios = errors / np.maximum(reach - prediction.score, 1e-300)
-            parts.append(np.array([ratios, 1 + _steps_ahead(states, query, step)]))
+            ratios = prior.family.shortfall(prediction, query.y, _LEVEL)
+            parts.append(np.array([ratios, 1 + steps_ahead(states, query, step)]))
     ratios, steps = np.hstack(parts)
     if len(ratios) < _FEWEST_ROWS:
         return None
@@ -68,11 +53,3 @@ def _scale(fitted: Sequence[tuple[Fold, Prior]], step: float) -> tuple[float, fl
 
     _, factor, power = min(map(fit, _POWERS))
     return float(np.clip(factor, 0.5, 10.0)), power
-
-
-def widened_by(widening: Widening, prediction: Prediction, states: States, query: Batch, end: float) -> Prediction:
-    """`end` is the last time that training reached."""
-    case = np.zeros(len(query.y), dtype=np.int64) if query.rows.time is None else (query.rows.time > end) * 1
-    steps = 1 + np.minimum(_steps_ahead(states, query, widening.step), 2 * USUAL_HORIZON)
-    factors = np.array(widening.factors)[case] * steps ** np.array(widening.powers)[case]
-    return prediction._replace(inflation=factors**2 * (1.0 if prediction.inflation is None else prediction.inflation))

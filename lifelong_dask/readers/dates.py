@@ -7,10 +7,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lifelong_dask.computing import ProcessSetting
 from lifelong_dask.numerics.arrays import Floats, Mask
 from lifelong_dask.readers.numbers import matches
 
 ORDERS = ("dmy", "mdy")
+_NO_WARNINGS = ProcessSetting(lambda: warnings.catch_warnings(action="ignore"))
 _TIME = r"((?:[T ]|, )\s*\d{1,2}:\d\d.*)?$"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
@@ -44,7 +46,7 @@ def _parse(text: pa.Array, chosen: Mask) -> Floats:
     seconds = np.full(len(text), np.nan)
     for layout in ("ISO8601", "mixed"):
         if (left := chosen & np.isnan(seconds)).any():
-            with warnings.catch_warnings(action="ignore"):
+            with _NO_WARNINGS:
                 parsed = pd.to_datetime(
                     text.filter(pa.array(left)).to_pandas(), format=layout, errors="coerce", utc=True
                 )

@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from lifelong_dask.records.base import ColumnKind, FamilyName, Record
+from lifelong_dask.records.migrations import with_floor_split
 from lifelong_dask.records.schema import Roles
 
 
@@ -52,11 +53,16 @@ class RecipeRecord(Record):
     derived: tuple[Derived, ...] = ()
     # The family in use, unless it is the usual one for such a target. `roles.family` is what the user asked for.
     family_name: FamilyName | None = None
-    # If `auto` found the target to be a count or an amount: the least value that a row counts as. Where there is
-    # one, predictions and limits are never negative.
-    floor: float | None = None
+    # Whether predictions and their limits stop at zero, as `auto` decides for a count or an amount.
+    nonnegative: bool = False
+    # Where `auto` chose a logarithmic link: the least value that a later row's target counts as.
+    least_target: float | None = None
+    # Whether a number far from its mean goes on as a logarithm, so that exp(η) grows as a power and no faster.
+    damped: bool = False
     # Whether the time is a feature too. If not, all change over time is drift, whose forecasts level off.
     time_line: bool = True
+
+    _migrated = model_validator(mode="before")(with_floor_split)
 
 
 class EncodingRecord(Record):

@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, model_validator
 
 from lifelong_dask.records.base import FamilyName, Record
 from lifelong_dask.records.encoding import EncodingRecord
+from lifelong_dask.records.migrations import with_terms
 
 Vector = list[float]
 Matrix = list[list[float]]
@@ -46,76 +47,28 @@ class BasisRecord(_PriorRecord):
     tasks: int
 
 
-class CurvesRecord(Record):
-    columns: tuple[int, ...]
-    centres: tuple[float, ...]
-    spreads: tuple[float, ...]
-    smoothed: tuple[int, ...] = Field(alias="bent")
-    paired: tuple[int, ...]
-
-
 class FamilyRecord(Record):
     name: FamilyName
     shape: dict[str, int | float | tuple[float, ...]]
 
 
-class DriftRecord(Record):
-    level_sd: float
-    reversion: float
-    slope_sd: float
-    damping: float
-    step: float
+class TermRecord(Record):
+    """A term of PL-F. The term of that form checks the other fields."""
 
+    model_config = ConfigDict(extra="allow")
 
-class CommonDriftRecord(Record):
-    form: Literal["common drift"] = "common drift"
-    process: DriftRecord
-    knots: Vector
-    values: Vector
-    slope: float
-    slope_variance: float
-
-
-class GroupingRecord(Record):
-    # A hash of each level's label, in rising order.
-    keys: list[int]
-    effects: Vector
-    variances: Vector
-    variance: float
-    nested: bool
-
-
-class GroupsRecord(Record):
-    form: Literal["groups"] = "groups"
-    groupings: list[GroupingRecord]
-
-
-class TreesRecord(Record):
-    form: Literal["trees"] = "trees"
-    # In LightGBM's text format.
-    boosters: tuple[str, ...]
-    weight: float
-    size: float
-
-
-EffectRecord = Annotated[CommonDriftRecord | GroupsRecord | TreesRecord, Field(discriminator="form")]
+    form: str
 
 
 class GaussianRecord(_PriorRecord):
     form: Literal["gaussian"] = "gaussian"
-    mean: Vector
-    root: Matrix
-    noise: float | None
+    family: FamilyRecord
+    terms: list[TermRecord]
     df: float = Field(alias="freedom")
-    curves: CurvesRecord
-    curve_weights: Vector
     log_likelihood: float
-    # Format 1 has none of the following. Its family is binary if it has no noise, and otherwise gaussian.
-    family: FamilyRecord | None = None
-    drift: DriftRecord | None = None
-    effects: list[EffectRecord] = Field(default_factory=list)
-    mean_errors: Vector | None = None
     propagated: bool = False
+
+    _migrated = model_validator(mode="before")(with_terms)
 
 
 class OneVsRestRecord(_PriorRecord):
@@ -198,6 +151,8 @@ class Promise(Record):
     ahead: float = 1.0
     # The standard deviation of a task's loss, over the mean loss.
     scatter: float = 1.0
+    # How many tasks it was measured on. Formats 1 and 2 do not say.
+    tasks: int | None = None
     # No transfer, under the same encoding.
     baseline: PriorRecord
 

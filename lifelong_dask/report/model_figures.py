@@ -15,8 +15,8 @@ from lifelong_dask.data.table import Table
 from lifelong_dask.model.explanation import Explanation, TaskLevel
 from lifelong_dask.model.model import Model
 from lifelong_dask.numerics.arrays import Ints
+from lifelong_dask.prediction.scores import SCORES
 from lifelong_dask.report.figures import finish
-from lifelong_dask.validation.metrics import METRICS
 from lifelong_dask.validation.splits import USUAL_HORIZON
 
 _BLUE, _ORANGE, _GREY = "#0072B2", "#D55E00", "#444444"
@@ -97,7 +97,7 @@ def loss_by_support(result: Explanation) -> Figure | None:
     axes.plot(frame["support"], frame["loss"], "o-", color=_BLUE)
     axes.set_ylim(bottom=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    finish(axes, "On held-out tasks", "rows that a task adapts on", METRICS[result["metric"]].title)
+    finish(axes, "On held-out tasks", "rows that a task adapts on", SCORES[result["metric"]].title)
     return figure
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from lifelong_dask.guarantees.evaluation import Evaluation
 from lifelong_dask.model.explanation import Explanation
 from lifelong_dask.phrases import listing, number, plural, with_error
+from lifelong_dask.prediction.scores import SCORES
 from lifelong_dask.report.view import Grid, View
-from lifelong_dask.validation.metrics import METRICS
 
 _MOST_EFFECTS = 40
 
@@ -57,7 +57,7 @@ def explanation_view(result: Explanation) -> View:
         rows = [[f"{own['support']:g}", number(own["loss"])] for own in result["loss_by_support"]]
         yield Grid(
             "On held-out tasks (each line scores other rows, so it is noisy)",
-            ["support rows", METRICS[result["metric"]].title],
+            ["support rows", SCORES[result["metric"]].title],
             rows,
             (),
         )
@@ -75,7 +75,7 @@ def explanation_view(result: Explanation) -> View:
 
 
 def evaluation_view(result: Evaluation) -> View:
-    title = METRICS[result["metric"]].title
+    title = SCORES[result["metric"]].title
     text = f"On {plural(result['rows'], 'row')} of {plural(result['tasks'], 'task')}, the {title} is "
     text += f"{number(result['loss'])}."
     if result["expected_loss"] is not None:

@@ -17,10 +17,10 @@ from lifelong_dask.model.explanation import Explanation, describe, task_levels
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.promise import PROMISE_DELTA
 from lifelong_dask.phrases import number, with_error
+from lifelong_dask.prediction.scores import SCORES
 from lifelong_dask.report import figures, model_figures, wording
 from lifelong_dask.report.models import evaluation_view, explanation_view
 from lifelong_dask.report.text import html
-from lifelong_dask.validation.metrics import METRICS
 from lifelong_dask.validation.splits import Support
 
 
@@ -119,7 +119,7 @@ def render_explanation(model: Model, result: Explanation, scored: tuple[pd.DataF
 
 def render_evaluation(model: Model, result: Evaluation, parts: Sequence[TaskScores], table: Table) -> str:
     figure = model_figures.alarm(
-        in_order_of_arrival(parts), METRICS[result["metric"]].title, FALSE_ALARM - PROMISE_DELTA
+        in_order_of_arrival(parts), SCORES[result["metric"]].title, FALSE_ALARM - PROMISE_DELTA
     )
     sections = _sections(("The alarm", "It rings when the evidence first crosses the line.", figure))
     sections += _scored(model, pd.concat([part.rows for part in parts[:4]]), table, result["level"])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from lifelong_dask.phrases import number, plural, with_error
-from lifelong_dask.validation.metrics import METRICS
+from lifelong_dask.prediction.scores import SCORES
 
 if TYPE_CHECKING:
     from lifelong_dask.experiment.findings import Findings
@@ -59,10 +59,10 @@ def certificate_sentences(certificate: "Certificate") -> Iterator[str]:
         f"{main['tasks']:,} others, each adapting on {certificate['support']}."
     )
     for section in filter(None, (main, certificate.get("brier"))):
-        title, limit = METRICS[section["metric"]].title, section["one_task_limit"]
+        title, limit = SCORES[section["metric"]].title, section["one_task_limit"]
         capped = (
             ""
-            if section["cap"] >= (METRICS[section["metric"]].most or math.inf)
+            if section["cap"] >= (SCORES[section["metric"]].most or math.inf)
             else f", capped at {number(section['cap'])},"
         )
         bit = f" The cap bit on {section['capped_tasks']:,} of {plural(section['tasks'], 'task')}." if capped else ""
@@ -84,11 +84,11 @@ def certificate_sentences(certificate: "Certificate") -> Iterator[str]:
     if (backtest := certificate.get("backtest")) and backtest["measured"] is not None:
         yield (
             f"For periods to come there is no guarantee, only a measurement: in a backtest from "
-            f"{plural(backtest['origins'], 'origin')}, the {METRICS[backtest['metric']].title} was "
+            f"{plural(backtest['origins'], 'origin')}, the {SCORES[backtest['metric']].title} was "
             f"{number(backtest['measured'])}."
         )
     clipped = f"clipped to ±{number(gain['clip'])} a task, which bit on {gain['clipped_tasks']:,}"
-    title = METRICS[gain["metric"]].title
+    title = SCORES[gain["metric"]].title
     if certificate["method"].startswith("ridge"):
         yield "This is the baseline itself, so there is no gain over it to certify."
     elif gain["certified"]:

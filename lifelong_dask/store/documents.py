@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TypeVar
 
 from pydantic import ValidationError
@@ -33,8 +34,15 @@ def unsealed(data: bytes, key: str, kind: type[_Record], newest: int, title: str
 
 
 def parsed(body: object, kind: type[_Record], title: str) -> _Record:
-    try:
+    with validating(title):
         return kind.model_validate(body)
+
+
+@contextmanager
+def validating(title: str) -> Iterator[None]:
+    """Says whether a record that does not validate is damaged, or newer than this release."""
+    try:
+        yield
     except ValidationError as error:
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"]))

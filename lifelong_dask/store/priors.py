@@ -17,11 +17,11 @@ from lifelong_dask.methods.states import from_named_arrays, named_arrays
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.model import Model
 from lifelong_dask.records.prior import ModelRecord
-from lifelong_dask.store.documents import sealed, unsealed
+from lifelong_dask.store.documents import sealed, unsealed, validating
 from lifelong_dask.store.files import absolute, check_output, file_system, write_whole
 
 FORMAT = "lifelong-dask prior"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Within a JSON string a line break is escaped, so users' text cannot hold this.
 _TASKS_KEY = b',\n"task_states": "'
 
@@ -42,7 +42,8 @@ def to_bytes(model: Model, keep_tasks: bool = False) -> bytes:
 def _from_bytes(data: bytes, title: str, with_tasks: bool) -> Model:
     head, key, rest = data.partition(_TASKS_KEY)
     record = unsealed(head + b"}" if key else data, "model", ModelRecord, FORMAT_VERSION, title)
-    model = Model.from_record(record)
+    with validating(title):
+        model = Model.from_record(record)
     if not (record.tasks_sha256 and with_tasks):
         return model
     text = rest.partition(b'"')[0] if key else json.loads(data).get("task_states", "").encode()

@@ -16,14 +16,14 @@ from lifelong_dask._version import __version__
 from lifelong_dask.errors import DamagedStoreError, InputError
 from lifelong_dask.experiment.plan import Plan
 from lifelong_dask.experiment.repeat import RepeatResult
+from lifelong_dask.numerics.means import known_mean
 from lifelong_dask.records.run import RunRecord
 from lifelong_dask.store.documents import check_version, parsed
 from lifelong_dask.store.files import replacing, write_whole
 from lifelong_dask.store.groups import Variable, create_array, create_group
-from lifelong_dask.validation.metrics import known_mean
 
 FORMAT = "lifelong-dask run"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _OUTPUTS = ("summary.csv", "results.zarr", "figure.png", "report.html", "repeats", "tasks.zarr")
 _LIBRARIES = ("numpy", "scipy", "numba", "dask", "distributed", "zarr", "prefect")
 

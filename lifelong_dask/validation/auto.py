@@ -11,14 +11,16 @@ from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.recipe import Recipe
+from lifelong_dask.families.binary import Binary
 from lifelong_dask.methods.base import FINE_C, Starts
 from lifelong_dask.methods.pl_f.blend import Blend
-from lifelong_dask.methods.pl_f.curves import Curves
 from lifelong_dask.methods.pl_f.fit import PLF
+from lifelong_dask.methods.pl_f.terms.curves import Curves
 from lifelong_dask.methods.registry import Method
 from lifelong_dask.methods.ridge import Ridge
+from lifelong_dask.numerics.means import known_mean
+from lifelong_dask.prediction.scores import AUC
 from lifelong_dask.validation.folds import best_of
-from lifelong_dask.validation.metrics import AUC, known_mean
 from lifelong_dask.validation.race import FEWEST_FOR_ERRORS, Candidate, Race
 from lifelong_dask.validation.rivals import families, with_floor, with_levels, with_logarithms, with_seasons
 
@@ -86,7 +88,7 @@ def _encoding(sample: Table, recipe: Recipe) -> Encoding:
 def _plain(recipe: Recipe) -> Candidate:
     """Quick, and seldom far off: the weights vary independently, or where tasks can drift, only the intercept does."""
     covariance = "intercept" if recipe.roles.time and recipe.intercept else "diagonal"
-    return Candidate(recipe, PLF(covariance=covariance, ep=recipe.family.has_margin))
+    return Candidate(recipe, PLF(covariance=covariance, ep=isinstance(recipe.family, Binary)))
 
 
 def _best_covariance(race: Race, plain: Candidate) -> Candidate:
@@ -178,13 +180,13 @@ def _best_of(race: Race, candidates: Sequence[Candidate], folds: Sequence[int]) 
 
 
 def best_ridge(race: Race, recipe: Recipe) -> Candidate:
-    closed = recipe.family.least_squares
+    closed = recipe.family.fits_by_least_squares()
     candidates = [Candidate(recipe, Ridge(C)) for C in (FINE_C if closed else _COARSE_C)]
     return _best_of(race, candidates, race.folds if closed else race.folds[:2])
 
 
 def _paper_methods(race: Race, recipe: Recipe) -> list[Candidate]:
-    if not recipe.family.least_squares or recipe.roles.groups:
+    if not recipe.family.fits_by_least_squares() or recipe.roles.groups:
         return []
     dim = _design(recipe, race.validation.sample).dim
     names = ["pooled"] if recipe.roles.time or dim > _MOST_CURVED else ["pl-g:sigma=10", "pooled"]
@@ -214,7 +216,7 @@ def _share_weights(race: Race, candidate: Candidate) -> bool:
         encoding = sample.cached(_encoding, candidate.recipe)
         prior = candidate.settings.fit(encoding.tasks(sample), Starts(rough=True))
     # Ridge knows the mean of a quantity, but not which of two classes is rare.
-    slopes = (encoding.design.spreads > 0) | (encoding.recipe.family.has_margin & (encoding.design.means != 0))
+    slopes = (encoding.design.spreads > 0) | (isinstance(encoding.recipe.family, Binary) & (encoding.design.means != 0))
     ratios = np.concatenate(
         [
             encoding.design.contrasts(np.asarray(own.mean))[slopes] / np.asarray(own.mean_errors)[slopes]

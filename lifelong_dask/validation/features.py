@@ -20,8 +20,8 @@ from lifelong_dask.families.gaussian import Gaussian
 from lifelong_dask.methods.base import PAPER_C
 from lifelong_dask.methods.pl_g import PLG
 from lifelong_dask.numerics.arrays import Floats, scores_by_task, sum_by_task
+from lifelong_dask.numerics.means import known_mean, mean_and_error
 from lifelong_dask.validation.folds import SAMPLE_ROWS, SAMPLE_TASKS, Fold, Scheme, Validation
-from lifelong_dask.validation.metrics import known_mean, mean_and_error
 
 Search = Literal["forward", "backward", "mutual-information"]
 _FEWEST_TASKS = 4

@@ -1,6 +1,6 @@
 """Scoring settings on tasks, or rows, that neither the encoding nor the prior has seen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -16,7 +16,10 @@ from lifelong_dask.errors import InputError, unknown
 from lifelong_dask.methods.base import Prior, Settings
 from lifelong_dask.methods.registry import Chain
 from lifelong_dask.numerics.arrays import Floats, Ints, Mask, count_by_task
-from lifelong_dask.validation.metrics import Metric, known_mean, proper_loss
+from lifelong_dask.numerics.means import known_mean
+from lifelong_dask.prediction.predictive import Predictive
+from lifelong_dask.prediction.predictor import Predictor
+from lifelong_dask.prediction.scores import Score, proper_loss
 from lifelong_dask.validation.splits import USUAL_HORIZON, Support, row_folds, splitter_for
 
 # Validation works on a random sample of at most this size, which bounds its cost.
@@ -63,19 +66,17 @@ class Fold:
     # Support and query. With none, each row is scored from the rest of its task.
     trials: list[tuple[Batch, Batch]]
 
-    def scores(self, prior: Prior, metric: Metric) -> Floats:
-        unit = self.encoding.unit
+    def predictions(self, predictor: Predictor) -> Iterator[tuple[Predictive, Batch]]:
+        prior = predictor.prior
         if not self.trials:
-            return metric.of(prior.leave_one_out(self.batch), self.batch, unit)
-        scores = [metric.of_prior(prior, support, query, unit) for support, query in self.trials]
-        return known_mean(np.array(scores), axis=0)
+            yield Predictive(self.encoding, predictor.family, prior.leave_one_out(self.batch)), self.batch
+        for support, query in self.trials:
+            yield predictor.predict(prior.adapt(support), query), query
 
-    def all_scores(self, prior: Prior, metrics: Sequence[Metric]) -> Floats:
-        """By metric and task, from one prediction of each row."""
-        predictions = [(prior.predict(prior.adapt(support), query), query) for support, query in self.trials]
-        predictions = predictions or [(prior.leave_one_out(self.batch), self.batch)]
-        scores = [[metric.of(*pair, self.encoding.unit) for metric in metrics] for pair in predictions]
-        return known_mean(np.array(scores), axis=0)
+    def scores(self, prior: Prior, scores: Sequence[Score]) -> Floats:
+        """By score and task, from one prediction of each row."""
+        predictions = self.predictions(Predictor(self.encoding, prior))
+        return known_mean(np.array([[score.of(*pair) for score in scores] for pair in predictions]), axis=0)
 
 
 class Validation:
@@ -84,7 +85,7 @@ class Validation:
     A backtest learns from all rows up to an origin, and is scored on each task's next rows.
     """
 
-    def __init__(self, sample: Table, recipe: Recipe, scheme: Scheme, metric: Metric | None = None) -> None:
+    def __init__(self, sample: Table, recipe: Recipe, scheme: Scheme, metric: Score | None = None) -> None:
         if recipe.roles.time and scheme.over == "rows":
             raise InputError("Validation over rows would let later rows predict earlier ones. With a time, use tasks.")
         if len(sample) == 1:
@@ -205,16 +206,16 @@ class Validation:
             self.fitted |= {settings: [priors[step] for priors in by_fold] for step, settings in enumerate(chain)}
         return [self.fitted[settings] for settings in chain]
 
-    def scores(self, chain: Chain, metric: Metric | None = None) -> Floats:
+    def scores(self, chain: Chain, metric: Score | None = None) -> Floats:
         """For each setting, each task's score; NaN for a task that no fold scores."""
         scores = np.full((len(chain), len(self.sample), 2), 0.0)
         for step, priors in enumerate(self.priors(chain)):
             for fold, prior in zip(self.folds, priors, strict=True):
-                own = fold.scores(prior, metric or self.metric)
+                own = fold.scores(prior, [metric or self.metric])[0]
                 scores[step, fold.scored] += np.column_stack([np.nan_to_num(own), ~np.isnan(own)])
         return scores[..., 0] / np.where(scores[..., 1], scores[..., 1], np.nan)
 
 
-def best_of(means: Floats, metric: Metric) -> int:
+def best_of(means: Floats, metric: Score) -> int:
     """The best setting's place. If none could be scored, the middle of the grid."""
     return len(means) // 2 if np.isnan(means).all() else int(np.nanargmin(metric.sign * means))

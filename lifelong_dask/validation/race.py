@@ -10,15 +10,12 @@ import numpy as np
 
 from lifelong_dask.data.workers import InProcess, Workers
 from lifelong_dask.encoding.recipe import Recipe
-from lifelong_dask.families.multiclass import Multiclass
 from lifelong_dask.methods.base import Prior, Settings, Starts
-from lifelong_dask.methods.pl_f.blend import Blend, BlendedPrior
 from lifelong_dask.methods.pl_f.fit import PLF
-from lifelong_dask.methods.pl_f.one_vs_rest import OneVsRest, fit_class
-from lifelong_dask.methods.pl_f.prior import GaussianPrior
 from lifelong_dask.numerics.arrays import Floats, Ints
+from lifelong_dask.numerics.means import known_mean, mean_and_error
+from lifelong_dask.prediction.scores import SCORES
 from lifelong_dask.validation.folds import Fold, Validation
-from lifelong_dask.validation.metrics import METRICS, known_mean, mean_and_error
 
 _Result = TypeVar("_Result")
 # A gain below this share of the loss changes no choice, however steady it is.
@@ -82,20 +79,17 @@ def _trial(job: _Job, validation: Validation) -> Trial:
     return _trial_of((job, tuned[index] if index < len(tuned) else settings.fit(training, _ROUGH)), validation)
 
 
-def _class_prior(part: tuple[_Job, int], validation: Validation) -> GaussianPrior:
-    ((recipe, settings), index), output = part
-    family = recipe.family
-    assert isinstance(settings, PLF)
-    assert isinstance(family, Multiclass)
+def _part(job: tuple[_Job, int], validation: Validation) -> Prior:
+    ((recipe, settings), index), place = job
     training = validation.under(recipe).fold(index).training
-    return fit_class(settings.output_fit(family, _ROUGH), family, output, training)
+    return settings.parts(training.design, _ROUGH)[place](training)
 
 
 def _trial_of(fitted: tuple[_Job, Prior], validation: Validation) -> Trial:
     ((recipe, _), index), prior = fitted
     fold, family = validation.under(recipe).fold(index), recipe.family
-    names = list(dict.fromkeys([validation.metric.name, family.steady_loss, family.metrics[0]]))
-    scores = fold.all_scores(prior, [METRICS[name] for name in names])
+    names = list(dict.fromkeys([validation.metric.name, family.loss, family.steady_loss, family.metrics[0]]))
+    scores = fold.scores(prior, [SCORES[name] for name in names])
     return Trial(prior, fold.scored, dict(zip(names, scores, strict=True)))
 
 
@@ -125,28 +119,23 @@ class Race:
     def run(self, candidates: Iterable[Candidate], folds: Sequence[int]) -> int:
         """Says how many fits that took."""
         jobs = [job for job in itertools.product(dict.fromkeys(candidates), folds) if job not in self.trials]
-        blends = [job for job in jobs if isinstance(job[0].settings, Blend)]
-        members = [(own, index) for blend, index in blends for own in blend.members]
-        jobs = [job for job in dict.fromkeys([*jobs, *members]) if job not in self.trials and job not in blends]
         # The closed forms take less time than a message to a worker.
-        remote = [job for job in jobs if isinstance(job[0].settings, PLF)]
-        self.trials |= self._on_workers(remote)
+        self.trials |= self._on_workers([job for job in jobs if job[0].settings.iterative])
         self.trials |= {job: _trial(job, self.validation) for job in jobs if job not in self.trials}
-        for blend, index in blends:
-            prior = BlendedPrior.of([self.trials[own, index].prior for own in blend.members])
-            self.trials[blend, index] = _trial_of(((blend, index), prior), self.validation)
         return len(jobs)
 
     def _on_workers(self, jobs: Sequence[_Job]) -> Iterable[tuple[_Job, Trial]]:
-        """A round often has only a job or two, so classes are fitted apart, which keeps more workers busy."""
-        outputs = len(self.validation.recipe.classes or ()) or 1
-        apart = [job for job in jobs if isinstance(job[0].recipe.family, Multiclass)]
-        whole = [job for job in jobs if job not in apart]
-        trials = self._workers.map(_trial, whole, self.validation)
-        by_class = self._workers.map(_class_prior, list(itertools.product(apart, range(outputs))), self.validation)
-        priors = [OneVsRest.of(by_class[first : first + outputs]) for first in range(0, len(by_class), outputs)]
-        trials += self._workers.map(_trial_of, list(zip(apart, priors, strict=True)), self.validation)
-        return zip([*whole, *apart], trials, strict=True)
+        """Fits that come in parts are split, which keeps more workers busy."""
+        counts = {
+            (candidate, index): len(
+                candidate.settings.parts(self.validation.under(candidate.recipe).fold(index).training.design)
+            )
+            for candidate, index in jobs
+        }
+        parts = [(job, place) for job in jobs for place in range(counts[job])]
+        priors = iter(self._workers.map(_part, parts, self.validation))
+        fitted = [(job, job[0].settings.joined(list(itertools.islice(priors, counts[job])))) for job in jobs]
+        return zip(jobs, self._workers.map(_trial_of, fitted, self.validation), strict=True)
 
     def rivals_of(self, holder: Candidate) -> dict[Candidate, list[int]]:
         """The other candidates so far, each with the folds in which both have been fitted."""
@@ -198,7 +187,7 @@ class Race:
         same = rival.recipe.family.name == family.name
         # The paper's methods give a bare score, which a steadier loss cannot judge.
         steady = same and (
-            not family.least_squares or all(own.settings.method == PLF.method for own in (rival, holder))
+            not family.fits_by_least_squares() or all(own.settings.method == PLF.method for own in (rival, holder))
         )
         theirs, ours = (self.losses(own, folds, family.steady_loss if steady else None) for own in (holder, rival))
         sizes = (theirs + ours) / 2

@@ -29,7 +29,7 @@ def with_floor(recipe: Recipe, summary: Summary) -> Recipe:
     """A target that is never negative in many rows is taken for an amount, whose limits are not negative either."""
     target = summary.columns[recipe.target]
     amount = not recipe.classes and target.present >= _FEWEST_ROWS_FOR_FLOOR and target.values[0] >= 0
-    return recipe.changed(floor=0.0) if amount else recipe
+    return recipe.changed(nonnegative=True) if amount else recipe
 
 
 def families(recipe: Recipe, sample: Table, summary: Summary) -> list[Recipe]:
@@ -45,9 +45,9 @@ def families(recipe: Recipe, sample: Table, summary: Summary) -> list[Recipe]:
         return [recipe]
     others = []
     if least > 0:
-        others.append(recipe.changed(family_name="positive", floor=least / 2))
+        others.append(recipe.changed(family_name="positive", least_target=least / 2, nonnegative=True, damped=True))
     if not (y % 1).any() and (least == 0 or np.median(y) < 20):
-        others.append(recipe.changed(family_name="count", floor=0.0))
+        others.append(recipe.changed(family_name="count", least_target=0.0, nonnegative=True, damped=True))
     favoured = others and skewness > 0.8 and (least == 0 or abs(_skewness(np.log(y))) < skewness)
     return [*others, recipe] if favoured else [recipe, *others]
 

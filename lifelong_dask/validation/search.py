@@ -7,11 +7,11 @@ import numpy as np
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.methods.registry import AUTO, Method
 from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.numerics.means import known_mean, mean_and_error
 from lifelong_dask.phrases import number, plural, with_error
 from lifelong_dask.records.prior import Choice, Comparison
 from lifelong_dask.validation.auto import auto
 from lifelong_dask.validation.folds import best_of
-from lifelong_dask.validation.metrics import known_mean, mean_and_error
 from lifelong_dask.validation.race import Candidate, Race
 
 

@@ -1,6 +1,7 @@
 """The average of several PL-F models of one encoding. Where validation cannot tell them apart, it beats a pick."""
 
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,14 +10,16 @@ from typing import Any
 import numpy as np
 
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.sources import TaskSource
+from lifelong_dask.data.sources import Design, TaskSource
 from lifelong_dask.families.base import Family, Prediction
-from lifelong_dask.methods.base import COLD, Parts, Prior, PriorSummary, Settings, Starts, worst_ending
+from lifelong_dask.families.normal import Normal
+from lifelong_dask.methods.base import COLD, Errors, Part, Parts, Prior, PriorSummary, Settings, Starts, worst_ending
 from lifelong_dask.methods.pl_f.fit import PLF
-from lifelong_dask.methods.pl_f.one_vs_rest import OneVsRest, fit_outputs
-from lifelong_dask.methods.pl_f.prior import GaussianPrior, student_prediction
+from lifelong_dask.methods.pl_f.one_vs_rest import OneVsRest
+from lifelong_dask.methods.pl_f.prior import GaussianPrior
 from lifelong_dask.methods.states import States
 from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.numerics.draws import Draws
 from lifelong_dask.records.prior import BlendRecord
 
 
@@ -26,10 +29,17 @@ class Blend(Settings):
 
     method = PLF.method
 
+    iterative = True
+
     def fit(self, tasks: TaskSource, starts: Starts = COLD) -> Prior:
-        return BlendedPrior.of(
-            fit_outputs(tasks, [own.output_fit(tasks.design.family, starts) for own in self.members])
-        )
+        return self.joined(tasks.each(operator.call, self.parts(tasks.design, starts)))
+
+    def parts(self, design: Design, starts: Starts = COLD) -> list[Part]:
+        return [part for member in self.members for part in member.parts(design, starts)]
+
+    def joined(self, priors: Sequence[Prior]) -> Prior:
+        count = len(priors) // len(self.members)
+        return BlendedPrior.of([OneVsRest.of(priors[first : first + count]) for first in range(0, len(priors), count)])
 
     @property
     def values(self) -> dict[str, Any]:
@@ -76,15 +86,18 @@ class BlendedPrior(Prior[MemberStates]):
     def predict(self, states: MemberStates, query: Batch) -> Prediction:
         members = [prior.predict(own, query) for prior, own in self._pairs(states)]
         score, variance = _mean([own.score for own in members]), _mean([own.variance for own in members])
-        if not self.family.normal:
+        if not isinstance(self.family, Normal):
             return self.family.predict(score, variance)
         # A tail's weight goes with the reciprocal of the degrees of freedom.
         df = 1 / _mean([1 / own.df for own in members if own.df is not None])
-        return student_prediction(self.family, score, variance, _mean([own.inflation for own in members]), df)
+        return self.family.student(score, variance, _mean([own.inflation for own in members]), df)
 
     def explain(self, states: MemberStates, query: Batch) -> list[Parts]:
         by_member = [prior.explain(own, query) for prior, own in self._pairs(states)]
         return [_mean_parts(parts) for parts in zip(*by_member, strict=True)]
+
+    def draw_errors(self, states: MemberStates, query: Batch, draws: Draws) -> Errors | None:
+        return self.priors[0].draw_errors(states.by_member[0], query, draws)
 
     def weight_errors(self, states: MemberStates, row: Floats) -> Floats:
         return _mean([prior.weight_errors(own, row) for prior, own in self._pairs(states)])
@@ -134,11 +147,12 @@ def _mean_parts(members: Sequence[Parts]) -> Parts:
 
 def _mean_summary(members: Sequence[PriorSummary]) -> PriorSummary:
     """Its covariance is the mean of theirs."""
-    averaged = ("mean", "noise", "log_likelihood", "mean_errors", "drift", "common_drift", "trend")
+    averaged = ("mean", "noise", "log_likelihood", "mean_errors", "trend")
     roots = [own.root for own in members if own.root is not None]
+    names = dict.fromkeys(name for own in members for name in own.deviations)
     return PriorSummary(
         root=np.concatenate(roots, axis=-1) / math.sqrt(len(members)),
         curved=tuple(sorted({column for own in members for column in own.curved})),
-        groupings=tuple(np.mean([own.groupings for own in members], axis=0).tolist()),
+        deviations={name: _mean([own.deviations.get(name) for own in members]) for name in names},
         **{name: _mean([getattr(own, name) for own in members]) for name in averaged},
     )

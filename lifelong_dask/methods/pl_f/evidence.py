@@ -15,10 +15,11 @@ import scipy
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import total
 from lifelong_dask.families.base import Family
-from lifelong_dask.families.gaussian import Gaussian
-from lifelong_dask.methods.pl_f.drift import Drift
-from lifelong_dask.methods.pl_f.effects import LevelEffect, Parameters, modes_at, widened
+from lifelong_dask.families.normal import Normal
+from lifelong_dask.methods.pl_f.covariance import Covariance
+from lifelong_dask.methods.pl_f.parameters import Parameters, modes_at
 from lifelong_dask.methods.pl_f.posterior import leverages, skew_correction
+from lifelong_dask.methods.pl_f.terms.base import RefittedTerm, Term
 from lifelong_dask.numerics import lanes
 from lifelong_dask.numerics.arrays import Floats, Ints, sum_by_task, times_own
 from lifelong_dask.numerics.compiling import kernel
@@ -26,19 +27,19 @@ from lifelong_dask.numerics.kalman import Filter
 
 
 class Nearby(NamedTuple):
-    """The family and the drift after a small step in each of their few parameters.
+    """The family and the varying terms after a small step in each of their few parameters.
 
     The gradient in those is taken from differences row by row, so a family needs derivatives in η alone.
     """
 
     families: tuple[tuple[Family, Family], ...]
-    drifts: tuple[Drift, ...]
+    terms: tuple[tuple[Term, ...], ...]
     log_noise_slope: Floats | float
 
 
-# The families are a step down and a step up, and the drifts a step up.
+# The families are a step down and a step up, and the terms a step up.
 SHAPE_STEP = 1e-4
-DRIFT_STEP = 1e-6
+TERM_STEP = 1e-6
 # With more, a second copy of the statistics costs much memory and saves little time.
 _MOST_KEPT_COLUMNS = 60
 
@@ -48,7 +49,7 @@ class Evidence(NamedTuple):
     # Its gradients: in μ, of shape (d + further columns,), and in L, of shape (d, q).
     by_mean: Floats
     by_root: Floats
-    # By the family's shape, and then by the drift's parameters.
+    # By the family's shape, and then by the terms' parameters.
     by_shape: Floats
     # Fisher's information on μ; from rows, only if it was asked for.
     information: Floats
@@ -61,16 +62,16 @@ class Evidence(NamedTuple):
 
 def batch_evidence(batch: Batch, at: Parameters, nearby: "Nearby", informative: bool) -> Evidence:
     family = at.family
-    if not isinstance(family, Gaussian) or at.drift or at.level_effects:
+    if not isinstance(family, Normal) or at.varying_terms or at.refitted_terms:
         return _from_rows(batch, at, nearby, informative)
-    wide = widened(batch, at.column_effects)
-    if not family.rescaled:
+    wide = at.widened(batch)
+    if family.link != "identity":
         wide = wide.latest(_responses, replace(family, noise=0.0))
     evidence = _from_statistics(wide, at.mean, at.root, family.noise)
     return evidence._replace(by_shape=evidence.by_shape * nearby.log_noise_slope)
 
 
-def _responses(batch: Batch, family: Gaussian) -> Batch:
+def _responses(batch: Batch, family: Normal) -> Batch:
     y, offset, _ = batch.rows.targets()
     return Batch.of_rows(batch.rows._replace(y=family.response(y) - offset), batch.sizes)
 
@@ -125,7 +126,7 @@ def _from_rows(batch: Batch, at: Parameters, nearby: Nearby, informative: bool) 
     """Laplace's approximation, ln p(y | mode) − ½ (the mode's squared distance) − ½ ln det ΨW, and its exact gradient.
 
     The gradient has a part with the modes held fixed, and a part that follows them: a mode that moves changes
-    its rows' curvature W. Rasmussen and Williams (2006), section 5.5.1. The level effects' uncertainty costs a
+    its rows' curvature W. Rasmussen and Williams (2006), section 5.5.1. The refitted terms' uncertainty costs a
     further ½ pᵀΨ⁻¹p, where p is their probe.
     """
     mode = modes_at(batch, at)
@@ -136,15 +137,15 @@ def _from_rows(batch: Batch, at: Parameters, nearby: Nearby, informative: bool) 
     # The gradient in Z is a sum of products of a vector over the rows and a vector over each task's effects.
     products: list[tuple[Floats, Floats]] = []
     probed: Floats = np.zeros(len(weight))
-    if at.level_effects:
-        probe = total(batch.latest(_probes, at.level_effects))
+    if at.refitted_terms:
+        probe = total(batch.latest(_probes, at.refitted_terms))
         probed, probed_u = covariance.solve(probe)
         value -= probe @ probed / 2
         leverage += probed**2 / covariance.precisions
         products.append((probed, probed_u))
     following: Floats = np.zeros(len(weight))
     eta_shift = following
-    if not at.family.normal:
+    if not at.family.is_quadratic():
         correction = skew_correction(at.family, batch, mode, leverage)
         following, u_shift = covariance.solve(correction)
         eta_shift = correction - following / covariance.precisions
@@ -162,39 +163,59 @@ def _from_rows(batch: Batch, at: Parameters, nearby: Nearby, informative: bool) 
 
     by_rows = [(row_terms(up) - row_terms(down)) / (2 * SHAPE_STEP) for down, up in nearby.families]
     by_shape = [own.sum() for own in by_rows]
-    shape_information = [own @ (own / weight) for own in by_rows]
-    if nearby.drifts:
-        assert at.drift
+    shape_information = [float(own @ (own / weight)) for own in by_rows]
+    if nearby.terms:
         columns = np.column_stack([following, by_eta, probed, covariance.explained])
-        here, *there = (
-            _drift_terms(batch, drift, covariance.precisions, columns) for drift in (at.drift, *nearby.drifts)
-        )
-        by_shape += [(own[0] - here[0]) / DRIFT_STEP for own in there]
-        # A change in the innovations' log deviations is what the likelihood mostly feels.
-        shape_information += [2 * np.square((own[1] - here[1]) / DRIFT_STEP).sum() for own in there]
-    wide = widened(batch, at.column_effects)
+        slopes, information = _by_term_parameters(batch, at, nearby, covariance, columns, by_Z)
+        by_shape += slopes
+        shape_information += information
+    wide = at.widened(batch)
     distances = mode.distance + sum_by_task(mode.slope**2 / covariance.precisions, batch.starts)
     return Evidence(
         value,
         by_eta @ wide.X,
-        batch.X.T @ by_Z,
+        batch.X.T @ by_Z[:, : at.root.shape[1]],
         np.array(by_shape),
         covariance.information(wide.X) if informative else np.zeros(()),
-        _dispersion(distances, batch.mass) if at.family.normal else np.zeros(2),
+        _dispersion(distances, batch.mass) if at.family.is_quadratic() else np.zeros(2),
         np.array(shape_information),
     )
 
 
-def _probes(batch: Batch, effects: tuple[LevelEffect, ...]) -> list[Floats]:
-    return [effect.probe(batch) for effect in effects]
+def _probes(batch: Batch, terms: tuple[RefittedTerm, ...]) -> list[Floats]:
+    return [term.probe(batch) for term in terms]
 
 
-def _drift_terms(batch: Batch, drift: Drift, precisions: Floats, columns: Floats) -> tuple[float, Floats]:
-    """A function of the drift that has the evidence's derivative, and each innovation's log precision halved."""
-    space = drift.state_space(batch)
-    forms = space.quadratic_forms(columns)
-    log_roots = np.log(Filter(space, precisions).roots)
-    return (forms[1:].sum() - forms[0]) / 2 + log_roots.sum(), log_roots
+def _by_term_parameters(
+    batch: Batch, at: Parameters, nearby: Nearby, covariance: Covariance, columns: Floats, by_Z: Floats
+) -> tuple[list[float], list[float]]:
+    """The evidence's slope in each of the terms' parameters, and rough information on it.
+
+    In the states' covariance D, the evidence changes as ½ Σ ±cᵀDc over the columns c, of which the first has the
+    minus, less ½ ln det(D + W⁻¹). A parameter moves D through the process, or Z through the own columns.
+    """
+    space, first = covariance.drift, at.root.shape[1]
+    if space and covariance.filter:
+        by_process = space.form_gradient(columns, np.append(-0.5, np.full(columns.shape[1] - 1, 0.5)))
+        log_roots = np.log(covariance.filter.roots)
+    slopes, information = [], []
+    for terms in nearby.terms:
+        slope = curvature = 0.0
+        if space and (moved := at.with_terms(terms).blocks.state_space(batch)):
+            changes = [moved.transitions - space.transitions, moved.innovations - space.innovations]
+            changes.append(moved.initial[0] - space.initial[0])
+            # A change in the innovations' log deviations is what the likelihood mostly feels.
+            felt = np.log(Filter(moved, covariance.precisions).roots) - log_roots
+            slope += sum(map(np.vdot, by_process, changes)) + felt.sum()
+            curvature += 2 * float(felt @ felt)
+        if by_Z.shape[1] > first:
+            change = np.hstack([term.own_columns(batch) for term in terms]) - covariance.Z[:, first:]
+            by_task = sum_by_task(np.einsum("ij,ij->i", by_Z[:, first:], change), batch.starts)
+            slope += by_task.sum()
+            curvature += float(by_task @ by_task)
+        slopes.append(slope / TERM_STEP)
+        information.append(curvature / TERM_STEP**2)
+    return slopes, information
 
 
 @kernel

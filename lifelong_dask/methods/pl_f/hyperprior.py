@@ -5,13 +5,14 @@ triangle with its rows scaled to length one, so every vector gives a valid covar
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from lifelong_dask.families.base import Family
-from lifelong_dask.methods.pl_f.drift import DriftScale
+from lifelong_dask.methods.pl_f.terms.base import Term
 from lifelong_dask.numerics.arrays import Floats, Mask
 
 # The slopes' log deviations scatter this much around a common centre, which is learned: a slope varies
@@ -25,7 +26,7 @@ _GUESS = 0.4
 
 @dataclass(frozen=True)
 class Unknowns:
-    """The vector is [mean, log deviations, the triangle's free entries, the family's shape, the drift's parameters]."""
+    """The vector is [mean, log deviations, the triangle's free entries, the family's shape, the terms' parameters]."""
 
     width: int
     slopes: Mask
@@ -33,7 +34,8 @@ class Unknowns:
     flat: bool
     # Whether the weights vary independently, which leaves the triangle no free entries.
     diagonal: bool = False
-    drift: DriftScale | None = None
+    # Those whose parameters are searched for.
+    terms: tuple[Term, ...] = ()
 
     @property
     def unit(self) -> float:
@@ -63,6 +65,11 @@ class Unknowns:
     def shape(self, vector: Floats) -> Floats:
         return vector[self._first_of_shape :][: len(self.family.initial_shape())]
 
+    def term_parameters(self, vector: Floats) -> Iterator[tuple[Term, Floats]]:
+        first = self._first_of_shape + len(self.family.initial_shape())
+        for term in self.terms:
+            yield term, vector[first : (first := first + len(term.initial_parameters()))]
+
     def start(self) -> Floats:
         return np.concatenate(
             [
@@ -70,7 +77,7 @@ class Unknowns:
                 self._guess,
                 np.zeros(len(self.triangle[0])),
                 self.family.initial_shape(),
-                self.drift.initial if self.drift else [],
+                *(list(term.initial_parameters().values()) for term in self.terms),
             ]
         )
 
@@ -111,10 +118,12 @@ class Unknowns:
             log_prior, slope = self.family.shape_prior(self.shape(vector))
             value += log_prior
             by_shape = by_shape + np.pad(slope, (0, len(by_shape) - len(slope)))
-        if self.drift:
-            log_prior, slope = self.drift.log_prior(vector[-4:])
+        slopes: list[Floats] = [np.zeros(len(self.shape(vector)))]
+        for term, values in self.term_parameters(vector):
+            log_prior, slope = term.log_prior(values)
             value += log_prior
-            by_shape = by_shape + np.pad(slope, (len(by_shape) - len(slope), 0))
+            slopes.append(slope)
+        by_shape = by_shape + np.concatenate(slopes)
         parts = [by_mean - precisions * mean, radial - penalty_slope, by_triangle[self.triangle], by_shape]
         return value, np.concatenate(parts)
 

@@ -1,19 +1,18 @@
 """A prior with one two-class prior for each class."""
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import MemoryTasks, TaskSource
-from lifelong_dask.families.base import Prediction
+from lifelong_dask.families.base import Family, Prediction
 from lifelong_dask.families.binary import Binary
 from lifelong_dask.families.multiclass import Multiclass
-from lifelong_dask.methods.base import Parts, Prior, PriorSummary, worst_ending
+from lifelong_dask.methods.base import Part, Parts, Prior, PriorSummary, worst_ending
 from lifelong_dask.methods.pl_f.prior import GaussianPrior, Posteriors
 from lifelong_dask.methods.states import States
 from lifelong_dask.numerics.arrays import Floats
@@ -21,7 +20,6 @@ from lifelong_dask.records.prior import OneVsRestRecord
 
 _Sum = TypeVar("_Sum")
 _Result = TypeVar("_Result")
-_Fit = Callable[[TaskSource], GaussianPrior]
 
 
 @dataclass(frozen=True)
@@ -40,8 +38,12 @@ class OneVsRest(Prior[ClassStates]):
     priors: tuple[GaussianPrior, ...]
 
     @staticmethod
-    def of(priors: Sequence[GaussianPrior]) -> "OneVsRest":
-        return OneVsRest(tuple(priors), family=Multiclass(len(priors)), convergence=worst_ending(priors))
+    def of(priors: Sequence[Prior]) -> Prior:
+        """A single prior needs no wrapper."""
+        if len(priors) == 1:
+            return priors[0]
+        by_class = cast(tuple[GaussianPrior, ...], tuple(priors))
+        return OneVsRest(by_class, family=Multiclass(len(priors)), convergence=worst_ending(priors))
 
     def _pairs(self, states: ClassStates) -> Iterator[tuple[GaussianPrior, Posteriors]]:
         return zip(self.priors, states.by_class, strict=True)
@@ -76,8 +78,8 @@ class OneVsRest(Prior[ClassStates]):
         """Arrays gain a first axis, for the class."""
         own = self.summaries()
         return PriorSummary(
-            np.array([part.mean for part in self.priors]),
-            np.array([part.root for part in self.priors]),
+            np.array([part.mean for part in own]),
+            np.array([part.root for part in own]),
             log_likelihood=sum(part.log_likelihood for part in self.priors),
             curved=tuple(sorted({column for part in own for column in part.curved})),
         )
@@ -86,21 +88,18 @@ class OneVsRest(Prior[ClassStates]):
         return OneVsRestRecord(priors=[own.to_record() for own in self.priors], convergence=self.convergence)
 
     @staticmethod
-    def from_record(record: OneVsRestRecord) -> "OneVsRest":
+    def from_record(record: OneVsRestRecord) -> Prior:
         return OneVsRest.of([GaussianPrior.from_record(own) for own in record.priors])
 
 
-def fit_outputs(tasks: TaskSource, fits: Sequence[_Fit]) -> list[Prior]:
-    """A prior for each way to fit one linear predictor. With several classes, each way fits each class."""
-    family = tasks.design.family
+def class_fits(fit: Part, family: Family) -> list[Part]:
+    """From a fit of one linear predictor, the fit of each that the family has."""
     if not isinstance(family, Multiclass):
-        return [*tasks.each(operator.call, fits)]
-    count = family.outputs
-    priors = tasks.each(operator.call, [partial(fit_class, fit, family, k) for fit in fits for k in range(count)])
-    return [OneVsRest.of(priors[first : first + count]) for first in range(0, len(priors), count)]
+        return [fit]
+    return [partial(_fit_class, fit, family, output) for output in range(family.outputs)]
 
 
-def fit_class(fit: _Fit, family: Multiclass, output: int, tasks: TaskSource) -> GaussianPrior:
+def _fit_class(fit: Part, family: Multiclass, output: int, tasks: TaskSource) -> Prior:
     return fit(_OneClass(tasks, family, output))
 
 

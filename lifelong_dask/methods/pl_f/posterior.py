@@ -21,7 +21,7 @@ class Point(NamedTuple):
 
     u: Floats
     # The tasks' own part of η, and the prior's precision times it.
-    own: Floats
+    own_eta: Floats
     dual: Floats
     distance: Floats
 
@@ -32,7 +32,7 @@ class Mode(NamedTuple):
     u: Floats  # (tasks, q)
     eta: Floats
     # The tasks' own part of η.
-    own: Floats
+    own_eta: Floats
     # The slope of each row's log density. At the mode that is Ψ⁻¹ times the working residuals.
     slope: Floats
     covariance: Covariance
@@ -42,7 +42,7 @@ class Mode(NamedTuple):
 
     @property
     def point(self) -> Point:
-        return Point(self.u, self.own, self.slope, self.distance)
+        return Point(self.u, self.own_eta, self.slope, self.distance)
 
 
 def find_modes(
@@ -65,7 +65,7 @@ def find_modes(
     if covariance is None or information is not terms.curvature:
         covariance = Covariance(Z, np.maximum(information, _LEAST_CURVATURE), batch.starts, drift)
     log_joint = sum_by_task(terms.log_density, batch.starts) - point.distance / 2
-    return Mode(point.u, offset + point.own, point.own, terms.slope, covariance, log_joint, point.distance)
+    return Mode(point.u, offset + point.own_eta, point.own_eta, terms.slope, covariance, log_joint, point.distance)
 
 
 def _climb(
@@ -73,24 +73,24 @@ def _climb(
 ) -> tuple[Point, Derivatives, Covariance | None]:
     """The mode, the rows' derivatives there, and the covariance there if that was computed on the way."""
     starts = batch.starts
-    terms = weighted_derivatives(family, batch, offset + point.own)
+    terms = weighted_derivatives(family, batch, offset + point.own_eta)
     for step in range(steps):
-        u, own, dual, distance = point
+        u, own_eta, dual, distance = point
         log_joint = sum_by_task(terms.log_density, starts) - distance / 2
         precisions = np.maximum(terms.curvature, _LEAST_CURVATURE)
         covariance = Covariance(Z, precisions, starts, drift)
-        goal_dual, goal_u = covariance.solve(own + terms.slope / precisions)
-        change = scores_by_task(Z, starts, goal_u) - own
+        goal_dual, goal_u = covariance.solve(own_eta + terms.slope / precisions)
+        change = scores_by_task(Z, starts, goal_u) - own_eta
         if drift is not None:
             change += drift.times(goal_dual)
         decrement = sum_by_task((terms.slope - dual) * change, starts)
-        lengths = np.ones(len(batch)) if family.normal else (decrement > family.tolerance).astype(np.float64)
+        lengths = np.ones(len(batch)) if family.is_quadratic() else (decrement > family.tolerance).astype(np.float64)
         if not lengths.any():
             return point, terms, covariance
         for _ in range(60):
             by_row = np.repeat(lengths, batch.sizes)
             trial_u = u + lengths[:, None] * (goal_u - u)
-            trial = own + by_row * change
+            trial = own_eta + by_row * change
             terms = weighted_derivatives(family, batch, offset + trial)
             trial_dual = dual + by_row * (goal_dual - dual)
             distance = (
@@ -101,7 +101,7 @@ def _climb(
                 break
             lengths[fell] /= 2
         point = Point(trial_u, trial, trial_dual, distance)
-        if family.normal:
+        if family.is_quadratic():
             return point, terms, covariance
         # Most tasks are done long before the last, so the others go on alone.
         tasks = np.flatnonzero(lengths)
@@ -114,7 +114,7 @@ def _climb(
             ended = _climb(family, part, Z[rows], offset[rows], space, begun, steps - step - 1)[0]
             for array, index, values in zip(point, places, ended, strict=True):
                 array[index] = values
-            return point, weighted_derivatives(family, batch, offset + point.own), None
+            return point, weighted_derivatives(family, batch, offset + point.own_eta), None
     return point, terms, None
 
 

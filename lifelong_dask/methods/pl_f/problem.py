@@ -8,13 +8,14 @@ import numpy as np
 import scipy
 
 from lifelong_dask.data.sources import Design, TaskSource
-from lifelong_dask.families.gaussian import Gaussian
-from lifelong_dask.methods.pl_f.common_drift import CommonDrift
-from lifelong_dask.methods.pl_f.drift import Drift, DriftScale
-from lifelong_dask.methods.pl_f.effects import ColumnEffect, LevelEffect, Parameters, SharedEffect, SharedSystem
-from lifelong_dask.methods.pl_f.evidence import DRIFT_STEP, SHAPE_STEP, Evidence, Nearby, batch_evidence
+from lifelong_dask.families.normal import Normal
+from lifelong_dask.methods.pl_f.evidence import SHAPE_STEP, TERM_STEP, Evidence, Nearby, batch_evidence
 from lifelong_dask.methods.pl_f.hyperprior import Unknowns
+from lifelong_dask.methods.pl_f.parameters import Parameters, is_varying
 from lifelong_dask.methods.pl_f.prior import GaussianPrior
+from lifelong_dask.methods.pl_f.terms.base import ColumnTerm, FitSoFar, RefittedTerm, SharedSystem, Term
+from lifelong_dask.methods.pl_f.terms.exposure import Exposure
+from lifelong_dask.methods.pl_f.terms.weights import Weights
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.records.prior import Convergence
 
@@ -23,16 +24,22 @@ _MOST_DF = 1e6
 
 @dataclass(frozen=True)
 class Structure:
-    """Which parts a model has, beside the tasks' weights."""
+    """Which terms a model has, beside the tasks' weights."""
 
     flat: bool = False
     # Which weights vary between tasks, and whether together: "full", "diagonal" or "intercept".
     covariance: str = "full"
-    column_effects: tuple[ColumnEffect, ...] = ()
-    level_effects: tuple[LevelEffect, ...] = ()
-    drift: DriftScale | None = None
-    # The drift of a fit on a sample, which a fit on all tasks keeps.
-    fixed_drift: Drift | None = None
+    terms: tuple[Term, ...] = ()
+    # Whether the terms keep the parameters that they have, as they do when a fit goes from a sample to all tasks.
+    settled: bool = False
+
+    @property
+    def searched(self) -> tuple[Term, ...]:
+        return () if self.settled else tuple(term for term in self.terms if term.initial_parameters())
+
+    @property
+    def has_refits(self) -> bool:
+        return any(isinstance(term, RefittedTerm) for term in self.terms)
 
 
 class Frame(NamedTuple):
@@ -50,14 +57,14 @@ class Frame(NamedTuple):
 
 
 class Problem:
-    """The objective over the vector that `Unknowns` lays out. Level effects and precisions are refitted in turn."""
+    """The objective over the vector that `Unknowns` lays out. Some terms and the precisions are refitted in turn."""
 
     def __init__(self, tasks: TaskSource, frame: Frame, structure: Structure) -> None:
         self.tasks = tasks
         self.frame = frame
         self.structure = structure
         design = tasks.design
-        groups = [group for effect in structure.column_effects for group in effect.penalty_groups]
+        groups = [group for term in structure.terms if isinstance(term, ColumnTerm) for group in term.penalty_groups]
         counts, self._guesses = zip((design.dim, 0.5), *groups, strict=True)
         self._basis, self._origin, self.scale = _standard_basis(design, frame, sum(counts[1:]))
         # The columns whose weights vary: a constant column other than the intercept tells nothing.
@@ -68,18 +75,20 @@ class Problem:
         self._spread = self._basis[: design.dim, self.varying]
         slopes = columns[varies] != design.intercept
         diagonal = structure.covariance != "full"
-        self.unknowns = Unknowns(len(columns), slopes, design.family, structure.flat, diagonal, structure.drift)
+        self.unknowns = Unknowns(len(columns), slopes, design.family, structure.flat, diagonal, structure.searched)
         owners = np.digitize(columns, np.cumsum(counts))
         self._groups = [(owners == group) & (columns != design.intercept) for group in range(len(counts))]
-        # The intercept's hyperprior is weak and fixed. The slopes' and the effects' are learned.
+        # The intercept's hyperprior is weak and fixed. The slopes' and the terms' are learned.
         self.precisions = np.full(len(columns), 1e-8 if structure.flat else 0.25 / self.unknowns.unit**2)
         self._latest: tuple[Floats, Evidence] | None = None
+        # Why the latest refit of a term stopped short, if it did.
+        self.failure: str | None = None
 
     def scaled_start(self) -> Floats:
         """For a normal target, the best mean under the guessed variances, and then those scaled to its residuals."""
         unknowns = self.unknowns
         vector = unknowns.start()
-        if not unknowns.family.normal:
+        if not unknowns.family.is_quadratic():
             return vector
         evidence = self.evidence(vector, informative=True)
         change = np.linalg.solve(self.mean_precision(evidence), evidence.by_mean)
@@ -103,27 +112,33 @@ class Problem:
         self.precisions[:width] = other.precisions[:width]
         return start
 
+    def terms(self, vector: Floats) -> tuple[Term, ...]:
+        found = {id(term): term.with_parameters(values) for term, values in self.unknowns.term_parameters(vector)}
+        return tuple(found.get(id(term), term) for term in self.structure.terms)
+
     def parameters(self, vector: Floats) -> Parameters:
-        unknowns, structure = self.unknowns, self.structure
+        unknowns = self.unknowns
         return Parameters(
             unknowns.family.with_shape(unknowns.shape(vector), self.scale),
             self._origin + self._basis @ vector[: unknowns.width],
             self._spread @ unknowns.root(vector),
-            structure.drift.drift(vector[-4:]) if structure.drift else structure.fixed_drift,
-            structure.column_effects,
-            structure.level_effects,
+            (Exposure(), *self.terms(vector)),
         )
 
+    def so_far(self, vector: Floats, rough: bool) -> FitSoFar:
+        return FitSoFar(self.tasks, self.parameters(vector), self.scale, self.scale * self.unknowns.unit, rough)
+
     def _nearby(self, vector: Floats) -> Nearby:
-        family, drift = self.unknowns.family, self.structure.drift
-        shape = self.unknowns.shape(vector)
+        family, shape = self.unknowns.family, self.unknowns.shape(vector)
+        count = sum(len(values) for _, values in self.unknowns.term_parameters(vector))
+        steps = TERM_STEP * np.eye(count, len(vector), len(vector) - count)
         return Nearby(
             tuple(
                 (family.with_shape(shape - step, self.scale), family.with_shape(shape + step, self.scale))
                 for step in SHAPE_STEP * np.eye(len(shape))
             ),
-            tuple(drift.drift(vector[-4:] + step) for step in DRIFT_STEP * np.eye(4)) if drift else (),
-            family.log_noise_slope(shape) if isinstance(family, Gaussian) else 1.0,
+            tuple(tuple(filter(is_varying, self.terms(vector + step))) for step in steps),
+            family.log_noise_slope(shape) if isinstance(family, Normal) else 1.0,
         )
 
     def evidence(self, vector: Floats, informative: bool = False) -> Evidence:
@@ -140,24 +155,25 @@ class Problem:
         self._latest = vector.copy(), evidence
         return evidence
 
-    def refit_levels(self, vector: Floats) -> Floats:
-        """Refit each level effect together with the mean weights, and give the vector with those."""
+    def refit_terms(self, vector: Floats) -> Floats:
+        """Refit each term that asks for it together with the mean weights, and give the vector with those."""
         vector = vector.copy()
-        mean = vector[: self.unknowns.width]
-        for place in range(len(self.structure.level_effects)):
-            effects = list(self.structure.level_effects)
-            scale = self.scale * self.unknowns.unit
-            system = SharedSystem(
-                self.tasks, self.parameters(vector), self._basis, mean, self.precisions, scale, self.structure.flat
-            )
-            effects[place], change = effects[place].refit(system)
-            mean += change
-            self.structure = replace(self.structure, level_effects=tuple(effects))
+        mean, scale = vector[: self.unknowns.width], self.scale * self.unknowns.unit
+        self.failure = None
+        terms = list(self.structure.terms)
+        for place, term in enumerate(terms):
+            if isinstance(term, RefittedTerm):
+                at = self.parameters(vector)
+                system = SharedSystem(self.tasks, at, self._basis, mean, self.precisions, scale, self.structure.flat)
+                terms[place], change, failure = term.refit(system)
+                mean += change
+                self.structure = replace(self.structure, terms=tuple(terms))
+                self.failure = self.failure or failure
         self._latest = None
         return vector
 
     def loss(self, vector: Floats) -> tuple[float, Floats]:
-        if (self.structure.drift or self.structure.level_effects) and self.unknowns.is_absurd(vector):
+        if (self.structure.searched or self.structure.has_refits) and self.unknowns.is_absurd(vector):
             return 1e100, np.zeros(len(vector))
         value, gradient = self.unknowns.log_posterior(vector, self.precisions, *self.evidence(vector)[:4])
         # A trial step far out can overflow. The line search must see that as a bad point.
@@ -165,7 +181,7 @@ class Problem:
         return (-value, -gradient) if finite else (1e100, np.zeros(len(vector)))
 
     def fits_exactly(self, vector: Floats) -> bool:
-        return self.unknowns.family.normal and self.unknowns.shape(vector)[0] < -14
+        return self.unknowns.family.is_quadratic() and self.unknowns.shape(vector)[0] < -14
 
     def mean_precision(self, evidence: Evidence) -> Floats:
         precision = evidence.information + np.diag(self.precisions + 1e-12 * np.diag(evidence.information))
@@ -191,32 +207,32 @@ class Problem:
     def prior(self, vector: Floats, convergence: Convergence) -> GaussianPrior:
         evidence = self.evidence(vector, informative=True)
         at = self.parameters(vector)
-        root = at.root
+        root, mean_share = at.root, None
         dim = len(self._spread)
         precision = self.mean_precision(evidence)
         if not self.unknowns.flat:
             # A new task inherits the uncertainty about the mean, which matters when tasks are few.
             mean_root = np.linalg.inv(np.linalg.cholesky(precision[self.varying, self.varying]))
-            root = self._spread @ np.linalg.qr(np.vstack([self.unknowns.root(vector).T, mean_root])).R.T
+            rotation, triangle = np.linalg.qr(np.vstack([self.unknowns.root(vector).T, mean_root]))
+            root, mean_share = self._spread @ triangle.T, rotation[len(triangle) :].T
         contrasts = self.tasks.design.contrasts(self._basis[:dim].T)
+        errors = np.sqrt(np.einsum("ij,ij->j", contrasts, np.linalg.solve(precision, contrasts)))
+        weights = Weights(at.mean[:dim], np.ascontiguousarray(root), errors, mean_share)
+        terms = self.terms(vector)
+        by_term = np.split(at.mean[dim:], np.cumsum([shared_width(term) for term in terms], dtype=np.int64))
+        further = [term.finished(values) for term, values in zip(terms, by_term, strict=False)]
         excess, weight = evidence.dispersion
-        sizes = [sum(count for count, _ in effect.penalty_groups) for effect in at.column_effects]
-        weights = np.split(at.mean[dim:], np.cumsum(sizes))
-        effects: list[SharedEffect] = [
-            effect.refit(own) for effect, own in zip(at.column_effects, weights, strict=False)
-        ]
-        effects += [own for own in at.level_effects if not isinstance(own, CommonDrift) or own.values.any()]
         return GaussianPrior(
-            at.mean[:dim],
-            np.ascontiguousarray(root),
+            (weights, *filter(None, further), Exposure()),
             float(min(4 + 2 * weight / excess, _MOST_DF) if excess > 0 else _MOST_DF),
             float(evidence.log_likelihood),
-            tuple(effects),
-            at.drift,
-            np.sqrt(np.einsum("ij,ij->j", contrasts, np.linalg.solve(precision, contrasts))),
             family=at.family,
             convergence=convergence,
         )
+
+
+def shared_width(term: Term) -> int:
+    return sum(count for count, _ in term.penalty_groups) if isinstance(term, ColumnTerm) else 0
 
 
 def _standard_basis(design: Design, frame: Frame, further: int) -> tuple[Floats, Floats, float]:

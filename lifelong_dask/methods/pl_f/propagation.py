@@ -26,7 +26,7 @@ def propagate(family: Family, batch: Batch, offset: Floats, mode: Mode) -> tuple
     # A row of weight w is w rows that are treated alike.
     copies = np.maximum(weight, 1.0)
     precisions = np.maximum(covariance.precisions, _LEAST_PRECISION)
-    natural = precisions * mode.own + mode.slope
+    natural = precisions * mode.own_eta + mode.slope
     for damping in _DAMPING:
         covariance = Covariance(covariance.Z, precisions, batch.starts, covariance.drift)
         solved, _ = covariance.solve(natural / precisions)

@@ -1,4 +1,4 @@
-"""Maximising PL-F's objective by rounds of preconditioned L-BFGS, with the level effects refitted in between."""
+"""Maximising PL-F's objective by rounds of preconditioned L-BFGS, with some terms refitted in between."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from lifelong_dask.records.prior import Convergence
 
 # L-BFGS iterations between renewals of the preconditioner. Early rounds are short, as it soon goes stale.
 _ROUNDS = (3, 6, 15, 40, 100, 200, 400)
-# Level effects need more turns.
+# Terms that are refitted need more turns.
 _SHORT_ROUNDS = (3, 5, 8, 8, 10, 10, 15, 15, 15, 15, 20, 20, 40, 100, 200)
 # The shared weights' hyperprior is learned in the first rounds, and then held so that the search can end.
 _LEARNING_ROUNDS = 4
@@ -30,17 +30,17 @@ class Solution(NamedTuple):
 
 def maximise(problem: Problem, vector: Floats, tolerance: float, learning: bool = True) -> Solution:
     """Stops when a preconditioned gradient step promises fewer nats than `tolerance`."""
-    has_levels = bool(problem.structure.level_effects)
+    has_refits = problem.structure.has_refits
     iterations = 0
-    for turn, limit in enumerate((*(_SHORT_ROUNDS if has_levels else _ROUNDS), 0)):
-        if has_levels and turn < _REFITTING_ROUNDS:
-            vector = problem.refit_levels(vector)
+    for turn, limit in enumerate((*(_SHORT_ROUNDS if has_refits else _ROUNDS), 0)):
+        if has_refits and turn < _REFITTING_ROUNDS:
+            vector = problem.refit_terms(vector)
         evidence = problem.evidence(vector, informative=True)
         if learning and turn < _LEARNING_ROUNDS:
             problem.learn_precisions(vector, evidence)
         search = _Preconditioned(problem, vector, evidence, tolerance)
         value, gradient = search.at_origin
-        converged = gradient @ gradient / 2 < search.tolerance
+        converged = bool(gradient @ gradient / 2 < search.tolerance)
         # With fewer rows than shared weights the likelihood has no maximum, and the noise runs down to its floor.
         converged |= iterations > _PATIENCE and problem.fits_exactly(vector)
         if converged or not limit:
@@ -49,7 +49,9 @@ def maximise(problem: Problem, vector: Floats, tolerance: float, learning: bool 
             vector, steps = search.descend(limit)
         iterations += steps
     reason = "a further step promised no gain" if converged else "the iteration limit was reached"
-    return Solution(problem, vector, ending(value, gradient, iterations, bool(converged), reason))
+    if problem.failure:
+        converged, reason = False, problem.failure
+    return Solution(problem, vector, ending(value, gradient, iterations, converged, reason))
 
 
 class _Preconditioned:

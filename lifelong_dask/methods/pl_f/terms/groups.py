@@ -6,6 +6,7 @@ posterior is taken as independent between levels.
 """
 
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -14,12 +15,37 @@ import pandas as pd
 import scipy
 
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.sources import TaskSource, total
-from lifelong_dask.methods.base import Parts
-from lifelong_dask.methods.pl_f.effects import LevelEffect, Parameters, SharedSystem, eta_gradient, modes_at, widened
+from lifelong_dask.data.sources import Design, TaskSource, total
+from lifelong_dask.methods.base import Parts, PriorSummary
+from lifelong_dask.methods.pl_f.parameters import Parameters, eta_gradient, modes_at
+from lifelong_dask.methods.pl_f.terms.base import (
+    FitSoFar,
+    Refit,
+    RefittedTerm,
+    SharedError,
+    SharedSystem,
+    SharedWeights,
+)
 from lifelong_dask.numerics.arrays import Floats, Ints, Keys, count_by_task, owners_of
 from lifelong_dask.numerics.hashing import mix
-from lifelong_dask.records.prior import GroupsRecord
+from lifelong_dask.records.base import Record
+from lifelong_dask.records.prior import Vector
+
+# Of conjugate gradients in one refit. Each is a pass over the tasks.
+_MOST_STEPS = 40
+
+
+class GroupingRecord(Record):
+    # A hash of each level's label, in rising order.
+    keys: list[int]
+    effects: Vector
+    variances: Vector
+    variance: float
+    nested: bool
+
+
+class GroupsRecord(Record):
+    groupings: list[GroupingRecord]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,20 +71,34 @@ class Grouping:
 
 
 @dataclass(frozen=True, eq=False)
-class Groups(LevelEffect):
+class Groups(RefittedTerm):
     groupings: tuple[Grouping, ...]
     # Names the sets of levels, which no refit changes.
     token: uuid.UUID = field(default_factory=uuid.uuid4)
 
-    @staticmethod
-    def unfitted(tasks: TaskSource, scale: float) -> "Groups":
+    form = "groups"
+
+    @classmethod
+    def is_wanted(cls, settings: Any, design: Design) -> bool:
+        return design.groupings > 0
+
+    @classmethod
+    def proposed(cls, fit: FitSoFar) -> Self:
+        return cls.unfitted(fit.tasks, fit.unit)
+
+    def widened_to(self, tasks: TaskSource, unit: float) -> Self:
+        """The sample has seen only some of the levels."""
+        return self.unfitted(tasks, unit)
+
+    @classmethod
+    def unfitted(cls, tasks: TaskSource, scale: float) -> Self:
         found, mixed = tasks.sum(_levels)
         groupings = []
         for place in range(tasks.design.groupings):
             keys = np.setdiff1d(np.concatenate([own[place] for own in found]), np.zeros(1, dtype=np.uint64))
             nested = bool(mixed[place] <= 0.05 * tasks.census.tasks)
             groupings.append(Grouping(keys, np.zeros(len(keys)), np.zeros(len(keys)), (0.3 * scale) ** 2, nested))
-        return Groups(tuple(groupings))
+        return cls(tuple(groupings))
 
     def _placed(self, batch: Batch) -> list[tuple[Grouping, Ints]]:
         places = batch.latest(_places, _Levels(self.token, self.groupings))
@@ -67,16 +107,31 @@ class Groups(LevelEffect):
     def offset(self, batch: Batch) -> Floats:
         return total(own.effects_at(places) for own, places in self._placed(batch))
 
-    def variance(self, batch: Batch) -> Floats | float:
-        return sum((own.variances_at(places) for own, places in self._placed(batch) if not own.nested), start=0.0)
-
-    def task_columns(self, batch: Batch) -> Floats:
-        columns = [np.sqrt(own.variances_at(places)) for own, places in self._placed(batch) if own.nested]
-        return np.column_stack([super().task_columns(batch), *columns])
+    def shared_errors(self, batch: Batch) -> list[SharedError]:
+        return [
+            SharedError(np.sqrt(grouping.variances_at(places)), keys)
+            for (grouping, places), keys in zip(self._placed(batch), _level_keys(batch).T, strict=True)
+            if not grouping.nested
+        ]
 
     @property
-    def task_column_count(self) -> int:
-        return sum(own.nested for own in self.groupings)
+    def own_size(self) -> int:
+        return sum(grouping.nested for grouping in self.groupings)
+
+    def own_columns(self, batch: Batch) -> Floats:
+        """A task's rows can correct the error of a level that holds the whole task."""
+        columns = [np.sqrt(each.variances_at(places)) for each, places in self._placed(batch) if each.nested]
+        return np.column_stack([super().own_columns(batch), *columns])
+
+    def shared_weights(self, batch: Batch) -> SharedWeights:
+        nested = [grouping.nested for grouping in self.groupings]
+        first_rows = np.minimum(batch.starts[:-1], len(batch.y) - 1)
+        return SharedWeights(np.eye(self.own_size), _level_keys(batch)[first_rows][:, nested])
+
+    def summarise(self, summary: PriorSummary) -> PriorSummary:
+        for place, grouping in enumerate(self.groupings):
+            summary = summary.with_deviation(place, grouping.variance**0.5)
+        return summary
 
     def explain(self, batch: Batch) -> Parts:
         effects = [own.effects_at(places) for own, places in self._placed(batch)]
@@ -86,7 +141,7 @@ class Groups(LevelEffect):
         placed = enumerate(self._placed(batch))
         return total(_signs(batch, index) * np.sqrt(own.variances_at(places)) for index, (own, places) in placed)
 
-    def refit(self, system: SharedSystem) -> tuple[Self, Floats]:
+    def refit(self, system: SharedSystem) -> Refit:
         tasks, at, basis = system.tasks, system.parameters, system.basis
         information, by_mean, gradients, seen = tasks.sum(_level_information, at, self)
         variances = [
@@ -109,12 +164,12 @@ class Groups(LevelEffect):
             return np.concatenate([inverse @ vector[: edges[0]], posterior * vector[edges[0] :]])
 
         shape = (len(current), len(current))
-        change, _ = scipy.sparse.linalg.cg(
+        change, unfinished = scipy.sparse.linalg.cg(
             scipy.sparse.linalg.LinearOperator(shape, product, dtype=np.float64),
             np.concatenate([by_mean @ basis, *gradients]) - penalty * current,
             M=scipy.sparse.linalg.LinearOperator(shape, precondition, dtype=np.float64),
             rtol=1e-2,
-            maxiter=40,
+            maxiter=_MOST_STEPS,
         )
         effects = np.split(current + change, edges)[1:]
         errors = np.split(posterior, edges[1:] - edges[0])
@@ -122,26 +177,27 @@ class Groups(LevelEffect):
             replace(own, effects=effects[index], variances=errors[index], variance=variances[index])
             for index, own in enumerate(self.groupings)
         )
-        return replace(self, groupings=groupings), change[: edges[0]]
+        failure = f"the groupings' effects were not settled after {_MOST_STEPS} steps" if unfinished else None
+        return Refit(replace(self, groupings=groupings), change[: edges[0]], failure)
 
     def to_record(self) -> GroupsRecord:
         stored = [{name: np.asarray(value).tolist() for name, value in vars(own).items()} for own in self.groupings]
         return GroupsRecord.model_validate({"groupings": stored})
 
-    @staticmethod
-    def from_record(record: GroupsRecord) -> "Groups":
-        return Groups(
-            tuple(
-                Grouping(
-                    np.array(own.keys, dtype=np.uint64),
-                    np.array(own.effects),
-                    np.array(own.variances),
-                    own.variance,
-                    own.nested,
-                )
-                for own in record.groupings
-            )
-        )
+    @classmethod
+    def from_record(cls, stored: Mapping[str, Any]) -> Self:
+        groupings = []
+        for record in GroupsRecord.model_validate(stored).groupings:
+            arrays = np.array(record.keys, dtype=np.uint64), np.array(record.effects), np.array(record.variances)
+            groupings.append(Grouping(*arrays, record.variance, record.nested))
+        return cls(tuple(groupings))
+
+
+def _level_keys(batch: Batch) -> Keys:
+    """Rows whose level is missing share it with their task alone."""
+    groups, tasks = batch.rows.groups, batch.rows.task
+    assert groups is not None and tasks is not None
+    return np.where(groups == 0, tasks[:, None], groups)
 
 
 @dataclass(frozen=True)
@@ -192,14 +248,14 @@ def _level_information(batch: Batch, at: Parameters, groups: Groups) -> tuple[An
         explained = _by_level(own, pairs % (len(own.keys) + 1), np.square(summed).sum(axis=1))
         gradients.append(_by_level(own, places, by_eta))
         seen.append(np.maximum(given_u - explained, 1e-6 * np.abs(given_u)))
-    X = widened(batch, at.column_effects).X
+    X = at.widened(batch).X
     return covariance.information(X), by_eta @ X, tuple(gradients), tuple(seen)
 
 
 def _product(
     batch: Batch, at: Parameters, groups: Groups, mean: Floats, effects: list[Floats]
 ) -> tuple[Floats, tuple[Floats, ...]]:
-    X = widened(batch, at.column_effects).X
+    X = at.widened(batch).X
     placed = groups._placed(batch)
     eta = X @ mean + total(np.append(values, 0.0)[places] for values, (_, places) in zip(effects, placed, strict=True))
     solved, _ = batch.latest(modes_at, at).covariance.solve(eta)

@@ -1,9 +1,10 @@
 """A drift that all tasks share. It is known where training rows reach, and a forecast beyond.
 
-It is the process of `drift`, with values at up to a few hundred knots and straight lines between them.
+It is the process of `trend_process`, with values at up to a few hundred knots and straight lines between them.
 """
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,12 +12,15 @@ import numpy as np
 import scipy
 
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.sources import total
-from lifelong_dask.methods.base import Parts
-from lifelong_dask.methods.pl_f.drift import Drift, DriftScale
-from lifelong_dask.methods.pl_f.effects import LevelEffect, Parameters, SharedSystem, eta_gradient, modes_at, widened
+from lifelong_dask.data.sources import Design, total
+from lifelong_dask.methods.base import Parts, PriorSummary
+from lifelong_dask.methods.pl_f.blocks import StateBlock
+from lifelong_dask.methods.pl_f.parameters import Parameters, eta_gradient, modes_at
+from lifelong_dask.methods.pl_f.terms.base import FitSoFar, Refit, RefittedTerm, SharedSystem
+from lifelong_dask.methods.pl_f.trend_process import DampedTrend, TrendRecord, TrendScale
 from lifelong_dask.numerics.arrays import Floats, Ints
-from lifelong_dask.records.prior import CommonDriftRecord
+from lifelong_dask.records.base import Record
+from lifelong_dask.records.prior import Vector
 
 _MOST_KNOTS = 256
 # It is kept only if it raises the log marginal likelihood by this much.
@@ -26,32 +30,57 @@ _DRAWS = 32
 _MOST_ENTRIES = 2**22
 
 
+class CommonDriftRecord(Record):
+    process: TrendRecord
+    knots: Vector
+    values: Vector
+    slope: float
+    slope_variance: float
+
+
 @dataclass(frozen=True, eq=False)
-class CommonDrift(LevelEffect):
-    process: Drift
+class CommonDrift(RefittedTerm):
+    process: DampedTrend
     knots: Floats
     values: Floats
     # At the last knot. The variance is given the level there.
     slope: float = 0.0
     slope_variance: float = 0.0
     # Only while it is fitted: its parameters' scale and vector, and draws of the values' error.
-    scale: DriftScale | None = None
+    scale: TrendScale | None = None
     vector: Floats | None = None
     draws: Floats | None = None
 
-    @staticmethod
-    def unfitted(time: Floats, period: tuple[float, float], scale: DriftScale) -> "CommonDrift":
-        knots = np.union1d(time, period)
+    form = "common drift"
+
+    @classmethod
+    def is_wanted(cls, settings: Any, design: Design) -> bool:
+        return settings.drift and design.period is not None
+
+    @classmethod
+    def proposed(cls, fit: FitSoFar) -> Self | None:
+        batch, period = fit.tasks.sample.batch, fit.tasks.design.period
+        assert period and batch.rows.time is not None
+        scale = TrendScale.of(fit)
+        # A single task's drift is all its own.
+        if scale is None or len(batch) == 1:
+            return None
+        knots = np.union1d(batch.rows.time, period)
         if len(knots) > _MOST_KNOTS:
             # The latest times matter most to a forecast.
             older = np.linspace(0, len(knots) - _MOST_KNOTS // 4 - 1, 3 * _MOST_KNOTS // 4).round().astype(np.int64)
             knots = np.append(knots[older], knots[-_MOST_KNOTS // 4 :])
-        return CommonDrift(scale.drift(scale.initial), knots, np.zeros(len(knots)), scale=scale, vector=scale.initial)
+        return cls(scale.process(scale.initial), knots, np.zeros(len(knots)), scale=scale, vector=scale.initial)
 
-    @property
-    def error_covariance(self) -> Floats:
-        """Of the level and the slope at the last knot. From there on the process adds to it."""
-        return np.diag([0.0, self.slope_variance])
+    def state_block(self) -> StateBlock:
+        """The error of the level and the slope at the last knot. From there on the process adds to it."""
+        return StateBlock(self.process, np.diag([0.0, self.slope_variance]), "drift", float(self.knots[-1]))
+
+    def summarise(self, summary: PriorSummary) -> PriorSummary:
+        return summary.with_deviation("common drift", float(self.values.std()))
+
+    def finished(self, weights: Floats) -> Self | None:
+        return self if self.values.any() else None
 
     def offset(self, batch: Batch) -> Floats:
         time = batch.rows.time
@@ -75,7 +104,7 @@ class CommonDrift(LevelEffect):
         draw = (batch.rows.task % np.uint64(_DRAWS)).astype(np.int64)
         return (1 - share) * self.draws[left, draw] + share * self.draws[left + 1, draw]
 
-    def refit(self, system: SharedSystem) -> tuple[Self, Floats]:
+    def refit(self, system: SharedSystem) -> Refit:
         """The process with the most marginal likelihood, the mean weights integrated out, and its posterior."""
         assert self.scale and self.vector is not None
         information, gradient = system.tasks.sum(_normal_equations, system.parameters, self.knots)
@@ -90,7 +119,7 @@ class CommonDrift(LevelEffect):
         options = {"maxiter": 25, "ftol": 0.0, "gtol": 0.1}
         vector = scipy.optimize.minimize(regression.loss, self.vector, jac=True, method="L-BFGS-B", options=options).x
         fitted = replace(self, vector=vector, **regression.posterior(vector))
-        return fitted, solved[:, -1] - solved[:, :-1] @ (fitted.values - self.values)
+        return Refit(fitted, solved[:, -1] - solved[:, :-1] @ (fitted.values - self.values))
 
     def to_record(self) -> CommonDriftRecord:
         return CommonDriftRecord(
@@ -101,18 +130,17 @@ class CommonDrift(LevelEffect):
             slope_variance=self.slope_variance,
         )
 
-    @staticmethod
-    def from_record(record: CommonDriftRecord) -> "CommonDrift":
-        process = Drift(**dict(record.process))
-        return CommonDrift(
-            process, np.array(record.knots), np.array(record.values), record.slope, record.slope_variance
-        )
+    @classmethod
+    def from_record(cls, stored: Mapping[str, Any]) -> Self:
+        record = CommonDriftRecord.model_validate(stored)
+        process = DampedTrend(**dict(record.process))
+        return cls(process, np.array(record.knots), np.array(record.values), record.slope, record.slope_variance)
 
 
 class _KnotRegression:
     """The values at the knots, given a likelihood that is Gaussian in them: as if R values ~ N(z, I) were observed."""
 
-    def __init__(self, knots: Floats, information: Floats, natural: Floats, scale: DriftScale) -> None:
+    def __init__(self, knots: Floats, information: Floats, natural: Floats, scale: TrendScale) -> None:
         sizes, directions = np.linalg.eigh(information)
         seen = sizes > 1e-10 * max(sizes[-1], 1e-300)
         self._R = (directions[:, seen] * np.sqrt(sizes[seen])).T
@@ -123,7 +151,7 @@ class _KnotRegression:
         self._places = places.reshape(len(knots), len(knots))
 
     def _autocovariances(self, vector: Floats) -> Floats:
-        process = self._scale.drift(vector)
+        process = self._scale.process(vector)
         return process.discretised(self._lags)[0][:, 0] @ process.covariance[0]
 
     def _solved(self, vector: Floats) -> tuple[float, Floats, Floats, Floats]:
@@ -146,7 +174,7 @@ class _KnotRegression:
 
     def posterior(self, vector: Floats) -> dict[str, Any]:
         gain, K, dual, precision = self._solved(vector)
-        process = self._scale.drift(vector)
+        process = self._scale.process(vector)
         if gain < _LEAST_GAIN:
             return {"process": process, "values": np.zeros(len(K)), "slope": 0.0, "slope_variance": 0.0, "draws": None}
         # The covariance of the last state with the value at each knot.
@@ -181,7 +209,7 @@ def _normal_equations(batch: Batch, at: Parameters, knots: Floats) -> tuple[Floa
         left, share = _between(part, knots)
         rows = np.arange(len(left))
         columns = np.zeros((len(left), len(at.mean) + len(knots)))
-        columns[:, : len(at.mean)] = widened(part, at.column_effects).X
+        columns[:, : len(at.mean)] = at.widened(part).X
         columns[rows, len(at.mean) + left] = 1 - share
         columns[rows, len(at.mean) + left + 1] = share
         return mode.covariance.information(columns), eta_gradient(part, at, mode) @ columns

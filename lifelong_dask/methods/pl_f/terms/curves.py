@@ -1,16 +1,18 @@
 """Smooth features, which let all tasks share one trend that is not a plane."""
 
 import itertools
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import Design
-from lifelong_dask.methods.base import Parts
-from lifelong_dask.methods.pl_f.effects import ColumnEffect
+from lifelong_dask.methods.base import Parts, PriorSummary
+from lifelong_dask.methods.pl_f.terms.base import ColumnTerm, FitSoFar
 from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.records.base import Record
 
 # In standard deviations. Bumps fade outside the training range, where the straight line takes over.
 _KNOTS = np.array([-1.5, -0.5, 0.5, 1.5])
@@ -20,8 +22,17 @@ _LEVELS = np.exp(-(_KNOTS**2) / 4) / np.sqrt(2)
 _MOST_PAIRED = 12
 
 
+class CurvesRecord(Record):
+    inputs: tuple[int, ...]
+    centres: tuple[float, ...]
+    spreads: tuple[float, ...]
+    smoothed: tuple[int, ...]
+    paired: tuple[int, ...]
+    weights: tuple[float, ...]
+
+
 @dataclass(frozen=True)
-class Curves(ColumnEffect):
+class Curves(ColumnTerm):
     """Four bumps for each continuous column, and if the columns are few, a bounded product for each pair."""
 
     inputs: tuple[int, ...] = ()
@@ -32,13 +43,25 @@ class Curves(ColumnEffect):
     paired: tuple[int, ...] = ()
     weights: tuple[float, ...] = ()
 
-    @staticmethod
-    def of(design: Design) -> "Curves":
+    form = "curves"
+    joins_at_once = True
+
+    @classmethod
+    def is_wanted(cls, settings: Any, design: Design) -> bool:
+        return settings.smooth
+
+    @classmethod
+    def proposed(cls, fit: FitSoFar) -> Self | None:
+        curves = cls.of(fit.tasks.design)
+        return curves if curves.size else None
+
+    @classmethod
+    def of(cls, design: Design) -> Self:
         few = 1 < (design.spreads > 0).sum() <= _MOST_PAIRED
         columns = np.flatnonzero((design.continuous | few) & (design.spreads > 0))
         smoothed, paired = np.flatnonzero(design.continuous[columns]), np.arange(len(columns) * few)
         parts = (columns, design.means[columns], design.spreads[columns], smoothed, paired)
-        return Curves(*(tuple(part.tolist()) for part in parts))
+        return cls(*(tuple(part.tolist()) for part in parts))
 
     @property
     def bumps(self) -> int:
@@ -57,7 +80,7 @@ class Curves(ColumnEffect):
         """About the standard deviation of the offset: over normal columns a bump's is 0.3, and a product's 0.7."""
         return float(np.linalg.norm(np.repeat([0.3, 0.7], [self.bumps, self.size - self.bumps]) * self.weights))
 
-    def columns(self, batch: Batch) -> Floats:
+    def shared_columns(self, batch: Batch) -> Floats:
         standard = (batch.X[:, list(self.inputs)] - self.centres) / self.spreads
         bumps = np.exp(-np.square(standard[:, list(self.smoothed), None] - _KNOTS) / 2) - _LEVELS
         bounded = 2 * np.tanh(standard / 2)
@@ -65,9 +88,9 @@ class Curves(ColumnEffect):
         return np.column_stack([bumps.reshape(len(standard), self.bumps), *products])
 
     def offset(self, batch: Batch) -> Floats:
-        return self.columns(batch) @ np.array(self.weights) if self.size else np.zeros(len(batch.y))
+        return self.shared_columns(batch) @ np.array(self.weights)
 
-    def refit(self, weights: Floats) -> Self:
+    def finished(self, weights: Floats) -> Self:
         return replace(self, weights=tuple(weights.tolist()))
 
     def explain(self, batch: Batch) -> Parts:
@@ -77,4 +100,14 @@ class Curves(ColumnEffect):
         owners[np.arange(self.bumps), np.repeat(inputs[list(self.smoothed)], len(_KNOTS))] = 1.0
         for place, pair in enumerate(itertools.combinations(self.paired, 2), self.bumps):
             owners[place, inputs[list(pair)]] = 0.5
-        return Parts((self.columns(batch) * self.weights) @ owners, {})
+        return Parts((self.shared_columns(batch) * self.weights) @ owners, {})
+
+    def summarise(self, summary: PriorSummary) -> PriorSummary:
+        return summary.with_trend(self.inputs, self.typical_size)
+
+    def to_record(self) -> CurvesRecord:
+        return CurvesRecord(**asdict(self))
+
+    @classmethod
+    def from_record(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**dict(CurvesRecord.model_validate(stored)))

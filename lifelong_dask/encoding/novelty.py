@@ -1,16 +1,18 @@
-"""Rows that training saw nothing like: what the user is told of them, and how they widen an interval."""
+"""Rows that training saw nothing like: what the user is told of them, and what widens an interval."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lifelong_dask.data.table import Column
-from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.terms import Feature
-from lifelong_dask.methods.base import PriorSummary
 from lifelong_dask.numerics.arrays import Floats, Mask
 from lifelong_dask.phrases import listing, plural
+
+if TYPE_CHECKING:
+    from lifelong_dask.encoding.encoder import Encoding
 
 # A number is far outside the training range if it is this share of the range beyond it.
 _MARGIN = 0.2
@@ -21,15 +23,16 @@ FLOORED = "\0floored"
 Surprises = dict[tuple[str, str | None], int]
 
 
-def _outside(encoding: Encoding, name: str, column: Column) -> Floats:
-    """How far beyond the margin each value lies, in shares of the training range."""
+def _outside(encoding: "Encoding", name: str, column: Column) -> Floats:
+    """How far beyond the margin each value lies, in shares of the training range. Empty if none does."""
     low, high = encoding.ranges.get(name, (0.0, 0.0))
-    if column.kind != "number" or low == high:
-        return np.zeros(len(column.values))
-    return np.fmax(np.maximum(low - column.values, column.values - high) / (high - low) - _MARGIN, 0.0)
+    values = column.values
+    if column.kind != "number" or low == high or low <= values.min(initial=low) <= values.max(initial=high) <= high:
+        return np.zeros(0)
+    return np.fmax(np.maximum(low - values, values - high) / (high - low) - _MARGIN, 0.0)
 
 
-def periods_away(encoding: Encoding, columns: Mapping[str, Column]) -> Floats:
+def periods_away(encoding: "Encoding", columns: Mapping[str, Column]) -> Floats:
     """How far each row's time lies outside the training period, in lengths of that period."""
     name = encoding.recipe.roles.time or ""
     first, last = encoding.ranges[name]
@@ -41,7 +44,7 @@ def _unseen(feature: Feature, column: Column) -> Mask:
     return np.array([*(label not in known for label in column.labels), False])[column.values]
 
 
-def surprises(encoding: Encoding, columns: Mapping[str, Column]) -> Surprises:
+def surprises(encoding: "Encoding", columns: Mapping[str, Column]) -> Surprises:
     """The number of rows with each."""
     counts: Surprises = {}
     recipe = encoding.recipe
@@ -59,29 +62,32 @@ def surprises(encoding: Encoding, columns: Mapping[str, Column]) -> Surprises:
             column = columns[feature.name]
             codes, rows = np.unique(column.values[_unseen(feature, column)], return_counts=True)
             counts |= {(feature.name, column.labels[code]): int(n) for code, n in zip(codes, rows, strict=True)}
-    if recipe.target in columns and recipe.floor is not None and recipe.family.link == "log":
-        counts[recipe.target, FLOORED] = int((columns[recipe.target].values < recipe.floor).sum())
+    if recipe.target in columns and recipe.least_target is not None:
+        counts[recipe.target, FLOORED] = int((columns[recipe.target].values < recipe.least_target).sum())
     return {key: count for key, count in counts.items() if count}
 
 
-def added_variance(encoding: Encoding, learned: PriorSummary, columns: Mapping[str, Column]) -> Floats | float:
-    """Of η. An unseen category's effect varies as the seen ones do. A trend may go on bending beyond the data."""
-    variance: Floats | float = 0.0
-    first = 0
-    for feature in encoding.features:
-        span = slice(first, first := first + len(feature.terms))
-        if feature.kind != "text" or feature.name not in columns or learned.mean is None:
-            continue
-        if (unseen := _unseen(feature, columns[feature.name])).any() and len(feature.levels) > 1:
-            levels = Column(
-                "text", np.arange(len(feature.levels), dtype=np.int32), np.array(feature.levels, dtype=object)
-            )
-            variance = variance + unseen * np.var(learned.mean[span] @ feature.encode(levels), ddof=1)
-    for name in encoding.recipe.features if learned.trend else ():
-        # Over its range, a parabola leaves its best line with a standard deviation of 0.075 range².
-        distance = _outside(encoding, name, columns[name])
-        variance = variance + np.square(learned.trend * np.minimum(distance * (1 + distance), 1e3) / 0.075 / 2)
-    return variance
+def novelty(encoding: "Encoding", columns: Mapping[str, Column], rows: int) -> Floats | None:
+    """For each row: whether each categorical feature's value is unseen, and last how far the numbers lie outside.
+
+    None if no row is unusual, and for a prior of format 1, which does not know its training ranges.
+    """
+    if not encoding.raw_kinds:
+        return None
+    found = {
+        place: unseen
+        for place, (feature, _) in enumerate(encoding.categorical_features)
+        if feature.name in columns and (unseen := _unseen(feature, columns[feature.name])).any()
+    }
+    distances = [_outside(encoding, name, columns[name]) for name in encoding.recipe.features]
+    bends = [np.square(np.minimum(distance * (1 + distance), 1e3)) for distance in distances if distance.any()]
+    if not (found or bends):
+        return None
+    matrix = np.zeros((rows, len(encoding.categorical_features) + 1))
+    for place, unseen in found.items():
+        matrix[:, place] = unseen
+    matrix[:, -1] = sum(bends)
+    return matrix
 
 
 def surprise_notes(counts: Mapping[tuple[str, str | None], int]) -> Iterator[str]:

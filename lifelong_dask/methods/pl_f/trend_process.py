@@ -1,4 +1,4 @@
-"""A level that wanders and reverts to zero, pushed by a damped slope.
+"""A level that wanders and reverts to zero, pushed by a damped slope. Both drifts follow it.
 
     d level = (slope − reversion × level) dt + level_sd dW,      d slope = −damping × slope dt + noise
 
@@ -10,27 +10,38 @@ import math
 from dataclasses import asdict, dataclass
 
 import numpy as np
-import pandas as pd
 import scipy
 
-from lifelong_dask.data.batch import Batch
-from lifelong_dask.numerics.arrays import Floats, Ints
-from lifelong_dask.numerics.kalman import StateSpace
-from lifelong_dask.records.prior import DriftRecord
+from lifelong_dask.methods.pl_f.terms.base import FitSoFar
+from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.numerics.kalman import Loading
+from lifelong_dask.records.base import Record
 
 # The hyperprior's standard deviations, on the logarithms of the four parameters.
 _SPREADS = np.array([2.0, 1.5, 2.0, 1.5])
 _WALL = np.array([0.0, 0.5, 0.0, 0.5])
 
 
+class TrendRecord(Record):
+    level_sd: float
+    reversion: float
+    slope_sd: float
+    damping: float
+    step: float
+
+
 @dataclass(frozen=True)
-class Drift:
+class DampedTrend:
     level_sd: float
     reversion: float
     slope_sd: float
     damping: float
     # One step, in the units of the time column.
     step: float
+
+    @property
+    def loading(self) -> Loading:
+        return 1.0, 0.0
 
     @property
     def covariance(self) -> Floats:
@@ -57,55 +68,39 @@ class Drift:
             T[back] = P @ T[back].transpose(0, 2, 1) @ np.linalg.inv(P)
         return T, P - T @ P @ T.transpose(0, 2, 1)
 
-    def state_space(self, batch: Batch) -> StateSpace:
-        gaps, steps = batch.cached(distinct_gaps)
-        initial = np.tile(self.covariance, (len(batch), 1, 1))
-        return StateSpace(*self.discretised(gaps), steps, initial, batch.starts)
-
-    def to_record(self) -> DriftRecord:
-        return DriftRecord(**asdict(self))
+    def to_record(self) -> TrendRecord:
+        return TrendRecord(**asdict(self))
 
 
 @dataclass(frozen=True)
-class DriftScale:
-    """Takes an unconstrained vector to a drift, and holds that vector's hyperprior."""
+class TrendScale:
+    """Takes an unconstrained vector to a process, and holds that vector's hyperprior."""
 
     step: float
     # The whole period, in steps, and the scale of η.
     span: float
     scale: float
 
+    @staticmethod
+    def of(fit: FitSoFar) -> "TrendScale | None":
+        """None if all rows have the same time."""
+        period = fit.tasks.design.period
+        assert period
+        length = period[1] - period[0]
+        step = fit.tasks.sample.batch.typical_gap or length / 10
+        return TrendScale(step, length / step, fit.typical_score) if length else None
+
     @property
     def initial(self) -> Floats:
         rate = 1 / math.sqrt(max(self.span, 2.0))
         return np.log([0.15, rate, 0.03, rate])
 
-    def drift(self, vector: Floats) -> Drift:
+    def process(self, vector: Floats) -> DampedTrend:
         level_sd, reversion, slope_sd, damping = np.exp(np.clip(vector, -12, 3)).tolist()
-        return Drift(level_sd * self.scale, reversion, slope_sd * self.scale, damping, self.step)
+        return DampedTrend(level_sd * self.scale, reversion, slope_sd * self.scale, damping, self.step)
 
     def log_prior(self, vector: Floats) -> tuple[float, Floats]:
         """With a wall: a drift that is large and gone within a step is noise, which is the family's to model."""
         excess = (vector - self.initial) / _SPREADS
         beyond = np.maximum(vector - _WALL, 0.0)
         return -(excess @ excess) / 2 - 25 * beyond @ beyond, -excess / _SPREADS - 50 * beyond
-
-
-def row_gaps(time: Floats, batch: Batch) -> Floats:
-    """The time since the row before in the same task, and zero for a task's first row."""
-    gaps = np.diff(time, prepend=0.0)
-    gaps[batch.starts[:-1][batch.sizes > 0]] = 0.0
-    return gaps
-
-
-def distinct_gaps(batch: Batch) -> tuple[Floats, Ints]:
-    assert batch.rows.time is not None
-    places, gaps = pd.factorize(row_gaps(batch.rows.time, batch))
-    return gaps, places.astype(np.int64)
-
-
-def typical_step(batch: Batch) -> float | None:
-    """None if no task has rows at two times."""
-    assert batch.rows.time is not None
-    gaps = row_gaps(batch.rows.time, batch)
-    return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else None

@@ -5,21 +5,23 @@ would explain (Sigrist 2022). There is a booster for each fold of the tasks. The
 task's out-of-fold trend as one more column, and predictions use the boosters' mean.
 """
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.sources import total
-from lifelong_dask.errors import LifelongError
-from lifelong_dask.methods.base import Parts
-from lifelong_dask.methods.pl_f.effects import ColumnEffect, Parameters, modes_at, shared_offset
+from lifelong_dask.data.sources import Design, total
+from lifelong_dask.methods.base import Parts, PriorSummary
+from lifelong_dask.methods.pl_f.parameters import Parameters, modes_at
 from lifelong_dask.methods.pl_f.posterior import find_modes
+from lifelong_dask.methods.pl_f.terms.base import ColumnTerm, FitSoFar
 from lifelong_dask.numerics.arrays import Floats, Keys, Mask
+from lifelong_dask.numerics.boosting import REPEATABLE, lightgbm, loaded_booster, split_columns
 from lifelong_dask.numerics.threads import lazy
 from lifelong_dask.progress import step
-from lifelong_dask.records.prior import TreesRecord
+from lifelong_dask.records.base import Record
 
 FEWEST_TASKS = 4
 _FOLDS = 4
@@ -39,26 +41,18 @@ _SETTINGS = {
     "feature_fraction": 0.8,
     "feature_pre_filter": False,
     "max_bin": 255,
-    "num_threads": 1,
-    "deterministic": True,
-    "force_col_wise": True,
-    "verbose": -1,
+    **REPEATABLE,
 }
 
 
-def _lightgbm() -> Any:
-    try:
-        import lightgbm
-    except OSError as error:
-        raise LifelongError(
-            f"Trees need LightGBM, which cannot load ({error}). Install the OpenMP library: libgomp1 on Debian and "
-            "Ubuntu, libomp on macOS."
-        ) from None
-    return lightgbm
+class TreesRecord(Record):
+    boosters: tuple[str, ...]
+    weight: float
+    size: float
 
 
 @dataclass(frozen=True)
-class Trees(ColumnEffect):
+class Trees(ColumnTerm):
     # In LightGBM's text format. They give η in units of its scale.
     boosters: tuple[str, ...]
     weight: float = 0.0
@@ -67,18 +61,29 @@ class Trees(ColumnEffect):
     # Only while it is fitted: the hashes at which the folds part.
     edges: tuple[int, ...] = ()
 
+    form = "trees"
+    initial_weight = 1.0
+
+    @classmethod
+    def is_wanted(cls, settings: Any, design: Design) -> bool:
+        return settings.trees
+
+    @classmethod
+    def proposed(cls, fit: FitSoFar) -> "Trees | None":
+        return boost(fit.tasks.sample.batch, fit.parameters, fit.unit, fit.rough)
+
     def __getstate__(self) -> dict[str, Any]:
         return asdict(self)
 
     @lazy
     def _loaded(self) -> list[Any]:
-        return [_lightgbm().Booster(model_str=text) for text in self.boosters]
+        return [loaded_booster(text) for text in self.boosters]
 
     @property
     def penalty_groups(self) -> tuple[tuple[int, float], ...]:
         return ((1, 1.0),)
 
-    def columns(self, batch: Batch) -> Floats:
+    def shared_columns(self, batch: Batch) -> Floats:
         assert batch.rows.task is not None
         folds = np.searchsorted(np.array(self.edges, dtype=np.uint64), batch.rows.task)
         trend = np.empty(len(folds))
@@ -98,15 +103,19 @@ class Trees(ColumnEffect):
         parts = self._mean(batch, pred_contrib=True) if len(batch.y) else np.empty((0, batch.dim + 1))
         return Parts(parts[:, :-1], {"intercept": parts[:, -1]})
 
-    def refit(self, weights: Floats) -> Self:
+    def finished(self, weights: Floats) -> Self:
         return replace(self, weight=float(weights[0]), edges=())
 
     def to_record(self) -> TreesRecord:
         return TreesRecord(boosters=self.boosters, weight=self.weight, size=self.size)
 
-    @staticmethod
-    def from_record(record: TreesRecord) -> "Trees":
-        return Trees(record.boosters, record.weight, record.size)
+    @classmethod
+    def from_record(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**dict(TreesRecord.model_validate(stored)))
+
+    def summarise(self, summary: PriorSummary) -> PriorSummary:
+        split_on = {column for text in self.boosters for column in split_columns(text)}
+        return summary.with_trend(split_on, abs(self.weight) * self.size)
 
 
 def boost(batch: Batch, at: Parameters, scale: float, rough: bool) -> Trees | None:
@@ -148,10 +157,10 @@ class _Fit:
         self.batch = batch
         self.family = at.family
         self.scale = scale
-        self.offset = shared_offset(batch, at)
+        self.offset = at.offset(batch)
         self.mode = modes_at(batch, at)
         self.diagonal = self.mode.covariance.inverse_diagonal()
-        self.data = _lightgbm().Dataset(batch.X, params=_SETTINGS, free_raw_data=False).construct()
+        self.data = lightgbm().Dataset(batch.X, params=_SETTINGS, free_raw_data=False).construct()
 
 
 class _FoldLearner:
@@ -163,7 +172,7 @@ class _FoldLearner:
         # Not the whole mode: its covariance holds a matrix for each task.
         self._point, self._diagonal = fit.mode.point, fit.diagonal
         self.trend = np.zeros(len(held))
-        self.booster = _lightgbm().Booster(
+        self.booster = lightgbm().Booster(
             _SETTINGS | {"learning_rate": rate}, fit.data.subset(np.flatnonzero(~held).tolist(), _SETTINGS)
         )
 
@@ -185,7 +194,7 @@ class _FoldLearner:
             fit.family, fit.batch, covariance.Z, fit.offset + fit.scale * self.trend, covariance.drift, self._point
         )
         self._point = mode.point
-        if not fit.family.normal:
+        if not fit.family.is_quadratic():
             self._diagonal = mode.covariance.inverse_diagonal()
         held_tasks = self._held[fit.batch.starts[:-1]]
         return float((mode.log_joint - fit.mode.log_joint)[held_tasks].sum())

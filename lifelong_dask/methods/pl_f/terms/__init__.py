@@ -1,0 +1,6 @@
+"""The summands of PL-F's linear predictor, one to a file. Private.
+
+η = weights + groups + common drift + drift + curves + trees + exposure
+"""
+
+__all__: list[str] = []
