@@ -12,10 +12,12 @@ from lifelong_dask.errors import DamagedStoreError, DataWarning, InputError, Lif
 if TYPE_CHECKING:
     from lifelong_dask._convergence import ConvergenceWarning
     from lifelong_dask.api import (
+        backtest,
         certify,
         evaluate,
         explain,
         fit,
+        forecast,
         forget,
         info,
         ingest,
@@ -52,11 +54,13 @@ __all__ = [
     "TaskClassifier",
     "TaskRegressor",
     "__version__",
+    "backtest",
     "certify",
     "evaluate",
     "explain",
     "few_shot_scorer",
     "fit",
+    "forecast",
     "forget",
     "info",
     "ingest",

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 __all__ = [
-    "certify", "evaluate", "explain", "fit", "forget", "info", "ingest", "online", "open_store", "plan", "predict",
-    "prune", "reproduce", "rollback", "run", "select_features", "synth", "update", "verify",
+    "backtest", "certify", "evaluate", "explain", "fit", "forecast", "forget", "info", "ingest", "online",
+    "open_store", "plan", "predict", "prune", "reproduce", "rollback", "run", "select_features", "synth", "update", "verify",
 ]  # fmt: skip
 
 _Path: TypeAlias = str | os.PathLike[str]
@@ -86,6 +86,16 @@ def fit(source: _Source, out: _Path, **options: Any) -> _Result:
 def predict(prior: _Path, query: "_Path | pd.DataFrame", out: _Path, **options: Any) -> _Result:
     """Adapt to each task in `support`, and write the query's rows with their predictions."""
     return _call("predict", prior=prior, query=query, out=out, **options)
+
+
+def forecast(source: _Source, out: _Path, **options: Any) -> _Result:
+    """Write the next periods of every task. `source` is a prior that kept its tasks, or rows to fit first."""
+    return _call("forecast", source=source, out=out, **options)
+
+
+def backtest(source: _Source, **options: Any) -> _Result:
+    """Forecast from past origins, and score that beside the naive rules."""
+    return _call("backtest", source=source, **options)
 
 
 def explain(prior: _Path, **options: Any) -> _Result:

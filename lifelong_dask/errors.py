@@ -1,7 +1,8 @@
 """The errors and warnings that users are meant to see."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from lifelong_dask.phrases import listing
@@ -48,3 +49,21 @@ def __getattr__(name: str) -> type[Warning]:
     from lifelong_dask._convergence import ConvergenceWarning
 
     return ConvergenceWarning
+
+
+# What NumPy, SciPy and Python raise when a fit breaks down. NumPy's LinAlgError is a ValueError.
+NUMERICAL_FAILURES = (ArithmeticError, ValueError)
+
+
+@contextmanager
+def fitting(method: str) -> Iterator[None]:
+    """Turns such a failure into one message."""
+    try:
+        yield
+    except LifelongError:
+        raise
+    except NUMERICAL_FAILURES as error:
+        raise InputError(
+            f"{method} cannot be fitted: its arithmetic broke down on these rows ({error}). That happens where the "
+            "target has no noise at all, or rows differ in size or weight by many orders. Try auto."
+        ) from error

@@ -30,6 +30,7 @@ Locations = Annotated[
     Field(min_length=1),
 ]
 Names = Annotated[tuple[str, ...], BeforeValidator(_items)]
+TaskName = Annotated[str, BeforeValidator(lambda v: ",".join(v) if isinstance(v, list | tuple) else v)]
 Count = Annotated[int, Field(ge=1)]
 Counts = Annotated[tuple[Count, ...], BeforeValidator(_items)]
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -93,6 +94,8 @@ class FormatOptions(Options):
 
     # No option: the order that earlier files had, for a file that does not show its own.
     _usual_date_order: str | None = None
+    # Nor is this: the column whose times the earlier files gave as the wall clock shows them.
+    _local_time: str | None = None
 
     def after(self, missing: tuple[str, ...], categorical: tuple[str, ...]) -> Self:
         """With what was said about earlier files of the same data."""
@@ -103,14 +106,24 @@ class FormatOptions(Options):
 class ColumnOptions(FormatOptions):
     """Columns of a table"""
 
-    task: str | None = option(None, "COL", "The column that names the task. Leave out for one file a task.")
+    task: TaskName | None = option(
+        None, "COL[,COL]", "The column or columns that name the task. Leave out for one file a task."
+    )
     target: str | None = option(None, "COL", "The column to predict.")
     features: Names | None = option(None, "A,B", "The columns to predict from (default: all others).")
     kind: Literal["regression", "classification"] | None = option(
         None, "regression|classification", "Default: classification if the target is text or has two values."
     )
     time: str | None = option(None, "COL", "Numbers or dates that order a task's rows. First rows predict later ones.")
-    horizon: Count | None = option(None, "N", "With --time: how many rows ahead you predict (default: up to 12).")
+    horizon: Annotated[Count, Field(le=100_000)] | None = option(
+        None, "N", "With --time: how many rows ahead you predict (default: up to 12)."
+    )
+    season: Annotated[Count, Field(le=100_000)] | None = option(
+        None, "N", "With --time: the rows in a cycle, or 1 for none (default: it is found)."
+    )
+    holidays: Location | None = option(
+        None, "CODE|FILE", "With dates as --time: a country such as US or DE-BY, or a table of dates and names."
+    )
     exposure: str | None = option(None, "COL", "What a count is proportional to.")
     weight: str | None = option(None, "COL", "A row counts as this many rows.")
     groups: Names = option((), "A,B", "Further groupings, nested or crossed, with any number of levels.")
@@ -141,7 +154,9 @@ class LearningOptions(Options):
     cv: Literal["holdout", "kfold", "loo"] = option("kfold", "holdout|kfold|loo", "Default: kfold.")
     cv_over: Literal["tasks", "rows"] = option("tasks", "tasks|rows", "What is held out (default: tasks).")
     folds: int = option(5, "K", "Default: 5.")
-    budget: Count | None = option(None, "FITS", "The most validation fits that auto spends on rivals (default: 80).")
+    budget: Count | None = option(
+        None, "FITS", "The most validation fits that auto spends on its members (default: 80)."
+    )
     seed: Seed = SEED
 
 
@@ -159,4 +174,4 @@ class QuantileOptions(Options):
 class QueryOptions(FormatOptions):
     query: Location = option(..., "FILE", "The rows to predict.")
     support: Location | None = option(None, "FILE", "Labelled rows of the same tasks: a file, a folder or a store.")
-    task: str | None = option(None, "COL", "The column that names the task (default: as in training).")
+    task: TaskName | None = option(None, "COL", "The column that names the task (default: as in training).")

@@ -11,12 +11,14 @@ from lifelong_dask.options import Options
 
 _SCHEDULED = ("run", "update")
 _EXAMPLE = """\
-example:
+examples:
+  lifelong forecast sales.csv --task store,product --time week --target units --horizon 8 --out forecast.csv
   lifelong fit history.csv --task store --target sales --out prior.json
   lifelong predict prior.json --support first_days.csv --query next_days.csv --out predictions.csv
 
 SOURCE is schools, landmine, animals, exam, hsb, contraception, synthetic, a store, or a table.
-A method is ridge, pooled, arr, pl-g, pl-l, ella, pl-f or auto, with optional settings: pl-l:k=3:sigma=10.
+A method is ridge, pooled, arr, pl-g, pl-l, ella, pl-f, regimes, episodes, naive or auto, with optional
+settings: pl-l:k=3:sigma=10.
 """
 
 

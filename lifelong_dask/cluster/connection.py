@@ -137,7 +137,13 @@ def _local_settings() -> Iterator[None]:
 
     before = {name: os.environ.get(name) for name in (*_WORKER_ENVIRONMENT, "PYTHONHASHSEED")}
     try:
-        with dask.config.set(_LOCAL_CONFIG), silence_logging_cmgr(logging.CRITICAL), _main_not_imported_by_workers():
+        # The scheduler appends to this list in place.
+        routes = {"distributed.scheduler.http.routes": list(dask.config.get("distributed.scheduler.http.routes"))}
+        with (
+            dask.config.set(_LOCAL_CONFIG | routes),
+            silence_logging_cmgr(logging.CRITICAL),
+            _main_not_imported_by_workers(),
+        ):
             yield
     finally:
         for name, value in before.items():

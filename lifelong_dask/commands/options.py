@@ -103,6 +103,19 @@ class PredictOptions(QueryOptions, QuantileOptions, ClusterOptions):
     explain: bool = option(False, "", "Also write the parts that each prediction adds up from.")
 
 
+class ForecastOptions(QuantileOptions, LearningOptions, SourceOptions):
+    source: Locations = option(..., "PRIOR|SOURCE", "A prior that kept its tasks, or a table or store to fit first.")
+    out: Location = option(..., "FILE.csv|FILE.parquet", "A row for each task and period.")
+    future: Location | None = option(None, "FILE", "The features of the periods to come, by time and perhaps by task.")
+    level: Share = option(0.9, "P", "The level of the intervals (default: 0.9).")
+
+
+class BacktestOptions(LearningOptions, SourceOptions):
+    origins: Count = option(3, "N", "How many past origins to forecast from, a horizon apart (default: 3).")
+    out: Location | None = option(None, "FILE.csv|FILE.parquet", "Also write each forecast beside its actual row.")
+    level: Share = option(0.9, "P", "The level of the intervals (default: 0.9).")
+
+
 class CertifyOptions(LearningOptions, SourceOptions):
     cap: Positive | None = option(None, "X", "A task's loss counts up to this (default: from the training tasks).")
     delta: Share = option(0.05, "D", "The chance that a statement fails (default: 0.05).")

@@ -19,8 +19,9 @@ from lifelong_dask.encoding.novelty import surprise_notes
 from lifelong_dask.encoding.spelling import id_notes
 from lifelong_dask.errors import InputError
 from lifelong_dask.ingestion.dataset import scratch_folder
-from lifelong_dask.ingestion.queries import PLACE, QueryFiles, added_names
+from lifelong_dask.ingestion.queries import PLACE, QueryFiles
 from lifelong_dask.model.model import Model
+from lifelong_dask.model.outputs import output_columns, output_names
 from lifelong_dask.model.parts import explain_rows
 from lifelong_dask.numerics.arrays import Floats, owners_of
 from lifelong_dask.numerics.compiling import interpreted
@@ -53,7 +54,7 @@ def execute(settings: PredictOptions) -> Predicted:
         raise InputError("Predictions are written to a local path.")
     check_output(settings.out, settings.prior, settings.query, settings.support)
     quantiles = tuple(dict.fromkeys(settings.quantiles))
-    inputs = QueryFiles(model, reading_options(settings, model.form), added_names(model, quantiles))
+    inputs = QueryFiles(model, reading_options(settings, model.form), output_names(model, quantiles))
     with Cluster(settings) as cluster, scratch_folder(cluster) as scratch:
         predictor = _Predictor(model, settings.level, quantiles, settings.explain, scratch)
         if not cluster.needs_workers(inputs.cells):
@@ -153,15 +154,7 @@ class _Predictor:
         """For classes, the prediction is the label's place."""
         tasks = Column("text", owners_of(query.sizes), query.tasks)
         columns = {name: query.columns[name] for name in model.encoding.kinds}
-        prediction = model.predict(tasks, columns)
-        values: list[Any]
-        if classes := model.encoding.recipe.classes:
-            chances = np.empty((0, 0)) if prediction.probabilities is None else prediction.probabilities.T
-            values = [prediction.likeliest(), *(chances if len(chances) != 2 else [chances[np.argsort(classes)[1]]])]
-        else:
-            values = [prediction.mean, *(prediction.interval(self.level) or ())]
-            values += list(np.asarray(prediction.quantiles(self.quantiles)).T) if self.quantiles else []
-        added = dict(zip(added_names(model, self.quantiles), values, strict=True))
+        added = output_columns(model, model.predict(tasks, columns), self.level, self.quantiles)
         for name, part in explain_rows(model, tasks, columns).items() if self.explain else ():
             added["part_" + (name if isinstance(name, str) else "_".join(name))] = part.to_numpy()
         return added

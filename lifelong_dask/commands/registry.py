@@ -32,6 +32,8 @@ class Command(NamedTuple):
 
 
 _COMMANDS = (
+    Command("forecast", "Forecast the next periods of every task", options.ForecastOptions, "source"),
+    Command("backtest", "Score forecasts from past origins", options.BacktestOptions, "source"),
     Command("fit", "Learn a prior from many tasks and save it", options.FitOptions, "source"),
     Command("predict", "Adapt a prior to new tasks and predict their rows", options.PredictOptions, "prior"),
     Command("explain", "Show what a prior has learned", options.ExplainOptions, "prior"),

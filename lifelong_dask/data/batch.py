@@ -1,6 +1,7 @@
 """A batch of encoded tasks, which computes once whatever methods ask of it."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
@@ -46,6 +47,20 @@ class Memo:
         return entry[1]
 
 
+@dataclass(frozen=True)
+class RawRows:
+    """Some rows of raw columns, which are copied only when they are read."""
+
+    source: Mapping[str, Any]
+    places: Ints
+
+    def __getitem__(self, rows: Ints | Mask | slice) -> "RawRows":
+        return RawRows(self.source, self.places[rows])
+
+    def columns(self) -> dict[str, Any]:
+        return {name: column.take(self.places) for name, column in self.source.items()}
+
+
 class Observations(NamedTuple):
     """Arrays with one entry a row: the design matrix X (rows, d) and the encoded target y."""
 
@@ -60,6 +75,7 @@ class Observations(NamedTuple):
     task: Keys | None = None
     # How unlike the training rows each row is. See `encoding.novelty`.
     novelty: Floats | None = None
+    raw: RawRows | None = None
 
     def targets(self) -> Targets:
         rows = len(self.y)

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
 from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.clock import Clock
+from lifelong_dask.data.limits import USUAL_HORIZON
 from lifelong_dask.families.base import Family
 from lifelong_dask.numerics.arrays import Floats, Ints, Mask
 
@@ -38,6 +40,15 @@ class Design:
     period: tuple[float, float] | None = None
     groupings: int = 0
     categories: tuple[Categories, ...] = ()
+    # The number of classes, or 0. The encoded target times its unit, plus its origin, is the user's.
+    classes: int = 0
+    target_origin: float = 0.0
+    target_unit: float = 1.0
+    clock: Clock | None = None
+    # How many rows ahead are predicted.
+    horizon: int = USUAL_HORIZON
+    # The `Encoding` that it is of, which only a stack reads.
+    encoding: Any = None
 
     def contrasts(self, weights: Floats) -> Floats:
         """Along the last axis, with each category's weight taken against the average category's."""
@@ -184,3 +195,46 @@ class MemoryTasks:
         for count in counts:
             sets.append(MemoryTasks(self.batch.between(0, count), self.design, sets[-1] if sets else None))
         return sets
+
+
+class ViewedTasks:
+    """The same tasks, with each batch changed by `view(batch, *arguments)` where it lies."""
+
+    def __init__(self, tasks: TaskSource, design: Design, view: Callable[..., Batch], *arguments: Hashable) -> None:
+        self._tasks = tasks
+        self._view = (view, *arguments)
+        self.design = design
+        self.census = tasks.census
+
+    @property
+    def sample(self) -> MemoryTasks:
+        """Its batch remembers it, so that fits with the same view share their first stages."""
+        return self._tasks.sample.batch.cached(_viewed_once, self._view, _Unkeyed(self.design))
+
+    def sample_of(self, most_tasks: int) -> MemoryTasks:
+        return _viewed_once(self._tasks.sample_of(most_tasks).batch, self._view, _Unkeyed(self.design))
+
+    def sum(self, term: Callable[..., _Sum], *arguments: Any) -> _Sum:
+        return self._tasks.sum(_on_view, self._view, term, *arguments)
+
+    shared_sum = sum
+
+    def each(self, function: Callable[..., _Result], items: Sequence[Any]) -> list[_Result]:
+        return [function(item, self) for item in items]
+
+    def batches(self) -> Iterator[Batch]:
+        view, *arguments = self._view
+        return (cast(Any, view)(batch, *arguments) for batch in self._tasks.batches())
+
+
+@dataclass(frozen=True)
+class _Unkeyed:
+    design: Design = field(compare=False)
+
+
+def _viewed_once(batch: Batch, view: tuple[Any, ...], unkeyed: _Unkeyed) -> MemoryTasks:
+    return MemoryTasks(view[0](batch, *view[1:]), unkeyed.design)
+
+
+def _on_view(batch: Batch, view: tuple[Any, ...], term: Callable[..., _Sum], *arguments: Any) -> _Sum:
+    return term(batch.latest(*view), *arguments)

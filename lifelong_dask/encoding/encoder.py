@@ -8,8 +8,8 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-from lifelong_dask.data.batch import Batch, Observations
-from lifelong_dask.data.limits import MAX_FEATURES
+from lifelong_dask.data.batch import Batch, Observations, RawRows
+from lifelong_dask.data.limits import MAX_FEATURES, USUAL_HORIZON
 from lifelong_dask.data.sources import Categories, Design, MemoryTasks
 from lifelong_dask.data.statistics import Statistics
 from lifelong_dask.data.summary import ColumnSummary, Summary
@@ -128,6 +128,12 @@ class Encoding(EncodingRecord):
             self.ranges.get(roles.time or ""),
             len(roles.groups),
             self._categories,
+            len(self.recipe.classes or ()),
+            self.origin,
+            self.unit,
+            self.recipe.clock,
+            roles.horizon or USUAL_HORIZON,
+            self,
         )
 
     @cached_property
@@ -184,6 +190,7 @@ class Encoding(EncodingRecord):
             time=columns[roles.time].values if roles.time else None,
             groups=np.column_stack([columns[name].level_keys() for name in roles.groups]) if roles.groups else None,
             novelty=novelty(self, columns, rows),
+            raw=RawRows(columns, np.arange(rows)) if self.recipe.keeps_columns else None,
         )
 
     def batch(self, table: Table) -> Batch:

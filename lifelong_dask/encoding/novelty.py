@@ -48,17 +48,17 @@ def surprises(encoding: "Encoding", columns: Mapping[str, Column]) -> Surprises:
     """The number of rows with each."""
     counts: Surprises = {}
     recipe = encoding.recipe
-    for name in recipe.features:
+    for name in (name for name in recipe.features if name in columns):
         counts[name, None] = int(columns[name].missing.sum())
         counts[name, OUTSIDE] = int(np.count_nonzero(_outside(encoding, name, columns[name])))
     for own in recipe.derived:
-        if own.transform == "log":
+        if own.transform == "log" and own.source in columns:
             too_low = columns[own.source].values < own.floor
             counts[own.source, OUTSIDE] = max(counts[own.source, OUTSIDE], int(too_low.sum()))
     if recipe.roles.time:
         counts[recipe.roles.time, OUTSIDE] = int((periods_away(encoding, columns) > _FAR_PERIODS).sum())
     for feature in encoding.features:
-        if feature.kind == "text" and feature.name in recipe.features:
+        if feature.kind == "text" and feature.name in recipe.features and feature.name in columns:
             column = columns[feature.name]
             codes, rows = np.unique(column.values[_unseen(feature, column)], return_counts=True)
             counts |= {(feature.name, column.labels[code]): int(n) for code, n in zip(codes, rows, strict=True)}
@@ -95,7 +95,7 @@ def surprise_notes(counts: Mapping[tuple[str, str | None], int]) -> Iterator[str
     for (name, label), count in counts.items():
         rows = plural(count, "row")
         if label is None:
-            yield f"Column {name!r} is missing in {rows}, handled as in training, or else as its mean."
+            yield f"Column {name!r} is missing in {rows}, handled as in training, or else as its usual value."
         elif label == OUTSIDE:
             yield f"Column {name!r} lies far outside the training data in {rows}, so those are extrapolations."
         elif label == FLOORED:

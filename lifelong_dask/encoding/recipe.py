@@ -6,9 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from lifelong_dask.data.clock import Clock
 from lifelong_dask.data.summary import ColumnSummary, Summary
 from lifelong_dask.data.table import Column, spelled
 from lifelong_dask.encoding.derived import derive, derived_name, replaces_source
+from lifelong_dask.encoding.roles import time_text
 from lifelong_dask.encoding.target import target_classes, usual_family
 from lifelong_dask.families.base import Family
 from lifelong_dask.families.positive import Positive
@@ -19,9 +21,13 @@ from lifelong_dask.records.schema import Schema
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index)$|^(row ?(names?|number)?|unnamed.*)$)|[a-z]I[Dd]$")
 _FEWEST_ROWS_FOR_ID = 20
+# How a spreadsheet counts the days from 1980 to 2050.
+_SERIALS = (29_000, 55_000)
 
 
 class Recipe(RecipeRecord):
+    clock: Clock | None = None
+
     @staticmethod
     def of(
         schema: Schema,
@@ -44,6 +50,7 @@ class Recipe(RecipeRecord):
                 f"earlier ones, name it with --time (time= in Python): otherwise the reported errors, intervals and "
                 "certificates are too optimistic."
             )
+        notes += _time_notes(schema, summary)
         target = summary.columns[schema.target]
         classes = target_classes(schema, target, distinct_targets)
         dated = roles.time and schema.kinds[roles.time] == "date"
@@ -73,7 +80,7 @@ class Recipe(RecipeRecord):
     @property
     def is_linear(self) -> bool:
         """Whether the design matrix and the target are linear in the raw columns, as cached statistics need."""
-        return not (self.derived or self.roles.columns) and self.family.fits_by_least_squares()
+        return not (self.derived or self.roles.columns or self.keeps_columns) and self.family.fits_by_least_squares()
 
     @cached_property
     def inputs(self) -> dict[str, tuple[str, Derived | None]]:
@@ -86,7 +93,27 @@ class Recipe(RecipeRecord):
         return {derived_name(own) if own else source: (source, own) for source, own in pairs}
 
     def prepared(self, columns: Mapping[str, Column]) -> dict[str, Column]:
-        return {name: derive(own, columns[raw]) if own else columns[raw] for name, (raw, own) in self.inputs.items()}
+        return {
+            name: self.derive(how, columns[raw]) if how else columns[raw] for name, (raw, how) in self.inputs.items()
+        }
+
+    def derive(self, derived: Derived, column: Column) -> Column:
+        return derive(derived, column, self.clock if derived.source == self.roles.time else None, self.roles.holidays)
+
+
+def _time_notes(schema: Schema, summary: Summary) -> list[str]:
+    name = schema.roles.time
+    if name is None or not (values := summary.columns[name].values):
+        return []
+    first, last = (time_text(value, schema.kinds[name]) for value in (values[0], values[-1]))
+    if schema.digit_dates:
+        return [f"The digits of the time {name!r} were read as year, month and perhaps day: from {first} to {last}."]
+    if schema.kinds[name] == "number" and _SERIALS[0] < values[0] <= values[-1] < _SERIALS[1]:
+        return [
+            f"The time {name!r} runs from {first} to {last}, as a spreadsheet's serial numbers of dates do. It is read "
+            "as plain numbers, which have no weekdays, months or holidays. If they are dates, save them as dates."
+        ]
+    return []
 
 
 def without_row_ids(summary: Summary, names: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:

@@ -12,7 +12,7 @@ from lifelong_dask.families.registry import FAMILIES, family_named
 from lifelong_dask.numerics.arrays import Mask
 from lifelong_dask.options import ColumnOptions
 from lifelong_dask.records.base import ColumnKind
-from lifelong_dask.records.schema import Roles, Schema
+from lifelong_dask.records.schema import Holidays, Roles, Schema
 
 
 def check_values(columns: Mapping[str, Column], target: str, roles: Roles, where: Callable[[str, int], str]) -> None:
@@ -55,9 +55,10 @@ def time_text(value: float, kind: ColumnKind) -> str:
     return str(pd.Timestamp(value, unit="s")).removesuffix(" 00:00:00") if kind == "date" else f"{value:.10g}"
 
 
-def with_roles(schema: Schema, options: ColumnOptions) -> Schema:
+def assigned_roles(schema: Schema, options: ColumnOptions, holidays: Holidays | None) -> Schema:
     """The schema with the roles that the options name. The others stay as they were."""
     given: dict[str, Any] = {name: getattr(options, name) for name in Roles.model_fields if getattr(options, name)}
+    given |= {"holidays": holidays} if holidays else {}
     known = list(schema.kinds)
     for role in given.keys() & {"time", "exposure", "weight"}:
         given[role] = spelled(given[role], known)
@@ -72,9 +73,17 @@ def with_roles(schema: Schema, options: ColumnOptions) -> Schema:
             raise InputError(f"The {role} {name!r} must hold {' or '.join(f'{kind}s' for kind in kinds)}.")
     if roles.horizon and not roles.time:
         raise InputError("A horizon counts rows ahead in time, so it needs --time (time= in Python).")
+    if roles.season and not roles.time:
+        raise InputError("A season counts rows in time, so it needs --time (time= in Python).")
+    if roles.holidays and schema.kinds.get(roles.time or "") != "date":
+        raise InputError("Holidays need a --time (time= in Python) that holds dates.")
     if roles.family and options.kind not in (None, FAMILIES[roles.family].kind):
         raise InputError(f"The family {roles.family} is not for {options.kind}.")
-    key = tuple(spelled(name, known) for name in options.key if plain_name(name) != plain_name(schema.task or ""))
+    key = tuple(
+        spelled(name, known)
+        for name in options.key
+        if plain_name(name) not in map(plain_name, (schema.task or "", *schema.task_parts))
+    )
     if schema.target in key:
         raise InputError(f"The target {schema.target!r} cannot be part of the key.")
     kind = FAMILIES[options.family].kind if options.family else options.kind or schema.kind

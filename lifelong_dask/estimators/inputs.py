@@ -12,15 +12,18 @@ from scipy.sparse import issparse
 
 from lifelong_dask.data.limits import MAX_FEATURES
 from lifelong_dask.data.table import Column, Table, plain_name
+from lifelong_dask.data.task_names import joined_ids
 from lifelong_dask.encoding.novelty import surprise_notes
 from lifelong_dask.encoding.roles import usable_rows
 from lifelong_dask.errors import DataWarning, InputError
+from lifelong_dask.model.forecasting import Future, clock_of
 from lifelong_dask.model.model import Model
 from lifelong_dask.options import ColumnOptions, FormatOptions
 from lifelong_dask.phrases import plural
 from lifelong_dask.readers.formats import as_pandas, frame_sheet, series_sheet
-from lifelong_dask.readers.parsing import infer_kind, task_ids
-from lifelong_dask.readers.reader import Chunk, reading_options
+from lifelong_dask.readers.parsing import as_whole_numbers, infer_kind, task_ids
+from lifelong_dask.readers.reader import Chunk, reading_options, time_reading
+from lifelong_dask.readers.sheet import Sheet
 from lifelong_dask.records.base import ColumnKind
 
 
@@ -65,7 +68,8 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     return X.set_axis([f"x{place}" for place in range(X.shape[1])], axis="columns"), False
 
 
-def training_columns(frame: pd.DataFrame, options: ColumnOptions) -> dict[str, Column]:
+def training_columns(frame: pd.DataFrame, options: ColumnOptions) -> tuple[dict[str, Column], dict[str, Any]]:
+    """And the fields of their schema that say how the time was read."""
     if frame.shape[1] > MAX_FEATURES:
         raise InputError(f"X has {frame.shape[1]:,} features; the limit is {MAX_FEATURES:,}.")
     chunk = Chunk(frame_sheet(frame, "X"), options)
@@ -79,7 +83,38 @@ def training_columns(frame: pd.DataFrame, options: ColumnOptions) -> dict[str, C
             kinds[name] = "text"
         else:
             kinds[name] = infer_kind([chunk.reading(name).tally()])
-    return chunk.columns(kinds)
+    time = next((name for name in kinds if plain_name(name) == plain_name(options.time or "")), None)
+    reading = time_reading(chunk, time, kinds)
+    return chunk.columns(kinds, reading.get("local_time")), reading
+
+
+def task_argument(tasks: Any, X: Any) -> Any:
+    """A list of X's columns as one name with commas. A list with an entry for each row holds ids."""
+    names = [plain_name(str(name)) for name in getattr(X, "columns", ())]
+    listed = isinstance(tasks, list | tuple) and 0 < len(tasks) <= len(names) and len(tasks) != len(X)
+    if listed and all(isinstance(name, str) for name in tasks) and any(plain_name(name) in names for name in tasks):
+        return ",".join(tasks)
+    return tasks
+
+
+def task_sheet(X: pd.DataFrame, task: str) -> Sheet:
+    """Just the columns that may name the task, or if there are none all of X, for the error to list."""
+    wanted = {plain_name(name) for name in (task, *task.split(","))}
+    alike = [name for name in X.columns.tolist() if plain_name(str(name)) in wanted]
+    if len(alike) == len(wanted) == 1:
+        return series_sheet(X[alike[0]], alike[0], "X")
+    return frame_sheet(X[list(dict.fromkeys(alike))] if len(alike) >= max(len(wanted) - 1, 1) else X, "X")
+
+
+def future_of(model: Model, frame: Any) -> Future:
+    clock_of(model)
+    frame = as_frame(frame)[0]
+    chunk = Chunk(frame_sheet(frame, "future"), reading_options(FormatOptions(), model.form))
+    columns = chunk.columns(model.given_in_future(lambda name: chunk.sheet.find(name) is not None))
+    columns = model.checked(columns, where_in_input)
+    warn(surprise_notes(model.surprises(columns)))
+    task = model.form.task_column
+    return Future(Column.of_text(task_ids(chunk.sheet, task)) if chunk.sheet.task_columns(task) else None, columns)
 
 
 def where_in_input(name: str, row: int) -> str:
@@ -134,9 +169,9 @@ def labelled_table(model: Model, X: Any, y: Any, ids: Column | None, weights: An
 def given_ids(model: Model, X: Any, tasks: Any = None) -> Column | None:
     """From `tasks`, or else from the task column of X in any spelling. None if there is neither."""
     if tasks is None:
-        own = plain_name(model.form.task_column)
-        found = [name for name in getattr(X, "columns", ()) if isinstance(name, str) and plain_name(name) == own]
-        if not found or own in map(plain_name, model.form.inputs):
+        names = set(map(plain_name, model.form.task_names)) - set(map(plain_name, model.form.inputs))
+        names = names or set(map(plain_name, model.form.task_parts))
+        if not any(isinstance(name, str) and plain_name(name) in names for name in getattr(X, "columns", ())):
             return None
         tasks = model.form.task_column
     return Column.of_text(ids_of(tasks, X, len(as_frame(X)[0])))
@@ -174,12 +209,11 @@ def as_series(values: Any, name: str, rows: int, X: Any = None) -> pd.Series:
 
 
 def ids_of(tasks: Any, X: Any, rows: int) -> pa.Array:
-    """`tasks` holds an id for each row, or names the column of X that does."""
-    if isinstance(tasks, str):
+    """`tasks` holds an id for each row, or names the column or columns of X that do."""
+    if isinstance(tasks := task_argument(tasks, X), str):
         if not isinstance(X, pd.DataFrame):
             raise InputError("tasks can name a column only if X is a data frame. Give an id for each row.")
-        alike = [name for name in X.columns.tolist() if plain_name(str(name)) == plain_name(tasks)]
-        return task_ids(series_sheet(X[alike[0]], alike[0], "X") if len(alike) == 1 else frame_sheet(X, "X"), tasks)
+        return task_ids(task_sheet(X, tasks), tasks)
     return task_ids(series_sheet(as_series(tasks, "tasks", rows, X), "tasks", "The input"), "tasks")
 
 
@@ -217,7 +251,9 @@ def class_labels(model: Model) -> NDArray[Any]:
 
 
 def task_key(task: Any) -> str:
-    """An id as `fit` spelled it."""
+    """An id as `fit` spelled it. A tuple has a value for each of the columns that name a task together."""
+    if isinstance(task, tuple):
+        return str(joined_ids([as_whole_numbers(pa.array([task_key(part)])) for part in task])[0])
     if type(task) is int or (isinstance(task, str) and task.isascii()):
         return str(task).strip()
     return str(ids_of(pd.Series([task]), None, 1)[0])

@@ -35,13 +35,14 @@ from lifelong_dask.guarantees.certification import Terms, certify
 from lifelong_dask.guarantees.evaluation import evaluation, score_tasks
 from lifelong_dask.methods.registry import Method
 from lifelong_dask.model.explanation import describe
+from lifelong_dask.model.forecasting import forecast
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.learning import Request, absorb, learn
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.parts import explain_rows
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.numerics.draws import Draws
-from lifelong_dask.options import ColumnOptions, LearningOptions
+from lifelong_dask.options import ColumnOptions, LearningOptions, QuantileOptions
 from lifelong_dask.phrases import listing, plural
 from lifelong_dask.prediction.predictive import Predictive
 from lifelong_dask.readers.formats import as_pandas
@@ -90,6 +91,8 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         family: str | None = None,
         classes: Sequence[Any] | None = None,
         budget: int | None = None,
+        season: int | None = None,
+        holidays: Any = None,
     ) -> None:
         self.method = method
         self.C = C
@@ -111,6 +114,8 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         self.family = family
         self.classes = classes
         self.budget = budget
+        self.season = season
+        self.holidays = holidays
 
     def _prepare(self, X: Any, y: Any, tasks: Any, weights: Any) -> tuple[Request, Training]:
         given: dict[str, Any] = {name: getattr(self, name) for name in LearningOptions.model_fields if name != "seed"}
@@ -120,14 +125,14 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
             kind=self._kind,
             groups=[self.groups] if isinstance(self.groups, str) else self.groups,
             classes=None if self.classes is None else list(map(cell_text, self.classes)),
-            **{name: getattr(self, name) for name in ("time", "horizon", "exposure", "family")},
+            **{name: getattr(self, name) for name in ("time", "horizon", "season", "exposure", "family")},
         )
         return request, Training.of(
-            X, y, tasks, weights, roles, standardize=self.standardize, intercept=self.fit_intercept
+            X, y, tasks, weights, roles, self.holidays, standardize=self.standardize, intercept=self.fit_intercept
         )
 
     def fit(self, X: Any, y: Any, tasks: Any = None, *, client: Any = None, sample_weight: Any = None) -> Self:
-        """Learn the prior. `tasks` gives each row's task, or names the column of X that does.
+        """Learn the prior. `tasks` gives each row's task, or names the column or columns of X that do.
 
         With a Dask `client`, the work runs on its workers. A row counts as `sample_weight` rows.
         """
@@ -277,6 +282,29 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
                 ["Without tasks, score measures the prior alone. To score it as it is used, see few_shot_scorer."]
             )
 
+    def forecast(
+        self, horizon: int | None = None, future: Any = None, quantiles: Sequence[float] = (), level: float = 0.9
+    ) -> pd.DataFrame:
+        """The next periods of every known task: its id, the time, `prediction`, `lower`, `upper` and the quantiles.
+
+        `future` is a data frame with the time, perhaps the task, and the features that change within a task.
+        """
+        check_is_fitted(self)
+        levels = QuantileOptions.checked(
+            quantiles=None if quantiles is None else np.ravel(quantiles).tolist()
+        ).quantiles
+        given = None if future is None else inputs.future_of(self._model, future)
+        with computing():
+            frame = pd.concat(
+                forecast(self._model, horizon, given, level, tuple(dict.fromkeys(levels))), ignore_index=True
+            )
+        if self._model.class_names:
+            labels = dict(zip(self._model.class_names, inputs.class_labels(self._model), strict=True))
+            frame["prediction"] = frame["prediction"].map(labels)
+        # Ids that were given as integers come back as such, so that the frame joins with the user's.
+        whole = [name for name in self._model.form.whole_ids if frame[name].str.fullmatch(r"0|-?[1-9]\d{0,17}").all()]
+        return frame.astype(dict.fromkeys(whole, "int64"))
+
     def explain(self, X: Any, tasks: Any = None) -> pd.DataFrame:
         """A column for each part of the linear predictor η. A row's parts add up to η, and `link_` names the link.
 
@@ -326,8 +354,8 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
     Parameters
     ----------
     method
-        "auto", "pl-f", "pl-g", "pl-l", "ella", "arr", "pooled" or "ridge", optionally with settings, as
-        in "pl-f:smooth=true".
+        "auto", "pl-f", "regimes", "episodes", "naive", "pl-g", "pl-l", "ella", "arr", "pooled" or "ridge",
+        optionally with settings, as in "pl-f:smooth=true".
     C, sigma, k, mu, solver
         The method's settings. Those left as None are chosen by validation.
     standardize, fit_intercept
@@ -340,13 +368,15 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
         Decides the validation's splits. None draws from NumPy's global generator.
     time, horizon
         The column of X that orders a task's rows, and how many rows ahead you predict.
+    season, holidays
+        The rows in a cycle, which is otherwise found. A code such as "US" or "DE-BY", or a table of dates and names.
     exposure, groups
         The column that a count is proportional to, and the columns of further groupings.
     family, classes
         "gaussian", "positive", "heavy" or "count"; for a classifier "binary", "multiclass" or "ordinal", with the
         labels in their order. Left as None, "auto" chooses the family.
     budget
-        The most validation fits that "auto" spends on rivals (default: 80).
+        The most validation fits that "auto" spends on its members (default: 80).
 
     Attributes
     ----------
@@ -454,5 +484,6 @@ def load(path: str | os.PathLike[str]) -> LifelongRegressor | LifelongClassifier
         model.encoding.recipe,
         LifelongClassifier if model.family.kind == "classification" else LifelongRegressor,
     )
-    roles = recipe.roles.model_dump(exclude={"weight"}, exclude_defaults=True)
+    roles = recipe.roles.model_dump(exclude={"weight", "holidays"}, exclude_defaults=True)
+    roles["holidays"] = recipe.roles.holidays and (recipe.roles.holidays.code or recipe.roles.holidays)
     return kind(model.method, standardize=recipe.standardize, fit_intercept=recipe.intercept, **roles)._adopt(model)

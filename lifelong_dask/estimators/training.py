@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from lifelong_dask.data.table import Column, Table, plain_name
 from lifelong_dask.encoding.data import MemoryData, TaskData
 from lifelong_dask.encoding.recipe import Recipe
-from lifelong_dask.encoding.roles import check_values, with_roles
+from lifelong_dask.encoding.roles import assigned_roles, check_values
 from lifelong_dask.encoding.spelling import id_notes
 from lifelong_dask.encoding.target import distinct_targets
 from lifelong_dask.errors import InputError
@@ -21,6 +22,8 @@ from lifelong_dask.estimators.inputs import (
     ids_of,
     label_type,
     target_column,
+    task_argument,
+    task_sheet,
     training_columns,
     where_in_input,
 )
@@ -28,6 +31,7 @@ from lifelong_dask.model.learning import Request
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.notes import wild_note
 from lifelong_dask.options import ColumnOptions
+from lifelong_dask.readers.calendars import read_holidays
 from lifelong_dask.readers.formats import as_pandas
 from lifelong_dask.readers.parsing import spells_missing
 from lifelong_dask.readers.sheet import cell_text
@@ -47,7 +51,9 @@ class Training:
     targets: Column
 
     @staticmethod
-    def of(X: Any, y: Any, tasks: Any, weights: Any, options: ColumnOptions, **scaling: bool) -> "Training":
+    def of(
+        X: Any, y: Any, tasks: Any, weights: Any, options: ColumnOptions, holidays: Any = None, **scaling: bool
+    ) -> "Training":
         if y is None:
             raise InputError("fit requires y to be passed, but the target y is None.")
         if tasks is None:
@@ -57,6 +63,7 @@ class Training:
         frame, named = as_frame(X)
         if not len(frame):
             raise InputError("X has no rows.")
+        tasks = task_argument(tasks, frame)
         ordered = as_pandas(y)
         if (
             options.family == "ordinal"
@@ -70,12 +77,17 @@ class Training:
         task = task if isinstance(task, str) and task else "task"
         # A frame often still holds the columns that the ids and the target were taken from.
         leftovers = [name for name in frame.columns if named and _is_copy(frame[name], name, as_pandas(tasks), y)]
+        parts = task_sheet(frame, tasks).task_columns(tasks) if isinstance(tasks, str) else []
+        parts = parts if len(parts) > 1 else []
+        # One of several columns that name the task may be a grouping as well.
+        unused = set(map(plain_name, parts)) - set(map(plain_name, options.groups))
+        leftovers += [name for name in frame.columns if plain_name(str(name)) in unused]
         notes = [
             f"Column {name!r} of X is the target or the task, so it is no feature."
             for name in leftovers
             if not isinstance(tasks, str) or name == y.name
         ]
-        columns = training_columns(frame.drop(columns=leftovers), options)
+        columns, reading = training_columns(frame.drop(columns=leftovers), options)
         inputs = tuple(columns)
         target = _unused(y.name if isinstance(y.name, str) and y.name else "y", columns)
         labels = label_type(y) if options.kind == "classification" else None
@@ -84,7 +96,10 @@ class Training:
             options = options.model_copy(update={"weight": _unused("sample_weight", columns)})
             columns[options.weight or ""] = target_column(as_series(weights, "sample_weight", len(frame), X), "number")
         kinds = {name: column.kind for name, column in columns.items()}
-        schema = with_roles(Schema(name="X", task=task, target=target, kinds=kinds, listed=not named), options)
+        schema = Schema(
+            name="X", task=task, target=target, kinds=kinds, listed=not named, task_parts=tuple(parts), **reading
+        )
+        schema = assigned_roles(schema, options, None if holidays is None else read_holidays(as_pandas(holidays)))
         check_values(columns, target, schema.roles, where_in_input)
         data = MemoryData(Table.group(ids, columns), target, roles=schema.roles)
         if weights is not None and not data.summary.tasks:
@@ -92,7 +107,21 @@ class Training:
         recipe, left_out = Recipe.of(schema, data.summary, lambda: distinct_targets(data.tables(), target))
         # So that the command line, too, takes a label such as NA for a label.
         categorical = (target,) if any(map(spells_missing, map(str, recipe.classes or ()))) else ()
-        form = Form(task_column=task, categorical=categorical, inputs=inputs, named_inputs=named, label_type=labels)
+        form = Form(
+            task_column=task,
+            categorical=categorical,
+            inputs=inputs,
+            named_inputs=named,
+            label_type=labels,
+            task_parts=schema.task_parts,
+            local_time=schema.local_time,
+        )
+        if isinstance(tasks, str):
+            sheet = task_sheet(frame, tasks)
+            whole = [name for name in form.task_names if pa.types.is_integer(sheet.column(name).array.type)]
+        else:
+            whole = [task] * pd.api.types.is_integer_dtype(getattr(tasks, "dtype", None))
+        form = form.model_copy(update={"whole_ids": tuple(whole)})
         notes += [*left_out, *id_notes(ids.labels)]
         return Training(data, schema, recipe.changed(**scaling), form, notes, ids, columns[target])
 

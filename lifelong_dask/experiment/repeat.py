@@ -19,9 +19,11 @@ from lifelong_dask.numerics.hashing import shuffled_positions
 from lifelong_dask.numerics.means import known_mean
 from lifelong_dask.prediction.predictor import Predictor
 from lifelong_dask.prediction.scores import SCORES, Score
+from lifelong_dask.stacking.settings import Candidate
 from lifelong_dask.validation.auto import auto
+from lifelong_dask.validation.calendar import with_clock
 from lifelong_dask.validation.folds import SAMPLE_ROWS, SAMPLE_TASKS, Scheme, Validation, best_of
-from lifelong_dask.validation.race import Candidate, Race
+from lifelong_dask.validation.race import Race
 from lifelong_dask.validation.splits import (
     Splitter,
     Support,
@@ -72,7 +74,8 @@ class Repeat:
             data = MemoryData(plan.contrast.draw(data.collect(), *self.purpose), plan.recipe.target)
         self._shuffle = Shuffle(data, *self.purpose, "tasks")
         self._future = self._shuffle.between(0, plan.future)
-        self.encoding = learn_encoding(self._observed(plan.observed[-1]), plan.recipe)
+        self.recipe = with_clock(plan.recipe, self.sample) if plan.recipe.roles.time else plan.recipe
+        self.encoding = learn_encoding(self._observed(plan.observed[-1]), self.recipe)
         self.design = self.encoding.design
         self._races: dict[int, Race] = {}
         self._validations: dict[tuple[int, Score | None], Validation] = {}
@@ -153,7 +156,7 @@ class Repeat:
         key = (min(count, len(self.sample)), metric)
         if key not in self._validations:
             scheme = Scheme(support=self.support, seed=self.plan.seed * 1_000_003 + self.purpose[1])
-            self._validations[key] = Validation(self.sample.take(np.arange(key[0])), self.plan.recipe, scheme, metric)
+            self._validations[key] = Validation(self.sample.take(np.arange(key[0])), self.recipe, scheme, metric)
         return self._validations[key]
 
     def _validate_held_out(self, chain: Chain) -> tuple[Floats, list[Prior]]:
@@ -166,7 +169,7 @@ class Repeat:
 
     def chosen(self, label: str, validated: Sequence[Validated]) -> list[Candidate]:
         """What was chosen for each number of observed tasks."""
-        method, recipe = Method.parse(label), self.plan.recipe
+        method, recipe = Method.parse(label), self.recipe
         if method.name == AUTO:
             self._races = {count: Race(self._validation(count, None)) for count in self._sampled_counts}
             decided = {count: auto(race, self._observed(count).summary).chosen for count, race in self._races.items()}
@@ -182,7 +185,7 @@ class Repeat:
     def priors(self, chosen: Sequence[Candidate]) -> list[Predictor]:
         fitted = []
         for count, tasks, (recipe, settings) in zip(self.plan.observed, self.training_sets, chosen, strict=True):
-            if recipe.changed(nonnegative=False) == self.plan.recipe:
+            if recipe.changed(nonnegative=False) == self.recipe:
                 fitted.append(Predictor(self.encoding.model_copy(update={"recipe": recipe}), settings.fit(tasks)))
             else:
                 encoding = learn_encoding(self._observed(count), recipe)
@@ -197,7 +200,7 @@ class Repeat:
         order = np.argsort(tasks)
         priors = [predictor.prior for predictor in fitted]
         if Method.parse(label).name == AUTO:
-            priors += [trial.prior for race in self._races.values() for trial in race.trials.values()]
+            priors += [prior for race in self._races.values() for prior in race.priors.values()]
         fits = sum((part.fits for part in validated), _tally(priors))
         return Outcome(chosen, tasks[order], scores[:, order], fits)
 

@@ -12,6 +12,9 @@ from lifelong_dask.numerics.arrays import Floats, Ints, Mask
 from lifelong_dask.numerics.quantiles import interpolated
 from lifelong_dask.records.base import TaskKind
 
+# Stops short of where the square would overflow.
+LARGEST_EXPONENT = 300.0
+
 
 class Derivatives(NamedTuple):
     """For each row: ln p(y | η), its slope in η, and minus its second derivative."""
@@ -208,8 +211,7 @@ class PaperFamily(Family):
 
 
 def bounded_exp(eta: Floats) -> Floats:
-    """Stops short of where the square would overflow."""
-    return np.exp(np.minimum(eta, 300.0))
+    return np.exp(np.minimum(eta, LARGEST_EXPONENT))
 
 
 def mean_of_exp(score: Floats, variance: Floats, noise: Floats | float = 0.0) -> Floats:

@@ -8,10 +8,20 @@ from typing import Literal, Self
 import numpy as np
 import scipy
 
-from lifelong_dask.families.base import Derivatives, Family, Prediction, Targets, bounded_exp, mean_of_exp
+from lifelong_dask.families.base import (
+    LARGEST_EXPONENT,
+    Derivatives,
+    Family,
+    Prediction,
+    Targets,
+    bounded_exp,
+    mean_of_exp,
+)
 from lifelong_dask.numerics.arrays import Floats, Mask
+from lifelong_dask.numerics.compiling import kernel
 
 _LEAST_DISPERSION = 1e-6
+_MOST_COUNTED = 3_000
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,8 @@ class Count(Family):
         y = np.maximum(y, 0.0)
         mean = bounded_exp(eta)
         excess = self.dispersion * mean
-        log_density = y * eta - (y + 1 / self.dispersion) * np.log1p(excess)
+        # Where the mean is bounded its logarithm must not be, or the density would rise without end.
+        log_density = y * eta - (y + 1 / self.dispersion) * (np.log1p(excess) + np.maximum(eta - LARGEST_EXPONENT, 0.0))
         damping = 1 / (1 + excess)
         return Derivatives(log_density, (y - mean) * damping, mean * damping * (1 + self.dispersion * y) * damping)
 
@@ -68,6 +79,18 @@ class Count(Family):
         """A whole number, so intervals over-cover."""
         return scipy.stats.nbinom.ppf(probability, *self._predictive(prediction))
 
+    def quantiles(self, prediction: Prediction, levels: Floats) -> Floats | None:
+        """Small counts by adding up their probabilities, which is many times as fast as SciPy's search."""
+        if prediction.quantiles is not None:
+            return super().quantiles(prediction, levels)
+        n, p = self._predictive(prediction)
+        order, found = np.argsort(levels), np.full((len(n), len(levels)), np.nan)
+        _count_up(n, p, levels[order], found)
+        rows, places = np.nonzero(np.isnan(found))
+        if len(rows):
+            found[rows, places] = scipy.stats.nbinom.ppf(levels[order][places], n[rows], p[rows])
+        return found[:, np.argsort(order)]
+
     def shortfall(self, prediction: Prediction, y: Floats, level: float) -> Floats:
         """In normal scores. Ties are spread evenly over the ranks that they span, or whole numbers would mislead."""
         below, at_most = (scipy.stats.nbinom.cdf(y - less, *self._predictive(prediction)) for less in (1, 0))
@@ -91,3 +114,19 @@ class Count(Family):
 
     def shape_prior(self, shape: Floats) -> tuple[float, Floats]:
         return -((shape[0] + 2) ** 2) / 18, -(shape + 2) / 9
+
+
+@kernel
+def _count_up(n: Floats, p: Floats, levels: Floats, quantiles: Floats) -> None:
+    """Fills those of the rising levels that it reaches."""
+    for row in range(len(n)):
+        chance = at_most = p[row] ** n[row]
+        count = place = 0
+        while place < len(levels) and count < _MOST_COUNTED and chance > 1e-280:
+            if at_most >= levels[place]:
+                quantiles[row, place] = count
+                place += 1
+            else:
+                chance *= (count + n[row]) / (count + 1) * (1 - p[row])
+                at_most += chance
+                count += 1

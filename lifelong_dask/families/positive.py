@@ -24,6 +24,9 @@ class Positive(Normal):
     def allows(self, y: Floats) -> Mask:
         return y > 0
 
+    def possible(self, values: Floats) -> Floats:
+        return np.maximum(values, 0.0)
+
     def response(self, y: Floats) -> Floats:
         return np.log(np.maximum(y, self.floor))
 

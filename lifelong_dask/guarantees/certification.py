@@ -70,17 +70,19 @@ def certify(data: TaskData, recipe: Recipe, request: Request, terms: Terms, fixe
     support = scheme.support or Support()
     adapting = support.among(shuffle.sizes[:held])
     training = shuffle.between(held, count)
-    learner = Learner(training, recipe, replace(scheme, support=support))
+    learner = Learner(training, recipe, replace(scheme, support=support), method.takes_seasons)
     model = learner.learn(method)
     # Ridge must answer in the chosen family too, or that family's loss would be unfair to it.
     same_family = model.family.certified == recipe.family.certified
-    rival = learner if same_family else Learner(training, model.encoding.recipe, learner.race.validation.scheme)
+    rival = (
+        learner
+        if same_family
+        else Learner(training, model.encoding.recipe.changed(keeps_columns=False), learner.race.validation.scheme)
+    )
     ridge = rival.learn(Method("ridge"))
     metrics = tuple(SCORES[name] for name in model.family.certified)
     validation = learner.race.validation
-    expected, expected_alone = (
-        validation.under(own.encoding.recipe).scores((own.settings,), metrics[-1])[0] for own in (model, ridge)
-    )
+    expected, expected_alone = learner.held_out_losses(model, metrics[-1]), rival.held_out_losses(ridge, metrics[-1])
     cap = terms.cap or metrics[-1].most or _default_cap(expected[~np.isnan(expected)])
     gains = expected_alone - expected
     clip = _best_clip(gains[~np.isnan(gains)], terms.delta)

@@ -18,7 +18,6 @@ from lifelong_dask.data.workers import InProcess, Workers
 from lifelong_dask.encoding.data import MemoryData, TaskData, learn_encoding
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.recipe import Recipe
-from lifelong_dask.encoding.roles import with_roles
 from lifelong_dask.encoding.target import distinct_targets
 from lifelong_dask.errors import InputError
 from lifelong_dask.ingestion.inputs import locate
@@ -28,7 +27,7 @@ from lifelong_dask.model.learning import Request, learn
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.notes import wild_note
 from lifelong_dask.options import DEFAULT_BLOCK_ROWS, ClusterOptions, ColumnOptions, SourceOptions
-from lifelong_dask.readers.reader import find_rows
+from lifelong_dask.readers.reader import find_rows, with_roles
 from lifelong_dask.records.prior import Form
 from lifelong_dask.records.schema import Schema
 from lifelong_dask.store.blocks import read_block
@@ -64,6 +63,8 @@ class Dataset:
             missing=schema.missing,
             categorical=schema.categorical,
             date_order=schema.date_order,
+            task_parts=schema.task_parts,
+            local_time=schema.local_time,
         )
 
     def origin(self, request: Request, keep_tasks: bool = False) -> str:

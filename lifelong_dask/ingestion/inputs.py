@@ -6,12 +6,11 @@ from pathlib import Path
 
 from lifelong_dask.catalogue.entries import CATALOGUE
 from lifelong_dask.data.table import plain_name
-from lifelong_dask.encoding.roles import with_roles
 from lifelong_dask.errors import InputError, unknown
 from lifelong_dask.options import ColumnOptions, FormatOptions
 from lifelong_dask.phrases import listing
 from lifelong_dask.readers.formats import format_by_name, table_stem
-from lifelong_dask.readers.reader import reading_options, table_files, with_defaults
+from lifelong_dask.readers.reader import reading_options, table_files, with_defaults, with_roles
 from lifelong_dask.records.schema import Schema
 from lifelong_dask.store.files import absolute, names_in
 from lifelong_dask.store.tasks import Store
@@ -93,9 +92,13 @@ def continued(schema: Schema, options: ColumnOptions) -> Schema:
 
 def check_roles(options: ColumnOptions, task: str | None, target: str, source: str) -> None:
     for role, given, own in (("task", options.task, task), ("target", options.target, target)):
-        if given is not None and plain_name(given) != plain_name(own or ""):
+        if given is not None and _plain_list(given) != _plain_list(own or ""):
             has = "one task a file" if own is None else f"the {role} {own!r}"
             raise InputError(f"{source} has {has}, not the {role} {given!r}. Leave out --{role}.")
+
+
+def _plain_list(names: str) -> list[str]:
+    return [plain_name(name) for name in names.split(",")]
 
 
 def _is_store(location: str) -> bool:

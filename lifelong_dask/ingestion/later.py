@@ -40,12 +40,20 @@ def later_rows(
                 ColumnOptions(**{name: getattr(formats, name) for name in FormatOptions.model_fields}), form
             )
             sheet = next(file_chunks(files[0], [task, *kinds], options, [])).sheet
-            task = None if sheet.find(task) is None and len(files) > 1 else task
+            task = None if not sheet.task_columns(task) and len(files) > 1 else task
             options = options.model_copy(update={"task": task})
             if roles.weight and sheet.find(roles.weight) is not None:
                 kinds[roles.weight] = "number"
             schema = Schema(
-                name="later", task=task, target=recipe.target, kinds=kinds, listed=True, roles=roles, whole_numbers=True
+                name="later",
+                task=task,
+                target=recipe.target,
+                kinds=kinds,
+                listed=True,
+                roles=roles,
+                whole_numbers=True,
+                local_time=form.local_time,
+                task_parts=tuple(sheet.task_columns(task)) if task else (),
             )
             root = f"{stack.enter_context(scratch_folder(cluster))}/tasks.zarr"
             ingested = shard(Inputs("later", options, files, notes=notes, schema=schema), root, None, cluster)

@@ -59,7 +59,7 @@ class QueryFiles:
         return self._chunks(self._query)
 
     def _task_of(self, chunk: Chunk) -> str | None:
-        return self._task if self._settings.task or chunk.sheet.find(self._task) is not None else None
+        return self._task if self._settings.task or chunk.sheet.task_columns(self._task) else None
 
     def pieces(self, folder: str) -> list[tuple[Piece, int]]:
         """For workers, with their numbers of rows. Files are spooled to the folder, and a store is read where it is."""
@@ -138,16 +138,3 @@ def _placed(model: Model, kinds: Kinds, rows: Rows, places: Any, where: Callable
         columns[weight] = Column("number", np.ones(count))
     columns |= model.checked(rows.columns, where)
     return replace(rows, columns={name: columns[name] for name in kinds})
-
-
-def added_names(model: Model, quantiles: tuple[float, ...] = ()) -> tuple[str, ...]:
-    if quantiles and (model.class_names or not model.has_uncertainty):
-        cause = "classes have none" if model.class_names else f"{model.method} gives none. Fit with pl-f or auto"
-        raise InputError(f"--quantiles cannot be answered: {cause}.")
-    if not model.has_uncertainty:
-        return ("prediction",)
-    if len(model.class_names) > 2:
-        return ("prediction", *(f"probability_{name}" for name in model.class_names))
-    if model.class_names:
-        return ("prediction", "probability")
-    return ("prediction", "lower", "upper", *(f"q{level:.10g}" for level in quantiles))

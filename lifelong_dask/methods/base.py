@@ -100,6 +100,16 @@ class Prior(ABC, Generic[_States]):
     @abstractmethod
     def to_record(self) -> PriorRecord: ...
 
+    @property
+    def has_uncertainty(self) -> bool:
+        """Whether it gives intervals or probabilities without being calibrated."""
+        return self.family is not None
+
+    @property
+    def readable(self) -> "Prior":
+        """The prior whose coefficients and curves are reported."""
+        return self
+
     def summaries(self) -> list[PriorSummary]:
         """For each linear predictor."""
         return [self.summary()]
@@ -180,6 +190,15 @@ class LeastSquaresPrior(Prior[StatisticsStates]):
         return StatisticsStates(weights, states.sizes + rows.mass, latest, statistics)
 
 
+class Effort(NamedTuple):
+    """Reasons for which a fit may stop early."""
+
+    # It only serves to compare candidates.
+    rough: bool = False
+    # It is one of the models that `auto` averages, so its last digits do not matter.
+    member: bool = False
+
+
 class Starts(NamedTuple):
     """Earlier fits on no other rows than the present fit's, which a solver may start from."""
 
@@ -187,8 +206,7 @@ class Starts(NamedTuple):
     fewer_tasks: Prior | None = None
     # The same tasks with settings that are close, such as the next C.
     neighbour: Prior | None = None
-    # Whether the fit only serves to compare candidates, so that it may stop early.
-    rough: bool = False
+    effort: Effort = Effort()
 
 
 COLD = Starts()
@@ -211,9 +229,18 @@ class Settings(ABC):
     sequential: ClassVar[bool] = False
     # Whether a fit is slow enough to be worth a message to a worker, unlike a closed form.
     iterative: ClassVar[bool] = False
+    # Whether it is a linear model of the encoded columns. The others take the seasons of the clock unasked.
+    reads_coefficients: ClassVar[bool] = True
 
     @abstractmethod
     def fit(self, tasks: TaskSource, starts: Starts = COLD) -> Prior: ...
+
+    @classmethod
+    def check(cls, design: Design) -> None:
+        """Refuses a table that the method cannot serve. The paper's methods fit by least squares."""
+        if not design.family.fits_by_least_squares() or design.groupings:
+            lacks = "further groupings" if design.family.fits_by_least_squares() else f"the family {design.family.name}"
+            raise InputError(f"{cls.method} fits by least squares, and cannot have {lacks}. Use pl-f or auto.")
 
     def parts(self, design: Design, starts: Starts = COLD) -> list[Part]:
         """The fit in pieces that can run side by side. `joined` makes the prior from their results."""

@@ -12,6 +12,7 @@ from lifelong_dask.data.sources import Design
 from lifelong_dask.errors import InputError, unknown
 from lifelong_dask.methods.base import PAPER_C, RANKS, Prior, Settings
 from lifelong_dask.methods.ella import BasisPrior, Ella
+from lifelong_dask.methods.episodes.fit import Episodes, EpisodesPrior, Naive
 from lifelong_dask.methods.pl_f.blend import Blend, BlendedPrior
 from lifelong_dask.methods.pl_f.fit import PLF
 from lifelong_dask.methods.pl_f.one_vs_rest import OneVsRest
@@ -19,9 +20,11 @@ from lifelong_dask.methods.pl_f.prior import GaussianPrior
 from lifelong_dask.methods.pl_g import PLG
 from lifelong_dask.methods.pl_l.fit import PLL, SubspacePrior
 from lifelong_dask.methods.ridge import AdaptiveRidge, MeanPrior, Pooled, Ridge
+from lifelong_dask.methods.series.regimes import Regimes, RegimesPrior
 from lifelong_dask.records.prior import PriorRecord
 
 AUTO = "auto"
+STACK = "stack"
 # Between two methods, and not in a number such as 1e+3.
 _PLUS = re.compile(r"\+(?=\s*[A-Za-z]{2})(?!\s*inf)")
 
@@ -29,7 +32,9 @@ _PLUS = re.compile(r"\+(?=\s*[A-Za-z]{2})(?!\s*inf)")
 Chain = tuple[Settings, ...]
 
 
-METHODS: dict[str, type[Settings]] = {own.method: own for own in (Ridge, Pooled, AdaptiveRidge, PLG, PLL, Ella, PLF)}
+METHODS: dict[str, type[Settings]] = {
+    own.method: own for own in (Ridge, Pooled, AdaptiveRidge, PLG, PLL, Ella, PLF, Regimes, Episodes, Naive)
+}
 _PRIORS: dict[str, Any] = {
     "mean": MeanPrior,
     "subspace": SubspacePrior,
@@ -37,6 +42,8 @@ _PRIORS: dict[str, Any] = {
     "gaussian": GaussianPrior,
     "one-vs-rest": OneVsRest,
     "blend": BlendedPrior,
+    "regimes": RegimesPrior,
+    "episodes": EpisodesPrior,
 }
 
 
@@ -64,6 +71,8 @@ class Method:
 
     @staticmethod
     def parse(text: str, **settings: Any) -> "Method":
+        # What `auto` reports of a stack can be given back, and then chooses anew.
+        text = AUTO if str(text).startswith(f"{STACK}(") else text
         if _PLUS.search(str(text)):
             if given_too := [key for key, value in settings.items() if value is not None]:
                 raise InputError(f"A blend takes no {given_too[0]}. Write each member's settings after its name.")
@@ -85,11 +94,15 @@ class Method:
     def sequential(self) -> bool:
         return self.name != AUTO and METHODS[self.name].sequential
 
+    @property
+    def takes_seasons(self) -> bool:
+        """Whether it gets the clock's seasons as columns without being asked to."""
+        return self.name != AUTO and not METHODS[self.name].reads_coefficients
+
     def check(self, design: Design) -> None:
         given, dim = dict(self.given), design.dim
-        if not self.serves(design):
-            lacks = "further groupings" if design.family.fits_by_least_squares() else f"the family {design.family.name}"
-            raise InputError(f"{self.name} fits by least squares, and cannot have {lacks}. Use pl-f or auto.")
+        if self.name != AUTO:
+            METHODS[self.name].check(design)
         if given.get("k", 0) > dim:
             raise InputError(f"{self.name} cannot have k={given['k']}: there are only {dim} features after encoding.")
         entries = dim * given.get("k", max(RANKS))
@@ -100,9 +113,10 @@ class Method:
             )
 
     def serves(self, design: Design) -> bool:
-        return self.name in (AUTO, PLF.method, Ridge.method) or (
-            design.family.fits_by_least_squares() and not design.groupings
-        )
+        try:
+            return self.name == AUTO or METHODS[self.name].check(design) is None  # type: ignore[func-returns-value]
+        except InputError:
+            return False
 
     def chains(self, dim: int, paper: bool = False) -> list[Chain]:
         """Every setting to try. `auto` has none of its own."""

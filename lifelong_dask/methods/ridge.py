@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.sources import TaskSource
+from lifelong_dask.data.sources import Design, TaskSource
 from lifelong_dask.families.base import Prediction
 from lifelong_dask.methods.base import COLD, FINE_C, LeastSquaresPrior, Prior, PriorSummary, Settings, Starts
 from lifelong_dask.methods.pl_f.fit import without_transfer
@@ -64,6 +64,12 @@ class Ridge(Settings):
 
     method = "ridge"
     grids: ClassVar = {"C": FINE_C}
+
+    @classmethod
+    def check(cls, design: Design) -> None:
+        """Plain ridge serves every table, unlike the baselines that are built on it."""
+        if cls is not Ridge:
+            super().check(design)
 
     def fit(self, tasks: TaskSource, starts: Starts = COLD) -> Prior:
         if not tasks.design.family.fits_by_least_squares():

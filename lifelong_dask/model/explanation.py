@@ -8,7 +8,6 @@ import numpy as np
 
 from lifelong_dask.data.batch import Batch, Observations
 from lifelong_dask.data.table import Column
-from lifelong_dask.encoding.derived import derive
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.model.model import Model
 from lifelong_dask.validation.search import choice_sentence
@@ -104,16 +103,16 @@ def _curve(model: Model, name: str, output: int) -> Curve | None:
     for feature in encoding.features:
         source, derived = encoding.recipe.inputs[feature.name]
         span = slice(first, first := first + len(feature.terms))
-        # Weekdays would only fray a curve over years.
-        if source == name and not (derived and derived.transform == "weekday"):
-            rows.X[:, span] = feature.encode(derive(derived, grid) if derived else grid).T
+        # Weekdays, hours and holidays would only fray a curve over years.
+        if source == name and not (derived and derived.transform in ("weekday", "hour", "holiday")):
+            rows.X[:, span] = feature.encode(encoding.recipe.derive(derived, grid) if derived else grid).T
     if name == encoding.recipe.roles.time:
         rows = rows._replace(time=grid.values)
-    scores = model.prior.scores(model.prior.start(1), Batch.of_rows(rows, np.array([len(rows.y)])))
+    scores = model.prior.readable.scores(model.prior.readable.start(1), Batch.of_rows(rows, np.array([len(rows.y)])))
     effect = scores.reshape(len(rows.y), -1)[:, output]
-    usual = model.prior.scores(model.prior.start(1), Batch.of_rows(_average_row(encoding, 1), np.array([1]))).ravel()[
-        output
-    ]
+    usual = model.prior.readable.scores(
+        model.prior.readable.start(1), Batch.of_rows(_average_row(encoding, 1), np.array([1]))
+    ).ravel()[output]
     learned = model.prior.summaries()[output]
     moved = (rows.X - encoding.design.means) * encoding.unit
     # A category's error is already that of its difference from the average.
@@ -144,7 +143,9 @@ def effects(model: Model) -> list[Effect]:
         steps = np.diag(np.where(encoding.design.continuous, encoding.design.spreads, 0.0))
         rows = _average_row(encoding, 2 * dim)
         rows.X[:] += np.vstack([steps, -steps])
-        scores = model.prior.scores(model.prior.start(1), Batch.of_rows(rows, np.array([2 * dim]))).reshape(2, dim, -1)
+        scores = model.prior.readable.scores(
+            model.prior.readable.start(1), Batch.of_rows(rows, np.array([2 * dim]))
+        ).reshape(2, dim, -1)
         for place in (place for place, term in enumerate(terms) if term.continuous and term.spread):
             whole[:, place] = (scores[0, place] - scores[1, place]) * encoding.unit / (2 * terms[place].spread)
     errors: list[float | None] = []

@@ -1,15 +1,18 @@
 """The tasks that a model has seen rows of."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
+from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.spelling import plain_id
 from lifelong_dask.methods.base import Prior
 from lifelong_dask.methods.states import States
+from lifelong_dask.model.profiles import Profile
 from lifelong_dask.numerics.arrays import Ints, Texts
+from lifelong_dask.records.base import ColumnKind
 
 # Bounds the cost of a note.
 _MOST_COMPARED = 20_000
@@ -19,6 +22,8 @@ _MOST_COMPARED = 20_000
 class KnownTasks:
     ids: pd.Index
     states: States
+    # With a time: by the name of each other column that a query needs.
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
 
     @staticmethod
     def none(prior: Prior) -> "KnownTasks":
@@ -28,7 +33,12 @@ class KnownTasks:
     def concatenate(parts: Sequence["KnownTasks"]) -> "KnownTasks":
         """Of parts with no task in common."""
         ids = pd.Index(np.concatenate([part.ids for part in parts]), dtype=object)
-        return KnownTasks(ids, type(parts[0].states).concatenate([part.states for part in parts]))
+        profiles = {name: Profile.concatenate([part.profiles[name] for part in parts]) for name in parts[0].profiles}
+        return KnownTasks(ids, type(parts[0].states).concatenate([part.states for part in parts]), profiles)
+
+    def take(self, places: Ints) -> "KnownTasks":
+        profiles = {name: profile.take(places) for name, profile in self.profiles.items()}
+        return KnownTasks(self.ids[places], self.states.take(places), profiles)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -62,9 +72,20 @@ class KnownTasks:
         states = type(self.states).concatenate([prior.start(1), self.states.take(places[found])])
         return states.take(np.where(found, np.cumsum(found), 0))
 
-    def updated(self, tasks: Texts, states: States) -> "KnownTasks":
+    def profile_of(self, tasks: Texts, name: str, kind: ColumnKind) -> Profile:
+        if name not in self.profiles:
+            return Profile.blank(kind, len(tasks))
+        places = self.places(tasks)
+        found = places >= 0
+        profile = Profile.concatenate([Profile.blank(kind, 1), self.profiles[name].take(places[found])])
+        return profile.take(np.where(found, np.cumsum(found), 0))
+
+    def updated(self, table: Table, states: States, profiled: Mapping[str, ColumnKind]) -> "KnownTasks":
+        """With the table's tasks in these states. Tasks that were saved without profiles get none."""
+        tasks = table.tasks
+        names = [name for name in profiled if name in self.profiles or not len(self)]
+        profiles = {name: self.profile_of(tasks, name, profiled[name]).updated(table, name) for name in names}
+        new = KnownTasks(pd.Index(tasks, dtype=object), states, profiles)
         if not len(self):
-            return KnownTasks(pd.Index(tasks, dtype=object), states)
-        kept = np.setdiff1d(np.arange(len(self)), self.places(tasks))
-        ids = self.ids[kept].append(pd.Index(tasks, dtype=object))
-        return KnownTasks(ids, type(states).concatenate([self.states.take(kept), states]))
+            return new
+        return KnownTasks.concatenate([self.take(np.setdiff1d(np.arange(len(self)), self.places(tasks))), new])

@@ -15,10 +15,10 @@ from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.data import TaskData, learn_encoding, random_sample
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.recipe import Recipe
-from lifelong_dask.errors import InputError
+from lifelong_dask.errors import InputError, fitting
 from lifelong_dask.families.base import PaperFamily
 from lifelong_dask.families.binary import Binary
-from lifelong_dask.methods.base import Prior
+from lifelong_dask.methods.base import Prior, Settings
 from lifelong_dask.methods.registry import AUTO, Method
 from lifelong_dask.model.calibration import calibrate, learn_sharpness
 from lifelong_dask.model.known import KnownTasks
@@ -30,10 +30,14 @@ from lifelong_dask.model.widening import learn_widening
 from lifelong_dask.numerics.arrays import Floats, owners_of
 from lifelong_dask.options import LearningOptions
 from lifelong_dask.phrases import plural
+from lifelong_dask.prediction.scores import Score
 from lifelong_dask.progress import step
-from lifelong_dask.validation.auto import best_ridge
+from lifelong_dask.stacking.prior import StackPrior
+from lifelong_dask.stacking.settings import Candidate, Stack
+from lifelong_dask.validation.auto import Decision, Measured, best_ridge
+from lifelong_dask.validation.calendar import with_clock, with_seasons
 from lifelong_dask.validation.folds import SAMPLE_ROWS, SAMPLE_TASKS, Scheme, Validation
-from lifelong_dask.validation.race import Candidate, Race
+from lifelong_dask.validation.race import Race, jobs_of
 from lifelong_dask.validation.search import choose
 from lifelong_dask.validation.splits import Support
 
@@ -65,7 +69,7 @@ def learn(data: TaskData, recipe: Recipe, request: Request) -> Model:
         scheme = replace(scheme, support=Support(varied=True))
     # The allocators keep the room that reading and searching took, which can be twice the size of the data.
     pa.default_memory_pool().release_unused()
-    model = Learner(data, recipe, scheme).learn(method)
+    model = Learner(data, recipe, scheme, method.takes_seasons).learn(method)
     if model.encoding.dim > _WIDE:
         # The tasks' states are about to need the room that the folds took.
         release_freed_memory()
@@ -75,12 +79,18 @@ def learn(data: TaskData, recipe: Recipe, request: Request) -> Model:
 class Learner:
     """Fits methods to one set of tasks, sharing the encoding and the validation folds among them."""
 
-    def __init__(self, data: TaskData, recipe: Recipe, scheme: Scheme) -> None:
+    def __init__(self, data: TaskData, recipe: Recipe, scheme: Scheme, seasonal: bool = False) -> None:
         if not data.summary.tasks:
             raise InputError(f"No row has a value for the target {recipe.target!r}.")
         self._data = data
         self._scheme = scheme
+        self._measured: dict[Settings, Measured] = {}
         self.encoding = learn_encoding(data, recipe)
+        if recipe.roles.time:
+            timed = with_clock(recipe, self._sample)
+            timed = with_seasons(timed, self._sample) if seasonal else timed
+            same = timed.derived == recipe.derived
+            self.encoding = self.encoding.model_copy(update={"recipe": timed}) if same else learn_encoding(data, timed)
 
     @cached_property
     def _sample(self) -> Table:
@@ -97,17 +107,28 @@ class Learner:
         method.check(encoding.design)
         candidates = [Candidate(encoding.recipe, settings) for settings in method.candidates(encoding.dim)]
         searched = len(candidates) != 1 or bool(encoding.recipe.roles.time)
-        with step(lambda: f"choosing, {plural(len(race.trials), 'fit')} so far"):
-            chosen, choice = choose(race, method, summary, encoding.dim) if searched else (candidates[0], None)
+        with step(lambda: f"choosing, {plural(len(race.priors), 'fit')} so far"), fitting(method.name):
+            if searched:
+                decision, choice = choose(race, method, summary, encoding.dim)
+            else:
+                decision, choice = Decision(candidates[0], Measured.of(race, candidates[0])), None
+        chosen = decision.chosen
+        if method.name == AUTO:
+            self._measured[chosen.settings] = decision.measured
         if chosen.recipe != encoding.recipe:
             encoding = learn_encoding(self._data, chosen.recipe)
         if encoding.dim > _WIDE:
             # The fit to all tasks is about to need the room that the rivals took.
             release_freed_memory()
         tasks = self._data.encoded(encoding)
-        with step(f"fitting {chosen.settings}"):
+        with step(f"fitting {chosen.settings}"), fitting(str(chosen.settings)):
             prior = chosen.settings.fit(tasks)
-        notes = [*training_notes(encoding, summary), *collinearity_notes(encoding, tasks)]
+        notes = [
+            *decision.notes,
+            *_dropped(chosen.settings, prior),
+            *training_notes(encoding, summary),
+            *collinearity_notes(encoding, tasks),
+        ]
         notes += suspicious_columns(self.encoding.recipe, self._sample)
         model = Model(
             encoding,
@@ -121,24 +142,34 @@ class Learner:
             choice=choice,
             wild=self._wild_targets(),
         )
-        with step("validating"):
-            return self._calibrated(model, chosen, tasks, method.name == AUTO)
+        with step("validating"), fitting(str(chosen.settings)):
+            return self._calibrated(model, decision, tasks, method.name == AUTO)
 
-    def _calibrated(self, model: Model, chosen: Candidate, tasks: TaskSource, automatic: bool) -> Model:
+    def _calibrated(self, model: Model, decision: Decision, tasks: TaskSource, automatic: bool) -> Model:
         """With what held-out tasks say of its uncertainty and of its loss."""
-        race, family, recipe = self.race, model.family, chosen.recipe
+        race, family, chosen = self.race, model.family, decision.chosen
+        recipe = chosen.recipe
         validation = race.validation.under(recipe)
-        if model.prior.family is None:
+        if not model.prior.has_uncertainty:
             if isinstance(family, PaperFamily) and (recipe.classes or automatic):
                 model = replace(model, calibration=calibrate(validation, chosen.settings, family, model.encoding.unit))
+        elif not chosen.settings.reads_coefficients:
+            # Such a method has learned its uncertainty from held-out rows already.
+            pass
         elif not recipe.classes and (automatic or recipe.roles.time):
             model = replace(model, widening=learn_widening(race, chosen))
         elif family.outputs > 1 and automatic:
-            model = replace(model, sharpness=learn_sharpness(race.fitted(chosen, race.folds)))
+            model = replace(model, sharpness=learn_sharpness(race.fitted(jobs_of(chosen, race.folds))))
         if isinstance(family, Binary):
             model = replace(model, perceptron_start=perceptron_start(validation, model))
         baseline = best_ridge(race, recipe).settings.fit(tasks)
-        return replace(model, promise=make_promise(race, chosen, baseline, model.predictor))
+        return replace(model, promise=make_promise(race, decision.measured, baseline, model.predictor))
+
+    def held_out_losses(self, model: Model, score: Score) -> Floats:
+        """Of a model that it has learned, for each of the sample's tasks. NaN for a task that was not scored."""
+        if measured := self._measured.get(model.settings):
+            return self.race.losses(measured.folds, score)
+        return self.race.validation.under(model.encoding.recipe).scores((model.settings,), score)[0]
 
     def _wild_targets(self) -> tuple[tuple[str, float], ...]:
         recipe, summary = self.encoding.recipe, self._data.summary
@@ -151,6 +182,13 @@ class Learner:
         tasks = np.repeat(self._sample.tasks, self._sample.sizes)
         sampled = ((tasks[row], float(y[row])) for row in rows[rows >= 0])
         return tuple(sorted({*sampled, *itertools.chain(*found)}))[:_MOST_NAMED]
+
+
+def _dropped(settings: Settings, prior: Prior) -> list[str]:
+    if not (isinstance(settings, Stack) and isinstance(prior, StackPrior)):
+        return []
+    lost = set(map(str, settings.members)) - {member.name for member in prior.members}
+    return [f"auto left out {name}. It could be fitted to a sample, but not to all tasks." for name in sorted(lost)]
 
 
 def _targets_outside(table: Table, target: str, low: float, high: float) -> list[tuple[str, float]]:
@@ -193,4 +231,4 @@ def absorb(model: Model, table: Table) -> Model:
         origin=None,
         notes=(),
     )
-    return replace(grown, known=model.known.updated(table.tasks, prior.adapt(encoding.batch(table))))
+    return replace(grown, known=model.known.updated(table, prior.adapt(encoding.batch(table)), model.profiled))

@@ -15,7 +15,6 @@ from lifelong_dask.encoding.roles import check_values, time_text, usable_rows
 from lifelong_dask.errors import InputError
 from lifelong_dask.families.base import Family
 from lifelong_dask.methods.base import Prior, PriorSummary, Settings
-from lifelong_dask.methods.registry import prior_of, settings_of
 from lifelong_dask.methods.states import States
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.numerics.arrays import Floats, Ints, Texts
@@ -25,7 +24,10 @@ from lifelong_dask.phrases import listing
 from lifelong_dask.prediction.predictive import Predictive
 from lifelong_dask.prediction.predictor import Predictor
 from lifelong_dask.prediction.scores import SCORES, Score, proper_loss
+from lifelong_dask.records.base import ColumnKind
 from lifelong_dask.records.prior import Calibration, Choice, Form, ModelRecord, Promise, Widening
+from lifelong_dask.stacking.prior import prior_of
+from lifelong_dask.stacking.settings import settings_of
 
 _STORED_AS_THEY_ARE = (
     "tasks",
@@ -97,7 +99,7 @@ class Model:
 
     @property
     def has_uncertainty(self) -> bool:
-        return self.calibration is not None or self.prior.family is not None
+        return self.calibration is not None or self.prior.has_uncertainty
 
     def checked(self, columns: Mapping[str, Column], where: Callable[[str, int], str]) -> dict[str, Column]:
         """Rows to adapt on or to predict, spelled as in training. `where` words the place of a column's row."""
@@ -149,7 +151,37 @@ class Model:
         if not len(table):
             return self
         parts = (self._updated(table.between(*span)) for span in self.encoding.batch(table).spans(small=True))
-        return replace(self, known=self.known.updated(table.tasks, States.gather(parts, len(table))))
+        return replace(self, known=self.known.updated(table, States.gather(parts, len(table)), self.profiled))
+
+    @property
+    def profiled(self) -> dict[str, ColumnKind]:
+        """The columns whose usual values it keeps for each known task."""
+        time = self.encoding.recipe.roles.time
+        return {name: kind for name, kind in self.encoding.kinds.items() if name != time} if time else {}
+
+    def given_in_future(self, is_there: Callable[[str], bool]) -> dict[str, ColumnKind]:
+        """The columns to read from a table of the periods to come. It must have the time."""
+        return {name: kind for name, kind in self.encoding.kinds.items() if name not in self.profiled or is_there(name)}
+
+    def with_usual_values(
+        self, tasks: Column, columns: Mapping[str, Column]
+    ) -> tuple[dict[str, Column], dict[str, Floats]]:
+        """A known task's missing values as its usual ones. Also by how much each number that was filled in may be off.
+
+        Where training had missing values too, being missing has an effect of its own, so they stay.
+        """
+        filled, doubts = dict(columns), {}
+        learned = {
+            feature.name for feature in self.encoding.features if feature.terms and feature.terms[-1].role == "missing"
+        }
+        learned = {self.encoding.recipe.inputs[name][0] for name in learned}
+        for name in self.known.profiles.keys() - learned:
+            if (missing := columns[name].missing).any():
+                profile = self.known.profile_of(tasks.labels, name, columns[name].kind).take(tasks.values)
+                places = np.arange(len(missing)) + len(missing) * missing
+                filled[name] = Column.concatenate([columns[name], profile.usual]).take(places)
+                doubts |= {name: profile.deviations * missing} if (profile.deviations * missing).any() else {}
+        return filled, doubts
 
     def _updated(self, table: Table) -> States:
         states, rows = self.known.states_of(table.tasks, self.prior), self.encoding.batch(table)
@@ -163,7 +195,7 @@ class Model:
         """Knowing no tasks but these."""
         places = self.known.places(tasks)
         places = np.unique(places[places >= 0])
-        return replace(self, known=KnownTasks(self.known.ids[places], self.known.states.take(places)))
+        return replace(self, known=self.known.take(places))
 
     def _refuse_older_rows(self, tasks: Texts, states: States, rows: Batch) -> None:
         if rows.rows.time is None or not (older := (first := rows.rows.time[rows.starts[:-1]]) < states.latest).any():
@@ -203,6 +235,18 @@ class Model:
 
     def predict(self, tasks: Column, columns: Mapping[str, Column]) -> Predictive:
         """For rows in any order, each from what is known of its task."""
+        columns, doubts = self.with_usual_values(tasks, columns)
+        predictive = self._predict(tasks, columns)
+        if not doubts or predictive.probabilities is not None:
+            return predictive
+        # How far the mean moves if a value is one standard deviation off.
+        moved = (
+            self._predict(tasks, columns | {name: Column("number", columns[name].values + doubts[name])}).mean
+            for name in sorted(doubts)
+        )
+        return replace(predictive, doubt=np.sqrt(sum(np.square(mean - predictive.mean) for mean in moved)))
+
+    def _predict(self, tasks: Column, columns: Mapping[str, Column]) -> Predictive:
         runs, back = self.by_task(tasks, columns)
         return Predictive.concatenate([self.predictor.predict(*run) for run in runs], back)
 

@@ -22,7 +22,7 @@ def _owners(encoding: Encoding) -> list[str]:
 
 def explain_rows(model: Model, tasks: Column, columns: Mapping[str, Column]) -> pd.DataFrame:
     """For each row: the intercept, each column's shared effect, the task, the groupings, the drifts, the exposure."""
-    runs, back = model.by_task(tasks, columns)
+    runs, back = model.by_task(tasks, model.with_usual_values(tasks, columns)[0])
     by_run = [[_named(model, parts) for parts in model.prior.explain(*run)] for run in runs]
     frames = [pd.concat(own, ignore_index=True).iloc[back].reset_index(drop=True) for own in zip(*by_run, strict=True)]
     return pd.concat(dict(zip(model.class_names, frames, strict=True)), axis=1) if model.output_labels else frames[0]

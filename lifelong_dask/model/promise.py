@@ -8,14 +8,15 @@ from functools import partial
 import numpy as np
 
 from lifelong_dask.methods.base import Prior
-from lifelong_dask.numerics.arrays import Floats, Ints
+from lifelong_dask.numerics.arrays import Floats, Ints, Mask
 from lifelong_dask.numerics.concentration import capped_mean
 from lifelong_dask.numerics.means import known_mean
 from lifelong_dask.prediction.predictor import Predictor
 from lifelong_dask.prediction.scores import proper_loss
 from lifelong_dask.records.prior import Expectation, Promise
+from lifelong_dask.validation.auto import Measured
 from lifelong_dask.validation.folds import Fold, Validation
-from lifelong_dask.validation.race import Candidate, Race
+from lifelong_dask.validation.race import Race
 from lifelong_dask.validation.splits import Support
 
 _SUPPORT_SIZES = (0, 1, 2, 3, 5, 8, 16, 32, 64)
@@ -28,7 +29,7 @@ def promised_support(support: float | None) -> Support:
     return Support() if support is None else Support(support)
 
 
-def make_promise(race: Race, candidate: Candidate, baseline: Prior, predictor: Predictor) -> Promise | None:
+def make_promise(race: Race, measured: Measured, baseline: Prior, predictor: Predictor) -> Promise | None:
     """None if too few tasks could be held out. Each fold's prior is calibrated as the predictor is."""
     validation = race.validation
     if validation.scheme.over == "rows" and validation.scheme.kind != "loo":
@@ -39,14 +40,14 @@ def make_promise(race: Race, candidate: Candidate, baseline: Prior, predictor: P
 
     sizes = [size for size in _SUPPORT_SIZES if (validation.sample.sizes > size).sum() >= _FEWEST_TASKS]
     supports = [promised_support(support).sizes, *(partial(np.full_like, fill_value=size) for size in sizes)]
-    by_fold = race.map_fitted(_held_out_losses, candidate, race.folds, supports, predictor)
+    by_fold = race.map_fitted(_held_out_losses, measured.folds, supports, predictor, measured.tasks)
     losses, *others = (np.concatenate([np.empty(0), *(own[k] for own in by_fold)]) for k in range(len(supports)))
     if len(losses) < _FEWEST_TASKS:
         return None
     by_size = dict(zip(sizes, others, strict=True))
     mean = float(losses.mean()) or 1e-12
     cap = min(3 * mean, metric.most or math.inf)
-    later = float(known_mean(race.losses(candidate, race.backtests, metric.name)))
+    later = float(known_mean(race.losses(measured.backtests, metric)))
     return Promise(
         metric=metric.name,
         support=support,
@@ -62,12 +63,19 @@ def make_promise(race: Race, candidate: Candidate, baseline: Prior, predictor: P
 
 
 def _held_out_losses(
-    fold: Fold, prior: Prior, validation: Validation, supports: Sequence[Callable[[Ints], Ints]], like: Predictor
+    fold: Fold,
+    prior: Prior,
+    validation: Validation,
+    supports: Sequence[Callable[[Ints], Ints]],
+    like: Predictor,
+    counted: Mask,
 ) -> list[Floats]:
     """For each rule that says how many rows a task adapts on, the losses of the tasks that have rows left."""
-    predictor, results = replace(like, encoding=fold.encoding, prior=prior), []
+    predictor, results = replace(like, encoding=fold.encoding, prior=prior, widening=None), []
+    if prior.has_uncertainty:
+        predictor = replace(predictor, calibration=None)
     for sizes_of in supports:
         shown, query = validation.splitter.cut_at(fold.batch, fold.order, sizes_of(fold.batch.sizes))
-        losses = proper_loss(predictor.family).of(predictor.predict(prior.adapt(shown), query), query)
-        results.append(losses[~np.isnan(losses)])
+        losses = proper_loss(like.family).of(predictor.predict(prior.adapt(shown), query), query)
+        results.append(losses[~np.isnan(losses) & counted[fold.scored]])
     return results

@@ -7,8 +7,9 @@ import numpy as np
 from lifelong_dask.methods.base import Prior
 from lifelong_dask.prediction.predictor import steps_ahead
 from lifelong_dask.records.prior import Widening
+from lifelong_dask.stacking.settings import Candidate
 from lifelong_dask.validation.folds import Fold
-from lifelong_dask.validation.race import Candidate, Race
+from lifelong_dask.validation.race import Race, jobs_of
 
 _LEVEL = 0.9
 _POWERS = (0.0, 0.15, -0.15, 0.3, 0.5)
@@ -20,8 +21,8 @@ def learn_widening(race: Race, candidate: Candidate) -> Widening | None:
     if not (race.folds and validation.fold(0).trials):
         return None
     step = (validation.fold(0).training.batch.typical_gap if candidate.recipe.roles.time else None) or 1.0
-    within = _scale(race.fitted(candidate, race.folds), step) or (1.0, 0.0)
-    beyond = _scale(race.fitted(candidate, race.backtests), step) or within
+    within = _scale(race.fitted(jobs_of(candidate, race.folds)), step) or (1.0, 0.0)
+    beyond = _scale(race.fitted(jobs_of(candidate, race.backtests)), step) or within
     # All tasks share a period's surprises, and a few origins see few of them. So a forecast is never narrowed.
     beyond = (max(beyond[0], 1.0), max(beyond[1], 0.0)) if beyond[0] < 1 or beyond[1] < 0 else beyond
     return Widening(factors=(within[0], beyond[0]), powers=(within[1], beyond[1]), step=step)

@@ -37,6 +37,12 @@ def rows_of(starts: Ints, tasks: Ints) -> Ints:
     return np.repeat(starts[tasks] - starts_of(sizes)[:-1], sizes) + np.arange(sizes.sum())
 
 
+def places_among(known: Keys, keys: Keys) -> Ints:
+    """Where each key is among the sorted known ones. An unknown key gets the place after the last."""
+    places = np.searchsorted(known, keys)
+    return np.where(np.append(known, np.uint64(0))[places] == keys, places, len(known))
+
+
 def count_by_task(mask: Mask, starts: Ints) -> Ints:
     return np.diff(starts_of(mask.astype(np.int64))[starts])
 

@@ -26,6 +26,8 @@ class Predictive:
     encoded: Prediction
     # Joint draws of each row's rank in its distribution, between 0 and 1, of shape (rows, draws).
     ranks: Callable[[Draws], Floats] | None = None
+    # The standard deviation of a further error, from features whose values are not known.
+    doubt: Floats | None = None
 
     @staticmethod
     def concatenate(parts: Sequence["Predictive"], order: Ints | None = None) -> "Predictive":
@@ -65,6 +67,10 @@ class Predictive:
         for level in levels:
             check_level(level, "a quantile")
         found = self.family.quantiles(self.encoded, np.asarray(levels, dtype=np.float64))
+        if found is not None and self.doubt is not None:
+            median = np.asarray(self.family.quantiles(self.encoded, np.array([0.5])))
+            further = self.doubt[:, None] / self.encoding.unit * scipy.special.ndtri(levels)
+            found = self.family.possible(median + np.sign(np.subtract(levels, 0.5)) * np.hypot(found - median, further))
         return None if found is None else self._in_users_units(found)
 
     def interval(self, level: float) -> tuple[Floats, Floats] | None:

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lifelong_dask.data.table import Column, plain_name
+from lifelong_dask.data.task_names import joined_ids
 from lifelong_dask.errors import InputError
 from lifelong_dask.numerics.arrays import Floats, Mask
 from lifelong_dask.numerics.threads import lazy
 from lifelong_dask.options import FormatOptions
-from lifelong_dask.readers.dates import read_dates, seconds_of
+from lifelong_dask.readers.dates import DIGIT_DATES, read_dates, seconds_of
 from lifelong_dask.readers.numbers import MARKS, matches, plain_numbers, read_numbers
 from lifelong_dask.readers.sheet import Sheet
 from lifelong_dask.records.base import ColumnKind
@@ -87,6 +89,8 @@ def _composed(text: pa.Array) -> pa.Array:
 
 def task_ids(sheet: Sheet, name: str) -> pa.Array:
     """Ids stay text: 007 is not 7, and NA can be a name."""
+    if len(parts := sheet.task_columns(name, required=True)) > 1:
+        return joined_ids([as_whole_numbers(task_ids(sheet, part)) for part in parts])
     ids = _composed(trimmed(sheet.column(name).text()))
     empty = pc.equal(ids, "").fill_null(True)
     if pc.any(empty).as_py():
@@ -151,9 +155,26 @@ class Reading:
 
     @lazy
     def dates(self) -> dict[str, Floats]:
+        return self._dates(periods=self._is_time, local=False)
+
+    def _dates(self, periods: bool, local: bool) -> dict[str, Floats]:
         if self._typed_date:
-            return dict.fromkeys(("dmy", "mdy"), seconds_of(self._cells.array))
-        return self._by_distinct_cell(read_dates)
+            return dict.fromkeys(("dmy", "mdy"), seconds_of(self._cells.array, local))
+        return self._by_distinct_cell(partial(read_dates, periods=periods, local=local))
+
+    @property
+    def _is_time(self) -> bool:
+        return plain_name(self.name) == plain_name(getattr(self._options, "time", None) or "")
+
+    @lazy
+    def holds_digit_dates(self) -> bool:
+        """Whether it is the time, and every cell is a month or a day such as 202301 or 20230131."""
+        if not self._is_time or self._typed_date or not self._filled.any():
+            return False
+        return (
+            any(matches(self._distinct.dictionary, pattern).all() for pattern in DIGIT_DATES)
+            and not np.isnan(self.dates["dmy"][self._filled]).any()
+        )
 
     def _by_distinct_cell(self, read: Callable[[pa.Array], dict[str, Floats]]) -> dict[str, Floats]:
         encoded = self._distinct
@@ -175,13 +196,13 @@ class Reading:
 
     def tally(self) -> Tally:
         filled = int(self._filled.sum())
-        if self._typed_date:
+        if self._typed_date or self.holds_digit_dates:
             return Tally(dates=filled)
         if self._plain is not None:
             return Tally(filled, distinct=len(np.unique(self._plain[:1_000])))
         either = np.fmax(*self.numbers.values())
         numbers = int((~np.isnan(either)).sum())
-        dates = int((~np.isnan(np.fmax(*self.dates.values()))).sum()) if numbers < filled else 0
+        dates = int((~np.isnan(np.fmax(*self.dates.values())) & np.isnan(either)).sum()) if numbers < filled else 0
         return Tally(
             numbers,
             dates,
@@ -211,8 +232,8 @@ class Reading:
             labels = pc.if_else(pc.equal(pc.utf8_lower(labels), word), pa.scalar(spelling, labels.type), labels)
         return column.relabelled(labels)
 
-    def values(self, kind: ColumnKind, file_evidence: set[str]) -> Column:
-        readings = self.numbers if kind == "number" else self.dates
+    def values(self, kind: ColumnKind, file_evidence: set[str], local: bool = False) -> Column:
+        readings = self.numbers if kind == "number" else self._dates(periods=True, local=True) if local else self.dates
         (first, one), (_, other) = readings.items()
         given = self._options.decimal if kind == "number" else self._options.date_order
         if (
@@ -224,8 +245,7 @@ class Reading:
                 int(short.argmax()),
                 "could have its year first or last. Write it in full, or if it is last give --date-order.",
             )
-        is_time = plain_name(self.name) == plain_name(getattr(self._options, "time", None) or "")
-        if kind == "date" and is_time and not self._typed_date:
+        if kind == "date" and self._is_time and not self._typed_date:
             self._refuse_partial_zones()
         own = self.evidence(kind)
         # With cells of both conventions, the rarer ones are reported as faults.
@@ -311,7 +331,7 @@ def infer_kind(tallies: Sequence[Tally], measured: bool = False) -> ColumnKind:
 
 
 def typed_columns(
-    readings: dict[str, Reading], kinds: dict[str, ColumnKind], evidence: dict[str, set[str]]
+    readings: dict[str, Reading], kinds: dict[str, ColumnKind], evidence: dict[str, set[str]], local_time: str | None
 ) -> dict[str, Column]:
     """`evidence` gathers the file's conventions over its columns and chunks, to settle a column that is ambiguous
     alone.
@@ -320,7 +340,9 @@ def typed_columns(
         if kind != "text":
             evidence.setdefault(kind, set()).update(readings[name].evidence(kind))
     return {
-        name: readings[name].labels() if kind == "text" else readings[name].values(kind, evidence[kind])
+        name: readings[name].labels()
+        if kind == "text"
+        else readings[name].values(kind, evidence[kind], name == local_time)
         for name, kind in kinds.items()
     }
 

@@ -12,12 +12,13 @@ import pyarrow as pa
 
 from lifelong_dask.data.limits import MAX_FEATURES
 from lifelong_dask.data.table import Column, Rows, plain_name
-from lifelong_dask.encoding.roles import check_values, with_roles
+from lifelong_dask.encoding.roles import assigned_roles, check_values
 from lifelong_dask.errors import InputError
 from lifelong_dask.numerics.threads import on_threads
 from lifelong_dask.options import ColumnOptions, FormatOptions
 from lifelong_dask.phrases import listing, plural
 from lifelong_dask.progress import step
+from lifelong_dask.readers.calendars import read_holidays
 from lifelong_dask.readers.formats import folder_tables, format_of, read_sheets, table_stem
 from lifelong_dask.readers.matlab import MATLAB_TARGET, MATLAB_TASK
 from lifelong_dask.readers.parsing import Reading, as_whole_numbers, infer_kind, task_ids, typed_columns
@@ -46,17 +47,23 @@ class Chunk:
             self._readings[name] = Reading(self.sheet, name, self.options)
         return self._readings[name]
 
-    def columns(self, kinds: dict[str, ColumnKind]) -> dict[str, Column]:
-        return typed_columns({name: self.reading(name) for name in kinds}, kinds, self.evidence)
+    def columns(self, kinds: dict[str, ColumnKind], local_time: str | None = None) -> dict[str, Column]:
+        readings = {name: self.reading(name) for name in kinds}
+        return typed_columns(readings, kinds, self.evidence, local_time or self.options._local_time)
 
     def rows(
-        self, task: str | None, kinds: dict[str, ColumnKind], only_task: str | None = None, whole_numbers: bool = True
+        self,
+        task: str | None,
+        kinds: dict[str, ColumnKind],
+        only_task: str | None = None,
+        whole_numbers: bool = True,
+        local_time: str | None = None,
     ) -> Rows:
         """With no task column, the task is `only_task` or else the file's name."""
         count = len(self.sheet)
         name = table_stem(Path(self.sheet.file)) if only_task is None else only_task
         tasks = task_ids(self.sheet, task) if task else pa.repeat(name, count)
-        columns = self.columns(kinds)
+        columns = self.columns(kinds, local_time)
         if whole_numbers:
             tasks = as_whole_numbers(tasks)
             for own in (own for own, kind in kinds.items() if kind == "text"):
@@ -64,7 +71,7 @@ class Chunk:
         return Rows(tasks, columns, np.full(count, self.source, dtype=np.int32))
 
     def rows_for(self, schema: Schema) -> Rows:
-        rows = self.rows(schema.task, schema.kinds, whole_numbers=schema.whole_numbers)
+        rows = self.rows(schema.task, schema.kinds, whole_numbers=schema.whole_numbers, local_time=schema.local_time)
         check_values(rows.columns, schema.target, schema.roles, self.sheet.where)
         for name in schema.key:
             if (empty := rows.columns[name].missing).any():
@@ -93,10 +100,10 @@ def file_chunks(
     task = getattr(options, "task", None) or (wanted[0] if wanted else "")
     rows = 0
     with step(lambda: f"reading {path.name}" + f", {rows:,} rows so far" * bool(rows)):
-        for sheet in read_sheets(path, wanted, options):
+        for sheet in read_sheets(path, [*wanted, *task.split(",")] if "," in task else wanted, options):
             rows += len(sheet)
-            if options.drop_rows_without_task and sheet.find(task) is not None:
-                sheet = sheet.without_empty(task)
+            for name in sheet.task_columns(task) if options.drop_rows_without_task else ():
+                sheet = sheet.without_empty(name)
             notes += sheet.notes
             yield Chunk(sheet, options, source, evidence)
 
@@ -120,6 +127,11 @@ def _role_names(options: ColumnOptions) -> list[str]:
     return [*filter(None, (options.time, options.exposure, options.weight)), *options.groups]
 
 
+def with_roles(schema: Schema, options: ColumnOptions) -> Schema:
+    holidays = read_holidays(options.holidays, options.date_order) if options.holidays else None
+    return assigned_roles(schema, options, holidays)
+
+
 def infer_schema(
     chunks: Iterator[Chunk], options: ColumnOptions, name: str, deciding: float = DECIDING_CELLS
 ) -> tuple[Schema, Iterator[Chunk]]:
@@ -132,14 +144,15 @@ def infer_schema(
         return sheet.names[sheet.find(name) or 0]
 
     assert options.target
-    task, target = options.task and spelled(options.task), spelled(options.target)
-    if task == target:
+    parts = sheet.task_columns(options.task, required=True) if options.task else []
+    task, target = ",".join(parts) or None, spelled(options.target)
+    if target in parts:
         raise InputError(f"The column {target!r} cannot be both the task and the target.")
     if options.features is None:
         features = [
             own
             for own, cells in zip(sheet.names, sheet.cells, strict=True)
-            if own not in (task, target) and not _is_padding(own, cells.array)
+            if own not in (*parts, target) and not _is_padding(own, cells.array)
         ]
     else:
         features = list(dict.fromkeys(map(spelled, options.features)))
@@ -151,7 +164,7 @@ def infer_schema(
         )
     if task in (roles := list(map(spelled, _role_names(options)))):
         raise InputError(f"The column {task!r} is the task, so it cannot have another role.")
-    key = [own for own in map(spelled, options.key) if own != task]
+    key = [own for own in map(spelled, options.key) if own not in parts]
     key_only = [own for own in key if own not in features]
     features = list(dict.fromkeys(own for own in (*features, *roles, *key) if own != target))
     categorical = set(map(spelled, options.categorical))
@@ -184,8 +197,17 @@ def infer_schema(
         date_order=options.date_order or _date_order(head, kinds),
         key_only=tuple(key_only),
         whole_numbers=True,
+        task_parts=tuple(parts) if len(parts) > 1 else (),
+        **time_reading(head[0], options.time and spelled(options.time), kinds),
     )
     return with_roles(schema, options), itertools.chain((head.pop(0) for _ in range(len(head))), chunks)
+
+
+def time_reading(chunk: Chunk, time: str | None, kinds: dict[str, ColumnKind]) -> dict[str, Any]:
+    """The fields of a new schema that say how its time is read."""
+    if time is None or kinds.get(time) != "date":
+        return {}
+    return {"local_time": time, "digit_dates": chunk.reading(time).holds_digit_dates}
 
 
 def _date_order(chunks: Sequence[Chunk], kinds: dict[str, ColumnKind]) -> Any:
@@ -200,7 +222,7 @@ def _is_padding(name: str, cells: pa.Array) -> bool:
 
 
 def schema_rows(chunk: Chunk, schema: Schema, notes: list[str]) -> Rows:
-    known, sheet = {plain_name(name) for name in (schema.task or "", *schema.kinds)}, chunk.sheet
+    known, sheet = {plain_name(name) for name in (schema.task or "", *schema.task_parts, *schema.kinds)}, chunk.sheet
     pairs = zip(sheet.names, sheet.cells, strict=True)
     extra = [name for name, cells in pairs if plain_name(name) not in known and not _is_padding(name, cells.array)]
     if extra and not schema.listed:
@@ -231,4 +253,5 @@ def reading_options(options: _Options, form: Form | Schema) -> _Options:
     """For later rows, with what was said of the training files or found in them."""
     options = options.after(form.missing, form.categorical)
     options._usual_date_order = form.date_order
+    options._local_time = form.local_time
     return options

@@ -118,6 +118,15 @@ class Sheet:
             raise InputError(f"{self.file}, column {name!r}, {fault}")
         return self.cells[place]
 
+    def task_columns(self, task: str, required: bool = False) -> list[str]:
+        """The column of that name, or else the several that it lists between commas. Empty if none is there."""
+        names = [task] if self.find(task) is not None else [name.strip() for name in task.split(",")]
+        if not required and all(self.find(name) is None for name in names):
+            return []
+        for name in names:
+            self.column(name)
+        return [self.names[self.find(name) or 0] for name in names]
+
     def filter(self, keep: Mask) -> "Sheet":
         return replace(self, cells=[cells.filter(keep) for cells in self.cells], numbers=self.numbers[keep])
 

@@ -33,11 +33,23 @@ class Derived(Record):
     """A column that is computed from a raw one. A logarithm is ln(max(value, floor) + shift)."""
 
     source: str
-    transform: Literal["log", "days", "levels", "weekday", "sin", "cos"]
+    transform: Literal["log", "days", "levels", "weekday", "month", "hour", "position", "holiday", "sin", "cos"]
     shift: float = 0.0
     floor: float = 0.0
-    # Of a wave: its cycles in a year.
+    # Of a wave: its cycles in a year, or in a season of so many of the clock's steps.
     cycles: int = 1
+    season: float | None = None
+
+
+class ClockRecord(Record):
+    # What the step counts, and a time that lies on the grid of steps.
+    unit: Literal["number", "second", "month"]
+    step: float
+    origin: float
+    # The lengths of the seasons, in steps.
+    cycles: tuple[float, ...] = ()
+    # Days of the week that have no rows, counted from the origin's.
+    days_off: tuple[int, ...] = ()
 
 
 class RecipeRecord(Record):
@@ -61,6 +73,9 @@ class RecipeRecord(Record):
     damped: bool = False
     # Whether the time is a feature too. If not, all change over time is drift, whose forecasts level off.
     time_line: bool = True
+    clock: ClockRecord | None = None
+    # Whether rows carry their raw columns along, for a stack whose members each encode them in their own way.
+    keeps_columns: bool = False
 
     _migrated = model_validator(mode="before")(with_floor_split)
 

@@ -4,9 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, model_validator
 
+from lifelong_dask.records.arrays import Array
 from lifelong_dask.records.base import FamilyName, Record
 from lifelong_dask.records.encoding import EncodingRecord
 from lifelong_dask.records.migrations import with_terms
+from lifelong_dask.records.series import DescriptionRecord, ReaderRecord, ScalePriorRecord
 
 Vector = list[float]
 Matrix = list[list[float]]
@@ -81,10 +83,69 @@ class BlendRecord(_PriorRecord):
     priors: list[Annotated[GaussianRecord | OneVsRestRecord, Field(discriminator="form")]]
 
 
-PriorRecord = Annotated[
-    MeanRecord | SubspaceRecord | BasisRecord | GaussianRecord | OneVsRestRecord | BlendRecord,
-    Field(discriminator="form"),
-]
+class RegimesRecord(_PriorRecord):
+    form: Literal["regimes"] = "regimes"
+    reader: ReaderRecord
+    logarithmic: bool
+    cycles: tuple[float, ...]
+    # The variance of each component in each regime. The shares are of the regimes without a jump, then with one.
+    regimes: Array
+    shares: Array
+    scale: ScalePriorRecord
+    # The quantiles for a task that has shown no rows.
+    without_rows: Array
+
+
+class EpisodesRecord(_PriorRecord):
+    form: Literal["episodes"] = "episodes"
+    description: DescriptionRecord
+    # In LightGBM's text format. A naive rule has none.
+    boosters: tuple[str, ...]
+    # The weights that give the logarithm of an error's size, and at some values of that the errors' quantiles.
+    spread: Array
+    keys: Array
+    errors: Array
+
+
+_Single = (
+    MeanRecord
+    | SubspaceRecord
+    | BasisRecord
+    | GaussianRecord
+    | OneVsRestRecord
+    | BlendRecord
+    | RegimesRecord
+    | EpisodesRecord
+)
+
+
+class Mixing(Record):
+    """How a stack combines its members for one kind of row."""
+
+    # The members' weights in the mean or the probabilities, and in the quantiles.
+    weights: tuple[float, ...]
+    quantile_weights: tuple[float, ...]
+    # Factors on the quantiles' distance below and above the median, and the power on the probabilities.
+    spread: tuple[float, float] = (1.0, 1.0)
+    sharpness: float = 1.0
+
+
+class MemberRecord(Record):
+    name: str
+    encoding: EncodingRecord
+    prior: Annotated[_Single, Field(discriminator="form")]
+
+
+class StackRecord(_PriorRecord):
+    form: Literal["stack"] = "stack"
+    # The first is the one whose coefficients are reported.
+    members: list[MemberRecord]
+    # For rows at times that training reached, and for later rows of tasks with at most `few_rows` and with more.
+    mixings: tuple[Mixing, Mixing, Mixing]
+    few_rows: int
+
+
+PriorRecord = Annotated[_Single | StackRecord, Field(discriminator="form")]
 
 
 class Comparison(Record):
@@ -169,6 +230,14 @@ class Form(Record):
     inputs: tuple[str, ...] = ()
     named_inputs: bool = True
     label_type: str | None = None
+    task_parts: tuple[str, ...] = ()
+    local_time: str | None = None
+    # Those of the task's columns that an estimator was given as integers.
+    whole_ids: tuple[str, ...] = ()
+
+    @property
+    def task_names(self) -> tuple[str, ...]:
+        return self.task_parts or (self.task_column,)
 
 
 class ModelRecord(Form):

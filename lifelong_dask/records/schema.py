@@ -8,6 +8,13 @@ from pydantic import Field
 from lifelong_dask.records.base import ColumnKind, FamilyName, Record, TaskKind
 
 
+class Holidays(Record):
+    """A country or region that the `holidays` package knows, or a table's days since 1970 with their names."""
+
+    code: str | None = None
+    days: tuple[tuple[int, str], ...] = ()
+
+
 class Roles(Record):
     """What columns are for, beside task, target and features, and what the user said of the target."""
 
@@ -20,6 +27,9 @@ class Roles(Record):
     family: FamilyName | None = None
     # The labels of the classes, in their order.
     classes: tuple[str, ...] = ()
+    # Rows in a cycle.
+    season: int | None = None
+    holidays: Holidays | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -49,6 +59,12 @@ class Schema(Record):
     key_only: tuple[str, ...] = ()
     # Whether ids and categories such as 1.0 are read as 1. A store of format 1 keeps them as they are spelled.
     whole_numbers: bool = False
+    # The columns that name a task together, if `task` lists several.
+    task_parts: tuple[str, ...] = ()
+    # The time column, if its dates are the wall clock's. Other dates, and those of formats 1 and 2, are in UTC.
+    local_time: str | None = None
+    # Whether the time was written as digits alone, such as 202301.
+    digit_dates: bool = False
 
     @property
     def features(self) -> list[str]:

@@ -17,7 +17,7 @@ from lifelong_dask.store.files import flush_folder
 from lifelong_dask.store.groups import Variable, digest, read_group, write_group
 from lifelong_dask.store.manifest import BlockRef
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _ROSTER = ("task_key", "labelled_size")
 _LAYOUT = ("task", "row_size", "source", *_ROSTER)
 # However wide the table, a block and what is derived from it fit a small worker.

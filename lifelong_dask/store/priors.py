@@ -14,6 +14,7 @@ import pandas as pd
 from lifelong_dask._version import __version__
 from lifelong_dask.errors import DamagedStoreError, InputError
 from lifelong_dask.methods.states import from_named_arrays, named_arrays
+from lifelong_dask.model import profiles
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.model import Model
 from lifelong_dask.records.prior import ModelRecord
@@ -31,7 +32,8 @@ def to_bytes(model: Model, keep_tasks: bool = False) -> bytes:
     if not keep_tasks:
         return sealed(header, "model", model.to_record()) + b"\n"
     ids = json.dumps(model.known.ids.tolist()).encode()
-    arrays: dict[str, Any] = named_arrays(model.known.states) | {"ids": np.frombuffer(ids, dtype=np.uint8)}
+    arrays: dict[str, Any] = named_arrays(model.known.states) | profiles.as_arrays(model.known.profiles)
+    arrays["ids"] = np.frombuffer(ids, dtype=np.uint8)
     np.savez(packed := io.BytesIO(), allow_pickle=False, **arrays)
     text = base64.b64encode(packed.getvalue())
     document = sealed(header, "model", model.to_record(hashlib.sha256(text).hexdigest()))
@@ -51,7 +53,8 @@ def _from_bytes(data: bytes, title: str, with_tasks: bool) -> Model:
         raise DamagedStoreError(f"{title} is damaged: its tasks' states do not match their checksum.")
     with np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False) as arrays:
         ids = pd.Index(json.loads(arrays["ids"].tobytes()), dtype=object)
-        return replace(model, known=KnownTasks(ids, from_named_arrays(model.known.states, arrays)))
+        states = from_named_arrays(model.known.states, arrays)
+        return replace(model, known=KnownTasks(ids, states, profiles.from_arrays(arrays)))
 
 
 def save(model: Model, location: str | Path, keep_tasks: bool = False) -> None:

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lifelong_dask.errors import InputError
 from lifelong_dask.store.files import replacing
 
 _FORMULA = r"\s*[=+\-@\t\r]"
@@ -39,3 +40,10 @@ def write_parquet(path: str | Path, frames: Iterable[pd.DataFrame]) -> None:
     with replacing(Path(path)) as draft, pq.ParquetWriter(draft, first.schema) as file:
         for table in itertools.chain([first], tables):
             file.write_table(table.cast(first.schema))
+
+
+def write_table(path: str, frames: Iterable[pd.DataFrame]) -> None:
+    """Parquet if the name says so, and otherwise CSV."""
+    if "://" in path:
+        raise InputError("Tables are written to a local path.")
+    (write_parquet if path.lower().endswith(".parquet") else write_csv)(path, frames)

@@ -1,4 +1,4 @@
-"""`auto`: the family, the derived columns, the trend and the method, each decided in a race against the best so far."""
+"""`auto`: fit a short list of members in each fold, and stack them by how they did on the rows held out."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,224 +6,177 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from lifelong_dask.data.sources import Design
 from lifelong_dask.data.summary import Summary
-from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.recipe import Recipe
+from lifelong_dask.errors import InputError
 from lifelong_dask.families.binary import Binary
-from lifelong_dask.methods.base import FINE_C, Starts
-from lifelong_dask.methods.pl_f.blend import Blend
+from lifelong_dask.methods.base import FINE_C, Effort, Prior, Starts
 from lifelong_dask.methods.pl_f.fit import PLF
-from lifelong_dask.methods.pl_f.terms.curves import Curves
-from lifelong_dask.methods.registry import Method
 from lifelong_dask.methods.ridge import Ridge
+from lifelong_dask.numerics.arrays import Mask, owners_of
 from lifelong_dask.numerics.means import known_mean
-from lifelong_dask.prediction.scores import AUC
+from lifelong_dask.prediction.predictor import Predictor
+from lifelong_dask.stacking.mixing import Forecasts
+from lifelong_dask.stacking.prior import kinds_of
+from lifelong_dask.stacking.settings import Candidate, Stack, restricted
+from lifelong_dask.stacking.weighing import HeldOut, learn_mixings
 from lifelong_dask.validation.folds import best_of
-from lifelong_dask.validation.race import FEWEST_FOR_ERRORS, Candidate, Race
-from lifelong_dask.validation.rivals import families, with_floor, with_levels, with_logarithms, with_seasons
+from lifelong_dask.validation.members import members
+from lifelong_dask.validation.race import Job, Race, jobs_of
 
-# Beyond this many features the weights vary independently: a full covariance has too many entries to learn.
-_MOST_FULL_COVARIANCE = 60
-_MOST_CURVED = 150
-# Each member of a blend is fitted to all rows, and with many a single model has little error to average away.
-_MOST_BLENDED_ROWS = 200_000
-_HEAVY_KURTOSIS = 6
-_SUBSPACE_FEATURES = range(16, 121)
+# A stack must lower the held-out loss by this share, or the best `pl-f` is kept: it is easier to read.
+_NEGLIGIBLE = 0.005
+# With fewer tasks and no time, held-out tasks say too little to weigh anything by.
+FEWEST_TASKS = 5
 # Ridge with another family than the paper's is no closed form, so it gets a coarse grid.
 _COARSE_C = (0.1, 1.0, 10.0, 100.0)
 
 
+class Measured(NamedTuple):
+    """What is scored to measure a choice: in each fold, a candidate that the scored rows had no part in choosing."""
+
+    folds: list[Job]
+    backtests: list[Job]
+    # The sample's tasks that count.
+    tasks: Mask
+
+    @staticmethod
+    def of(race: Race, candidate: Candidate) -> "Measured":
+        everyone = np.ones(len(race.validation.sample), dtype=bool)
+        return Measured(jobs_of(candidate, race.folds), jobs_of(candidate, race.backtests), everyone)
+
+
 class Decision(NamedTuple):
     chosen: Candidate
-    compared: list[Candidate]
+    measured: Measured
     reason: str = ""
+    notes: tuple[str, ...] = ()
+    cut_short: bool = False
 
 
 def auto(race: Race, summary: Summary) -> Decision:
     """`summary` is of all training rows, of which the race has a sample."""
     validation = race.validation
-    recipe, sample = validation.recipe, validation.sample
+    listed = members(validation, summary)
+    folds = [index for index in [*race.folds, *race.backtests] if validation.fold(index).trials]
+    if not folds or (len(validation.sample) < FEWEST_TASKS and not race.backtests):
+        return _from_few_tasks(race, listed[0])
+    affordable = listed[: max(validation.scheme.budget // len(folds), 1)]
+    survivors, held = held_out(race, affordable, folds)
+    notes = tuple(
+        f"auto left out {member}. {race.failures[member]}" for member in affordable if member not in survivors
+    )
+    chosen = _choose(survivors, held, validation.few_rows)
+    measured = _cross_fitted(race, survivors, held)
+    reason = ""
+    if isinstance(chosen.settings, PLF) and not validation.recipe.roles.columns:
+        encoding, prior = race.fold((chosen, folds[0])).encoding, race.priors[chosen, folds[0]]
+        reason = "" if _share_weights(encoding, prior, 0.01) else _ONLY_VARIATION
+    return Decision(chosen, measured, reason, notes, len(affordable) < len(listed))
+
+
+_ONLY_VARIATION = "The tasks show no common weights, so any gain comes from learning how they vary."
+
+
+def held_out(race: Race, candidates: Sequence[Candidate], folds: Sequence[int]) -> tuple[list[Candidate], HeldOut]:
+    """The candidates that could be fitted, and what they said of the rows that those folds hold out."""
+    forecasts = race.forecasts(candidates, folds)
+    survivors = [candidate for candidate in candidates if candidate not in race.failures]
+    if not survivors:
+        raise InputError(f"No model can be fitted to these rows. {race.failures[candidates[0]]}")
+    parts = []
+    for index in folds:
+        fold = race.fold((survivors[0], index))
+        for trial, (shown, query) in enumerate(fold.all_trials):
+            told = Forecasts.join([forecasts[candidate, index][trial] for candidate in survivors], -1)
+            y = np.maximum(query.y, 0) if told.of_classes else fold.encoding.decode(query.y)
+            kinds = kinds_of(shown.mass, query, fold.encoding, race.validation.few_rows) * (index in race.backtests)
+            tasks = fold.scored[owners_of(query.sizes)]
+            parts += [HeldOut.of(told, y, query.rows.targets().weight, tasks, index, kinds)] if len(y) else []
+    if not parts:
+        raise InputError("No row could be held out, so auto cannot weigh its members. Name a method, such as pl-f.")
+    return survivors, HeldOut.concatenate(parts)
+
+
+def _choose(candidates: Sequence[Candidate], held: HeldOut, few_rows: int) -> Candidate:
+    mixings = learn_mixings(held)
+    weights = np.sum([[mixing.weights, mixing.quantile_weights] for mixing in mixings], axis=(0, 1))
+    linear = [place for place, candidate in enumerate(candidates) if isinstance(candidate.settings, PLF)]
+    plain = [mixing.model_copy(update={"spread": (1.0, 1.0)}) for mixing in mixings]
+    alone = {place: held.shares @ held.only([place]).losses(restricted(tuple(plain), [place])) for place in linear}  # type: ignore[arg-type]
+    lead = min(alone, key=lambda place: alone[place], default=int(weights.argmax()))
+    if alone and alone[lead] * (1 - _NEGLIGIBLE) <= held.shares @ held.losses(plain):
+        return candidates[lead]
+    kept = [lead, *(place for place in np.argsort(-weights).tolist() if weights[place] and place != lead)]
+    return Stack.of([candidates[place] for place in kept], restricted(mixings, kept), few_rows)
+
+
+def _cross_fitted(race: Race, candidates: Sequence[Candidate], held: HeldOut) -> Measured:
+    """Each fold is scored with weights from the other tasks, and the last origin with those from the earlier ones.
+
+    Where there is only one fold, half of its tasks choose and the others are scored.
+    """
+    sample = race.validation.sample
+
+    def job(index: int, choosing: Mask) -> list[Job]:
+        if not choosing.any():
+            return jobs_of(candidates[0], [index])
+        chosen = _choose(candidates, held.take(choosing), race.validation.few_rows)
+        if isinstance(stack := chosen.settings, Stack):
+            encodings = [race.fold((member, index)).encoding for member in (chosen, *stack.members[1:])]
+            priors = [race.priors[member, index] for member in stack.members]
+            race.priors[chosen, index] = stack.assembled(list(map(Predictor, encodings, priors)))
+        return [(chosen, index)]
+
+    scored = np.ones(len(sample), dtype=bool)
+    if len(race.folds) == 1 and len(sample) > 1:
+        scored[race.validation.fold(0).scored[1::2]] = False
+    folds = []
+    for index in race.folds:
+        measuring = np.intersect1d(race.validation.fold(index).scored, np.flatnonzero(scored))
+        folds += job(index, ~np.isin(held.tasks, measuring))
+    backtests = job(race.backtests[0], np.isin(held.folds, race.backtests[1:] or race.folds)) if race.backtests else []
+    return Measured(folds, backtests, scored)
+
+
+def _from_few_tasks(race: Race, plain: Candidate) -> Decision:
+    """The prior is kept if the tasks clearly share their slopes. Otherwise each task is learned alone."""
+    sample = race.validation.sample
+    plain = plain._replace(settings=PLF(covariance="diagonal", ep=isinstance(plain.recipe.family, Binary)))
     if len(sample) == 1:
         reason = "One task cannot show whether transfer helps, so nothing is transferred."
-        return Decision(best_ridge(race, recipe), [], reason)
-    # Without these the user has asked for the formulas on the columns as they are.
-    free = recipe.standardize and recipe.intercept
-    best = _best_encoding(race, with_floor(recipe, summary), summary) if free else _plain(recipe)
-    best = _best_covariance(race, best)
-    compared = [best]
-    enough = len(sample) >= FEWEST_FOR_ERRORS
-    if enough:
-        best = _best_trend(race, best)
-    ridge = best_ridge(race, best.recipe)
-    others = _paper_methods(race, best.recipe)
-    for rival in others if enough else ():
-        # Each is the best of a grid, which flatters it.
-        if race.gain(rival, best, race.folds).exceeds(2.0) and not _ranks_worse(race, rival, best):
-            best = race.winner(best, [rival], 2.0)
-    compared = [ridge, *compared, *others]
-    gain = race.gain(best, ridge, race.folds)
-    # Ridge can learn neither a drift nor a grouping.
-    if (enough and (recipe.roles.time or recipe.roles.groups)) or _share_weights(race, compared[1]):
-        # Two tasks say next to nothing of how tasks vary, so there the means decide.
-        errors = 2.0 if enough else 4.0 if len(sample) > 2 else 0.0
-        # A gain caps each task's part, which hides the few tasks that have a rare class.
-        if not (race.gain(ridge, best, race.folds).exceeds(errors) and _excess(race, ridge, best) < 0):
-            return Decision(_blended(race, best, summary) if enough else best, [*compared, best])
-    elif enough and gain.exceeds(1.5):
-        return Decision(best, compared, "The tasks show no common weights; the gain comes from learning how they vary.")
-    reason = "No method clearly beat learning each task alone, so nothing is transferred."
-    return Decision(ridge, [*compared, best], reason)
-
-
-def _design(recipe: Recipe, sample: Table) -> Design:
-    return sample.cached(_encoding, recipe).design
-
-
-def _encoding(sample: Table, recipe: Recipe) -> Encoding:
-    return Encoding.of_table(recipe, sample)
-
-
-def _plain(recipe: Recipe) -> Candidate:
-    """Quick, and seldom far off: the weights vary independently, or where tasks can drift, only the intercept does."""
-    covariance = "intercept" if recipe.roles.time and recipe.intercept else "diagonal"
-    return Candidate(recipe, PLF(covariance=covariance, ep=isinstance(recipe.family, Binary)))
-
-
-def _best_covariance(race: Race, plain: Candidate) -> Candidate:
-    design = _design(plain.recipe, race.validation.sample)
-    if len(race.validation.sample) < FEWEST_FOR_ERRORS or design.dim == 1:
-        return plain
-    forms = ["diagonal"] + ["full"] * (design.dim <= _MOST_FULL_COVARIANCE) + ["intercept"] * plain.recipe.intercept
-    # Correlations between weights are worth little on any one task, so a race would seldom find them.
-    holder = plain.changed(covariance="full") if "full" in forms and not plain.recipe.roles.time else plain
-    return race.winner(holder, [plain.changed(covariance=form) for form in forms], 1.5 if race.backtests else 1.0)
-
-
-def _best_encoding(race: Race, recipe: Recipe, summary: Summary) -> Candidate:
-    sample = race.validation.sample
-    favourite, *others = families(recipe, sample, summary)
-    # With a logarithmic link, logarithms of skewed columns are the rule, and without one the exception.
-    best, *rivals = (
-        _plain(with_logarithms(own, sample) if own.family.link == "log" else own) for own in (favourite, *others)
-    )
-    best = race.winner(best, rivals, 1.0)
-    raw = best.recipe.changed(derived=recipe.derived)
-    best = race.winner(best, [_plain(own) for own in (raw, with_logarithms(raw, sample))], 0.5)
-    if not best.recipe.family_name and _has_heavy_tails(race, best):
-        best = race.winner(best, [_plain(best.recipe.changed(family_name="heavy"))], 0.5)
-    if _design(best.recipe, sample).dim <= _MOST_CURVED:
-        best = race.winner(best, [_plain(own) for own in with_seasons(best.recipe, sample)])
-        best = race.winner(best, [_plain(with_levels(best.recipe, sample))], 1.0)
-    if race.backtests:
-        best = race.winner(best, [_plain(best.recipe.changed(time_line=False))], 1.0)
-    return best
-
-
-def _has_heavy_tails(race: Race, candidate: Candidate) -> bool:
-    if candidate.recipe.classes or candidate.recipe.roles.family:
-        return False
-    # A single fold may hold none of the few wild rows.
-    fitted = race.fitted(candidate, race.racing_folds)
-    errors = [prior.scores(prior.adapt(fold.batch), fold.batch) - fold.batch.y for fold, prior in fitted]
-    squares = np.square(np.concatenate([np.empty(0), *errors]))
-    return bool(len(squares) * (squares @ squares) > _HEAVY_KURTOSIS * squares.sum() ** 2)
-
-
-def _best_trend(race: Race, straight: Candidate) -> Candidate:
-    """Curves and trees cost the plain reading of the weights, so each must also raise the likelihood clearly."""
-    design = _design(straight.recipe, race.validation.sample)
-    size = Curves.of(design).size
-    # A trend that is learned from one period must clearly pay before it is trusted with the next.
-    errors = 1.0 if race.backtests else 0.0
-    curved, boosted = straight.changed(smooth=True), straight.changed(trees=True)
-    gains = _likelihood_gains(race, [boosted] + [curved] * (0 < size <= _MOST_CURVED - design.dim), straight)
-    best = race.winner(straight, [curved], errors) if gains.get(curved, 0.0) > 3 + size / 3 else straight
-    if gains.get(boosted, 0.0) <= 3:
-        return best
-    rivals = [best.changed(trees=True)]
-    # What looks like the tasks' own slopes is often a shared curve.
-    rivals += [boosted.changed(covariance="intercept")] * (design.intercept is not None)
-    return race.winner(best, rivals, errors)
-
-
-def _blended(race: Race, best: Candidate, summary: Summary) -> Candidate:
-    """Rivals that were about as good err in other places, so their mean with the best often beats it."""
-    wide = _design(best.recipe, race.validation.sample).dim > _MOST_FULL_COVARIANCE
-    if not isinstance(best.settings, PLF) or wide or summary.rows > _MOST_BLENDED_ROWS:
-        return best
-    leads = {
-        rival.settings: race.gain(best, rival, folds)
-        for rival, folds in race.rivals_of(best).items()
-        if rival.recipe == best.recipe and isinstance(rival.settings, PLF)
-    }
-    close = sorted((own for own, lead in leads.items() if not lead.exceeds(1.0)), key=lambda own: leads[own].share)
-    if not close:
-        return best
-    return race.winner(best, [Candidate(best.recipe, Blend((best.settings, *close[:2])))])
-
-
-def _likelihood_gains(race: Race, rivals: Sequence[Candidate], holder: Candidate) -> dict[Candidate, float]:
-    """In the first fold. Empty if the budget does not allow the fits."""
-    if race.spent + len(rivals) > race.validation.scheme.budget:
-        race.cut_short = True
-        return {}
-    race.spent += race.run([holder, *rivals], race.folds[:1])
-    fitted = {own: race.trials[own, race.folds[0]].prior.summary().log_likelihood or 0.0 for own in (holder, *rivals)}
-    return {rival: fitted[rival] - fitted[holder] for rival in rivals}
-
-
-def _best_of(race: Race, candidates: Sequence[Candidate], folds: Sequence[int]) -> Candidate:
-    means = np.array([known_mean(race.losses(candidate, folds)) for candidate in candidates])
-    return candidates[best_of(means, race.validation.metric)]
+    else:
+        encoding = Encoding.of_table(plain.recipe, sample)
+        prior = plain.settings.fit(encoding.tasks(sample), Starts(effort=Effort(rough=True)))
+        if _share_weights(encoding, prior, 0.01 if len(sample) > 2 else 1e-4):
+            return Decision(plain, Measured.of(race, plain))
+        reason = "These few tasks show no common weights, so nothing is transferred."
+    ridge = best_ridge(race, race.validation.recipe.changed(nonnegative=plain.recipe.nonnegative))
+    return Decision(ridge, Measured.of(race, ridge), reason)
 
 
 def best_ridge(race: Race, recipe: Recipe) -> Candidate:
     closed = recipe.family.fits_by_least_squares()
-    candidates = [Candidate(recipe, Ridge(C)) for C in (FINE_C if closed else _COARSE_C)]
-    return _best_of(race, candidates, race.folds if closed else race.folds[:2])
+    candidates = [Candidate(recipe.changed(keeps_columns=False), Ridge(C)) for C in (FINE_C if closed else _COARSE_C)]
+    return best_among(race, candidates, race.folds if closed else race.folds[:2])
 
 
-def _paper_methods(race: Race, recipe: Recipe) -> list[Candidate]:
-    if not recipe.family.fits_by_least_squares() or recipe.roles.groups:
-        return []
-    dim = _design(recipe, race.validation.sample).dim
-    names = ["pooled"] if recipe.roles.time or dim > _MOST_CURVED else ["pl-g:sigma=10", "pooled"]
-    names += ["pl-l:k=3:sigma=10"] * (dim in _SUBSPACE_FEATURES and not recipe.roles.time)
-    grids = (Method.parse(name).candidates(dim, paper=name != "pooled") for name in names)
-    return [_best_of(race, [Candidate(recipe, settings) for settings in grid], race.folds[:2]) for grid in grids]
+def best_among(race: Race, candidates: Sequence[Candidate], folds: Sequence[int]) -> Candidate:
+    means = np.array([known_mean(race.losses(jobs_of(candidate, folds))) for candidate in candidates])
+    return candidates[best_of(means, race.validation.metric)]
 
 
-def _ranks_worse(race: Race, rival: Candidate, holder: Candidate) -> bool:
-    """Better probabilities are no reason to take a classifier that orders a task's rows worse."""
-    return AUC.name in holder.recipe.family.metrics and _excess(race, rival, holder, AUC.name) < 0
-
-
-def _excess(race: Race, rival: Candidate, holder: Candidate, metric: str | None = None) -> float:
-    """The rival's mean score less the holder's."""
-    return float(known_mean(race.losses(rival, race.folds, metric) - race.losses(holder, race.folds, metric)))
-
-
-def _share_weights(race: Race, candidate: Candidate) -> bool:
-    """Whether the tasks' mean slopes are clearly not zero, by Wald's test. Then transfer needs no further proof."""
-    sample = race.validation.sample
-    if len(sample) > 4 * FEWEST_FOR_ERRORS:
-        ((fold, prior),) = race.fitted(candidate, race.folds[:1])
-        encoding = fold.encoding
-    else:
-        # Of few tasks, none can be spared.
-        encoding = sample.cached(_encoding, candidate.recipe)
-        prior = candidate.settings.fit(encoding.tasks(sample), Starts(rough=True))
+def _share_weights(encoding: Encoding, prior: Prior, level: float) -> bool:
+    """Whether the tasks' mean slopes are not zero, by Wald's test at that level."""
+    design = encoding.design
     # Ridge knows the mean of a quantity, but not which of two classes is rare.
-    slopes = (encoding.design.spreads > 0) | (isinstance(encoding.recipe.family, Binary) & (encoding.design.means != 0))
+    slopes = (design.spreads > 0) | (isinstance(design.family, Binary) & (design.means != 0))
     ratios = np.concatenate(
         [
-            encoding.design.contrasts(np.asarray(own.mean))[slopes] / np.asarray(own.mean_errors)[slopes]
-            for own in prior.summaries()
+            design.contrasts(np.asarray(learned.mean))[slopes] / np.asarray(learned.mean_errors)[slopes]
+            for learned in prior.summaries()
         ]
     )
     # With no slopes, what is shared is how the levels vary, which ridge cannot learn.
-    return bool(
-        not len(ratios) or scipy.special.chdtrc(len(ratios), ratios @ ratios) < (0.01 if len(sample) > 2 else 1e-4)
-    )
+    return bool(not len(ratios) or scipy.special.chdtrc(len(ratios), ratios @ ratios) < level)

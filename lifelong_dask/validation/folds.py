@@ -37,7 +37,7 @@ class Scheme:
     # None if the user did not say.
     support: Support | None = None
     seed: int = 0
-    # The most fits that `auto` spends on rivals.
+    # The most fits that `auto` spends on weighing its members.
     budget: int = 80
 
     def __post_init__(self) -> None:
@@ -65,6 +65,12 @@ class Fold:
     order: Ints
     # Support and query. With none, each row is scored from the rest of its task.
     trials: list[tuple[Batch, Batch]]
+    # In a backtest: the same query after few rows if the trial shows all, and the reverse. A stack weighs both.
+    other_trials: tuple[tuple[Batch, Batch], ...] = ()
+
+    @property
+    def all_trials(self) -> list[tuple[Batch, Batch]]:
+        return [*self.trials, *self.other_trials]
 
     def predictions(self, predictor: Predictor) -> Iterator[tuple[Predictive, Batch]]:
         prior = predictor.prior
@@ -140,6 +146,12 @@ class Validation:
         return self.recipe.roles.horizon or int(np.clip(np.median(self.sample.sizes) // 6, 1, USUAL_HORIZON // 2))
 
     @cached_property
+    def few_rows(self) -> int:
+        """Up to this many rows, a task's history counts as short."""
+        amount = self.splitter.support.amount
+        return int(1.5 * amount) if amount >= 1 else int(np.clip(np.median(self.sample.sizes) // 3, 1, 8))
+
+    @cached_property
     def origins(self) -> list[float]:
         """The latest first. About a horizon of each task's rows lie between two, and half of all before the last."""
         if not self.recipe.roles.time:
@@ -195,9 +207,11 @@ class Validation:
         batch = encoding.batch(self.sample)
         shown = np.repeat(count_by_task(past, self.sample.starts), sizes)
         ahead = self._row_order - shown
-        support = past & (ahead >= -amount) if amount >= 1 else past
-        trial = batch.select_rows(support), batch.select_rows(~past & (ahead < self._steps) & (shown > 0))
-        return Fold(encoding, training, np.arange(len(batch)), batch, self._row_order, [trial])
+        query = batch.select_rows(~past & (ahead < self._steps) & (shown > 0))
+        few = amount if amount >= 1 else np.repeat(1 + np.arange(len(sizes)) % self.few_rows, sizes)
+        trials = [(batch.select_rows(support), query) for support in (past & (ahead >= -few), past)]
+        usual, other = trials if amount >= 1 else trials[::-1]
+        return Fold(encoding, training, np.arange(len(batch)), batch, self._row_order, [usual], (other,))
 
     def priors(self, chain: Chain) -> list[list[Prior]]:
         """For each setting, its prior in each fold."""

@@ -7,13 +7,13 @@ import numpy as np
 from lifelong_dask.data.outliers import wild_rows
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
-from lifelong_dask.encoding.derived import SECONDS_A_DAY
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.numerics.arrays import Floats
-from lifelong_dask.records.base import ColumnKind
 from lifelong_dask.records.encoding import Derived
 
 _SKEWED = 1.0
+# From here on, counts are all but normal in their logarithm.
+_LARGE_COUNT = 20
 _FEWEST_VALUES_FOR_LOG = 8
 _MOST_LEVELS = 24
 _FEWEST_ROWS_A_LEVEL = 20
@@ -36,27 +36,29 @@ def families(recipe: Recipe, sample: Table, summary: Summary) -> list[Recipe]:
     """The favourite first: the one under which the target looks least skewed."""
     if recipe.roles.family or recipe.classes or recipe.roles.exposure:
         return [recipe]
-    if len(wild_rows(sample, recipe.target, summary)):
-        return [recipe.changed(family_name="heavy")]
-    y = sample.columns[recipe.target].values
-    least = summary.columns[recipe.target].values[0]
-    skewness = _skewness(y)
-    if least < 0 or skewness < 0.25:
-        return [recipe]
-    others = []
-    if least > 0:
-        others.append(recipe.changed(family_name="positive", least_target=least / 2, nonnegative=True, damped=True))
-    if not (y % 1).any() and (least == 0 or np.median(y) < 20):
-        others.append(recipe.changed(family_name="count", least_target=0.0, nonnegative=True, damped=True))
-    favoured = others and skewness > 0.8 and (least == 0 or abs(_skewness(np.log(y))) < skewness)
-    return [*others, recipe] if favoured else [recipe, *others]
+    column, y = summary.columns[recipe.target], sample.columns[recipe.target].values
+    heavy = recipe.changed(family_name="heavy")
+    wild = len(wild_rows(sample, recipe.target, summary)) > 0
+    least, skewness = column.values[0], _skewness(y)
+    if least < 0 or skewness < _SKEWED / 4:
+        return [heavy, recipe] if wild else [recipe, heavy]
+    amount = recipe.changed(nonnegative=True, damped=True)
+    whole = not (y % 1).any()
+    if whole and (least == 0 or np.median(y) < _LARGE_COUNT):
+        other = amount.changed(family_name="count", least_target=0.0)
+    else:
+        # A zero among amounts counts as half the smallest of them.
+        other = amount.changed(family_name="positive", least_target=(least or y[y > 0].min()) / 2)
+    skewed = skewness > _SKEWED and (least == 0 or abs(_skewness(np.log(y))) < skewness)
+    return [other, heavy] if wild else [other, recipe] if skewed or (whole and least == 0) else [recipe, other]
 
 
 def with_logarithms(recipe: Recipe, sample: Table) -> Recipe:
     """Of the columns that are never negative, and that a logarithm makes much less skewed."""
     derived = []
+    done = {how.source for how in recipe.derived if how.transform == "log"}
     for name, values in _numbers(sample, recipe.features):
-        if values.min() < 0 or len(np.unique(values)) < _FEWEST_VALUES_FOR_LOG:
+        if name in done or values.min() < 0 or len(np.unique(values)) < _FEWEST_VALUES_FOR_LOG:
             continue
         # Where there are zeros, the shift is a small positive value of the column itself.
         shift = 0.0 if values.min() > 0 else float(f"{np.quantile(values[values > 0], 0.1):.1g}")
@@ -65,20 +67,6 @@ def with_logarithms(recipe: Recipe, sample: Table) -> Recipe:
         if skewness > wanted and abs(_skewness(np.log(values + shift))) < 0.75 * skewness:
             derived.append(Derived(source=name, transform="log", shift=shift, floor=float(values.min()) / 4))
     return recipe.changed(derived=(*recipe.derived, *derived))
-
-
-def with_seasons(recipe: Recipe, sample: Table) -> list[Recipe]:
-    """With weekdays, the time of year and both, as far as the dates span several weeks and most of a year."""
-    weekly, yearly = list[Derived](), list[Derived]()
-    for name, seconds in _numbers(sample, [*recipe.features, *filter(None, [recipe.roles.time])], "date"):
-        days = np.unique(seconds // SECONDS_A_DAY)
-        if np.ptp(days) >= 14 and np.median(np.diff(days)) < 7:
-            weekly.append(Derived(source=name, transform="weekday"))
-        if np.ptp(days) >= 330 and (step := np.median(np.diff(days))) < 200:
-            for cycles in (1, 2, 3) if step < 50 else (1, 2):
-                yearly += [Derived(source=name, transform=wave, cycles=cycles) for wave in ("sin", "cos")]
-    options = dict.fromkeys(tuple(own) for own in (weekly, yearly, weekly + yearly) if own)
-    return [recipe.changed(derived=(*recipe.derived, *own)) for own in options]
 
 
 def with_levels(recipe: Recipe, sample: Table) -> Recipe:
@@ -92,8 +80,8 @@ def with_levels(recipe: Recipe, sample: Table) -> Recipe:
     return recipe.changed(derived=(*recipe.derived, *derived))
 
 
-def _numbers(sample: Table, names: Iterable[str], kind: ColumnKind = "number") -> Iterator[tuple[str, Floats]]:
+def _numbers(sample: Table, names: Iterable[str]) -> Iterator[tuple[str, Floats]]:
     for name in names:
         column = sample.columns[name]
-        if column.kind == kind and not column.missing.all():
+        if column.kind == "number" and not column.missing.all():
             yield name, column.values[~column.missing]

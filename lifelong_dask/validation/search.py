@@ -5,52 +5,75 @@ import math
 import numpy as np
 
 from lifelong_dask.data.summary import Summary
+from lifelong_dask.methods.base import PAPER_C
 from lifelong_dask.methods.registry import AUTO, Method
-from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.methods.ridge import Pooled
 from lifelong_dask.numerics.means import known_mean, mean_and_error
 from lifelong_dask.phrases import number, plural, with_error
+from lifelong_dask.prediction.scores import proper_loss
 from lifelong_dask.records.prior import Choice, Comparison
-from lifelong_dask.validation.auto import auto
+from lifelong_dask.stacking.settings import Candidate, Stack
+from lifelong_dask.validation.auto import Decision, Measured, auto, best_among, best_ridge
 from lifelong_dask.validation.folds import best_of
-from lifelong_dask.validation.race import Candidate, Race
+from lifelong_dask.validation.race import Race, jobs_of
 
 
-def choose(race: Race, method: Method, summary: Summary, dim: int) -> tuple[Candidate, Choice]:
+def choose(race: Race, method: Method, summary: Summary, dim: int) -> tuple[Decision, Choice]:
     validation = race.validation
-    if method.name == AUTO:
-        chosen, others, reason = auto(race, summary)
-        losses = {own: race.losses(own, race.folds) for own in (chosen, *others)}
-    else:
-        chosen, own = _tuned(race, method, dim)
-        losses, reason = {chosen: own}, ""
+    decision = auto(race, summary) if method.name == AUTO else _tuned(race, method, dim)
+    chosen, measured = decision.chosen, decision.measured
+    score, losses = proper_loss(chosen.recipe.family), {}
+    for candidate in (chosen, *(_baselines(race, chosen) if method.name == AUTO else ())):
+        jobs = measured.folds if candidate == chosen else jobs_of(candidate, race.folds)
+        losses[candidate] = np.where(measured.tasks, race.losses(jobs, score), np.nan)
+    if len(method.candidates(dim)) > 1:
+        # Tuning has fitted every fold.
+        losses[chosen] = validation.scores((chosen.settings,))[0]
     compared = []
-    for candidate, own in losses.items():
-        numbers = (float(known_mean(own)), *mean_and_error(own - losses[chosen]))
+    for candidate, by_task in losses.items():
+        numbers = (float(known_mean(by_task)), *mean_and_error(by_task - losses[chosen]))
         loss, gain, error = (None if math.isnan(value) else value for value in numbers)
         compared.append(Comparison(method=str(candidate), loss=loss, gain=gain, error=error))
-    backtest = float(known_mean(race.losses(chosen, race.backtests)))
-    support = validation.splitter.support
-    return chosen, Choice(
+    backtest = float(known_mean(race.losses(measured.backtests, score)))
+    return decision, Choice(
         validation=str(validation.scheme),
-        metric=validation.metric.title,
+        metric=score.title,
         tasks=int((~np.isnan(losses[chosen])).sum()),
-        support=validation.splitter.describe(str(support)),
+        support=validation.splitter.describe(str(validation.splitter.support)),
         compared=tuple(compared),
-        reason=reason,
+        reason=" ".join(filter(None, [_weights_sentence(chosen), decision.reason])),
         backtest=None if math.isnan(backtest) else backtest,
-        fits=race.spent,
-        cut_short=race.cut_short,
+        fits=sum(job[0].settings.iterative and not isinstance(job[0].settings, Stack) for job in race.priors)
+        * (method.name == AUTO),
+        cut_short=decision.cut_short,
     )
 
 
-def _tuned(race: Race, method: Method, dim: int) -> tuple[Candidate, Floats]:
+def _tuned(race: Race, method: Method, dim: int) -> Decision:
     validation = race.validation
     candidates = [Candidate(validation.recipe, settings) for settings in method.candidates(dim)]
     if len(candidates) == 1:
-        return candidates[0], race.losses(candidates[0], race.folds)
+        return Decision(candidates[0], Measured.of(race, candidates[0]))
     losses = np.concatenate([validation.scores(chain) for chain in method.chains(dim)])
-    best = best_of(known_mean(losses, axis=1), validation.metric)
-    return candidates[best], losses[best]
+    best = candidates[best_of(known_mean(losses, axis=1), validation.metric)]
+    return Decision(best, Measured.of(race, best))
+
+
+def _baselines(race: Race, chosen: Candidate) -> list[Candidate]:
+    """No transfer, and one model for all tasks."""
+    recipe = chosen.recipe.changed(keeps_columns=False)
+    pooled = [Candidate(recipe, Pooled(C)) for C in PAPER_C]
+    serves = recipe.family.fits_by_least_squares() and not recipe.roles.groups
+    return [best_ridge(race, recipe), *([best_among(race, pooled, race.folds[:2])] if serves else [])]
+
+
+def _weights_sentence(chosen: Candidate) -> str:
+    stack = chosen.settings
+    if not isinstance(stack, Stack) or not stack.mixings:
+        return ""
+    weights = np.mean([mixing.weights for mixing in stack.mixings], axis=0)
+    shares = [f"{weights[place]:.0%} {stack.members[place]}" for place in np.argsort(-weights) if weights[place]]
+    return f"Its predictions are {'; '.join(shares)}."
 
 
 def choice_sentence(choice: Choice) -> str:

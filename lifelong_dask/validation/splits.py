@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.limits import USUAL_HORIZON
 from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.errors import InputError
@@ -16,8 +17,6 @@ from lifelong_dask.phrases import plural
 from lifelong_dask.records.schema import Roles
 
 _VARIED_SIZES = np.array([3, 10, 30, np.inf])
-# How many rows ahead are scored, if the user has not said.
-USUAL_HORIZON = 12
 
 
 @dataclass(frozen=True)

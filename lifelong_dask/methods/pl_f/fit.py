@@ -12,7 +12,7 @@ import numpy as np
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import Design, MemoryTasks, TaskSource
 from lifelong_dask.errors import InputError
-from lifelong_dask.methods.base import COLD, Part, Prior, Settings, Starts
+from lifelong_dask.methods.base import COLD, Effort, Part, Prior, Settings, Starts
 from lifelong_dask.methods.pl_f.one_vs_rest import OneVsRest, class_fits
 from lifelong_dask.methods.pl_f.prior import GaussianPrior
 from lifelong_dask.methods.pl_f.problem import Frame, Problem, Structure, shared_width
@@ -33,6 +33,8 @@ _MANY_TASKS = 20_000
 # With fewer, but more than this, a smaller sample pays.
 _PILOT_FROM = 3_000
 _PILOT_TASKS = 500
+# Drifts are slow to fit, so for a member of a stack they are learned from about this many rows.
+_MEMBER_ROWS = 5_000
 _FAR_LARGER = 2.5
 _LEAST_SECOND_GAIN = 1.5
 
@@ -58,6 +60,10 @@ class PLF(Settings):
         "hyperprior": ("shrink", "flat"),
     }
 
+    @classmethod
+    def check(cls, design: Design) -> None:
+        """It serves every table."""
+
     def fit(self, tasks: TaskSource, starts: Starts = COLD) -> Prior:
         """The μ (d,) and Σ (d, d) that maximise Σᵢ ln ∫ p(yᵢ | Xᵢw) N(w | μ, Σ) dw plus the log hyperprior.
 
@@ -72,17 +78,17 @@ class PLF(Settings):
     def parts(self, design: Design, starts: Starts = COLD) -> list[Part]:
         """One for each of the family's linear predictors."""
         propagated = design.family.adaptation(self.ep) == "propagation"
-        return class_fits(partial(self._fit_one, rough=starts.rough, propagated=propagated), design.family)
+        return class_fits(partial(self._fit_one, effort=starts.effort, propagated=propagated), design.family)
 
     def joined(self, priors: Sequence[Prior]) -> Prior:
         return OneVsRest.of(priors)
 
-    def _fit_one(self, tasks: TaskSource, rough: bool, propagated: bool) -> GaussianPrior:
+    def _fit_one(self, tasks: TaskSource, effort: Effort, propagated: bool) -> GaussianPrior:
         design = tasks.design
         if self.covariance == "intercept" and design.intercept is None:
             raise InputError("With covariance=intercept only the intercept varies, so there must be one.")
         structure = Structure(self.hyperprior == "flat", self.covariance)
-        tolerance = _FLAT_TOLERANCE if structure.flat else _ROUGH_TOLERANCE if rough else _TOLERANCE
+        tolerance = _FLAT_TOLERANCE if structure.flat else _ROUGH_TOLERANCE if any(effort) else _TOLERANCE
         wanted = (tuple(kind for kind in stage if kind.is_wanted(self, design)) for stage in STAGES)
         stages = tuple(filter(None, wanted))
         kinds = [kind for stage in stages for kind in stage]
@@ -93,18 +99,26 @@ class PLF(Settings):
             # Other terms than shared columns change the variances so much that a close first fit would be wasted.
             first_tolerance = _ROUGH_TOLERANCE * (1 if all(issubclass(kind, ColumnTerm) for kind in kinds) else 10)
             sample = tasks.sample
-            fit = sample.batch.cached(_staged, sample, structure, stages, first_tolerance, rough)
+            if effort.member and design.period:
+                sample = sample.batch.cached(_first_tasks, sample, _MEMBER_ROWS)
+                tasks = sample if effort.rough else tasks
+            fit = sample.batch.cached(_staged, sample, structure, stages, first_tolerance, effort)
             fit = _on_all_tasks(fit, tasks, tolerance)
         return replace(fit.problem.prior(fit.vector, fit.convergence), propagated=propagated)
 
 
-def _proposals(kinds: Sequence[type[Term]], problem: Problem, vector: Floats, rough: bool) -> tuple[Term, ...]:
-    return tuple(filter(None, (kind.proposed(problem.so_far(vector, rough)) for kind in kinds)))
+def _first_tasks(batch: Batch, sample: MemoryTasks, most_rows: int) -> MemoryTasks:
+    count = max(int(np.searchsorted(batch.starts, most_rows)), 10)
+    return sample if count >= len(batch) else MemoryTasks(batch.head(count), sample.design)
+
+
+def _proposals(kinds: Sequence[type[Term]], problem: Problem, vector: Floats, effort: Effort) -> tuple[Term, ...]:
+    return tuple(filter(None, (kind.proposed(problem.so_far(vector, effort)) for kind in kinds)))
 
 
 def _in_one_stage(tasks: TaskSource, structure: Structure, kinds: Sequence[type[Term]], tolerance: float) -> Solution:
     problem = Problem(tasks, Frame.of(tasks), structure)
-    if terms := _proposals(kinds, problem, problem.unknowns.start(), rough=False):
+    if terms := _proposals(kinds, problem, problem.unknowns.start(), Effort()):
         problem = Problem(tasks, problem.frame, replace(structure, terms=terms))
     if tasks.census.tasks <= _PILOT_FROM:
         return _first_fit(problem, tolerance)
@@ -134,20 +148,25 @@ def _first_fit(problem: Problem, tolerance: float, scaled: bool = False) -> Solu
 
 
 def _staged(
-    batch: Batch, sample: MemoryTasks, base: Structure, stages: tuple[Stage, ...], first_tolerance: float, rough: bool
+    batch: Batch,
+    sample: MemoryTasks,
+    base: Structure,
+    stages: tuple[Stage, ...],
+    first_tolerance: float,
+    effort: Effort,
 ) -> Solution:
     """A rough fit to a sample. The batch remembers each stage, which rival settings then share."""
     if not stages:
         return _first_fit(Problem(sample, Frame.of(sample), base), first_tolerance, scaled=len(batch) >= _PILOT_TASKS)
-    before = batch.cached(_staged, sample, base, stages[:-1], first_tolerance, rough)
-    added = _proposals(stages[-1], before.problem, before.vector, rough)
+    before = batch.cached(_staged, sample, base, stages[:-1], first_tolerance, effort)
+    added = _proposals(stages[-1], before.problem, before.vector, effort)
     if not added:
         return before
     problem, vector = _extended(before, terms=(*before.problem.structure.terms, *added))
     initial = [term.initial_weight for term in added if isinstance(term, ColumnTerm) for _ in range(shared_width(term))]
     vector[before.problem.unknowns.width : problem.unknowns.width] = initial
     fit = maximise(problem, vector, _ROUGH_TOLERANCE)
-    for term in () if rough else added:
+    for term in () if any(effort) else added:
         fit = _better_of_with_and_without(term, fit, before)
     return fit
 

@@ -1,14 +1,14 @@
 """A prior with one two-class prior for each class."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import cast
 
 import numpy as np
 
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.sources import MemoryTasks, TaskSource
+from lifelong_dask.data.sources import TaskSource, ViewedTasks
 from lifelong_dask.families.base import Family, Prediction
 from lifelong_dask.families.binary import Binary
 from lifelong_dask.families.multiclass import Multiclass
@@ -17,9 +17,6 @@ from lifelong_dask.methods.pl_f.prior import GaussianPrior, Posteriors
 from lifelong_dask.methods.states import States
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.records.prior import OneVsRestRecord
-
-_Sum = TypeVar("_Sum")
-_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -100,45 +97,8 @@ def class_fits(fit: Part, family: Family) -> list[Part]:
 
 
 def _fit_class(fit: Part, family: Multiclass, output: int, tasks: TaskSource) -> Prior:
-    return fit(_OneClass(tasks, family, output))
-
-
-class _OneClass:
-    """The same tasks, with one class against the rest."""
-
-    def __init__(self, tasks: TaskSource, family: Multiclass, output: int) -> None:
-        self._tasks = tasks
-        self._which = (family, output)
-        self.design = replace(tasks.design, family=Binary())
-        self.census = tasks.census
-
-    @property
-    def sample(self) -> MemoryTasks:
-        sample = self._tasks.sample
-        return sample.batch.cached(_sample_of_class, sample, *self._which)
-
-    def sample_of(self, most_tasks: int) -> MemoryTasks:
-        return MemoryTasks(_relabelled(self._tasks.sample_of(most_tasks).batch, *self._which), self.design)
-
-    def sum(self, term: Callable[..., _Sum], *arguments: Any) -> _Sum:
-        return self._tasks.sum(_on_class, self._which, term, *arguments)
-
-    shared_sum = sum
-
-    def each(self, function: Callable[..., _Result], items: Sequence[Any]) -> list[_Result]:
-        return [function(item, self) for item in items]
-
-    def batches(self) -> Iterator[Batch]:
-        return (_relabelled(batch, *self._which) for batch in self._tasks.batches())
+    return fit(ViewedTasks(tasks, replace(tasks.design, family=Binary()), _relabelled, family, output))
 
 
 def _relabelled(batch: Batch, family: Multiclass, output: int) -> Batch:
     return Batch.of_rows(batch.rows._replace(y=family.against_the_rest(batch.y, output)), batch.sizes)
-
-
-def _sample_of_class(batch: Batch, sample: MemoryTasks, family: Multiclass, output: int) -> MemoryTasks:
-    return MemoryTasks(_relabelled(batch, family, output), replace(sample.design, family=Binary()))
-
-
-def _on_class(batch: Batch, which: tuple[Multiclass, int], term: Callable[..., _Sum], *arguments: Any) -> _Sum:
-    return term(batch.latest(_relabelled, *which), *arguments)

@@ -10,7 +10,10 @@ from lifelong_dask.methods.pl_f.covariance import Covariance
 from lifelong_dask.numerics.arrays import Floats, rows_of, scores_by_task, sum_by_task
 from lifelong_dask.numerics.kalman import StateSpace
 
-_MOST_STEPS = 200
+_MOST_STEPS = 60
+_MOST_HALVINGS = 20
+# A log density is known to about this share of its size, so no step can show a smaller gain.
+_RESOLUTION = 1e-13
 _FEWEST_ROWS_TO_SPLIT = 300
 # Keeps a row whose label is all but certain from a division by zero.
 _LEAST_CURVATURE = 1e-14
@@ -74,6 +77,7 @@ def _climb(
     """The mode, the rows' derivatives there, and the covariance there if that was computed on the way."""
     starts = batch.starts
     terms = weighted_derivatives(family, batch, offset + point.own_eta)
+    searching = np.ones(len(batch), dtype=bool)
     for step in range(steps):
         u, own_eta, dual, distance = point
         log_joint = sum_by_task(terms.log_density, starts) - distance / 2
@@ -84,10 +88,15 @@ def _climb(
         if drift is not None:
             change += drift.times(goal_dual)
         decrement = sum_by_task((terms.slope - dual) * change, starts)
-        lengths = np.ones(len(batch)) if family.is_quadratic() else (decrement > family.tolerance).astype(np.float64)
+        lengths = (
+            np.ones(len(batch))
+            if family.is_quadratic()
+            else (searching & (decrement > family.tolerance)).astype(np.float64)
+        )
         if not lengths.any():
             return point, terms, covariance
-        for _ in range(60):
+        rounding = _RESOLUTION * sum_by_task(np.abs(terms.log_density), starts)
+        for halving in range(_MOST_HALVINGS + 1):
             by_row = np.repeat(lengths, batch.sizes)
             trial_u = u + lengths[:, None] * (goal_u - u)
             trial = own_eta + by_row * change
@@ -96,10 +105,19 @@ def _climb(
             distance = (
                 np.einsum("ij,ij->i", trial_u, trial_u) if drift is None else sum_by_task(trial_dual * trial, starts)
             )
-            fell = ~(sum_by_task(terms.log_density, starts) - distance / 2 >= log_joint) & (decrement >= 1e-6)
+            if family.is_quadratic():
+                break
+            fell = (
+                ~(sum_by_task(terms.log_density, starts) - distance / 2 >= log_joint - rounding)
+                & (decrement >= 1e-6)
+                & searching
+            )
             if not fell.any():
                 break
-            lengths[fell] /= 2
+            # A task that no short step helps stays where it is.
+            searching &= ~fell | (halving < _MOST_HALVINGS - 1)
+            lengths[fell] *= searching[fell] / (2 if halving < 4 else 8)
+        searching &= decrement > rounding
         point = Point(trial_u, trial, trial_dual, distance)
         if family.is_quadratic():
             return point, terms, covariance

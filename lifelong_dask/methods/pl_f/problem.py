@@ -9,6 +9,7 @@ import scipy
 
 from lifelong_dask.data.sources import Design, TaskSource
 from lifelong_dask.families.normal import Normal
+from lifelong_dask.methods.base import Effort
 from lifelong_dask.methods.pl_f.evidence import SHAPE_STEP, TERM_STEP, Evidence, Nearby, batch_evidence
 from lifelong_dask.methods.pl_f.hyperprior import Unknowns
 from lifelong_dask.methods.pl_f.parameters import Parameters, is_varying
@@ -125,8 +126,8 @@ class Problem:
             (Exposure(), *self.terms(vector)),
         )
 
-    def so_far(self, vector: Floats, rough: bool) -> FitSoFar:
-        return FitSoFar(self.tasks, self.parameters(vector), self.scale, self.scale * self.unknowns.unit, rough)
+    def so_far(self, vector: Floats, effort: Effort) -> FitSoFar:
+        return FitSoFar(self.tasks, self.parameters(vector), self.scale, self.scale * self.unknowns.unit, effort)
 
     def _nearby(self, vector: Floats) -> Nearby:
         family, shape = self.unknowns.family, self.unknowns.shape(vector)

@@ -11,6 +11,7 @@ from lifelong_dask._convergence import ConvergenceWarning
 from lifelong_dask.data.batch import Batch, Observations
 from lifelong_dask.encoding.data import learn_encoding
 from lifelong_dask.families.gaussian import Gaussian
+from lifelong_dask.methods.base import Effort
 from lifelong_dask.methods.pl_f.blocks import StateBlock
 from lifelong_dask.methods.pl_f.parameters import Parameters
 from lifelong_dask.methods.pl_f.prior import GaussianPrior
@@ -128,7 +129,7 @@ def tasks_of(family, columns, **options):
 def test_the_gradient_matches_finite_differences(family, kinds):
     tasks = tasks_of(family, ["t", "item", "region"], time="t", groups=["item", "region"])
     plain = Problem(tasks, Frame.of(tasks), Structure())
-    terms = tuple(kind.proposed(plain.so_far(plain.unknowns.start(), rough=False)) for kind in kinds)
+    terms = tuple(kind.proposed(plain.so_far(plain.unknowns.start(), Effort())) for kind in kinds)
     problem = Problem(tasks, plain.frame, Structure(terms=terms))
     # A refit gives the groupings the variances that their probe is made of.
     start, rng = problem.refit_terms(problem.unknowns.start()), np.random.default_rng(0)

@@ -15,7 +15,7 @@ import numpy as np
 
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import Design, TaskSource
-from lifelong_dask.methods.base import Parts, PriorSummary
+from lifelong_dask.methods.base import Effort, Parts, PriorSummary
 from lifelong_dask.methods.pl_f.blocks import StateBlock
 from lifelong_dask.numerics.arrays import Floats, Keys
 from lifelong_dask.records.base import Record
@@ -32,8 +32,7 @@ class FitSoFar(NamedTuple):
     # The size of one standardised weight, and of a typical η.
     unit: float
     typical_score: float
-    # Whether the fit only serves to compare candidates.
-    rough: bool
+    effort: Effort
 
 
 class SharedError(NamedTuple):

@@ -23,6 +23,7 @@ from lifelong_dask.records.base import Record
 from lifelong_dask.records.prior import Vector
 
 _MOST_KNOTS = 256
+_MOST_MEMBER_KNOTS = 48
 # It is kept only if it raises the log marginal likelihood by this much.
 _LEAST_GAIN = 3.0
 _DRAWS = 32
@@ -66,10 +67,11 @@ class CommonDrift(RefittedTerm):
         if scale is None or len(batch) == 1:
             return None
         knots = np.union1d(batch.rows.time, period)
-        if len(knots) > _MOST_KNOTS:
+        most = _MOST_MEMBER_KNOTS if fit.effort.member else _MOST_KNOTS
+        if len(knots) > most:
             # The latest times matter most to a forecast.
-            older = np.linspace(0, len(knots) - _MOST_KNOTS // 4 - 1, 3 * _MOST_KNOTS // 4).round().astype(np.int64)
-            knots = np.append(knots[older], knots[-_MOST_KNOTS // 4 :])
+            older = np.linspace(0, len(knots) - most // 4 - 1, 3 * most // 4).round().astype(np.int64)
+            knots = np.append(knots[older], knots[-most // 4 :])
         return cls(scale.process(scale.initial), knots, np.zeros(len(knots)), scale=scale, vector=scale.initial)
 
     def state_block(self) -> StateBlock:

@@ -26,7 +26,7 @@ from lifelong_dask.methods.pl_f.terms.base import (
     SharedSystem,
     SharedWeights,
 )
-from lifelong_dask.numerics.arrays import Floats, Ints, Keys, count_by_task, owners_of
+from lifelong_dask.numerics.arrays import Floats, Ints, Keys, count_by_task, owners_of, places_among
 from lifelong_dask.numerics.hashing import mix
 from lifelong_dask.records.base import Record
 from lifelong_dask.records.prior import Vector
@@ -60,8 +60,7 @@ class Grouping:
 
     def places(self, keys: Keys) -> Ints:
         """An unknown or missing level gets the place after the last."""
-        places = np.searchsorted(self.keys, keys)
-        return np.where(np.append(self.keys, np.uint64(0))[places] == keys, places, len(self.keys))
+        return places_among(self.keys, keys)
 
     def effects_at(self, places: Ints) -> Floats:
         return np.append(self.effects, 0.0)[places]

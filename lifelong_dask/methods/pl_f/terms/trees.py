@@ -70,7 +70,7 @@ class Trees(ColumnTerm):
 
     @classmethod
     def proposed(cls, fit: FitSoFar) -> "Trees | None":
-        return boost(fit.tasks.sample.batch, fit.parameters, fit.unit, fit.rough)
+        return boost(fit.tasks.sample.batch, fit.parameters, fit.unit, fit.effort.rough)
 
     def __getstate__(self) -> dict[str, Any]:
         return asdict(self)

@@ -1,0 +1,30 @@
+"""One id from the several columns that name a task together, and back. The id of store 7 and "a/b" is `7/a\\/b`."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lifelong_dask.numerics.arrays import Texts
+
+
+def joined_ids(parts: Sequence[pa.Array]) -> pa.Array:
+    escaped = [pc.replace_substring_regex(part.cast(pa.string()), r"([/\\])", r"\\\1") for part in parts]
+    return pc.binary_join_element_wise(*escaped, "/")
+
+
+def split_ids(ids: Texts, names: Sequence[str]) -> dict[str, Texts]:
+    if len(names) == 1:
+        return {names[0]: ids}
+    places, distinct = pd.factorize(ids)
+    parts = np.full((len(distinct), len(names)), "", dtype=object)
+    for row, task in zip(parts, distinct, strict=True):
+        found = [
+            re.sub(r"\\(.)", r"\1", part, flags=re.DOTALL) for part in re.findall(r"(?:\\.|[^/\\])+", task, re.DOTALL)
+        ]
+        # An id that was given as one text need not have that form.
+        row[: len(names) if len(found) == len(names) else 1] = found if len(found) == len(names) else [task]
+    return dict(zip(names, parts[places].T, strict=True))

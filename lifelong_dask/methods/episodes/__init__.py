@@ -1,0 +1,3 @@
+"""Trees on episodes, and the naive rules. Private."""
+
+__all__: list[str] = []

@@ -1,0 +1,242 @@
+"""Trees on episodes: tasks are cut as a new task will be, and trees learn the error of a simple first guess.
+
+They catch what a model's form misses, such as intermittent demand, promotions, or a dose's rise and fall. Without
+trees, the first guess is a naive rule. Quantiles come from the errors on tasks that the trees have not seen.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, cast
+
+import numpy as np
+import scipy
+
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.sources import Design, MemoryTasks, TaskSource, total
+from lifelong_dask.errors import InputError
+from lifelong_dask.families.base import Prediction, bounded_exp
+from lifelong_dask.methods.base import COLD, Settings, Starts
+from lifelong_dask.methods.episodes.cutting import cut_at_random, cut_in_time
+from lifelong_dask.methods.episodes.description import Described, Description, Form, Start, Tallies
+from lifelong_dask.methods.series.quantile_prior import QuantilePrior
+from lifelong_dask.numerics.arrays import Floats, Mask
+from lifelong_dask.numerics.boosting import REPEATABLE, lightgbm, loaded_booster
+from lifelong_dask.numerics.quantiles import LEVELS, mean_of
+from lifelong_dask.numerics.threads import lazy
+from lifelong_dask.records.prior import EpisodesRecord
+
+# Query rows in all episodes, for a final fit and for one that only weighs the member.
+_MOST_ROWS = 40_000
+_MOST_ROUGH_ROWS = 10_000
+_FOLDS = 5
+_MOST_TREES = 250
+_ROWS_A_BIN = 300
+_MOST_BINS = 12
+_SETTINGS = {
+    "num_leaves": 20,
+    "min_data_in_leaf": 20,
+    "feature_fraction": 0.5,
+    "max_bin": 63,
+    "lambda_l2": 1.0,
+    **REPEATABLE,
+}
+_OBJECTIVES = {
+    "identity": {"objective": "huber", "alpha": 1.0, "metric": "l1"},
+    "log": {"objective": "huber", "alpha": 1.0, "metric": "l1"},
+    "rate": {"objective": "poisson"},
+}
+
+
+@dataclass(frozen=True)
+class EpisodesPrior(QuantilePrior[Tallies]):
+    learned: EpisodesRecord
+    description: Description
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return EpisodesPrior, (self.learned, self.description)
+
+    @lazy
+    def _boosters(self) -> list[Any]:
+        return [loaded_booster(text) for text in self.learned.boosters]
+
+    def start(self, tasks: int) -> Tallies:
+        return self.description.begin(tasks)
+
+    def update(self, states: Tallies, rows: Batch) -> Tallies:
+        return self.description.update(states, rows)
+
+    def predict(self, states: Tallies, query: Batch) -> Prediction:
+        learned, description = self.learned, self.description
+        told = description.describe(states, query)
+        outputs = description.pooled.shape[1]
+        found = np.zeros((len(query.y), outputs) if outputs > 2 else len(query.y))
+        if self._boosters and len(query.y):
+            by_booster = (booster.predict(told.features, raw_score=True, num_threads=1) for booster in self._boosters)
+            found = total(by_booster) / len(self._boosters)
+        if description.form == "classes":
+            chances = scipy.special.softmax(found if outputs > 2 else np.column_stack([0 * found, found]), axis=1)
+            return Prediction(found, chances @ np.linspace(-1, 1, outputs), chances)
+        response, exposure = description.response, np.exp(query.rows.targets().offset)[:, None]
+        if description.form == "rate":
+            mean = bounded_exp(told.start + found) * told.unit
+            return response.prediction(mean, mean[:, None] * self._errors(told.start + found))
+        log_spread = _with_constant(told.reach) @ learned.spread
+        values = told.start[:, None] + told.unit[:, None] * (
+            found[:, None] + np.exp(log_spread)[:, None] * self._errors(log_spread)
+        )
+        quantiles = (
+            values * exposure if description.form == "identity" else response.from_logarithm(values + np.log(exposure))
+        )
+        return response.prediction(mean_of(quantiles), quantiles)
+
+    def _errors(self, keys: Floats) -> Floats:
+        return np.column_stack([np.interp(keys, self.learned.keys, column) for column in self.learned.errors.T])
+
+    def to_record(self) -> EpisodesRecord:
+        return self.learned
+
+    @staticmethod
+    def from_record(record: EpisodesRecord) -> "EpisodesPrior":
+        return EpisodesPrior(record, Description.model_validate(record.description.model_dump()))
+
+
+@dataclass(frozen=True)
+class Episodes(Settings):
+    scale: str = "identity"
+    # How many rows a new task will bring, if that is known.
+    support: int | None = None
+
+    method = "episodes"
+    options: ClassVar = {"scale": ("identity", "log", "rate")}
+    iterative = True
+    reads_coefficients = False
+
+    @classmethod
+    def check(cls, design: Design) -> None:
+        if design.classes:
+            raise InputError("episodes can be named for a numeric target only. For classes, auto tries it.")
+
+    def fit(self, tasks: TaskSource, starts: Starts = COLD) -> EpisodesPrior:
+        form = cast(Form, "classes" if tasks.design.classes else self.scale)
+        return _fit(tasks.sample, form, "level", self.support, _MOST_ROUGH_ROWS if starts.effort.rough else _MOST_ROWS)
+
+
+@dataclass(frozen=True)
+class Naive(Settings):
+    """A task's last value, its value a cycle ago, or its mean."""
+
+    rule: str = "mean"
+
+    method = "naive"
+    options: ClassVar = {"rule": ("mean", "last", "season")}
+    reads_coefficients = False
+
+    @classmethod
+    def check(cls, design: Design) -> None:
+        if design.classes:
+            raise InputError("The naive rules are for a numeric target.")
+
+    def fit(self, tasks: TaskSource, starts: Starts = COLD) -> EpisodesPrior:
+        if self.rule != "mean" and tasks.design.clock is None:
+            raise InputError(f"naive:rule={self.rule} needs --time.")
+        return _fit(tasks.sample, "identity", cast(Start, self.rule), None, _MOST_ROUGH_ROWS // 4)
+
+
+def _fit(sample: MemoryTasks, form: Form, start: Start, support: int | None, most_rows: int) -> EpisodesPrior:
+    batch, design = sample.batch, sample.design
+    if form in ("log", "rate") and not Description.of(sample, "identity", start).response.is_amount:
+        raise InputError(f"episodes:scale={form} needs a target that is never negative, and not always zero.")
+    description = Description.of(sample, form, start)
+    if design.clock:
+        length = description.reader.length if description.reader else 40
+        shown, query = cut_in_time(batch, support, design.horizon, length, most_rows)
+    else:
+        shown, query = cut_at_random(batch, support, most_rows)
+    told = description.describe(description.update(description.begin(len(shown)), shown), query)
+    if form == "classes":
+        labels = np.maximum(query.y, 0)
+    elif form == "rate":
+        labels = np.maximum(description.response.target(query), 0.0) / told.unit
+    else:
+        labels = (description.responses(query)[:, 0] - told.start) / told.unit
+    boosters, found, scored = [], np.zeros(len(labels)), np.ones(len(labels), dtype=bool)
+    if start == "level":
+        boosters, found, scored = _boost(description, told, labels, query, most_rows)
+    spread, keys, errors = np.empty(0), np.zeros(1), np.ones((1, len(LEVELS)))
+    if form == "rate":
+        log_means = (told.start + found)[scored]
+        keys, errors = _error_table(log_means, labels[scored] / np.exp(log_means))
+    elif form != "classes":
+        reach, left = _with_constant(told.reach[scored]), (labels - found)[scored]
+        spread = _spread(reach, left)
+        keys, errors = _error_table(reach @ spread, left / np.exp(reach @ spread))
+        if start != "level":
+            # A naive rule is taken at its word.
+            errors = (errors - errors[:, ::-1]) / 2
+    learned = EpisodesRecord(description=description, boosters=tuple(boosters), spread=spread, keys=keys, errors=errors)
+    return EpisodesPrior(learned, description)
+
+
+def _boost(
+    description: Description, told: Described, labels: Floats, query: Batch, most_rows: int
+) -> tuple[list[str], Floats, Mask]:
+    """A booster for each of as many folds of the tasks as the work allows, and their outputs on the rows held out."""
+    assert query.rows.task is not None
+    tasks = np.unique(query.rows.task, return_inverse=True)[1]
+    # With few tasks, episodes are held out instead.
+    folds = (tasks if tasks.max() + 1 >= _FOLDS else np.repeat(np.arange(len(query)), query.sizes)) % _FOLDS
+    outputs, rough = description.pooled.shape[1], most_rows < _MOST_ROWS
+    of_classes = {"objective": "binary"} if outputs == 2 else {"objective": "multiclass", "num_class": outputs}
+    settings = (
+        _SETTINGS
+        | _OBJECTIVES.get(description.form, of_classes)
+        | {"boost_from_average": description.form == "classes"}
+    )
+    settings |= {"learning_rate": (0.12 if description.form in ("identity", "log") else 0.08) * (2 if rough else 1)}
+    data = lightgbm().Dataset(
+        told.features,
+        labels,
+        weight=query.rows.weight,
+        init_score=told.start if description.form == "rate" else None,
+        categorical_feature=list(range(len(description.levels))),
+        params=settings | {"feature_pre_filter": False},
+    )
+    boosters, found, scored = [], np.zeros(len(labels)), np.zeros(len(labels), dtype=bool)
+    for fold in range(int(np.clip(most_rows // len(labels), 1, 1 if rough else 3))):
+        held = folds == fold
+        if held.all() or not held.any():
+            continue
+        training, checking = (data.subset(np.flatnonzero(rows).tolist()) for rows in (~held, held))
+        stop = lightgbm().early_stopping(8 if rough else 15, verbose=False)
+        booster = lightgbm().train(
+            settings | {"feature_pre_filter": False},
+            training,
+            _MOST_TREES // (1 + 2 * rough),
+            [checking],
+            callbacks=[stop],
+        )
+        boosters.append(booster.model_to_string())
+        if description.form != "classes":
+            found[held] = booster.predict(told.features[held], raw_score=True, num_threads=1)
+        scored |= held
+    return boosters, found, scored if scored.any() else ~scored
+
+
+def _with_constant(columns: Floats) -> Floats:
+    return np.column_stack([columns, np.ones(len(columns))])
+
+
+def _spread(reach: Floats, errors: Floats) -> Floats:
+    """The weights of a linear fit to the logarithm of an error's size. The first is the distance ahead's."""
+    sizes = np.abs(errors)
+    logarithms = np.log(sizes + sizes.mean() / 5 + 1e-9)
+    centred = reach[:, :-1] - reach[:, :-1].mean(axis=0)
+    slopes = np.linalg.solve(centred.T @ centred + 5 * np.eye(centred.shape[1]), centred.T @ logarithms)
+    return np.append(slopes, logarithms.mean() - reach[:, :-1].mean(axis=0) @ slopes)
+
+
+def _error_table(keys: Floats, errors: Floats) -> tuple[Floats, Floats]:
+    """The errors' quantiles in bins of rising keys."""
+    bins = np.array_split(np.argsort(keys, kind="stable"), int(np.clip(len(keys) // _ROWS_A_BIN, 1, _MOST_BINS)))
+    return np.array([keys[rows].mean() for rows in bins]), np.array(
+        [np.quantile(errors[rows], LEVELS) for rows in bins]
+    )

@@ -1,0 +1,3 @@
+"""Methods that forecast from a window of each task's recent rows. Private."""
+
+__all__: list[str] = []

@@ -1,0 +1,119 @@
+"""The next periods of every known task, with no query from the user."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from lifelong_dask.data.clock import Clock
+from lifelong_dask.data.limits import MAX_HORIZON, USUAL_HORIZON
+from lifelong_dask.data.table import Column
+from lifelong_dask.data.task_names import split_ids
+from lifelong_dask.errors import InputError
+from lifelong_dask.model.model import Model
+from lifelong_dask.model.outputs import output_columns
+from lifelong_dask.model.profiles import Profile
+from lifelong_dask.numerics.arrays import Floats, Ints
+from lifelong_dask.phrases import listing
+
+_ROWS_AT_ONCE = 200_000
+
+
+class Future(NamedTuple):
+    """What the user knows of the periods to come. Without tasks, a row holds for all of them."""
+
+    tasks: Column | None
+    columns: Mapping[str, Column]
+
+
+def clock_of(model: Model) -> Clock:
+    recipe = model.encoding.recipe
+    if not recipe.roles.time:
+        raise InputError("A forecast needs a time. Fit with --time (time= in Python).")
+    if recipe.clock is None:
+        raise InputError(
+            "This prior was saved without the step of its time. Fit it again, or use predict with a query."
+        )
+    return recipe.clock
+
+
+def forecast(
+    model: Model, horizon: int | None, future: Future | None, level: float, quantiles: Sequence[float]
+) -> Iterator[pd.DataFrame]:
+    """Frames of whole tasks, in the order of their ids. Each task goes on from its own last row."""
+    clock, roles, known = clock_of(model), model.encoding.recipe.roles, model.known
+    horizon = (roles.horizon or USUAL_HORIZON) if horizon is None else horizon
+    if not isinstance(horizon, int | np.integer) or not 1 <= horizon <= MAX_HORIZON:
+        raise InputError(f"The horizon must be a whole number from 1 to {MAX_HORIZON:,}, not {horizon!r}.")
+    if not len(known):
+        raise InputError("This prior knows no tasks. Save it with --keep-tasks, or give their rows to observe.")
+    time = roles.time or ""
+    needed = [name for name in model.encoding.kinds if name != time]
+    given = future.columns if future else {}
+    if absent := [
+        name for name in needed if name not in given and (name not in known.profiles or known.profiles[name].varies)
+    ]:
+        raise InputError(
+            f"The forecast needs the future values of {listing(absent)}, which change within a task. Give them with "
+            "--future (future= in Python); an empty cell takes the task's usual value. Or fit without them."
+        )
+    planned = _Planned(model, clock, future) if future else None
+    order = np.argsort(known.ids.to_numpy())
+    for places in np.array_split(order, -(-len(order) * horizon // _ROWS_AT_ONCE)):
+        owners = np.repeat(np.arange(len(places)), horizon)
+        times = clock.following(known.states.latest[places], horizon).ravel()
+        columns = {time: Column(model.encoding.kinds[time], times)}
+        rows = planned.rows(places[owners], times) if planned else None
+        for name in needed:
+            if rows is not None and name in given:
+                blank = Profile.blank(given[name].kind, 1).latest
+                columns[name] = Column.concatenate([given[name], blank]).take(rows)
+            else:
+                columns[name] = known.profiles[name].latest.take(places[owners])
+        tasks = Column("text", owners, known.ids.to_numpy()[places])
+        if roles.exposure and (empty := model.with_usual_values(tasks, columns)[0][roles.exposure].missing).any():
+            raise InputError(f"Task {tasks.decoded()[empty.argmax()]!r} has no {roles.exposure!r} in a period to come.")
+        added = output_columns(model, model.predict(tasks, columns), level, quantiles)
+        if model.class_names:
+            added["prediction"] = np.array(model.class_names)[added["prediction"]]
+        if clash := [name for name in added if name in (*model.form.task_names, time)]:
+            raise InputError(f"The column {clash[0]!r} has the name of one that the forecast adds. Rename it.")
+        yield pd.DataFrame(
+            split_ids(tasks.decoded(), model.form.task_names) | {time: shown_times(columns[time])} | added
+        )
+
+
+def shown_times(column: Column) -> np.ndarray:
+    """Dates as dates, and whole numbers as integers."""
+    if column.kind == "date":
+        return np.rint(column.values * 1e6).astype("datetime64[us]")
+    return column.values.astype(np.int64) if not (column.values % 1).any() else column.values
+
+
+class _Planned:
+    """Finds the row of the future for a task and a time."""
+
+    def __init__(self, model: Model, clock: Clock, future: Future) -> None:
+        time = model.encoding.recipe.roles.time or ""
+        self._clock, self._by_task = clock, future.tasks is not None
+        periods = clock.periods(future.columns[time].values).round(6)
+        places = (
+            model.known.places(future.tasks.labels)[future.tasks.values]
+            if future.tasks
+            else np.zeros(len(periods), dtype=np.int64)
+        )
+        self._rows = np.flatnonzero(places >= 0)
+        self._index = pd.MultiIndex.from_arrays([places[self._rows], periods[self._rows]])
+        if not self._index.is_unique:
+            row = self._rows[self._index.duplicated().argmax()]
+            whose = f"task {future.tasks.decoded()[row]!r}" if future.tasks else "all tasks, since it names none,"
+            raise InputError(f"The future has two rows for {whose} in the period of its row {row + 1}.")
+        ahead = periods[self._rows] > clock.periods(model.known.states.latest).min()
+        if not ahead.any():
+            raise InputError("No row of the future is of a known task and later than the rows that the model has seen.")
+
+    def rows(self, tasks: Ints, times: Floats) -> Ints:
+        """−1 where there is none."""
+        asked = pd.MultiIndex.from_arrays([tasks * self._by_task, self._clock.periods(times).round(6)])
+        return np.append(self._rows, -1)[self._index.get_indexer(asked)]

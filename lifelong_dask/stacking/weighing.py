@@ -1,0 +1,177 @@
+"""A stack's weights from held-out rows, on proper scores in which every task counts alike.
+
+Yao, Vehtari, Simpson and Gelman (2018). A Dirichlet prior draws the weights toward equal, which matters with few tasks.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from lifelong_dask.numerics.arrays import Floats, Ints, Mask
+from lifelong_dask.numerics.quantiles import LEVELS, pinball
+from lifelong_dask.records.prior import Mixing
+from lifelong_dask.stacking.mixing import NORMAL_SCORES, Forecasts, median_and_offsets, mixed
+
+# How many made-up tasks, all members together, speak for equal weights.
+_PRIOR_TASKS = 0.5
+# A member with less weight is dropped, which saves its fit and its part of every task's state.
+_LEAST_WEIGHT = 0.05
+# A target counts as at most this many of its task's standard deviations from the members' middle.
+_FARTHEST = 8.0
+# In the weights for one kind of row, all rows of the other kinds together count this much.
+_BORROWED = 0.25
+# Weights are learned from at most this many rows.
+_MOST_ROWS = 6_000
+_SCORED_LEVELS = slice(3, -3, 2)
+
+Loss = Callable[[Floats], tuple[float, Floats]]
+
+
+class HeldOut(NamedTuple):
+    """Rows that no member was fitted to."""
+
+    forecasts: Forecasts
+    # In the user's units, or the place of the class.
+    y: Floats
+    # A row's share of its task's rows, and the standard deviation that the members expect in its task.
+    shares: Floats
+    scales: Floats
+    # The place of the row's task in the sample, of its fold, and of its kind among a stack's mixings.
+    tasks: Ints
+    folds: Ints
+    kinds: Ints
+
+    @staticmethod
+    def of(forecasts: Forecasts, y: Floats, weights: Floats, tasks: Ints, fold: int, kinds: Ints) -> "HeldOut":
+        shares = weights / np.bincount(tasks, weights)[tasks]
+        scales = np.ones(len(y))
+        if not forecasts.of_classes:
+            # From the forecasts and not from the targets, or the scores would favour whoever forecasts small ones.
+            widths = np.median(forecasts.quantiles[:, -2] - forecasts.quantiles[:, 1], axis=1) / np.ptp(
+                NORMAL_SCORES[1:-1]
+            )
+            middle = np.median(forecasts.means, axis=1)
+            widths = np.maximum(widths, np.median(np.abs(forecasts.means - middle[:, None]), axis=1))
+            scales = np.bincount(tasks, widths * shares)[tasks]
+            scales = np.where(scales > 0, scales, scales.mean() or 1.0)
+            low, high = forecasts.means.min(axis=1), forecasts.means.max(axis=1)
+            y = np.clip(y, low - _FARTHEST * scales, high + _FARTHEST * scales)
+        return HeldOut(forecasts, y, shares, scales, tasks, np.full(len(y), fold), kinds)
+
+    @staticmethod
+    def concatenate(parts: Sequence["HeldOut"]) -> "HeldOut":
+        forecasts, *others = zip(*parts, strict=True)
+        return HeldOut(Forecasts.join(forecasts, 0), *map(np.concatenate, others))
+
+    def take(self, rows: Ints | Mask) -> "HeldOut":
+        return HeldOut(self.forecasts.take(rows), *(array[rows] for array in self[1:]))
+
+    def only(self, members: Sequence[int]) -> "HeldOut":
+        return self._replace(forecasts=Forecasts._make(array[..., list(members)] for array in self.forecasts))
+
+    def losses(self, mixings: Sequence[Mixing]) -> Floats:
+        """For each row: the log loss, or the quantile loss in its task's scale."""
+        losses = np.zeros(len(self.y))
+        for kind, mixing in enumerate(mixings):
+            rows = self.take(self.kinds == kind)
+            mean, quantiles = mixed(rows.forecasts, mixing)
+            if rows.forecasts.of_classes:
+                losses[self.kinds == kind] = -np.log(
+                    np.maximum(mean[np.arange(len(mean)), rows.y.astype(np.int64)], 1e-6)
+                )
+            else:
+                losses[self.kinds == kind] = (
+                    pinball(rows.y[:, None] - quantiles)[:, _SCORED_LEVELS].mean(axis=1) / rows.scales
+                )
+        return losses
+
+
+def learn_mixings(held: HeldOut) -> tuple[Mixing, Mixing, Mixing]:
+    """A kind of row that was never held out is mixed as the nearest kind is."""
+    if len(held.y) > _MOST_ROWS:
+        held = held.take(np.random.default_rng(0).permutation(len(held.y))[:_MOST_ROWS])
+    found = {kind: _learn_mixing(held, held.kinds == kind) for kind in np.unique(held.kinds).tolist()}
+    first, second, third = (found[min(found, key=lambda other: (abs(other - kind), -other))] for kind in range(3))
+    return first, second, third
+
+
+def _learn_mixing(held: HeldOut, wanted: Mask) -> Mixing:
+    shares = held.shares * wanted / (held.shares @ wanted)
+    if not wanted.all():
+        shares = (shares + _BORROWED * held.shares * ~wanted / (held.shares @ ~wanted)) / (1 + _BORROWED)
+    # A task's rows err together, but less than wholly.
+    evidence = float(np.sqrt(len(np.unique(held.tasks[wanted])) * wanted.sum()))
+    means, quantiles = held.forecasts
+    count = means.shape[-1]
+    if held.forecasts.of_classes:
+        chances = np.maximum(means[np.arange(len(means)), held.y.astype(np.int64)], 1e-6)
+        weights = _best_weights(
+            lambda w: (-shares @ np.log(chances @ w), -(shares / (chances @ w)) @ chances), count, evidence
+        )
+        mixing = Mixing(weights=weights, quantile_weights=weights)
+        return mixing.model_copy(update={"sharpness": _best_sharpness(held, mixing, shares * evidence)})
+    errors = (means - held.y[:, None]) / held.scales[:, None]
+    gram = errors.T @ (errors * shares[:, None]) + 1e-12
+    weights = _best_weights(lambda w: (np.log(w @ gram @ w) / 2, gram @ w / (w @ gram @ w)), count, evidence)
+    misses = ((held.y[:, None, None] - quantiles[:, _SCORED_LEVELS]) / held.scales[:, None, None]).reshape(-1, count)
+    levels, by_miss = np.tile(LEVELS[_SCORED_LEVELS], len(shares)), np.repeat(shares, len(LEVELS[_SCORED_LEVELS]))
+
+    def quantile_loss(weights: Floats) -> tuple[float, Floats]:
+        missed = misses @ weights
+        slopes = (levels - (missed < 0)) * by_miss
+        loss = slopes @ missed + 1e-12
+        return np.log(loss), slopes @ misses / loss
+
+    quantile_weights = _best_weights(quantile_loss, count, evidence)
+    spread = _best_spread(held.take(wanted), np.array(quantile_weights), evidence)
+    return Mixing(weights=weights, quantile_weights=quantile_weights, spread=spread)
+
+
+def _best_weights(loss: Loss, count: int, evidence: float) -> tuple[float, ...]:
+    """The loss is in nats a row, and `evidence` says how many independent rows there are."""
+
+    def objective(logarithms: Floats, kept: Mask) -> tuple[float, Floats]:
+        weights = np.zeros(count)
+        weights[kept] = scipy.special.softmax(logarithms)
+        value, slopes = loss(weights)
+        strength = _PRIOR_TASKS / evidence
+        gradient = weights[kept] * (slopes[kept] - slopes @ weights) + strength * (kept.sum() * weights[kept] - 1)
+        return value - strength * np.log(np.maximum(weights[kept], 1e-300)).sum(), gradient
+
+    weights, kept = np.zeros(count), np.ones(count, dtype=bool)
+    for _ in range(2):
+        options = {"maxiter": 40, "gtol": 1e-4, "ftol": 1e-6}
+        found = scipy.optimize.minimize(objective, np.zeros(kept.sum()), (kept,), "L-BFGS-B", True, options=options)
+        weights[kept] = scipy.special.softmax(found.x)
+        weights[weights < min(_LEAST_WEIGHT, weights.max())] = 0.0
+        kept = weights > 0
+    return tuple((weights / weights.sum()).tolist())
+
+
+def _best_sharpness(held: HeldOut, mixing: Mixing, counts: Floats) -> float:
+    """Classes that are fitted one against the rest do not hear each other's evidence, and so are too cautious."""
+    logarithms = np.log(np.maximum(mixed(held.forecasts, mixing)[0], 1e-300))
+    met = logarithms[np.arange(len(counts)), held.y.astype(np.int64)]
+
+    def loss(log_power: float) -> float:
+        power = np.exp(log_power)
+        return counts @ (np.logaddexp.reduce(power * logarithms, axis=1) - power * met) + 10 * log_power**2
+
+    return float(
+        np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-1, 1), method="bounded", options={"xatol": 0.01}).x)
+    )
+
+
+def _best_spread(held: HeldOut, weights: Floats, evidence: float) -> tuple[float, float]:
+    """Below and above the median, the factor on the outer quantiles' distance that gives the least quantile loss."""
+    median, offsets = median_and_offsets(held.forecasts, weights)
+    factors = np.exp(np.linspace(-1.2, 1.2, 49))
+    found = []
+    for outer in (slice(2, 4), slice(-4, -2)):
+        sizes = np.maximum(np.abs(offsets[:, outer]).mean(axis=1), held.scales / 10)
+        missed = ((held.y - median)[:, None] - factors[:, None, None] * offsets[:, outer]) / sizes[:, None]
+        losses = pinball(missed, LEVELS[outer]).mean(axis=2) @ held.shares + 1e-12
+        found.append(float(factors[np.argmin(evidence * np.log(losses) + 5 * np.log(factors) ** 2)]))
+    return found[0], found[1]
