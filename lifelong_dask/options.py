@@ -126,6 +126,7 @@ class ColumnOptions(FormatOptions):
     )
     exposure: str | None = option(None, "COL", "What a count is proportional to.")
     weight: str | None = option(None, "COL", "A row counts as this many rows.")
+    censored: str | None = option(None, "COL", "True where the target is only a lower limit, as on a day out of stock.")
     groups: Names = option((), "A,B", "Further groupings, nested or crossed, with any number of levels.")
     family: FamilyName | None = option(
         None, "F", "gaussian, positive, heavy, count, binary, multiclass or ordinal (default: auto chooses)."

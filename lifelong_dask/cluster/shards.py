@@ -1,6 +1,7 @@
 """A store's tasks as methods see them: sums over its blocks, each read where it is needed."""
 
 import threading
+import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -63,6 +64,9 @@ class Shard:
     columns: tuple[str, ...]
     roles: Roles
     windows: tuple[Window, ...] = ()
+    # Gives the rows other values. The token names it in a worker's cache.
+    change: Callable[[Table], Table] | None = None
+    token: str = ""
 
     def _select(self, keys: Keys) -> Ints:
         chosen = np.arange(len(keys))
@@ -87,13 +91,14 @@ class Shard:
 
     def table(self) -> Table:
         table = self._labelled()
-        return table.take(self._select(table.keys)) if self.windows else table
+        table = table.take(self._select(table.keys)) if self.windows else table
+        return self.change(table) if self.change and len(table) else table
 
     def portable(self) -> PortableStatistics:
         return block_statistics(self.block, self.root, self.columns, self._labelled)
 
     def encoded(self, encoding: Encoding) -> Batch:
-        key = (self.root, self.block.sha256, self.windows, encoding)
+        key = (self.root, self.block.sha256, self.windows, self.token, encoding)
         return _BATCHES.get(key, self.block.rows * encoding.dim, partial(self._encode, encoding))
 
     def _encode(self, encoding: Encoding) -> Batch:
@@ -171,6 +176,11 @@ class StoredData:
 
     def map(self, function: Callable[..., _Result], *arguments: Any) -> list[_Result]:
         return self.workers.map(_on_table, self.shards, function, *arguments)
+
+    def changed(self, change: Callable[[Table], Table]) -> "StoredData":
+        token = uuid.uuid4().hex
+        shards = [replace(shard, change=change, token=token) for shard in self.shards]
+        return StoredData(shards, self.workers, rosters=self._known_rosters)
 
     def encoded(self, encoding: Encoding) -> "StoredTasks":
         summary = self._summary

@@ -39,11 +39,11 @@ class Memo:
             self._memo[key] = function(self, *arguments)
         return self._memo[key]
 
-    def latest(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
-        """The same, but only the latest call of each function is remembered."""
-        entry = self._memo.get(function)
+    def latest(self, function: Callable[..., _Result], *arguments: Any, slot: Hashable = None) -> _Result:
+        """The same, but only the latest call of each function is remembered, in each slot."""
+        entry = self._memo.get(key := ("latest", function, slot))
         if entry is None or entry[0] != arguments:
-            entry = self._memo[function] = arguments, function(self, *arguments)
+            entry = self._memo[key] = arguments, function(self, *arguments)
         return entry[1]
 
 

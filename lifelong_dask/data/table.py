@@ -39,6 +39,10 @@ class Column:
         return cls("text", ranks[encoded.indices.fill_null(-1).to_numpy()], labels)
 
     @classmethod
+    def blank(cls, kind: ColumnKind, rows: int) -> Self:
+        return cls(kind, np.full(rows, -1, dtype=np.int32) if kind == "text" else np.full(rows, np.nan))
+
+    @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]

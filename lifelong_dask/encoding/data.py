@@ -59,6 +59,9 @@ class TaskData(Protocol):
     def map(self, function: Callable[..., _Result], *arguments: Any) -> list[_Result]:
         """`function(table, *arguments)` for each of the tables that hold the tasks."""
 
+    def changed(self, change: Callable[[Table], Table]) -> "TaskData":
+        """The same tasks and rows, with other values."""
+
     def encoded(self, encoding: Encoding) -> TaskSource: ...
 
     def tables(self) -> Iterator[Table]:
@@ -92,6 +95,9 @@ class MemoryData:
 
     def map(self, function: Callable[..., _Result], *arguments: Any) -> list[_Result]:
         return [function(self._table, *arguments)]
+
+    def changed(self, change: Callable[[Table], Table]) -> "MemoryData":
+        return MemoryData(change(self._table), self._target)
 
     def encoded(self, encoding: Encoding) -> TaskSource:
         return MemoryTasks(encoding.batch(self._table), encoding.design, sample=partial(fitting_sample, self, encoding))

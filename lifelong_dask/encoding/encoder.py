@@ -77,12 +77,21 @@ class Encoding(EncodingRecord):
     def kinds(self) -> dict[str, ColumnKind]:
         """Of the raw columns that a query needs."""
         kinds = self.raw_kinds or {feature.name: feature.kind for feature in self.features}
-        return {name: kind for name, kind in kinds.items() if name != self.recipe.roles.weight}
+        return {
+            name: kind
+            for name, kind in kinds.items()
+            if name not in (self.recipe.roles.weight, self.recipe.roles.censored)
+        }
 
     @property
     def labelled_kinds(self) -> dict[str, ColumnKind]:
-        """The same with the target."""
-        return self.kinds | {self.target.name: self.target.kind}
+        """The same with the target, and with what says whether that is only a limit."""
+        censored = self.recipe.roles.censored
+        return (
+            self.kinds
+            | ({censored: self.raw_kinds[censored]} if censored else {})
+            | {self.target.name: self.target.kind}
+        )
 
     def __hash__(self) -> int:
         return self._hash

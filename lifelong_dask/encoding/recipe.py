@@ -12,6 +12,7 @@ from lifelong_dask.data.table import Column, spelled
 from lifelong_dask.encoding.derived import derive, derived_name, replaces_source
 from lifelong_dask.encoding.roles import time_text
 from lifelong_dask.encoding.target import target_classes, usual_family
+from lifelong_dask.errors import InputError
 from lifelong_dask.families.base import Family
 from lifelong_dask.families.positive import Positive
 from lifelong_dask.families.registry import family_named
@@ -53,6 +54,8 @@ class Recipe(RecipeRecord):
         notes += _time_notes(schema, summary)
         target = summary.columns[schema.target]
         classes = target_classes(schema, target, distinct_targets)
+        if classes and roles.censored:
+            raise InputError("Only a quantity can be censored, and the target holds classes.")
         dated = roles.time and schema.kinds[roles.time] == "date"
         recipe = Recipe(
             target=schema.target,

@@ -8,11 +8,14 @@ import pandas as pd
 
 from lifelong_dask.data.table import Column, Table, plain_name, spelled
 from lifelong_dask.errors import InputError
+from lifelong_dask.families.count import Count
 from lifelong_dask.families.registry import FAMILIES, family_named
-from lifelong_dask.numerics.arrays import Mask
+from lifelong_dask.numerics.arrays import Floats, Mask
 from lifelong_dask.options import ColumnOptions
 from lifelong_dask.records.base import ColumnKind
 from lifelong_dask.records.schema import Holidays, Roles, Schema
+
+_FLAGS = {"true": 1.0, "yes": 1.0, "y": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "0": 0.0}
 
 
 def check_values(columns: Mapping[str, Column], target: str, roles: Roles, where: Callable[[str, int], str]) -> None:
@@ -32,10 +35,34 @@ def check_values(columns: Mapping[str, Column], target: str, roles: Roles, where
         refuse(roles.exposure, columns[roles.exposure].values <= 0, "an exposure must be above zero, not {value:g}.")
     if roles.weight and roles.weight in columns:
         refuse(roles.weight, columns[roles.weight].values < 0, "a weight cannot be negative, as {value:g} is.")
+    if roles.censored and roles.censored in columns:
+        refuse(
+            roles.censored,
+            ~np.isin(_flags(columns[roles.censored]), (0, 1)),
+            "it must be true or false, yes or no, 1 or 0.",
+        )
+    if roles.exposure and not roles.family and target in columns and columns[target].kind == "number":
+        refuse(
+            target,
+            columns[target].values < 0,
+            f"with an exposure the family is count, in which the target must be {Count.requirement}, not {{value:g}}.",
+        )
     if roles.family and target in columns and columns[target].kind == "number":
         family = family_named(roles.family, 2)
         cause = f"in the family {family.name} the target must be {family.requirement}, not {{value:g}}."
         refuse(target, used & ~family.allows(columns[target].values), cause)
+
+
+def censored_rows(column: Column) -> Mask:
+    """An empty cell is no limit."""
+    return _flags(column) == 1
+
+
+def _flags(column: Column) -> Floats:
+    """1 for true and 0 for false. Anything else is neither."""
+    if column.kind != "text":
+        return np.nan_to_num(column.values)
+    return np.array([*(_FLAGS.get(label.lower(), np.nan) for label in column.labels), 0.0])[column.values]
 
 
 def usable_rows(table: Table, target: str, roles: Roles) -> Table:
@@ -60,7 +87,7 @@ def assigned_roles(schema: Schema, options: ColumnOptions, holidays: Holidays | 
     given: dict[str, Any] = {name: getattr(options, name) for name in Roles.model_fields if getattr(options, name)}
     given |= {"holidays": holidays} if holidays else {}
     known = list(schema.kinds)
-    for role in given.keys() & {"time", "exposure", "weight"}:
+    for role in given.keys() & {"time", "exposure", "weight", "censored"}:
         given[role] = spelled(given[role], known)
     if "groups" in given:
         given["groups"] = tuple(spelled(name, known) for name in given["groups"])

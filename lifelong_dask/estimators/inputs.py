@@ -145,6 +145,8 @@ def model_columns(model: Model, X: Any, labelled: tuple[Any, Any] | None = None)
         y, weights = labelled
         y = as_series([] if y is None else y, "y", len(frame), X)
         columns[encoding.target.name] = target_column(y, encoding.target.kind)
+        if censored := encoding.recipe.roles.censored:
+            columns |= chunk.columns({censored: encoding.raw_kinds[censored]})
         weight = encoding.recipe.roles.weight
         if weights is not None and weight is None:
             raise InputError("The prior was fitted without weights, so it takes none. Give sample_weight to fit too.")

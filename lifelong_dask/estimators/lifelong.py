@@ -93,6 +93,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         budget: int | None = None,
         season: int | None = None,
         holidays: Any = None,
+        censored: str | None = None,
     ) -> None:
         self.method = method
         self.C = C
@@ -116,6 +117,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         self.budget = budget
         self.season = season
         self.holidays = holidays
+        self.censored = censored
 
     def _prepare(self, X: Any, y: Any, tasks: Any, weights: Any) -> tuple[Request, Training]:
         given: dict[str, Any] = {name: getattr(self, name) for name in LearningOptions.model_fields if name != "seed"}
@@ -125,7 +127,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
             kind=self._kind,
             groups=[self.groups] if isinstance(self.groups, str) else self.groups,
             classes=None if self.classes is None else list(map(cell_text, self.classes)),
-            **{name: getattr(self, name) for name in ("time", "horizon", "season", "exposure", "family")},
+            **{name: getattr(self, name) for name in ("time", "horizon", "season", "censored", "exposure", "family")},
         )
         return request, Training.of(
             X, y, tasks, weights, roles, self.holidays, standardize=self.standardize, intercept=self.fit_intercept
@@ -231,7 +233,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
                 [f"adapt takes all rows as one task, but these are of {listing(names, 3)}. Use observe for several."]
             )
         table = inputs.labelled_table(model, X, y, None, sample_weight)
-        states = model.prior.adapt(model.encoding.batch(table)) if len(table) else model.prior.start(1)
+        states = model.without_tasks().observe(table).known.states if len(table) else model.prior.start(1)
         return self._task_type(model, states, names)
 
     def task(self, task: Any) -> _Task:
@@ -370,6 +372,8 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
         The column of X that orders a task's rows, and how many rows ahead you predict.
     season, holidays
         The rows in a cycle, which is otherwise found. A code such as "US" or "DE-BY", or a table of dates and names.
+    censored
+        The column that is true where the target is only a lower limit, as sales are on a day out of stock.
     exposure, groups
         The column that a count is proportional to, and the columns of further groupings.
     family, classes

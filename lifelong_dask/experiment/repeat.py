@@ -171,7 +171,7 @@ class Repeat:
         """What was chosen for each number of observed tasks."""
         method, recipe = Method.parse(label), self.recipe
         if method.name == AUTO:
-            self._races = {count: Race(self._validation(count, None)) for count in self._sampled_counts}
+            self._races = {count: Race(self._validation(count, None), brief=True) for count in self._sampled_counts}
             decided = {count: auto(race, self._observed(count).summary).chosen for count, race in self._races.items()}
             chosen = [decided[min(count, len(self.sample))] for count in self.plan.observed]
             # Where auto declines to transfer it is the baseline, so that no gain is owed to another C.

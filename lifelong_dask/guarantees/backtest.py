@@ -12,6 +12,7 @@ from lifelong_dask.data.table import Column, Table
 from lifelong_dask.encoding.data import MemoryData
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.errors import InputError
+from lifelong_dask.model.censoring import refuse_censored
 from lifelong_dask.model.forecasting import clock_of
 from lifelong_dask.model.learning import Request, learn
 from lifelong_dask.model.model import Model
@@ -44,6 +45,7 @@ def backtest_rows(table: Table, recipe: Recipe, request: Request, origins: int, 
     """A frame for each origin, the earliest first. Origins lie a horizon apart, and the last leaves one to score."""
     if not recipe.roles.time or recipe.classes:
         raise InputError("A backtest scores forecasts of a quantity, so it needs --time and a numeric target.")
+    refuse_censored(recipe, "A backtest")
     time = table.columns[recipe.roles.time].values
     times = np.unique(time)
     horizon = recipe.roles.horizon or int(np.clip(len(times) // (2 * origins), 1, USUAL_HORIZON))

@@ -11,6 +11,7 @@ from lifelong_dask.errors import InputError
 from lifelong_dask.guarantees.pac_bayes import pac_bayes_section
 from lifelong_dask.guarantees.sections import Certificate, gain_section, loss_section
 from lifelong_dask.methods.registry import Method
+from lifelong_dask.model.censoring import refuse_censored
 from lifelong_dask.model.learning import Learner, Request
 from lifelong_dask.model.model import Model
 from lifelong_dask.numerics import concentration
@@ -58,6 +59,7 @@ def certify(data: TaskData, recipe: Recipe, request: Request, terms: Terms, fixe
     Each held-out task adapts on its support and gives one loss. Those losses are independent, so the bounds of
     `concentration` apply whatever the method. `fixed_encoding` says that the recipe learns nothing from data.
     """
+    refuse_censored(recipe, "A certificate")
     method, scheme = request
     count = data.summary.tasks
     held = int(terms.held_out * count)
@@ -70,7 +72,7 @@ def certify(data: TaskData, recipe: Recipe, request: Request, terms: Terms, fixe
     support = scheme.support or Support()
     adapting = support.among(shuffle.sizes[:held])
     training = shuffle.between(held, count)
-    learner = Learner(training, recipe, replace(scheme, support=support), method.takes_seasons)
+    learner = Learner(training, recipe, replace(scheme, support=support), method)
     model = learner.learn(method)
     # Ridge must answer in the chosen family too, or that family's loss would be unfair to it.
     same_family = model.family.certified == recipe.family.certified

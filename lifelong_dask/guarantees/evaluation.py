@@ -15,6 +15,7 @@ from lifelong_dask.errors import InputError
 from lifelong_dask.guarantees.alarm import first_alarm, log_evidence
 from lifelong_dask.guarantees.shifts import Shift, shifted_columns
 from lifelong_dask.methods.registry import prior_of
+from lifelong_dask.model.censoring import refuse_censored
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.promise import PROMISE_DELTA, promised_support
 from lifelong_dask.numerics.arrays import Floats, Ints, Mask, count_by_task, owners_of, places_within
@@ -176,6 +177,7 @@ def in_order_of_arrival(parts: Sequence[TaskScores]) -> pd.DataFrame:
 
 def evaluation(model: Model, parts: Sequence[TaskScores], level: float) -> Evaluation:
     check_level(level)
+    refuse_censored(model.encoding.recipe, "An evaluation")
     sums = pd.DataFrame([part.sums for part in parts]).sum(skipna=False)
     if not sums["tasks"]:
         raise InputError(

@@ -40,9 +40,9 @@ class QueryFiles:
         self.notes: list[str] = []
         self._features: Kinds = model.encoding.kinds
         self._weight = model.encoding.recipe.roles.weight
-        self._answers: Kinds = {self._target.name: self._target.kind} | (
-            {self._weight: "number"} if self._weight else {}
-        )
+        self._answers: Kinds = {
+            name: kind for name, kind in model.encoding.labelled_kinds.items() if name not in self._features
+        } | ({self._weight: "number"} if self._weight else {})
         self.kinds: Kinds = self._features | self._answers | {PLACE: "number"}
         if Path(settings.query).is_dir():
             raise InputError(f"{settings.query} is a folder; the query must be one file.")
@@ -131,9 +131,13 @@ def _stored_support(model: Model, kinds: Kinds, root: str, schema: Schema, block
 
 def _placed(model: Model, kinds: Kinds, rows: Rows, places: Any, where: Callable[[str, int], str]) -> Rows:
     """Checked, and with all columns: a query row has no target, and a row without a weight counts once."""
-    count, target = len(rows), model.encoding.target
-    blank = np.full(count, -1, dtype=np.int32) if target.kind == "text" else np.full(count, np.nan)
-    columns = {target.name: Column(target.kind, blank), PLACE: Column("number", np.zeros(count) + places)}
+    count = len(rows)
+    columns = {
+        name: Column.blank(kind, count)
+        for name, kind in model.encoding.labelled_kinds.items()
+        if name not in rows.columns
+    }
+    columns[PLACE] = Column("number", np.zeros(count) + places)
     if weight := model.encoding.recipe.roles.weight:
         columns[weight] = Column("number", np.ones(count))
     columns |= model.checked(rows.columns, where)

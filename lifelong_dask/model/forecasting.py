@@ -13,7 +13,6 @@ from lifelong_dask.data.task_names import split_ids
 from lifelong_dask.errors import InputError
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.outputs import output_columns
-from lifelong_dask.model.profiles import Profile
 from lifelong_dask.numerics.arrays import Floats, Ints
 from lifelong_dask.phrases import listing
 
@@ -67,7 +66,7 @@ def forecast(
         rows = planned.rows(places[owners], times) if planned else None
         for name in needed:
             if rows is not None and name in given:
-                blank = Profile.blank(given[name].kind, 1).latest
+                blank = Column.blank(given[name].kind, 1)
                 columns[name] = Column.concatenate([given[name], blank]).take(rows)
             else:
                 columns[name] = known.profiles[name].latest.take(places[owners])

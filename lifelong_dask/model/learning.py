@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +19,10 @@ from lifelong_dask.errors import InputError, fitting
 from lifelong_dask.families.base import PaperFamily
 from lifelong_dask.families.binary import Binary
 from lifelong_dask.methods.base import Prior, Settings
+from lifelong_dask.methods.pl_f.fit import PLF
 from lifelong_dask.methods.registry import AUTO, Method
 from lifelong_dask.model.calibration import calibrate, learn_sharpness
+from lifelong_dask.model.censoring import filled, learn_filler
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.notes import collinearity_notes, suspicious_columns, training_notes
@@ -37,11 +39,16 @@ from lifelong_dask.stacking.settings import Candidate, Stack
 from lifelong_dask.validation.auto import Decision, Measured, best_ridge
 from lifelong_dask.validation.calendar import with_clock, with_seasons
 from lifelong_dask.validation.folds import SAMPLE_ROWS, SAMPLE_TASKS, Scheme, Validation
+from lifelong_dask.validation.members import members
 from lifelong_dask.validation.race import Race, jobs_of
 from lifelong_dask.validation.search import choose
 from lifelong_dask.validation.splits import Support
 
 _MOST_NAMED = 10
+_CENSORED_NOTE = (
+    "Censored rows were filled in from the model, and predictions are of the uncensored target. The losses on held-out "
+    "rows rest on those filled-in values, so this prior promises none."
+)
 # Every fold holds its own encoded copy of the sample, so with many features the sample has fewer rows.
 _WIDE = 150
 _WIDE_SAMPLE_CELLS = 2_500_000
@@ -69,7 +76,10 @@ def learn(data: TaskData, recipe: Recipe, request: Request) -> Model:
         scheme = replace(scheme, support=Support(varied=True))
     # The allocators keep the room that reading and searching took, which can be twice the size of the data.
     pa.default_memory_pool().release_unused()
-    model = Learner(data, recipe, scheme, method.takes_seasons).learn(method)
+    learner = Learner(data, recipe, scheme, method)
+    if recipe.roles.censored:
+        learner = Learner(learner.filled_in(method), recipe, scheme, method)
+    model = learner.learn(method)
     if model.encoding.dim > _WIDE:
         # The tasks' states are about to need the room that the folds took.
         release_freed_memory()
@@ -79,16 +89,18 @@ def learn(data: TaskData, recipe: Recipe, request: Request) -> Model:
 class Learner:
     """Fits methods to one set of tasks, sharing the encoding and the validation folds among them."""
 
-    def __init__(self, data: TaskData, recipe: Recipe, scheme: Scheme, seasonal: bool = False) -> None:
+    def __init__(self, data: TaskData, recipe: Recipe, scheme: Scheme, method: Method | None = None) -> None:
+        """`method` is the one that will be learned first, if it has wishes."""
         if not data.summary.tasks:
             raise InputError(f"No row has a value for the target {recipe.target!r}.")
         self._data = data
         self._scheme = scheme
+        self._automatic = bool(method and method.name == AUTO)
         self._measured: dict[Settings, Measured] = {}
         self.encoding = learn_encoding(data, recipe)
         if recipe.roles.time:
             timed = with_clock(recipe, self._sample)
-            timed = with_seasons(timed, self._sample) if seasonal else timed
+            timed = with_seasons(timed, self._sample) if method and method.takes_seasons else timed
             same = timed.derived == recipe.derived
             self.encoding = self.encoding.model_copy(update={"recipe": timed}) if same else learn_encoding(data, timed)
 
@@ -100,7 +112,17 @@ class Learner:
 
     @cached_property
     def race(self) -> Race:
-        return Race(Validation(self._sample, self.encoding.recipe, self._scheme), self._data.workers)
+        return Race(Validation(self._sample, self.encoding.recipe, self._scheme), self._data.workers, self._automatic)
+
+    def filled_in(self, method: Method) -> TaskData:
+        """The tasks with a plausible target in place of each one that is only a limit."""
+        if method.name not in (AUTO, PLF.method):
+            raise InputError(f"{method.name} cannot learn from censored rows. Use pl-f or auto.")
+        recipe = (
+            members(self.race.validation, self._data.summary)[0].recipe if method.name == AUTO else self.encoding.recipe
+        )
+        with step("filling in censored rows"), fitting(PLF.method):
+            return self._data.changed(partial(filled, predictor=learn_filler(self._sample, recipe)))
 
     def learn(self, method: Method) -> Model:
         encoding, summary, race = self.encoding, self._data.summary, self.race
@@ -162,6 +184,8 @@ class Learner:
             model = replace(model, sharpness=learn_sharpness(race.fitted(jobs_of(chosen, race.folds))))
         if isinstance(family, Binary):
             model = replace(model, perceptron_start=perceptron_start(validation, model))
+        if recipe.roles.censored:
+            return replace(model, notes=(*model.notes, _CENSORED_NOTE))
         baseline = best_ridge(race, recipe).settings.fit(tasks)
         return replace(model, promise=make_promise(race, decision.measured, baseline, model.predictor))
 

@@ -16,6 +16,7 @@ from lifelong_dask.errors import InputError
 from lifelong_dask.families.base import Family
 from lifelong_dask.methods.base import Prior, PriorSummary, Settings
 from lifelong_dask.methods.states import States
+from lifelong_dask.model.censoring import filled
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.numerics.arrays import Floats, Ints, Texts
 from lifelong_dask.numerics.hashing import text_keys
@@ -26,7 +27,7 @@ from lifelong_dask.prediction.predictor import Predictor
 from lifelong_dask.prediction.scores import SCORES, Score, proper_loss
 from lifelong_dask.records.base import ColumnKind
 from lifelong_dask.records.prior import Calibration, Choice, Form, ModelRecord, Promise, Widening
-from lifelong_dask.stacking.prior import prior_of
+from lifelong_dask.stacking.prior import StackStates, prior_of
 from lifelong_dask.stacking.settings import settings_of
 
 _STORED_AS_THEY_ARE = (
@@ -186,6 +187,9 @@ class Model:
     def _updated(self, table: Table) -> States:
         states, rows = self.known.states_of(table.tasks, self.prior), self.encoding.batch(table)
         self._refuse_older_rows(table.tasks, states, rows)
+        if self.encoding.recipe.roles.censored:
+            first = states.by_member[0] if isinstance(states, StackStates) else states
+            rows = self.encoding.batch(filled(table, Predictor(self.encoding, self.prior.readable), first))
         return self.prior.update(states, rows)
 
     def without_tasks(self) -> "Model":

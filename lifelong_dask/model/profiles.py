@@ -23,8 +23,7 @@ class Profile:
 
     @staticmethod
     def blank(kind: ColumnKind, tasks: int) -> "Profile":
-        values = np.full(tasks, -1, dtype=np.int32) if kind == "text" else np.full(tasks, np.nan)
-        return Profile(Column(kind, values), np.zeros((tasks, 4)))
+        return Profile(Column.blank(kind, tasks), np.zeros((tasks, 4)))
 
     @staticmethod
     def concatenate(parts: Sequence["Profile"]) -> "Profile":
@@ -42,9 +41,7 @@ class Profile:
         """A number's mean. Of anything else, the value of a task that has had only one."""
         count, changes, mean, _ = self.tallies.T
         kind, values = self.latest.kind, self.latest.values
-        otherwise = (
-            np.where(count > 0, mean, np.nan) if kind == "number" else Profile.blank(kind, len(count)).latest.values
-        )
+        otherwise = np.where(count > 0, mean, np.nan) if kind == "number" else Column.blank(kind, len(count)).values
         return Column(kind, np.where(changes > 0, otherwise, values), self.latest.labels)
 
     @property

@@ -124,7 +124,7 @@ def wanted_names(options: ColumnOptions) -> list[str]:
 
 
 def _role_names(options: ColumnOptions) -> list[str]:
-    return [*filter(None, (options.time, options.exposure, options.weight)), *options.groups]
+    return [*filter(None, (options.time, options.exposure, options.weight, options.censored)), *options.groups]
 
 
 def with_roles(schema: Schema, options: ColumnOptions) -> Schema:
@@ -169,7 +169,7 @@ def infer_schema(
     features = list(dict.fromkeys(own for own in (*features, *roles, *key) if own != target))
     categorical = set(map(spelled, options.categorical))
     inferred = [column for column in (*features, target) if column not in (*categorical, *map(spelled, options.groups))]
-    measured = set(roles) - set(map(spelled, options.groups))
+    measured = set(roles) - set(map(spelled, [*options.groups, *filter(None, [options.censored])]))
 
     def readings() -> Iterator[Reading]:
         """Lazily, so that threads tally one chunk while the next is read."""

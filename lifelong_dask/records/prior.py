@@ -88,7 +88,8 @@ class RegimesRecord(_PriorRecord):
     reader: ReaderRecord
     logarithmic: bool
     cycles: tuple[float, ...]
-    # The variance of each component in each regime. The shares are of the regimes without a jump, then with one.
+    # The variance of each component in each regime. The shares are of the regimes as they are, then with a
+    # jump, then with an outlier.
     regimes: Array
     shares: Array
     scale: ScalePriorRecord

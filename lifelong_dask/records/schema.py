@@ -30,10 +30,12 @@ class Roles(Record):
     # Rows in a cycle.
     season: int | None = None
     holidays: Holidays | None = None
+    # True where the target is only a lower limit.
+    censored: str | None = None
 
     @property
     def columns(self) -> list[str]:
-        return [*filter(None, (self.time, self.exposure, self.weight)), *self.groups]
+        return [*filter(None, (self.time, self.exposure, self.weight, self.censored)), *self.groups]
 
 
 class Schema(Record):

@@ -42,12 +42,43 @@ class Forecasts(NamedTuple):
 
 def mixed(forecasts: Forecasts, mixing: Mixing) -> tuple[Floats, Floats]:
     """The mean or the probabilities, and the quantiles."""
+    forecasts = guarded(forecasts, mixing)
     mean = forecasts.means @ np.array(mixing.weights)
     if forecasts.of_classes:
         sharpened = scipy.special.softmax(mixing.sharpness * np.log(np.maximum(mean, 1e-300)), axis=1)
         return sharpened, np.empty((len(mean), 0))
     median, offsets = median_and_offsets(forecasts, np.array(mixing.quantile_weights))
     return mean, median[:, None] + offsets * np.where(offsets < 0, *mixing.spread)
+
+
+def guarded(forecasts: Forecasts, mixing: Mixing) -> Forecasts:
+    """With each member kept within a standard deviation of the members' weighted median.
+
+    A member that did well on the rows held out can still extrapolate wildly on a new one. It then moves little.
+    """
+    weights = (np.array(mixing.weights) + mixing.quantile_weights) / 2
+    if forecasts.of_classes or np.count_nonzero(weights) < 2:
+        return forecasts
+    means, quantiles = forecasts
+    deviations = _weighted_median((quantiles[:, -2] - quantiles[:, 1]) / np.ptp(NORMAL_SCORES[1:-1]), weights)
+    middle = _weighted_median(means, weights)
+    # A count that is nearly always zero has no spread between those quantiles, but a mean.
+    deviations = np.maximum(deviations, _weighted_median(np.abs(means - quantiles[:, MEDIAN]), weights))
+    middles, reach = (
+        _weighted_median(quantiles, weights),
+        deviations[:, None] * np.maximum(np.abs(NORMAL_SCORES), 1)[:, None],
+    )
+    return Forecasts(
+        np.clip(means, middle - deviations, middle + deviations), np.clip(quantiles, middles - reach, middles + reach)
+    )
+
+
+def _weighted_median(values: Floats, weights: Floats) -> Floats:
+    """Along the last axis, which is kept."""
+    values, weights = values[..., weights > 0], weights[weights > 0]
+    order = np.argsort(values, axis=-1)
+    place = (np.cumsum(weights[order], axis=-1) >= 0.5).argmax(axis=-1, keepdims=True)
+    return np.take_along_axis(values, np.take_along_axis(order, place, axis=-1), axis=-1)
 
 
 def median_and_offsets(forecasts: Forecasts, weights: Floats) -> tuple[Floats, Floats]:

@@ -12,7 +12,7 @@ import scipy
 from lifelong_dask.numerics.arrays import Floats, Ints, Mask
 from lifelong_dask.numerics.quantiles import LEVELS, pinball
 from lifelong_dask.records.prior import Mixing
-from lifelong_dask.stacking.mixing import NORMAL_SCORES, Forecasts, median_and_offsets, mixed
+from lifelong_dask.stacking.mixing import NORMAL_SCORES, Forecasts, guarded, median_and_offsets, mixed
 
 # How many made-up tasks, all members together, speak for equal weights.
 _PRIOR_TASKS = 0.5
@@ -23,7 +23,7 @@ _FARTHEST = 8.0
 # In the weights for one kind of row, all rows of the other kinds together count this much.
 _BORROWED = 0.25
 # Weights are learned from at most this many rows.
-_MOST_ROWS = 6_000
+_MOST_ROWS = 5_000
 _SCORED_LEVELS = slice(3, -3, 2)
 
 Loss = Callable[[Floats], tuple[float, Floats]]
@@ -125,8 +125,8 @@ def _learn_mixing(held: HeldOut, wanted: Mask) -> Mixing:
         return np.log(loss), slopes @ misses / loss
 
     quantile_weights = _best_weights(quantile_loss, count, evidence)
-    spread = _best_spread(held.take(wanted), np.array(quantile_weights), evidence)
-    return Mixing(weights=weights, quantile_weights=quantile_weights, spread=spread)
+    mixing = Mixing(weights=weights, quantile_weights=quantile_weights)
+    return mixing.model_copy(update={"spread": _best_spread(held.take(wanted), mixing, evidence)})
 
 
 def _best_weights(loss: Loss, count: int, evidence: float) -> tuple[float, ...]:
@@ -164,9 +164,9 @@ def _best_sharpness(held: HeldOut, mixing: Mixing, counts: Floats) -> float:
     )
 
 
-def _best_spread(held: HeldOut, weights: Floats, evidence: float) -> tuple[float, float]:
+def _best_spread(held: HeldOut, mixing: Mixing, evidence: float) -> tuple[float, float]:
     """Below and above the median, the factor on the outer quantiles' distance that gives the least quantile loss."""
-    median, offsets = median_and_offsets(held.forecasts, weights)
+    median, offsets = median_and_offsets(guarded(held.forecasts, mixing), np.array(mixing.quantile_weights))
     factors = np.exp(np.linspace(-1.2, 1.2, 49))
     found = []
     for outer in (slice(2, 4), slice(-4, -2)):

@@ -144,6 +144,8 @@ def _from_few_tasks(race: Race, plain: Candidate) -> Decision:
     """The prior is kept if the tasks clearly share their slopes. Otherwise each task is learned alone."""
     sample = race.validation.sample
     plain = plain._replace(settings=PLF(covariance="diagonal", ep=isinstance(plain.recipe.family, Binary)))
+    if plain.recipe.roles.censored:
+        return Decision(plain, Measured.of(race, plain))
     if len(sample) == 1:
         reason = "One task cannot show whether transfer helps, so nothing is transferred."
     else:

@@ -20,6 +20,10 @@ from lifelong_dask.validation.rivals import families, with_floor, with_levels, w
 _MOST_FULL_COVARIANCE = 60
 # Beyond this many, no further columns are made for curves, and no trees are grown.
 _MOST_CURVED = 150
+# Fits with drifts are slow, so with a time the less useful of them are tried on up to this many rows only.
+_FEW_ROWS = 4_000
+# With a larger share of zeros, the trees predict a rate and not a logarithm.
+_MANY_ZEROS = 0.1
 
 
 def members(validation: Validation, summary: Summary) -> list[Candidate]:
@@ -41,24 +45,29 @@ def members(validation: Validation, summary: Summary) -> list[Candidate]:
     richer = with_levels(with_logarithms(favourite, sample), sample)
     curves = Curves.of(_encoding(sample, favourite).design).size
     narrow = _encoding(sample, richer).dim <= _MOST_CURVED
-    timed = recipe.roles.time is not None
-    found = [
-        _linear(favourite, sample, "intercept" if timed else "full"),
-        *flexible * narrow,
-        _linear(richer if narrow else favourite, sample, "diagonal"),
-        *[_linear(favourite, sample, "intercept", trees=True)] * (narrow and bool(recipe.features)),
-        *(_linear(other, sample, "intercept" if timed else "diagonal") for other in others),
-        *[_linear(favourite, sample, "diagonal", smooth=True)] * (0 < curves <= _MOST_CURVED and bool(recipe.features)),
-        *[_linear(favourite.changed(time_line=False), sample, "intercept")] * timed,
-        *[_linear(favourite, sample, "full")] * timed,
-    ]
+    trees = narrow and bool(recipe.features)
+    smooth = [_linear(favourite, sample, "diagonal", smooth=True)] * (
+        0 < curves <= _MOST_CURVED and bool(recipe.features)
+    )
+    if recipe.roles.time:
+        found = [_linear(favourite, sample, "intercept"), *flexible * narrow, _linear(favourite, sample, "full")]
+        found += [_linear(favourite, sample, "intercept", trees=True)] * trees
+        further = [*smooth, _linear(favourite.changed(time_line=False), sample, "intercept")]
+        found += further if sample.rows <= _FEW_ROWS else []
+        found += [_linear(other, sample, "intercept") for other in others if sample.rows <= _FEW_ROWS]
+    else:
+        found = [_linear(favourite, sample, "full"), *[_linear(richer, sample, "intercept", trees=True)] * trees]
+        found += [*flexible * narrow, *smooth, _linear(richer if narrow else favourite, sample, "diagonal")]
+        found += [_linear(other, sample, "diagonal", trees=trees) for other in others]
     return list(dict.fromkeys(found))
 
 
-def _linear(recipe: Recipe, sample: Table, covariance: str, **terms: bool) -> Candidate:
+def _linear(recipe: Recipe, sample: Table, covariance: str, smooth: bool = False, trees: bool = False) -> Candidate:
     if covariance == "full" and _encoding(sample, recipe).dim > _MOST_FULL_COVARIANCE:
         covariance = "diagonal"
-    return Candidate(recipe, PLF(covariance=covariance, ep=isinstance(recipe.family, Binary), **terms))
+    return Candidate(
+        recipe, PLF(covariance=covariance, ep=isinstance(recipe.family, Binary), smooth=smooth, trees=trees)
+    )
 
 
 def _flexible(recipe: Recipe, sample: Table, summary: Summary, support: int | None) -> list[Candidate]:
@@ -67,19 +76,20 @@ def _flexible(recipe: Recipe, sample: Table, summary: Summary, support: int | No
         return [Candidate(recipe, Episodes(support=support))]
     y, roles = sample.columns[recipe.target].values, recipe.roles
     amount = summary.columns[recipe.target].values[0] >= 0 and y.any()
-    scales = ["identity", "log"] if amount else ["identity"]
-    level = recipe.changed(time_line=False) if roles.time else recipe
     found = []
     if roles.time and not roles.weight:
-        found += [Candidate(level, Regimes(scale)) for scale in scales] + [Candidate(recipe, Regimes(scales[-1]))]
-    found += [
-        Candidate(recipe, Episodes(scale, support))
-        for scale in [*scales, *["rate"] * bool(amount and np.mean(y == 0) > 0.02)]
-    ]
-    found += [Candidate(level, Episodes("identity", support))]
+        # Only one of the two extends the trend that all tasks share.
+        found += [
+            Candidate(recipe.changed(time_line=False), Regimes()),
+            Candidate(recipe, Regimes("log" if amount else "identity")),
+        ]
+    scales = ["identity"] * (not roles.exposure)
+    if amount:
+        scales += ["rate" if recipe.family.name == "count" or np.mean(y == 0) > _MANY_ZEROS else "log"]
     seasonal = bool(recipe.clock and recipe.clock.cycles)
+    rules = ["mean", *["last"] * bool(roles.time), *["season"] * seasonal]
     return found + [
-        Candidate(level, Naive(rule)) for rule in ["mean", *["last"] * bool(roles.time), *["season"] * seasonal]
+        Candidate(recipe, each) for each in (*(Episodes(scale, support) for scale in scales), *map(Naive, rules))
     ]
 
 

@@ -21,6 +21,8 @@ from lifelong_dask.validation.folds import Fold, Validation
 _Result = TypeVar("_Result")
 # Further folds are not fitted once this many tasks have been scored.
 _ENOUGH_TASKS = 200
+# A brief race that has backtests too fits further folds only until they have this many rows in all.
+_MOST_TIMED_ROWS = 6_000
 
 # A candidate and a fold's index.
 Job = tuple[Candidate, int]
@@ -67,7 +69,7 @@ def _in_fold(
 
 
 class Race:
-    def __init__(self, validation: Validation, workers: Workers | None = None) -> None:
+    def __init__(self, validation: Validation, workers: Workers | None = None, brief: bool = False) -> None:
         self.validation = validation
         self._workers = workers or InProcess()
         self.priors: dict[Job, Prior] = {}
@@ -76,6 +78,8 @@ class Race:
         count = validation.count
         self.folds = list(range(min(count, math.ceil(_ENOUGH_TASKS * count / len(validation.sample)))))
         self.backtests = list(range(count, count + len(validation.origins)))
+        if brief and self.backtests:
+            self.folds = self.folds[: max(_MOST_TIMED_ROWS // validation.sample.rows, 2)]
 
     def fold(self, job: Job) -> Fold:
         return self.validation.under(job[0].recipe).fold(job[1])

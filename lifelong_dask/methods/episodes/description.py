@@ -75,7 +75,7 @@ class Description(DescriptionRecord):
         if self.form == "classes":
             return np.eye(self.pooled.shape[1])[np.maximum(batch.y, 0).astype(np.int64)]
         y, offset = self.response.target(batch), batch.rows.targets().offset
-        return (y * np.exp(-offset) if self.form == "identity" else self.response.logarithm(y) - offset)[:, None]
+        return (y if self.form == "identity" else self.response.logarithm(y) - offset)[:, None]
 
     def _guess(self, batch: Batch) -> Floats:
         return batch.X @ self.pooled[:-1] + self.pooled[-1]
@@ -112,6 +112,8 @@ class Description(DescriptionRecord):
         _, last_X, last_z, last_residual, *_ = np.split(states.newest[owners], edges, axis=1)
         divisor, guess = np.where(count > 0, count, np.nan), self._guess(query)
         features = [query.X, query.X - X / divisor, count]
+        if query.rows.offset is not None:
+            features += [query.rows.offset[:, None] - np.log(exposure / divisor)]
         for place, keys in enumerate(self.levels):
             assert query.rows.groups is not None
             features.insert(place, places_among(keys, query.rows.groups[:, place])[:, None])
@@ -146,8 +148,8 @@ class Description(DescriptionRecord):
         owners, logarithmic = owners_of(query.sizes), self.form != "identity"
         cycle = min((cycle for cycle in reader.clock.cycles if cycle < reader.length), default=1.0)
         season, filled = round(cycle), windows.filled
-        effects = windows.effects if self.start == "level" else np.zeros(1)
-        values = reader.values(windows.targets, effects, logarithmic)
+        # On the target's own scale the trees get the shared effects as features only, so that the forms err apart.
+        values = reader.values(windows.targets, windows.effects, True) if logarithmic else windows.targets
         level = known_mean(values[:, : min(season, 12) if self.start == "level" else 1], axis=1)
         changes = np.abs(np.diff(values[:, : max(6 * season, 24)], axis=1))
         usual = self.usual_deviation * (
@@ -156,10 +158,13 @@ class Description(DescriptionRecord):
             else 1.0
         )
         unit = (np.nansum(changes, axis=1) + usual) / (np.count_nonzero(~np.isnan(changes), axis=1) + 1)
+        if self.form == "log":
+            # Logarithms have a common unit already, and one outlier would inflate a short history's own.
+            unit = np.full(len(unit), self.usual_deviation)
         Z = (values - level[:, None]) / unit[:, None]
         ahead = reader.periods(query) - windows.periods[owners, 0]
         seasons = _earlier_seasons(Z, windows.periods, owners, ahead, cycle)
-        effect = reader.effect(query) if self.start == "level" else np.zeros(len(owners))
+        effect = reader.effect(query)
 
         def mean(first: int, last: int | None) -> Floats:
             return known_mean(Z[:, first:last], axis=1)
@@ -198,19 +203,12 @@ class Description(DescriptionRecord):
         by_row += [seasons[0], *shapes[:2], known_mean(shapes, axis=0)] if season > 1 else []
         rules = {"season": np.nan_to_num(seasons[0]), "mean": np.nan_to_num(mean(0, None))[owners]}
         start = level[owners] + unit[owners] * rules.get(self.start, 0.0)
-        target = reader.targets(start, effect, logarithmic)
         offset = query.rows.targets().offset
-        if logarithmic:
-            start, row_unit = start + effect - offset, unit[owners]
-        else:
-            start, row_unit = (
-                target * np.exp(-offset),
-                unit[owners] * (np.exp(effect - offset) if self.response.is_amount else 1.0),
-            )
+        start = start + effect - offset if logarithmic else start
         reach = np.column_stack(
             [np.log(np.maximum(np.abs(np.nan_to_num(ahead)), 1.0)), np.log1p(filled[owners]), filled[owners] == 0]
         )
-        return np.column_stack([np.column_stack(by_task)[owners], *by_row]), start, row_unit, reach
+        return np.column_stack([np.column_stack(by_task)[owners], *by_row]), start, unit[owners], reach
 
 
 def _earlier_seasons(Z: Floats, periods: Floats, owners: np.ndarray, ahead: Floats, cycle: float) -> Floats:

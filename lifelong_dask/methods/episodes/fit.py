@@ -40,7 +40,7 @@ _SETTINGS = {
     **REPEATABLE,
 }
 _OBJECTIVES = {
-    "identity": {"objective": "huber", "alpha": 1.0, "metric": "l1"},
+    "identity": {"objective": "huber", "alpha": 1.0, "metric": "l1", "extra_trees": True},
     "log": {"objective": "huber", "alpha": 1.0, "metric": "l1"},
     "rate": {"objective": "poisson"},
 }
@@ -75,7 +75,7 @@ class EpisodesPrior(QuantilePrior[Tallies]):
         if description.form == "classes":
             chances = scipy.special.softmax(found if outputs > 2 else np.column_stack([0 * found, found]), axis=1)
             return Prediction(found, chances @ np.linspace(-1, 1, outputs), chances)
-        response, exposure = description.response, np.exp(query.rows.targets().offset)[:, None]
+        response, offset = description.response, query.rows.targets().offset
         if description.form == "rate":
             mean = bounded_exp(told.start + found) * told.unit
             return response.prediction(mean, mean[:, None] * self._errors(told.start + found))
@@ -83,9 +83,7 @@ class EpisodesPrior(QuantilePrior[Tallies]):
         values = told.start[:, None] + told.unit[:, None] * (
             found[:, None] + np.exp(log_spread)[:, None] * self._errors(log_spread)
         )
-        quantiles = (
-            values * exposure if description.form == "identity" else response.from_logarithm(values + np.log(exposure))
-        )
+        quantiles = values if description.form == "identity" else response.from_logarithm(values + offset[:, None])
         return response.prediction(mean_of(quantiles), quantiles)
 
     def _errors(self, keys: Floats) -> Floats:

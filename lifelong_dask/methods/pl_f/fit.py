@@ -48,6 +48,7 @@ class PLF(Settings):
     hyperprior: str = "shrink"
     # For two classes: adapt by expectation propagation and not by Laplace's approximation. More classes always do.
     ep: bool = False
+    shocks: bool = False
 
     method = "pl-f"
     iterative = True
@@ -55,6 +56,7 @@ class PLF(Settings):
         "smooth": (False, True),
         "trees": (False, True),
         "drift": (True, False),
+        "shocks": (False, True),
         "covariance": ("full", "diagonal", "intercept"),
         "ep": (False, True),
         "hyperprior": ("shrink", "flat"),
@@ -100,6 +102,8 @@ class PLF(Settings):
             first_tolerance = _ROUGH_TOLERANCE * (1 if all(issubclass(kind, ColumnTerm) for kind in kinds) else 10)
             sample = tasks.sample
             if effort.member and design.period:
+                # Only all tasks show all levels of a grouping.
+                tasks = tasks if design.groupings else sample.batch.cached(_first_tasks, sample, 4 * _MEMBER_ROWS)
                 sample = sample.batch.cached(_first_tasks, sample, _MEMBER_ROWS)
                 tasks = sample if effort.rough else tasks
             fit = sample.batch.cached(_staged, sample, structure, stages, first_tolerance, effort)

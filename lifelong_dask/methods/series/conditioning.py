@@ -29,7 +29,10 @@ class Asked(NamedTuple):
 
 
 class Conditioned(NamedTuple):
-    """The first axis is the regime. With jumps, the regimes come twice: without a jump, and with the likeliest one."""
+    """The first axis is the regime. With jumps, the regimes come three times.
+
+    That is as they are, with the likeliest lasting jump, and with the likeliest outlier.
+    """
 
     # By task: the log density of its window but for the term with the squares, and the whitened sum of squares.
     log_density: Floats
@@ -54,14 +57,13 @@ def condition(
     regimes: Floats, cycles: Sequence[float], ages: Floats, changes: Floats, asked: Asked | None, jumps: bool
 ) -> Conditioned:
     """`ages` and `changes` are of the rows before the newest, against that one."""
-    count, queries = len(regimes) * (1 + jumps), len(asked.ahead) if asked else 0
+    count, queries = len(regimes) * (1 + 2 * jumps), len(asked.ahead) if asked else 0
     result = Conditioned(*np.zeros((2, count, len(ages))), *np.zeros((2, count, queries)))
     for pattern, tasks in patterns(ages):
-        factors = np.linalg.cholesky(np.tensordot(regimes, covariances(-pattern, -pattern, cycles, True), 1))
-        # A jump just after a row moves it and all older ones.
-        steps = _solved(factors, np.tri(len(pattern))) if jumps else None
+        factors = np.linalg.cholesky(covariances(regimes, -pattern, None, cycles))
+        spikes = _solved(factors, np.eye(len(pattern))) if jumps else None
         for part in np.array_split(tasks, 1 + len(tasks) * factors[..., :1].size // _MOST_ENTRIES):
-            _fill(result, regimes, cycles, pattern, factors, steps, part, changes[part, : len(pattern)].T, asked)
+            _fill(result, regimes, cycles, pattern, factors, spikes, part, changes[part, : len(pattern)].T, asked)
     return result
 
 
@@ -71,7 +73,7 @@ def _fill(
     cycles: Sequence[float],
     pattern: Floats,
     factors: Floats,
-    steps: Floats | None,
+    spikes: Floats | None,
     tasks: Ints,
     changes: Floats,
     asked: Asked | None,
@@ -81,42 +83,58 @@ def _fill(
     white = _solved(factors, np.nan_to_num(changes)) * seen
     log_density = -np.log(np.diagonal(factors, axis1=1, axis2=2)) @ seen
     squares = np.einsum("knt,knt->kt", white, white)
-    whites = [white]
+    versions = [(white, np.zeros(squares.shape))]
     result.log_density[:count, tasks], result.squares[:count, tasks] = log_density, squares
-    if steps is not None:
-        white, log_factor, explained = _less_likeliest_jump(white, steps, seen)
-        whites.append(white)
-        result.log_density[count:, tasks] = log_density + log_factor - np.log(np.maximum(sizes, 1))
-        result.squares[count:, tasks] = np.maximum(squares - explained, 0.0)
+    if spikes is not None:
+        # A jump just after a row moves it and all older ones. So does an outlier in the newest row, but not for good.
+        steps = np.cumsum(spikes[:, :, ::-1], axis=2)[:, :, ::-1]
+        for version, shapes in enumerate((steps, np.concatenate([steps[:, :, :1], spikes], axis=2)), 1):
+            found = _likeliest_shock(white, shapes, seen)
+            span = slice(version * count, (version + 1) * count)
+            result.log_density[span, tasks] = log_density + found.log_factor - np.log(sizes + 1)
+            result.squares[span, tasks] = np.maximum(squares - found.explained, 0.0)
+            versions.append((found.rest, found.size * (found.place == 0) * (shapes is not steps)))
     if asked is None:
         return
     rows = rows_of(asked.starts, tasks)
     owners = np.repeat(np.arange(len(tasks)), np.diff(asked.starts)[tasks])
     times, places = np.unique(asked.ahead[rows], return_inverse=True)
-    cross = _solved(factors, np.tensordot(regimes, covariances(-pattern, times, cycles, False), 1))
+    cross = _solved(factors, covariances(regimes, -pattern, times, cycles))
     variances = 2 * (regimes @ variograms(times, cycles))[:, None, :] - seen.T @ np.square(cross)
-    for half, white in enumerate(whites):
-        span = slice(half * count, (half + 1) * count)
-        result.means[span, rows] = (white.transpose(0, 2, 1) @ cross)[:, owners, places]
+    for version, (white, shift) in enumerate(versions):
+        span = slice(version * count, (version + 1) * count)
+        result.means[span, rows] = (white.transpose(0, 2, 1) @ cross)[:, owners, places] + shift[:, owners]
         result.variances[span, rows] = np.maximum(variances[:, owners, places], 0.0)
 
 
-def _less_likeliest_jump(white: Floats, steps: Floats, seen: Floats) -> tuple[Floats, Floats, Floats]:
-    """The whitened rows without that jump, the change in their log density, and the squares that it explains."""
+class _Shock(NamedTuple):
+    """By regime and task."""
+
+    place: Ints
+    size: Floats
+    # The whitened rows without it, the change in their log density, and the squares that it explains.
+    rest: Floats
+    log_factor: Floats
+    explained: Floats
+
+
+def _likeliest_shock(white: Floats, shapes: Floats, seen: Floats) -> _Shock:
     if not white.shape[1]:
-        return white, *np.zeros((2, len(white), white.shape[2]))
-    across = steps.transpose(0, 2, 1)
+        nothing = np.zeros((len(white), white.shape[2]))
+        return _Shock(nothing.astype(np.int64), nothing, white, nothing, nothing)
+    across = shapes.transpose(0, 2, 1)
     projections, precisions = across @ white, np.square(across) @ seen + 1 / JUMP
     place = (np.square(projections) / precisions).argmax(axis=1)[:, None]
-    projection, precision = (np.take_along_axis(array, place, axis=1) for array in (projections, precisions))
-    jump = np.take_along_axis(steps, place, axis=2) * seen * (projection / precision)
-    return white - jump, -np.log(JUMP * precision[:, 0]) / 2, (projection**2 / precision)[:, 0]
+    projection, precision = (np.take_along_axis(array, place, axis=1)[:, 0] for array in (projections, precisions))
+    size = projection / precision
+    rest = white - np.take_along_axis(shapes, place, axis=2) * seen * size[:, None]
+    return _Shock(place[:, 0], size, rest, -np.log(JUMP * precision) / 2, size * projection)
 
 
 def one_step_variances(regimes: Floats, cycles: Sequence[float], length: int) -> Floats:
     """Of a row, given a full window of rows before it."""
     times = np.arange(1.0, length)
-    factors = np.linalg.cholesky(np.tensordot(regimes, covariances(times, times, cycles, True), 1))
+    factors = np.linalg.cholesky(covariances(regimes, times, None, cycles))
     return factors[:, -1, -1] ** 2
 
 

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from lifelong_dask.numerics.arrays import Floats
 
@@ -70,9 +71,11 @@ def variograms(lags: Floats, cycles: Sequence[float]) -> Floats:
     return np.array([np.ones(lags.shape), lags / 2, lags**2 / 2, *slopes, *seasons])
 
 
-def covariances(first: Floats, second: Floats, cycles: Sequence[float], same_rows: bool) -> Floats:
-    """Of shape (components, first, second), between rows less the newest one."""
-    between = variograms(first[:, None] - second, cycles)
-    if same_rows:
-        between[0] -= np.eye(len(first))
-    return variograms(first, cycles)[:, :, None] + variograms(second, cycles)[:, None, :] - between
+def covariances(regimes: Floats, first: Floats, second: Floats | None, cycles: Sequence[float]) -> Floats:
+    """Of shape (regimes, first, second), between rows less the newest one. Without `second`, among the first rows."""
+    others = first if second is None else second
+    # Few of the lags are distinct.
+    places, lags = pd.factorize(np.abs(np.append(first, 0.0)[:, None] - np.append(others, 0.0)).ravel())
+    between = (regimes @ variograms(lags, cycles))[:, places].reshape(len(regimes), len(first) + 1, len(others) + 1)
+    covariance = between[:, :-1, -1:] + between[:, -1:, :-1] - between[:, :-1, :-1]
+    return covariance + regimes[:, :1, None] * np.eye(len(first)) if second is None else covariance

@@ -28,11 +28,11 @@ from lifelong_dask.records.series import ScalePriorRecord
 
 # The power on a window's likelihood, which allows for no regime being quite right.
 TEMPERING = 0.6
-_KEPT = 16
-_EM_STEPS = 10
+_KEPT = 12
+_EM_STEPS = 7
 # The shares are learned from at most so many tasks, and from so much work on those with uneven times.
 _MOST_TASKS = 600
-_MOST_UNEVEN_WORK = 2e9
+_MOST_UNEVEN_WORK = 1e9
 # A quantile of an amount is at most e to this power times its median.
 _WIDEST_LOG = 4.0
 
@@ -136,14 +136,15 @@ class Regimes(Settings):
         cycles = tuple(cycle for cycle in reader.clock.cycles if cycle < reader.length)
         regimes = grid(cycles)
         regimes /= one_step_variances(regimes, cycles, reader.length)[:, None]
-        batch = sample.batch.between(0, min(len(sample.batch), _MOST_TASKS))
+        batch = sample.batch.between(0, min(len(sample.batch), _MOST_TASKS // (1 + 2 * starts.effort.rough)))
         histories = Histories.of(reader, reader.update(reader.start(len(batch)), batch), logarithmic)
         few = _affordable(histories, len(regimes))
         found = condition(regimes, cycles, few.ages, few.changes, None, jumps=False)
         shares, scale = _shares_and_scale(few, found, _first_scale(histories, reader, logarithmic))
         regimes = regimes[_distinct_favourites(shares, scale_posterior(scale, few, found)[0])]
-        found = condition(regimes, cycles, histories.ages, histories.changes, None, jumps=True)
-        shares, scale = _shares_and_scale(histories, found, scale)
+        few = _affordable(histories, 4 * len(regimes))
+        found = condition(regimes, cycles, few.ages, few.changes, None, jumps=True)
+        shares, scale = _shares_and_scale(few, found, scale)
         learned = RegimesRecord(
             reader=reader,
             logarithmic=logarithmic,
@@ -162,7 +163,7 @@ def _affordable(histories: Histories, regimes: int) -> Histories:
     """Tasks with uneven times each need their own factors, so only some of them meet the whole grid."""
     found = list(patterns(histories.ages))
     work = np.cumsum([regimes * (len(pattern) + 20) ** 3 for pattern, _ in found])
-    kept = itertools.islice(found, max(int(np.searchsorted(work, _MOST_UNEVEN_WORK)), 10))
+    kept = itertools.islice(found, max(int(np.searchsorted(work, _MOST_UNEVEN_WORK)), 6))
     tasks = np.sort(np.concatenate([tasks for _, tasks in kept]))
     return Histories._make(array[tasks] for array in histories)
 
@@ -184,7 +185,7 @@ def _shares_and_scale(
             weights = responsibilities(shares, log_density)
             # One made-up task that is shared among all regimes keeps each of them possible.
             shares = (weights.sum(axis=1) + 1 / count) / (tasks + 1)
-        if step % 3 == 0:
+        if step in (0, 3):
             scale = _best_scale(histories, (weights * found.squares).sum(axis=0), scale)
     return shares, scale
 

@@ -15,7 +15,9 @@ from lifelong_dask.records.series import ReaderRecord
 
 # A window holds eight of the shortest cycle, within these limits on its rows.
 _SHORTEST = 40
-_LONGEST = 192
+_LONGEST = 96
+# But it holds two of a longer cycle, if that is at most this long.
+_LONGEST_CYCLE = 100
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,8 @@ class Reader(ReaderRecord):
 def _learned(batch: Batch, sample: MemoryTasks) -> Reader:
     clock = sample.design.clock
     assert clock
-    length = int(np.clip(8 * min(clock.cycles, default=0), _SHORTEST, _LONGEST))
+    cycle = min(clock.cycles, default=0)
+    length = int(max(np.clip(8 * cycle, _SHORTEST, _LONGEST), (2 * cycle + 4) * (cycle <= _LONGEST_CYCLE)))
     response = Response.of(batch, sample.design)
     # Effects may change over the years, but a yearly season must be seen more than once.
     reach = max(2 * length, 3 * max(clock.cycles, default=0))

@@ -1,6 +1,6 @@
 """The summands of PL-F's linear predictor, one to a file. Private.
 
-η = weights + groups + common drift + drift + curves + trees + exposure
+η = weights + groups + common drift + drift + shocks + curves + trees + exposure
 """
 
 __all__: list[str] = []

@@ -23,7 +23,6 @@ from lifelong_dask.records.base import Record
 from lifelong_dask.records.prior import Vector
 
 _MOST_KNOTS = 256
-_MOST_MEMBER_KNOTS = 48
 # It is kept only if it raises the log marginal likelihood by this much.
 _LEAST_GAIN = 3.0
 _DRAWS = 32
@@ -67,7 +66,7 @@ class CommonDrift(RefittedTerm):
         if scale is None or len(batch) == 1:
             return None
         knots = np.union1d(batch.rows.time, period)
-        most = _MOST_MEMBER_KNOTS if fit.effort.member else _MOST_KNOTS
+        most = _MOST_KNOTS // (1 if not fit.effort.member else 6 if fit.effort.rough else 2)
         if len(knots) > most:
             # The latest times matter most to a forecast.
             older = np.linspace(0, len(knots) - most // 4 - 1, 3 * most // 4).round().astype(np.int64)

@@ -81,6 +81,12 @@ class Groups(RefittedTerm):
     def is_wanted(cls, settings: Any, design: Design) -> bool:
         return design.groupings > 0
 
+    @staticmethod
+    def levels_of(batch: Batch) -> Keys:
+        """Of shape (rows, groupings)."""
+        assert batch.rows.groups is not None
+        return batch.rows.groups
+
     @classmethod
     def proposed(cls, fit: FitSoFar) -> Self:
         return cls.unfitted(fit.tasks, fit.unit)
@@ -91,17 +97,22 @@ class Groups(RefittedTerm):
 
     @classmethod
     def unfitted(cls, tasks: TaskSource, scale: float) -> Self:
-        found, mixed = tasks.sum(_levels)
+        found, mixed = tasks.sum(_levels, cls)
         groupings = []
-        for place in range(tasks.design.groupings):
+        for place in range(len(mixed)):
             keys = np.setdiff1d(np.concatenate([own[place] for own in found]), np.zeros(1, dtype=np.uint64))
             nested = bool(mixed[place] <= 0.05 * tasks.census.tasks)
             groupings.append(Grouping(keys, np.zeros(len(keys)), np.zeros(len(keys)), (0.3 * scale) ** 2, nested))
         return cls(tuple(groupings))
 
     def _placed(self, batch: Batch) -> list[tuple[Grouping, Ints]]:
-        places = batch.latest(_places, _Levels(self.token, self.groupings))
+        places = batch.latest(_places, _Levels(self.token, self), slot=self.form)
         return list(zip(self.groupings, places, strict=True))
+
+    def _shared_keys(self, batch: Batch) -> Keys:
+        """Rows whose level is missing share it with their task alone."""
+        assert batch.rows.task is not None
+        return np.where((keys := self.levels_of(batch)) == 0, batch.rows.task[:, None], keys)
 
     def offset(self, batch: Batch) -> Floats:
         return total(own.effects_at(places) for own, places in self._placed(batch))
@@ -109,7 +120,7 @@ class Groups(RefittedTerm):
     def shared_errors(self, batch: Batch) -> list[SharedError]:
         return [
             SharedError(np.sqrt(grouping.variances_at(places)), keys)
-            for (grouping, places), keys in zip(self._placed(batch), _level_keys(batch).T, strict=True)
+            for (grouping, places), keys in zip(self._placed(batch), self._shared_keys(batch).T, strict=True)
             if not grouping.nested
         ]
 
@@ -125,7 +136,7 @@ class Groups(RefittedTerm):
     def shared_weights(self, batch: Batch) -> SharedWeights:
         nested = [grouping.nested for grouping in self.groupings]
         first_rows = np.minimum(batch.starts[:-1], len(batch.y) - 1)
-        return SharedWeights(np.eye(self.own_size), _level_keys(batch)[first_rows][:, nested])
+        return SharedWeights(np.eye(self.own_size), self._shared_keys(batch)[first_rows][:, nested])
 
     def summarise(self, summary: PriorSummary) -> PriorSummary:
         for place, grouping in enumerate(self.groupings):
@@ -138,7 +149,7 @@ class Groups(RefittedTerm):
 
     def probe(self, batch: Batch) -> Floats:
         placed = enumerate(self._placed(batch))
-        return total(_signs(batch, index) * np.sqrt(own.variances_at(places)) for index, (own, places) in placed)
+        return total(_signs(batch, self, index) * np.sqrt(own.variances_at(places)) for index, (own, places) in placed)
 
     def refit(self, system: SharedSystem) -> Refit:
         tasks, at, basis = system.tasks, system.parameters, system.basis
@@ -192,38 +203,30 @@ class Groups(RefittedTerm):
         return cls(tuple(groupings))
 
 
-def _level_keys(batch: Batch) -> Keys:
-    """Rows whose level is missing share it with their task alone."""
-    groups, tasks = batch.rows.groups, batch.rows.task
-    assert groups is not None and tasks is not None
-    return np.where(groups == 0, tasks[:, None], groups)
-
-
 @dataclass(frozen=True)
 class _Levels:
     token: uuid.UUID
-    groupings: tuple[Grouping, ...] = field(compare=False)
+    term: Groups = field(compare=False)
 
 
 def _places(batch: Batch, levels: _Levels) -> list[Ints]:
-    assert batch.rows.groups is not None
-    return [own.places(keys) for own, keys in zip(levels.groupings, batch.rows.groups.T, strict=True)]
+    pairs = zip(levels.term.groupings, levels.term.levels_of(batch).T, strict=True)
+    return [grouping.places(keys) for grouping, keys in pairs]
 
 
-def _levels(batch: Batch) -> tuple[list[list[Keys]], Ints]:
+def _levels(batch: Batch, kind: type[Groups]) -> tuple[list[list[Keys]], Ints]:
     """Each grouping's levels, and in how many tasks it has several."""
-    groups = batch.rows.groups
-    assert groups is not None
+    groups = kind.levels_of(batch)
     differs = groups != np.repeat(groups[batch.starts[:-1]], batch.sizes, axis=0)
     return [[np.unique(keys) for keys in groups.T]], np.array(
         [np.count_nonzero(count_by_task(own, batch.starts)) for own in differs.T]
     )
 
 
-def _signs(batch: Batch, grouping: int) -> Floats:
+def _signs(batch: Batch, term: Groups, grouping: int) -> Floats:
     """Random, but the same for a task's rows in one level."""
-    assert batch.rows.groups is not None and batch.rows.task is not None
-    draws = mix(batch.rows.groups[:, grouping] + mix(batch.rows.task + np.uint64(grouping)))
+    assert batch.rows.task is not None
+    draws = mix(term.levels_of(batch)[:, grouping] + mix(batch.rows.task + np.uint64(grouping)))
     return 1.0 - 2.0 * (draws >> np.uint64(63))
 
 
@@ -240,7 +243,7 @@ def _level_information(batch: Batch, at: Parameters, groups: Groups) -> tuple[An
     gradients, seen = [], []
     for index, (own, places) in enumerate(groups._placed(batch)):
         # Exact without drift, and for nested levels. Otherwise the signs cancel other levels' rows on average.
-        signs = _signs(batch, index)[:, None]
+        signs = _signs(batch, groups, index)[:, None]
         given_u = _by_level(own, places, (signs * covariance.whiten_transposed(covariance.whiten(signs)))[:, 0])
         pair, pairs = pd.factorize(owners * (len(own.keys) + 1) + places)
         summed = scipy.sparse.csr_array((np.ones(len(pair)), (pair, np.arange(len(pair))))) @ covariance.explained

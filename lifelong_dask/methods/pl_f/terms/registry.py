@@ -10,6 +10,7 @@ from lifelong_dask.methods.pl_f.terms.curves import Curves
 from lifelong_dask.methods.pl_f.terms.drift import Drift
 from lifelong_dask.methods.pl_f.terms.exposure import Exposure
 from lifelong_dask.methods.pl_f.terms.groups import Groups
+from lifelong_dask.methods.pl_f.terms.shocks import Shocks
 from lifelong_dask.methods.pl_f.terms.trees import Trees
 from lifelong_dask.methods.pl_f.terms.weights import Weights
 
@@ -19,6 +20,7 @@ Stage = tuple[type[Term], ...]
 STAGES: list[Stage] = [
     (Groups,),
     (CommonDrift, Drift),
+    (Shocks,),
     (Curves,),
     (Trees,),
 ]
