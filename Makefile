@@ -3,9 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # uv installs several times as fast as pip. Compiled bytecode halves Prefect's first start.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
-BENCHMARKS := arena protocol subspace mixed_speed model_speed ingest start scale peers uncertainty guarantees
+BENCHMARKS := arena panels protocol subspace mixed_speed model_speed ingest start scale peers uncertainty guarantees
 
-.PHONY: demo test lint test-slow test-s3 test-install test-lowest test-edges reproduce benchmarks constraints $(BENCHMARKS:%=benchmark-%)
+.PHONY: demo test lint test-slow test-s3 test-install test-lowest test-edges test-awkward reproduce benchmarks constraints $(BENCHMARKS:%=benchmark-%)
 
 demo: $(VENV)/.examples
 	$(BIN)/lifelong run --config data/exam.toml
@@ -41,6 +41,9 @@ test-lowest: $(BIN)/uv
 
 test-edges: $(VENV)/.test
 	$(BIN)/python -m tests.edges 50
+
+test-awkward: $(VENV)/.test
+	$(BIN)/python -m tests.awkward 500
 
 reproduce: $(VENV)/.examples
 	$(BIN)/lifelong reproduce --out runs/figure-1

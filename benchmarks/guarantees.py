@@ -46,7 +46,7 @@ def population(kind: TaskKind, tasks: int) -> tuple[Floats, Floats]:
 
 
 def failure_rates(
-    own: Floats,
+    losses: Floats,
     alone: Floats,
     tasks: int,
     delta: float,
@@ -54,19 +54,19 @@ def failure_rates(
     tighten: Callable[[float, float], float] = lambda measured, bound: bound,
 ) -> dict[str, float]:
     """`tighten` alters each bound, to show that a wrong one is caught."""
-    rng, metric, gains = np.random.default_rng(0), MSE, alone - own
-    cap, clip = float(np.quantile(own, 0.95)), float(gains.std())
-    risk, gain = np.minimum(own, cap).mean(), np.clip(gains, -clip, clip).mean()
+    rng, metric, gains = np.random.default_rng(0), MSE, alone - losses
+    cap, clip = float(np.quantile(losses, 0.95)), float(gains.std())
+    risk, gain = np.minimum(losses, cap).mean(), np.clip(gains, -clip, clip).mean()
     failures = []
     for _ in range(draws):
-        held = rng.integers(len(own), size=tasks)
+        held = rng.integers(len(losses), size=tasks)
         loss, helps = (
-            loss_section(own[held], own[held], metric, cap, delta),
+            loss_section(losses[held], losses[held], metric, cap, delta),
             gain_section(gains[held], metric, clip, delta),
         )
         failed = {name: risk > tighten(loss["measured"], loss[name]) for name in ("bound", "hoeffding", "bernoulli_kl")}
         # The chance over all new tasks, which is steadier than one draw of it.
-        failed["one_task_limit"] = (own > tighten(loss["measured"], loss["one_task_limit"] or math.inf)).mean()
+        failed["one_task_limit"] = (losses > tighten(loss["measured"], loss["one_task_limit"] or math.inf)).mean()
         failures.append(failed | {"gain": gain < tighten(helps["measured"], helps["bound"])})
     return {str(name): float(rate) for name, rate in pd.DataFrame(failures).mean().items()}
 
@@ -74,16 +74,16 @@ def failure_rates(
 def coverage() -> None:
     kinds: tuple[TaskKind, ...] = ("regression", "classification")
     for kind in kinds:
-        own, alone = population(kind, 50_000)
+        losses, alone = population(kind, 50_000)
         for tasks, delta in ((30, 0.05), (70, 0.05), (300, 0.05), (70, 0.2)):
-            rates = {name: round(rate, 4) for name, rate in failure_rates(own, alone, tasks, delta, 2_000).items()}
+            rates = {name: round(rate, 4) for name, rate in failure_rates(losses, alone, tasks, delta, 2_000).items()}
             print(
                 f"{kind}, {tasks} held-out tasks, δ = {delta}: failure rates over 2,000 draws {rates}",
                 flush=True,
             )
         print(
             "    with a quarter of each margin:",
-            failure_rates(own, alone, 70, 0.05, 2_000, lambda m, b: m + (b - m) / 4),
+            failure_rates(losses, alone, 70, 0.05, 2_000, lambda m, b: m + (b - m) / 4),
         )
 
 
@@ -95,7 +95,9 @@ def drifting(tasks: int = 20_000, draws: int = 1_000) -> tuple[float, float]:
     y = x + rng.normal(size=(shape[0], 1)) + 0.4 * steps.cumsum(axis=1) + np.sin(np.arange(16) / 2) + 0.3 * noise
     columns = {"x": x, "t": np.broadcast_to(np.arange(16.0), shape), "y": y}
     ids = Column.of_text(pa.array(np.repeat(np.arange(shape[0]), 16).astype(str)))
-    table = Table.group(ids, {name: Column("number", own.ravel()) for name, own in columns.items()}).in_order_of("t")
+    table = Table.group(ids, {name: Column("number", column.ravel()) for name, column in columns.items()}).in_order_of(
+        "t"
+    )
     support = Support(4)
     losses = []
     for roles, features in ((Roles(time="t"), ("x",)), (Roles(), ("x", "t"))):
@@ -103,7 +105,10 @@ def drifting(tasks: int = 20_000, draws: int = 1_000) -> tuple[float, float]:
         model = Learner(MemoryData(table.between(0, 100), "y"), recipe, Scheme(support=support)).learn(Method("pl-f"))
         splitters = (splitter_for(roles, support), FirstRows(support))
         losses.append(
-            [held_out_losses(table.between(100, len(table)), (model,), (MSE,), own, 0)[0, 0] for own in splitters]
+            [
+                held_out_losses(table.between(100, len(table)), (model,), (MSE,), splitter, 0)[0, 0]
+                for splitter in splitters
+            ]
         )
     rates = []
     for certified, met in losses:

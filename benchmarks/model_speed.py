@@ -59,8 +59,8 @@ def serving() -> None:
     target("10,000 new tasks: a loop over adapt / observe", timed(one_by_one)[0] / together, at_least=50)
     row = X[:1]
     trees = lightgbm.LGBMRegressor(verbose=-1, n_jobs=1).fit(X, y)
-    own, theirs = (np.median([timed(way.predict, row)[0] for _ in range(300)]) for way in (model, trees))
-    target("one row: ours / LightGBM's", own / theirs, at_most=3)
+    ours, theirs = (np.median([timed(way.predict, row)[0] for _ in range(300)]) for way in (model, trees))
+    target("one row: ours / LightGBM's", ours / theirs, at_most=3)
 
 
 def counts() -> None:
@@ -70,7 +70,7 @@ def counts() -> None:
     known = (X.pop("t") < 30).to_numpy()
     model = LifelongRegressor("pl-f:covariance=diagonal", family="count")
     model.fit(X[:660], y[:660], "task")
-    own, _ = timed(model.fit, X[known], y[known], "task")
+    ours, _ = timed(model.fit, X[known], y[known], "task")
     tasks, Z = X["task"].to_numpy(), X.drop(columns="task").to_numpy().copy(order="C")
     design = np.column_stack([np.ones(len(Z)), Z])
     peer = gpboost.GPModel(
@@ -83,8 +83,8 @@ def counts() -> None:
     theirs, _ = timed(peer.fit, y[known].copy(), design[known])
     asked = {"group_data_pred": tasks[~known], "group_rand_coef_data_pred": Z[~known], "X_pred": design[~known]}
     losses = [2 * kl_div(y[~known], mean).mean() for mean in (model.predict(X[~known]), peer.predict(**asked)["mu"])]
-    print(f"counts: {own:.1f} s, GPBoost {theirs:.1f} s; held-out deviance {losses[0]:.4f} and {losses[1]:.4f}")
-    target("counts: GPBoost / ours", theirs / own, at_least=5)
+    print(f"counts: {ours:.1f} s, GPBoost {theirs:.1f} s; held-out deviance {losses[0]:.4f} and {losses[1]:.4f}")
+    target("counts: GPBoost / ours", theirs / ours, at_least=5)
 
 
 def crossed() -> None:
@@ -93,14 +93,14 @@ def crossed() -> None:
     known = np.random.default_rng(0).random(len(y)) < 0.9
     model = LifelongRegressor("pl-f:covariance=intercept", groups=["d"])
     model.fit(X[:2000], y[:2000], "s")
-    own, _ = timed(model.fit, X[known], y[known], "s")
+    ours, _ = timed(model.fit, X[known], y[known], "s")
     levels, design = X[["s", "d"]].to_numpy(), np.column_stack([np.ones(len(y)), X["service"]])
     peer = gpboost.GPModel(group_data=levels[known], num_parallel_threads=1)
     theirs, _ = timed(peer.fit, y[known].copy(), design[known])
     means = (model.predict(X[~known]), peer.predict(group_data_pred=levels[~known], X_pred=design[~known])["mu"])
     losses = [np.square(mean - y[~known]).mean() for mean in means]
-    print(f"InstEval: {own:.2f} s, GPBoost {theirs:.2f} s; held-out MSE {losses[0]:.4f} and {losses[1]:.4f}")
-    target("crossed intercepts: GPBoost / ours", theirs / own, at_least=1)
+    print(f"InstEval: {ours:.2f} s, GPBoost {theirs:.2f} s; held-out MSE {losses[0]:.4f} and {losses[1]:.4f}")
+    target("crossed intercepts: GPBoost / ours", theirs / ours, at_least=1)
 
 
 def _auto_fit(tasks: int = 300, rows: int = 20, dim: int = 5, levels: int = 0, classes: int = 0) -> Callable[[], Any]:
@@ -151,7 +151,7 @@ def limits() -> None:
 
 
 def main() -> None:
-    parts = {own.__name__: own for own in (time_costs, serving, crossed, growth, limits, counts)}
+    parts = {part.__name__: part for part in (time_costs, serving, crossed, growth, limits, counts)}
     with one_core(), warnings.catch_warnings(action="ignore"):
         for name in sys.argv[1:] or parts:
             parts[name]()

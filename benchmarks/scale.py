@@ -116,7 +116,7 @@ def counts(tasks: int = 10**6) -> None:
         with peak_memory() as peaks:
             options = {"method": "pl-f", "family": "count", **_COLUMNS, **on}
             seconds, prior = timed(lifelong_dask.fit, folder, folder / "p", **options)
-    weights = [round(own["shared"], 3) for own in prior["weights"]]
+    weights = [round(weight["shared"], 3) for weight in prior["weights"]]
     print(f"count, {tasks:,} tasks of 10 rows: {seconds:.0f} s, peak GB {peaks}, weights {weights} (true: 0.2, and 1)")
 
 
@@ -143,7 +143,7 @@ def _stages(tasks: int, on: dict[str, str]) -> dict[str, dict[str, float]]:
     results = {}
     with tempfile.TemporaryDirectory() as name:
         rows, query, store, prior, out = (
-            Path(name, own) for own in ("rows.parquet", "query.parquet", "store", "prior.json", "out.parquet")
+            Path(name, file) for file in ("rows.parquet", "query.parquet", "store", "prior.json", "out.parquet")
         )
         lifelong_dask.synth(rows, tasks=tasks, rows=10, dim=5)
         lifelong_dask.synth(query, tasks=tasks, rows=1, dim=5)
@@ -232,7 +232,7 @@ def wide(features: int = 400) -> None:
 
 
 def main() -> None:
-    parts: dict[str, Any] = {own.__name__: own for own in (wide, methods, flat, reducer, counts, workers)}
+    parts: dict[str, Any] = {part.__name__: part for part in (wide, methods, flat, reducer, counts, workers)}
     for name in sys.argv[1:2] or parts:
         parts[name](*map(int, sys.argv[2:]))
 

@@ -71,9 +71,11 @@ class Split:
         """The mean over future tasks of the MSE or the AUC."""
         y, tasks = self.data.y[self.query], self.data.tasks[self.query]
         labels, metric = (2 * y - 1, "auc") if self.data.classification else (y, "mse")
-        own = [tasks == task for task in np.unique(tasks)]
+        masks = [tasks == task for task in np.unique(tasks)]
         return float(
-            np.nanmean([plain.score((predictions[rows, None], labels[rows]), np.ones(1), metric, 1.0) for rows in own])
+            np.nanmean(
+                [plain.score((predictions[rows, None], labels[rows]), np.ones(1), metric, 1.0) for rows in masks]
+            )
         )
 
     def fit(self, method: str = "auto", **options: Any) -> Any:

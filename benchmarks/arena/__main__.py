@@ -16,7 +16,9 @@ from benchmarks.arena.tables import Episode, Problem, problems
 from benchmarks.common import one_core, target
 from lifelong_dask import LifelongClassifier, LifelongRegressor
 from lifelong_dask.numerics.arrays import Floats
-from lifelong_dask.validation import auto
+
+_SPLITS = 3
+_PEER_SECONDS = "peers' seconds"
 
 
 def ours(problem: Problem, episode: Episode) -> dict[str, Any]:
@@ -25,6 +27,7 @@ def ours(problem: Problem, episode: Episode) -> dict[str, Any]:
     model: Any = (LifelongClassifier if problem.kind == "classes" else LifelongRegressor)(
         support=problem.support or None,
         time=problem.time,
+        horizon=problem.horizon if problem.time else None,
         exposure=problem.exposure,
         groups=problem.groups,
         family="count" if problem.kind == "count" else "ordinal" if problem.ordered else None,
@@ -33,9 +36,16 @@ def ours(problem: Problem, episode: Episode) -> dict[str, Any]:
     model = model.observe(support, episode.support[problem.target]) if len(support) else model
     if problem.kind == "classes":
         return {"loss": problem.loss(episode, model.predict_proba(query))}
-    covered = episode.query[problem.target].between(*model.predict_interval(query)).mean()
+    covered = episode.query[problem.target].between(*model.predict_interval(query))
+    sizes = pd.Series(model.predict(query), episode.query.index)
+    thirds = sizes.groupby(episode.query[problem.task]).transform("mean").rank(pct=True)
+    coverages = {
+        "coverage": covered.mean(),
+        "small": covered[thirds <= 1 / 3].mean(),
+        "large": covered[thirds > 2 / 3].mean(),
+    }
     validated = model._model.choice.compared[0].loss
-    return {"loss": problem.loss(episode, model.predict(query)), "coverage": covered, "validated": validated}
+    return {"loss": problem.loss(episode, model.predict(query)), **coverages, "validated": validated}
 
 
 def _theirs(peer: Callable[[Prepared], Floats], problem: Problem, episode: Episode) -> dict[str, Any]:
@@ -55,66 +65,57 @@ def measure(problem: Problem, splits: range, with_peers: bool) -> pd.DataFrame:
         began = time.process_time()
         means = pd.DataFrame([way(problem, episode) for episode in episodes]).mean(skipna=False)
         results[name] = {**means, "seconds": time.process_time() - began}
-    return pd.DataFrame(results).T.reindex(columns=["loss", "coverage", "validated", "seconds"])
+    return pd.DataFrame(results).T.reindex(columns=["loss", "coverage", "small", "large", "validated", "seconds"])
 
 
 def _row(results: pd.DataFrame) -> dict[str, Any]:
-    own, peers = results.loc["auto"], results.drop("auto")
-    row = {**own, "validated": own["validated"] / own["loss"]}
+    auto, peers = results.loc["auto"], results.drop("auto")
+    row = {**auto, "validated": auto["validated"] / auto["loss"]}
     if len(peers):
         plain = peers["loss"].filter(regex="gpboost-(?!trees)").min()
-        row |= {"best peer": peers["loss"].idxmin(), "ratio": own["loss"] / peers["loss"].min()}
-        row |= {"to GPBoost without trees": own["loss"] / plain, "peers' seconds": peers["seconds"].sum()}
+        row |= {"best peer": peers["loss"].idxmin(), "ratio": auto["loss"] / peers["loss"].min()}
+        row |= {"to GPBoost without trees": auto["loss"] / plain, _PEER_SECONDS: peers["seconds"].sum()}
+        row["time over its limit"] = auto["seconds"] / max(10 * peers.loc["lightgbm", "seconds"], 10 * _SPLITS)
     return row
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*")
-    parser.add_argument("--further", action="store_true", help="the tables outside the main score")
+    parser.add_argument("--group", choices=["main", "further", "unseen"], default="main")
     parser.add_argument("--first-split", type=int, default=0)
     parser.add_argument("--no-peers", action="store_true")
-    parser.add_argument("--without", choices=_PARTS, help="what auto may not use")
     options = parser.parse_args()
     listed = problems()
-    names = options.tables or [name for name, problem in listed.items() if problem.further == options.further]
-    if options.without:
-        vars(auto).update(_PARTS[options.without])
+    names = options.tables or [name for name, problem in listed.items() if problem.group == options.group]
     rows = {}
     with one_core(), warnings.catch_warnings(action="ignore"):
         # Compiles the kernels.
         ours(listed["chicks"], listed["chicks"].episode(9))
         for name in names:
             rows[name] = _row(
-                measure(listed[name], range(options.first_split, options.first_split + 3), not options.no_peers)
+                measure(listed[name], range(options.first_split, options.first_split + _SPLITS), not options.no_peers)
             )
             print(
                 name,
-                {key: own if isinstance(own, str) else f"{own:.5g}" for key, own in rows[name].items()},
+                {key: figure if isinstance(figure, str) else f"{figure:.5g}" for key, figure in rows[name].items()},
                 flush=True,
             )
     table = pd.DataFrame(rows).T.infer_objects()
     print(f"geometric mean of the losses: {np.exp(np.log(table['loss']).mean()):.5g}")
     numbers = table.loc[[name for name in names if listed[name].kind == "number"]]
-    target("coverage of 90% intervals on numbers", numbers["coverage"].mean(), at_least=0.87, at_most=0.93)
+    for column, tasks in (
+        ("coverage", "all"),
+        ("small", "the smallest third of the"),
+        ("large", "the largest third of the"),
+    ):
+        target(f"coverage of 90% intervals on {tasks} tasks", numbers[column].mean(), at_least=0.87, at_most=0.93)
     if not options.no_peers:
-        target("score", np.exp(np.log(table["ratio"]).mean()), at_most=0.97)
+        target("score", np.exp(np.log(table["ratio"]).mean()), at_most=0.90)
         target("worst ratio", table["ratio"].max(), at_most=1.10)
-        target("CPU time over the peers' together", table["seconds"].sum() / table["peers' seconds"].sum(), at_most=2)
+        target("worst time over 10 × LightGBM's, or 10 s a split", table["time over its limit"].max(), at_most=1)
+        print(f"CPU time over the peers' together: {table['seconds'].sum() / table[_PEER_SECONDS].sum():.2f}")
 
-
-# Stand-ins for steps of `auto`, which show what each is worth.
-_PARTS: dict[str, dict[str, Any]] = {
-    "trend": {"_best_trend": lambda race, straight: straight},
-    "covariance": {"_best_covariance": lambda race, plain: plain},
-    "blend": {"_blended": lambda race, best, _: best},
-    "transforms": {
-        "families": lambda recipe, *_: [recipe],
-        "with_logarithms": lambda recipe, _: recipe,
-        "with_seasons": lambda *_: [],
-        "with_levels": lambda recipe, _: recipe,
-    },
-}
 
 if __name__ == "__main__":
     main()

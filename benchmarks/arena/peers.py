@@ -80,14 +80,14 @@ class _Episodes:
         self.pooled = np.empty((len(data.X), self.Z.shape[1]))
         group_means = np.zeros((len(data.X), len(problem.groups)))
         for fold in range(_FOLDS):
-            others, own = np.flatnonzero(self.folds[:known] != fold), self.folds == fold
+            others, held = np.flatnonzero(self.folds[:known] != fold), self.folds == fold
             for output, z in enumerate(self.Z[others].T):
-                self.pooled[own, output] = lightgbm.train(_TREES, lightgbm.Dataset(data.X[others], z.copy())).predict(
-                    data.X[own]
+                self.pooled[held, output] = lightgbm.train(_TREES, lightgbm.Dataset(data.X[others], z.copy())).predict(
+                    data.X[held]
                 )
             for place, levels in enumerate(data.levels.T[1:]):
                 by_level = pd.Series(z - z.mean()).groupby(levels[others])
-                group_means[own, place] = (by_level.sum() / (by_level.count() + 5)).reindex(levels[own], fill_value=0)
+                group_means[held, place] = (by_level.sum() / (by_level.count() + 5)).reindex(levels[held], fill_value=0)
         self.X = np.hstack([data.X, group_means])
 
     def describe(self, support: Ints, query: Ints) -> tuple[Floats, Floats]:
@@ -98,7 +98,9 @@ class _Episodes:
         summary = np.hstack(
             [z.mean(axis=0), z[-1], z[-1] - z[0], z[-1] - z.mean(axis=0), errors.mean(axis=0), errors[-1], len(z)]
         )
-        moves = [own[query] - own[last] for own in (self.pooled, self.data.time, *([self.X] if problem.time else []))]
+        moves = [
+            part[query] - part[last] for part in (self.pooled, self.data.time, *([self.X] if problem.time else []))
+        ]
         level = errors[-1, 0] if problem.time and problem.kind == "number" else errors[:, 0].sum() / (len(z) + 1)
         features = np.column_stack([self.X[query], self.pooled[query], *moves, np.tile(summary, (len(query), 1))])
         exposure = np.log(self.data.size[query]) if problem.kind == "count" else 0.0
@@ -124,9 +126,13 @@ def episodic_lightgbm(data: Prepared) -> Floats:
     asked = np.concatenate([query for _, query in cuts])
     rows = np.arange(len(data.tasks))
     queries = [rows[data.tasks == task] for task in pd.unique(data.tasks[data.known :])]
-    queries = [(own[own < data.known][-(data.problem.support or 12) :], own[own >= data.known]) for own in queries]
+    queries = [
+        (query[query < data.known][-(data.problem.support or 12) :], query[query >= data.known]) for query in queries
+    ]
     back = np.argsort(np.concatenate([query for _, query in queries]))
-    G, guess = (np.concatenate(own)[back] for own in zip(*itertools.starmap(episodes.describe, queries), strict=True))
+    G, guess = (
+        np.concatenate(arrays)[back] for arrays in zip(*itertools.starmap(episodes.describe, queries), strict=True)
+    )
     y = (data.Y.argmax(axis=1) if kind == "classes" else data.Y[:, 0] if kind == "count" else episodes.Z[:, 0])[asked]
     objective = {"classes": "multiclass", "count": "poisson", "number": "l2"}[kind]
     settings = _TREES | {"objective": objective, "num_class": data.Y.shape[1], "feature_fraction": 0.7}
@@ -134,8 +140,8 @@ def episodic_lightgbm(data: Prepared) -> Floats:
     for fold in range(_FOLDS):
         held = episodes.folds[asked] == fold
         sets = [
-            lightgbm.Dataset(F[own], y[own], init_score=None if kind == "classes" else start[own])
-            for own in (~held, held)
+            lightgbm.Dataset(F[chosen], y[chosen], init_score=None if kind == "classes" else start[chosen])
+            for chosen in (~held, held)
         ]
         booster: Any = lightgbm.train(
             settings, sets[0], 600, sets[1:], callbacks=[lightgbm.early_stopping(30, verbose=False)]
@@ -176,8 +182,8 @@ def _gpboost_mean(data: Prepared, y: Floats, form: str) -> Floats:
     likelihood = {"number": "gaussian", "count": "negative_binomial", "classes": "bernoulli_logit"}[problem.kind]
 
     def model(rows: Any) -> Any:
-        own = {name: values[rows] for name, values in effects.items()}
-        return gpboost.GPModel(likelihood=likelihood, num_parallel_threads=1, **own, **constants)
+        taken = {name: values[rows] for name, values in effects.items()}
+        return gpboost.GPModel(likelihood=likelihood, num_parallel_threads=1, **taken, **constants)
 
     known, query = slice(data.known), slice(data.known, None)
     asked = {f"{name}_pred": values[query] for name, values in effects.items()} | {"predict_var": normal}

@@ -47,8 +47,8 @@ class Problem:
     skewed: bool = False
     task_limit: int | None = None
     row_limit: int = sys.maxsize
-    # Outside the main score.
-    further: bool = False
+    # "main" makes the score, "further" also guided the design, and "unseen" did not.
+    group: str = "main"
 
     @property
     def columns(self) -> list[str]:

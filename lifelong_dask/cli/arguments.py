@@ -41,10 +41,10 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"lifelong-dask {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, command in COMMANDS.items():
-        own = _add_command(commands, name, command)
-        own.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
+        subparser = _add_command(commands, name, command)
+        subparser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
         if command.flow:
-            own.add_argument("--no-prefect", action="store_true", help="Run the same stages without Prefect.")
+            subparser.add_argument("--no-prefect", action="store_true", help="Run the same stages without Prefect.")
     summary = "Re-run `run` or `update` on a schedule"
     schedule = commands.add_parser("schedule", help=summary, description=f"{summary}, until Ctrl-C.")
     _add_options(schedule, ScheduleOptions, "")

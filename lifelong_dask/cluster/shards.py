@@ -170,7 +170,9 @@ class StoredData:
             rosters = self.workers.map(Shard.roster, shards)
         else:
             places = [np.sort(window.select(keys)) for keys, _ in self._known_rosters]
-            rosters = [(keys[own], sizes[own]) for own, (keys, sizes) in zip(places, self._known_rosters, strict=True)]
+            rosters = [
+                (keys[kept], sizes[kept]) for kept, (keys, sizes) in zip(places, self._known_rosters, strict=True)
+            ]
         kept = [place for place, (keys, _) in enumerate(rosters) if len(keys)]
         return StoredData([shards[place] for place in kept], self.workers, rosters=[rosters[place] for place in kept])
 

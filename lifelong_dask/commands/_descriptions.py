@@ -126,10 +126,13 @@ def store_view(result: StoreInfo) -> View:
     unlabelled = f", missing in {plural(result['rows_without_target'], 'row')}" if result["rows_without_target"] else ""
     yield f"Task: {task}. Target: {result['target']!r} ({result['kind'] or 'one value so far'}{unlabelled})."
     for kind, title in (("number", "Numbers"), ("date", "Dates"), ("text", "Categories")):
-        if names := [name for name, own in result["columns"].items() if own == kind and name != result["target"]]:
+        if names := [name for name, found in result["columns"].items() if found == kind and name != result["target"]]:
             yield f"{title}: {listing(names)}."
     if roles := result["roles"] | ({"key": result["key"]} if result["key"] else {}):
-        words = (f"{role} {listing(own if isinstance(own, list | tuple) else [own])}" for role, own in roles.items())
+        words = (
+            f"{role} {listing(column if isinstance(column, list | tuple) else [column])}"
+            for role, column in roles.items()
+        )
         yield f"Roles: {'; '.join(words)}."
     yield from truth_view(result["truth"])
 

@@ -1,13 +1,17 @@
 """From what was asked for and the data at hand to a plan that can be carried out."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from lifelong_dask.commands.options import RunOptions
+from lifelong_dask.data.clock import Clock
 from lifelong_dask.data.workers import InProcess
 from lifelong_dask.errors import InputError
 from lifelong_dask.experiment.plan import Plan
 from lifelong_dask.ingestion.dataset import Dataset
 from lifelong_dask.methods.registry import Method
+from lifelong_dask.model.censoring import refuse_censored
 from lifelong_dask.phrases import plural
 from lifelong_dask.prediction.scores import find_score
 from lifelong_dask.report.paper import PARAMETER_METHODS
@@ -19,6 +23,7 @@ _DEFAULT_METHODS = ("ridge", "pooled", "pl-g", "auto")
 def make_plan(dataset: Dataset, settings: RunOptions) -> tuple[Plan, list[str]]:
     """The plan, and remarks on it for the user."""
     paper, recipe, dim = dataset.paper, dataset.recipe, dataset.encoding.dim
+    refuse_censored(recipe, "A comparison of methods")
     contrast, sizes = paper.contrast if paper else None, dataset.on(InProcess()).roster[1]
     if contrast:
         sizes = np.full(len(sizes) - 1, 2 * contrast.rows)
@@ -35,7 +40,10 @@ def make_plan(dataset: Dataset, settings: RunOptions) -> tuple[Plan, list[str]]:
             f"Cannot observe {observed[-1]:,} tasks: {dataset.name} has {len(sizes):,}, and {future:,} future "
             f"ones leave {pool:,}."
         )
-    design = dataset.encoding.design
+    # A repeat learns the clock from its own tasks. Here it only matters whether there will be one.
+    design = replace(
+        dataset.encoding.design, clock=Clock(unit="number", step=1, origin=0) if recipe.roles.time else None
+    )
     usual_methods = _DEFAULT_METHODS if Method("pl-g").serves(design) else ("ridge", "pl-f", "auto")
     methods = settings.methods or (PARAMETER_METHODS if paper else usual_methods)
     for label in methods:

@@ -34,13 +34,13 @@ def execute(settings: ForgetOptions) -> Forgotten:
         if settings.file:
             number = _number_of(store, settings.file)
             sources = [
-                own.model_copy(update={"forgotten": own.forgotten or own.number == number})
-                for own in store.manifest.sources
+                source.model_copy(update={"forgotten": source.forgotten or source.number == number})
+                for source in store.manifest.sources
             ]
             after = draft.commit(workers, [], sources, [number], inbox=store.manifest.inbox)
         else:
             keys = text_keys(list(settings.tasks))
-            held = np.concatenate([own for own, _ in workers.map(read_roster, store.blocks, store.root)])
+            held = np.concatenate([held for held, _ in workers.map(read_roster, store.blocks, store.root)])
             if absent := [task for task, found in zip(settings.tasks, np.isin(keys, held), strict=True) if not found]:
                 raise InputError(f"{settings.store} has no task {listing(absent)}. Nothing was removed.")
             after = draft.without_tasks(workers, keys)
@@ -52,12 +52,12 @@ def _number_of(store: Store, file: str) -> int:
     """By its path, or by the end of its path if only one file has that."""
     sources = store.manifest.sources
     parts = Path(file).parts
-    found = [own for own in sources if own.path == absolute(file)]
-    found = found or [own for own in sources if Path(own.path).parts[-len(parts) :] == parts]
+    found = [source for source in sources if source.path == absolute(file)]
+    found = found or [source for source in sources if Path(source.path).parts[-len(parts) :] == parts]
     if len(found) != 1:
         raise InputError(
             f"{store.root} holds {'several files' if found else 'no file'} called {file}. It has "
-            f"{listing((own.path for own in found or sources), 5)}."
+            f"{listing((source.path for source in found or sources), 5)}."
         )
     return found[0].number
 

@@ -32,8 +32,8 @@ class RunsInfo(TypedDict):
 
 def execute(settings: InfoOptions) -> PriorInfo | StoreInfo | RunInfo | RunsInfo:
     path = settings.path
-    fs, own = file_system(absolute(path))
-    if not fs.exists(own):
+    fs, place = file_system(absolute(path))
+    if not fs.exists(place):
         raise InputError(f"{path} does not exist.")
     if priors.is_prior(path):
         return prior_info(priors.load(path), path)
@@ -60,10 +60,10 @@ def view(result: Any) -> View:
         yield from (store_view if result["type"] == "store" else prior_view)(result)
         yield from result.get("training_notes", ())
         return
-    for own in result.get("runs", [result]):
-        methods = ", ".join(own["settings"]["methods"])
+    for run in result.get("runs", [result]):
+        methods = ", ".join(run["settings"]["methods"])
         yield (
-            f"{own['path']}: a run of {methods} on {own['dataset']}, seed {own['seed']}, with "
-            f"{plural(own['finished_repeats'], 'finished repeat')}."
+            f"{run['path']}: a run of {methods} on {run['dataset']}, seed {run['seed']}, with "
+            f"{plural(run['finished_repeats'], 'finished repeat')}."
         )
-        yield own.get("answer", "It was interrupted. The same command resumes it.")
+        yield run.get("answer", "It was interrupted. The same command resumes it.")

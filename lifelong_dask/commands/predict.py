@@ -165,8 +165,8 @@ def _saved_predictions(folder: Path, columns: int, first: int, last: int) -> Flo
     predictions = np.empty((columns, last - first))
     for path in folder.glob("part-*.npy"):
         part = np.load(path, mmap_mode="r")
-        own = part[:, slice(*np.searchsorted(part[0], [float(first), float(last)]))]
-        predictions[:, own[0].astype(np.int64) - first] = own[1:]
+        wanted = part[:, slice(*np.searchsorted(part[0], [float(first), float(last)]))]
+        predictions[:, wanted[0].astype(np.int64) - first] = wanted[1:]
     return predictions
 
 

@@ -39,10 +39,10 @@ def execute(settings: ReproduceOptions, step: Step = directly) -> Reproduction:
     with Cluster(settings) as cluster, exclusive(settings.out), ExitStack() as folders:
         for name, methods in paper.METHODS.items():
             folders.enter_context(exclusive(out / name))
-            own = RunOptions.checked(
+            of_panel = RunOptions.checked(
                 source=name, out=out / name, methods=methods, repeats=settings.repeats, seed=settings.seed
             )
-            runs.append(prepare(own, cluster, step))
+            runs.append(prepare(of_panel, cluster, step))
         step("repeats", compute, runs, cluster)
         results = [step("report", write_results, run, cluster) for run in runs]
         notes = [f"{result['dataset']}: {note}" for result in results for note in result["notes"]]
@@ -51,13 +51,13 @@ def execute(settings: ReproduceOptions, step: Step = directly) -> Reproduction:
 
 def _combine(runs: list[Run], out: Path, notes: list[str]) -> Reproduction:
     findings = {run.dataset.name: run.findings() for run in runs}
-    rows = [row for own in findings.values() for row in own.rows()]
+    rows = [row for panel in findings.values() for row in panel.rows()]
     comparison, figure = paper.compare(rows), figures.png(figures.figure_1(findings))
     write_csv(out / "summary.csv", [pd.DataFrame(rows)])
     write_csv(out / "comparison.csv", [pd.DataFrame(comparison)])
     write_whole(out / "figure.png", figure)
     write_whole(out / "report.html", page.render_reproduction(findings, comparison, figure).encode())
-    fits = total(own.fits.sum(axis=0) for own in findings.values())
+    fits = total(panel.fits.sum(axis=0) for panel in findings.values())
     return {
         "out": str(out),
         "repeats": runs[0].repeats,

@@ -24,7 +24,9 @@ def execute(settings: RollbackOptions) -> RolledBack:
     with history.locked():
         current = history.published()
         versions = history.versions()
-        wanted = settings.to or max((own for own in versions if current is None or own < current), default=None)
+        wanted = settings.to or max(
+            (version for version in versions if current is None or version < current), default=None
+        )
         if wanted is None:
             raise InputError(f"Version {current} of {settings.prior} is its first, so there is none before it.")
         if wanted not in versions:

@@ -149,7 +149,7 @@ def _take_in(settings: UpdateOptions, arrivals: Arrivals, store: Store | None, c
 
 def view(result: Updated) -> View:
     outcomes = {"added": result["added"], "replaced": result["replaced"], "waiting": result["waiting"]}
-    files = [[outcome, file, ""] for outcome, own in outcomes.items() for file in own]
+    files = [[outcome, file, ""] for outcome, paths in outcomes.items() for file in paths]
     files += [["skipped", entry["file"], entry["cause"]] for entry in result["skipped"]]
     if files:
         yield Grid("Inbox", ["outcome", "file", "cause"], files, (0, 1, 2))

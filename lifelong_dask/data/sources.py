@@ -179,8 +179,8 @@ class MemoryTasks:
     def shared_sum(self, term: Callable[..., _Sum], *arguments: Hashable) -> _Sum:
         key = (term, *arguments)
         if key not in self._sums:
-            own = batch_sum(self._added, term, *arguments)
-            self._sums[key] = add(self._earlier.shared_sum(term, *arguments), own) if self._earlier else own
+            added = batch_sum(self._added, term, *arguments)
+            self._sums[key] = add(self._earlier.shared_sum(term, *arguments), added) if self._earlier else added
         return self._sums[key]
 
     def each(self, function: Callable[..., _Result], items: Sequence[Any]) -> list[_Result]:

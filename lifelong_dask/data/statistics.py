@@ -125,14 +125,14 @@ def _compress(
     for task in range(len(starts) - 1):
         top, size = bounds[task], starts[task + 1] - starts[task]
         long = 2 * size > width
-        own = rows[:size] if long else out[top : top + size]
+        block = rows[:size] if long else out[top : top + size]
         for row in range(size):
             for column in range(width - 1):
-                own[row, column] = X[starts[task] + row, column]
-            own[row, width - 1] = y[starts[task] + row]
+                block[row, column] = X[starts[task] + row, column]
+            block[row, width - 1] = y[starts[task] + row]
         rank = size
         if long:
-            np.dot(own.T, own, gram)
+            np.dot(block.T, block, gram)
             rank = _pivoted_root(gram, out[top : top + min(size, width)], left)
         scale = 1.0 / np.sqrt(max(size, 1))
         for row in range(top, top + rank):

@@ -237,7 +237,9 @@ class Rows:
 
     def take(self, rows: Ints) -> "Rows":
         return Rows(
-            self.tasks.take(rows), {name: own.take(rows) for name, own in self.columns.items()}, self.sources[rows]
+            self.tasks.take(rows),
+            {name: column.take(rows) for name, column in self.columns.items()},
+            self.sources[rows],
         )
 
     def group(self) -> Table:
@@ -246,7 +248,7 @@ class Rows:
 
 def spelled(name: str, known: Sequence[str], what: str = "column") -> str:
     """A column's name as the table spells it."""
-    plain = {plain_name(own): own for own in known}
+    plain = {plain_name(candidate): candidate for candidate in known}
     if plain_name(name) not in plain:
         raise unknown(what, name, known)
     return name if name in known else plain[plain_name(name)]

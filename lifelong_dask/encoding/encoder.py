@@ -62,7 +62,9 @@ class Encoding(EncodingRecord):
             target=_target(recipe, columns[recipe.target]),
             raw_kinds={name: column.kind for name, column in raw.items()},
             ranges={name: (column.values[0], column.values[-1]) for name, column in raw.items() if column.values},
-            moments={name: (own.mean, own.deviation) for name, own in quantities.items() if own.kind == "number"},
+            moments={
+                name: (column.mean, column.deviation) for name, column in quantities.items() if column.kind == "number"
+            },
         )
 
     @staticmethod
@@ -169,9 +171,11 @@ class Encoding(EncodingRecord):
 
     @cached_property
     def _plain_numbers(self) -> list[str]:
-        derived = {own.source for own in self.recipe.derived}
-        plain = (own for own in self.features if own.name in self.recipe.features and own.name not in derived)
-        return [own.name for own in plain if own.kind == "number" and own.terms[0].continuous]
+        derived = {how.source for how in self.recipe.derived}
+        plain = (
+            feature for feature in self.features if feature.name in self.recipe.features and feature.name not in derived
+        )
+        return [feature.name for feature in plain if feature.kind == "number" and feature.terms[0].continuous]
 
     def _damped(self, name: str, column: Column) -> Column:
         """Far from its mean a column goes on as a logarithm, so that exp(η) grows as a power and no faster."""
@@ -221,9 +225,9 @@ class Encoding(EncodingRecord):
     def _statistics_by_parts(self, table: Table) -> Statistics:
         """So that a method that needs only the statistics never holds the whole design matrix."""
         spans = self.batch(table).spans()
-        return Statistics.gather((self._own_statistics(table.between(*span)) for span in spans), table.sizes, self.dim)
+        return Statistics.gather((self._statistics_of(table.between(*span)) for span in spans), table.sizes, self.dim)
 
-    def _own_statistics(self, table: Table) -> Statistics:
+    def _statistics_of(self, table: Table) -> Statistics:
         return Batch.of_rows(self.observations(table.columns, table.rows), table.sizes).statistics
 
     def constant(self, rows: int) -> Prediction:
@@ -259,8 +263,8 @@ class Encoding(EncodingRecord):
 
     def conformed(self, columns: Mapping[str, Column]) -> dict[str, Column]:
         """With categories and labels spelled as training spelled them."""
-        levels = {own.name: own.levels for own in (*self.features, self.target) if own.kind == "text"}
-        return {name: respelled(own, levels[name]) if name in levels else own for name, own in columns.items()}
+        levels = {feature.name: feature.levels for feature in (*self.features, self.target) if feature.kind == "text"}
+        return {name: respelled(column, levels[name]) if name in levels else column for name, column in columns.items()}
 
 
 def design_matrix(features: Sequence[Feature], columns: Mapping[str, Column], rows: int, intercept: bool) -> Floats:
@@ -268,9 +272,9 @@ def design_matrix(features: Sequence[Feature], columns: Mapping[str, Column], ro
     # A stretch of rows at a time, so that turning columns into rows stays in the cache and needs no second copy.
     step = 8_192
     for first in range(0, rows, step):
-        own = slice(first, first + step)
-        parts = [feature.encode(columns[feature.name].take(own)) for feature in features]
-        X[own] = np.concatenate([*parts, np.ones((int(intercept), len(X[own])))]).T
+        span = slice(first, first + step)
+        parts = [feature.encode(columns[feature.name].take(span)) for feature in features]
+        X[span] = np.concatenate([*parts, np.ones((int(intercept), len(X[span])))]).T
     return X
 
 
@@ -293,7 +297,9 @@ def _target(recipe: Recipe, column: ColumnSummary) -> Feature:
     if recipe.classes and not isinstance(recipe.family, Binary):
         counts = column.counts or {}
         levels = tuple(map(str, recipe.classes))
-        terms = [Term(role="level", level=own, mean=counts.get(own, 0) / column.present, spread=0.5) for own in levels]
+        terms = [
+            Term(role="level", level=level, mean=counts.get(level, 0) / column.present, spread=0.5) for level in levels
+        ]
         return Feature(
             name=name,
             kind="text" if isinstance(recipe.classes[0], str) else "number",

@@ -51,10 +51,10 @@ def surprises(encoding: "Encoding", columns: Mapping[str, Column]) -> Surprises:
     for name in (name for name in recipe.features if name in columns):
         counts[name, None] = int(columns[name].missing.sum())
         counts[name, OUTSIDE] = int(np.count_nonzero(_outside(encoding, name, columns[name])))
-    for own in recipe.derived:
-        if own.transform == "log" and own.source in columns:
-            too_low = columns[own.source].values < own.floor
-            counts[own.source, OUTSIDE] = max(counts[own.source, OUTSIDE], int(too_low.sum()))
+    for how in recipe.derived:
+        if how.transform == "log" and how.source in columns:
+            too_low = columns[how.source].values < how.floor
+            counts[how.source, OUTSIDE] = max(counts[how.source, OUTSIDE], int(too_low.sum()))
     if recipe.roles.time:
         counts[recipe.roles.time, OUTSIDE] = int((periods_away(encoding, columns) > _FAR_PERIODS).sum())
     for feature in encoding.features:

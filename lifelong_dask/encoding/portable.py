@@ -31,12 +31,12 @@ class PortableStatistics:
         return PortableStatistics(features, table.keys, table.sizes, statistics)
 
     def encoded(self, encoding: Encoding) -> Statistics:
-        own = {feature.name: feature for feature in self.features}
-        tops = dict(zip(own, np.cumsum([0, *(len(f.terms) for f in self.features)]), strict=False))
+        by_name = {feature.name: feature for feature in self.features}
+        tops = dict(zip(by_name, np.cumsum([0, *(len(f.terms) for f in self.features)]), strict=False))
         mapping = np.zeros((self.statistics.rows.shape[1], encoding.dim + 1))
         lefts = [*np.cumsum([0, *(len(f.terms) for f in encoding.features)])[:-1], encoding.dim]
         for feature, left in zip((*encoding.features, encoding.target), lefts, strict=True):
-            part, top = feature.from_terms_of(own[feature.name]), tops[feature.name]
+            part, top = feature.from_terms_of(by_name[feature.name]), tops[feature.name]
             span = slice(left, left + len(feature.terms))
             mapping[top : top + len(part) - 1, span], mapping[-1, span] = part[:-1], part[-1]
         if encoding.recipe.intercept:

@@ -88,12 +88,12 @@ class Recipe(RecipeRecord):
     @cached_property
     def inputs(self) -> dict[str, tuple[str, Derived | None]]:
         """By the name of each column that is encoded: its raw column, and how it is derived from that."""
-        replaced = {own.source: own for own in self.derived if replaces_source(own)}
+        replaced = {how.source: how for how in self.derived if replaces_source(how)}
         pairs = [
             (name, replaced.get(name)) for name in (*self.features, *filter(None, [self.roles.time] * self.time_line))
         ]
-        pairs += [(own.source, own) for own in self.derived if not replaces_source(own)]
-        return {derived_name(own) if own else source: (source, own) for source, own in pairs}
+        pairs += [(how.source, how) for how in self.derived if not replaces_source(how)]
+        return {derived_name(how) if how else source: (source, how) for source, how in pairs}
 
     def prepared(self, columns: Mapping[str, Column]) -> dict[str, Column]:
         return {

@@ -44,9 +44,9 @@ def diagnose(repeat: Repeat, method: str) -> Diagnostics:
         training = encoding.tasks(repeat.sample)
         support, query = split_table(future, encoding, repeat.splitter, *repeat.purpose, "rows")
         rng = np.random.default_rng(repeat.purpose)
-        for own in {BASELINE: cast(Any, Ridge()), settings.method: settings}.values():
-            priors = [replace(own, C=C).fit(training) for C in PAPER_C]
-            parts[own.method] = bias_and_variance(priors, support, query, encoding.unit, rng)
+        for compared in {BASELINE: cast(Any, Ridge()), settings.method: settings}.values():
+            priors = [replace(compared, C=C).fit(training) for C in PAPER_C]
+            parts[compared.method] = bias_and_variance(priors, support, query, encoding.unit, rng)
     return Diagnostics(model.observe(repeat.sample), future, score_tasks(future, model, 0.9).rows, parts)
 
 

@@ -176,7 +176,10 @@ class Repeat:
             chosen = [decided[min(count, len(self.sample))] for count in self.plan.observed]
             # Where auto declines to transfer it is the baseline, so that no gain is owed to another C.
             baseline = [self.validate(part) for part in self.plan.slices if part[0] == BASELINE]
-            return [self.chosen(BASELINE, baseline)[0] if own.settings.method == BASELINE else own for own in chosen]
+            return [
+                self.chosen(BASELINE, baseline)[0] if candidate.settings.method == BASELINE else candidate
+                for candidate in chosen
+            ]
         candidates = [Candidate(recipe, settings) for settings in self.plan.candidates(label)]
         if not validated:
             return candidates * len(self.plan.observed)

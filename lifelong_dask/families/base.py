@@ -54,7 +54,9 @@ class Prediction(NamedTuple):
 
     @staticmethod
     def concatenate(parts: Sequence["Prediction"]) -> "Prediction":
-        return Prediction._make(None if own[0] is None else np.concatenate(own) for own in zip(*parts, strict=True))
+        return Prediction._make(
+            None if arrays[0] is None else np.concatenate(arrays) for arrays in zip(*parts, strict=True)
+        )
 
     def take(self, rows: Ints | Mask) -> "Prediction":
         return Prediction._make(None if array is None else array[rows] for array in self)

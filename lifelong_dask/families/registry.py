@@ -13,7 +13,7 @@ from lifelong_dask.families.positive import Positive
 from lifelong_dask.records.prior import FamilyRecord
 
 FAMILIES: dict[str, type[Family]] = {
-    own.name: own for own in (Gaussian, Positive, Heavy, Count, Binary, Multiclass, Ordinal)
+    family.name: family for family in (Gaussian, Positive, Heavy, Count, Binary, Multiclass, Ordinal)
 }
 
 

@@ -92,8 +92,8 @@ def certify(data: TaskData, recipe: Recipe, request: Request, terms: Terms, fixe
     # Nothing is learned or chosen below this line.
     certifying = shuffle.between(0, held)
     losses = certifying.map(held_out_losses, (model, ridge), metrics, validation.splitter, scheme.seed)
-    own, alone, constant = np.concatenate(losses, axis=-1)
-    sections = [loss_section(*parts, cap, terms.delta) for parts in zip(own, constant, metrics, strict=True)]
+    ours, alone, constant = np.concatenate(losses, axis=-1)
+    sections = [loss_section(*parts, cap, terms.delta) for parts in zip(ours, constant, metrics, strict=True)]
     certificate: Certificate = {
         "method": model.method,
         "training_tasks": count - held,
@@ -101,7 +101,7 @@ def certify(data: TaskData, recipe: Recipe, request: Request, terms: Terms, fixe
         "seed": scheme.seed,
         "assumptions": TIMED_ASSUMPTIONS if recipe.roles.time else ASSUMPTIONS,
         "held_out": sections[0],
-        "gain": gain_section(alone[-1] - own[-1], metrics[-1], clip, terms.delta),
+        "gain": gain_section(alone[-1] - ours[-1], metrics[-1], clip, terms.delta),
     }
     if len(sections) > 1:
         certificate["brier"] = sections[1]

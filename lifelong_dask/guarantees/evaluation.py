@@ -151,7 +151,7 @@ def _worst(tasks: pd.DataFrame) -> pd.DataFrame:
 
 def _allowances(promise: Promise, shown: Floats) -> Floats:
     """How many times the promised loss is expected of tasks that have shown so few rows. Never less than once."""
-    sizes, losses = np.array([[own.support, own.loss] for own in promise.expectations]).T
+    sizes, losses = np.array([[expectation.support, expectation.loss] for expectation in promise.expectations]).T
     return np.maximum(np.interp(shown, sizes, losses) / promise.loss, 1.0)
 
 

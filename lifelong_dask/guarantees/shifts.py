@@ -46,4 +46,4 @@ def shifted_columns(encoding: Encoding, later: Summary) -> list[Shift]:
             if moved > 0.2 + math.sqrt(len(feature.levels) / later.tasks) / 2:
                 words = f"unlike training in the categories of {moved:.0%} of the rows"
                 shifts.append({"column": feature.name, "shift": moved, "spread": None, "description": words})
-    return sorted(shifts, key=lambda own: -max(abs(own["shift"]), abs(math.log(own["spread"] or 1.0))))
+    return sorted(shifts, key=lambda shift: -max(abs(shift["shift"]), abs(math.log(shift["spread"] or 1.0))))

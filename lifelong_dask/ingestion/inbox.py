@@ -32,8 +32,8 @@ class Arrivals:
 def scan(inbox: Path, settings: ColumnOptions, store: Store | None, prior: str, settle: float) -> Arrivals:
     arrivals = Arrivals()
     tables, others = folder_tables(inbox)
-    own = absolute(prior)
-    if others := [path for path in others if not str(path.resolve()).startswith(own)]:
+    published = absolute(prior)
+    if others := [path for path in others if not str(path.resolve()).startswith(published)]:
         arrivals.notes.append(f"Passed over {plural(len(others), 'file')} of no table format: {listing(others, 3)}.")
     known = {source.path: source.stamp for source in known_files(store, str(inbox.resolve()))}
     stamps = {path: _stamp(path) for path in tables}

@@ -34,7 +34,9 @@ class Inputs:
 def locate(locations: Sequence[str], options: ColumnOptions, into: Store | None = None) -> Inputs:
     """Fetches what must be fetched. A catalogue name wins over a file of that name, which is `./name`."""
     locations = [location.removeprefix("file://") for location in locations]
-    if remote := [own for own in locations if "://" in own and format_by_name(Path(own.partition("?")[0]))]:
+    if remote := [
+        location for location in locations if "://" in location and format_by_name(Path(location.partition("?")[0]))
+    ]:
         raise InputError(
             f"{remote[0]} is a table at a URL. Download it first: only stores and priors are read from URLs."
         )
@@ -66,7 +68,7 @@ def locate(locations: Sequence[str], options: ColumnOptions, into: Store | None 
         file_options(options, files, several, into),
         files,
         notes=notes,
-        named={str(Path(own).resolve()) for own in locations},
+        named={str(Path(location).resolve()) for location in locations},
     )
 
 
@@ -91,9 +93,9 @@ def continued(schema: Schema, options: ColumnOptions) -> Schema:
 
 
 def check_roles(options: ColumnOptions, task: str | None, target: str, source: str) -> None:
-    for role, given, own in (("task", options.task, task), ("target", options.target, target)):
-        if given is not None and _plain_list(given) != _plain_list(own or ""):
-            has = "one task a file" if own is None else f"the {role} {own!r}"
+    for role, given, stored in (("task", options.task, task), ("target", options.target, target)):
+        if given is not None and _plain_list(given) != _plain_list(stored or ""):
+            has = "one task a file" if stored is None else f"the {role} {stored!r}"
             raise InputError(f"{source} has {has}, not the {role} {given!r}. Leave out --{role}.")
 
 

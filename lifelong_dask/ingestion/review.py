@@ -17,7 +17,7 @@ def suspects(store: Store, published: Model) -> list[str]:
     if store.schema.unfit(published.encoding.labelled_kinds):
         return []
     learned = set(published.files)
-    pending = {own.number: own for own in store.manifest.sources if own.short_hash not in learned}
+    pending = {source.number: source for source in store.manifest.sources if source.short_hash not in learned}
     parts: dict[int, list[Table]] = defaultdict(list)
     findings = []
     last_block = {number: block.path for block in store.blocks for number in block.sources}
@@ -27,7 +27,7 @@ def suspects(store: Store, published: Model) -> list[str]:
         table = read_block(block, store.root, store.schema)
         for number in wanted:
             parts[number].append(table.select_rows(table.sources == number))
-            if last_block[number] == block.path or sum(own.rows for own in parts[number]) >= _ENOUGH_ROWS:
+            if last_block[number] == block.path or sum(part.rows for part in parts[number]) >= _ENOUGH_ROWS:
                 path = pending.pop(number).path
                 if cause := suspicion(published, Table.concatenate(parts.pop(number))):
                     findings.append(f"{path}: {cause}.")

@@ -65,8 +65,8 @@ def _with_file(
         count += len(rows)
         for name, column in rows.columns.items():
             if column.kind == "text" or name == schema.target:
-                own = ColumnSummary.of(column, np.zeros(len(rows), dtype=np.int64))
-                joined[name] = joined[name] + own if name in joined else own
+                summary = ColumnSummary.of(column, np.zeros(len(rows), dtype=np.int64))
+                joined[name] = joined[name] + summary if name in joined else summary
     if not count:
         raise InputError(f"{path} has a header but no rows.")
     # Refuses a target that does not fit. While the kind is open, it is decided on all files together.

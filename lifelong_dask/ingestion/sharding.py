@@ -140,9 +140,9 @@ class _Numbered:
 def _overlap_notes(store: Store, fresh: Mapping[int, Path]) -> Iterator[str]:
     counts = {number: np.zeros(3, dtype=np.int64) for number in fresh}
     for block in store.blocks:
-        for number, *own in block.overlaps or [(block.sources[0], block.rows, 0, 0)]:
+        for number, *sources in block.overlaps or [(block.sources[0], block.rows, 0, 0)]:
             if number in counts:
-                counts[number] += own
+                counts[number] += sources
     for number, totals in counts.items():
         rows, known, repeated = totals.tolist()
         # In a table with few distinct rows, equal ones are ordinary, and a file then repeats its own too.

@@ -279,5 +279,5 @@ def ending(objective: float, gradient: Floats, iterations: int, converged: bool,
 
 
 def worst_ending(priors: Iterable[Prior]) -> Convergence | None:
-    endings = [own.convergence for own in priors if own.convergence]
-    return max(endings, key=lambda own: (not own.converged, own.gradient_norm), default=None)
+    endings = [prior.convergence for prior in priors if prior.convergence]
+    return max(endings, key=lambda ending: (not ending.converged, ending.gradient_norm), default=None)

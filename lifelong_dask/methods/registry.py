@@ -33,7 +33,7 @@ Chain = tuple[Settings, ...]
 
 
 METHODS: dict[str, type[Settings]] = {
-    own.method: own for own in (Ridge, Pooled, AdaptiveRidge, PLG, PLL, Ella, PLF, Regimes, Episodes, Naive)
+    kind.method: kind for kind in (Ridge, Pooled, AdaptiveRidge, PLG, PLL, Ella, PLF, Regimes, Episodes, Naive)
 }
 _PRIORS: dict[str, Any] = {
     "mean": MeanPrior,
@@ -57,9 +57,9 @@ def settings_of(method: str, **values: Any) -> Settings:
 
 def _blend(text: str) -> Blend:
     members = [Method.parse(part) for part in _PLUS.split(text)]
-    if any(own.name != PLF.method for own in members):
+    if any(member.name != PLF.method for member in members):
         raise InputError(f"Only pl-f models can be blended with +, unlike those in {text!r}.")
-    return Blend(tuple(PLF(**dict(own.given)) for own in members))
+    return Blend(tuple(PLF(**dict(member.given)) for member in members))
 
 
 @dataclass(frozen=True)

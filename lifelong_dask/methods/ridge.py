@@ -46,13 +46,13 @@ class MeanPrior(LeastSquaresPrior):
         spectrum = batch.spectrum
         for task in np.flatnonzero(batch.sizes > 1).tolist() if self.C else ():
             span = slice(*batch.starts[task : task + 2])
-            own = spectrum.between(task, task + 1)
+            of_task = spectrum.between(task, task + 1)
             size, X = batch.sizes[task], batch.X[span]
             # The m − 1 rows that remain each weigh C/(m − 1).
             C = self.C * size / (size - 1)
-            damped = np.square(X @ own.rows[:, :-1].T) @ (C / (1 + C * own.values))
+            damped = np.square(X @ of_task.rows[:, :-1].T) @ (C / (1 + C * of_task.values))
             leverage = C / size * (np.square(X).sum(axis=1) - damped)
-            scores[span] = batch.y[span] - (batch.y[span] - X @ own.ridge(self.mean, C)[0]) / (1 - leverage)
+            scores[span] = batch.y[span] - (batch.y[span] - X @ of_task.ridge(self.mean, C)[0]) / (1 - leverage)
         return Prediction.bare(scores)
 
 

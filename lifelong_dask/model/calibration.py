@@ -52,6 +52,6 @@ def learn_sharpness(fitted: Sequence[tuple[Fold, Prior]]) -> float:
             LOG_LOSS.of(replace(predictive, encoded=sharpened(predictive.encoded, math.exp(log_power))), query)
             for predictive, query in trials
         ]
-        return sum(float(np.nansum(own)) for own in losses) + log_power**2 / 2
+        return sum(float(np.nansum(by_task)) for by_task in losses) + log_power**2 / 2
 
     return math.exp(scipy.optimize.minimize_scalar(loss, bounds=(-1, 1), method="bounded", options={"xatol": 0.01}).x)

@@ -79,18 +79,18 @@ def _average_row(encoding: Encoding, rows: int) -> Observations:
 
 def _grid(encoding: Encoding, name: str) -> Column | None:
     if encoding.kinds[name] == "text":
-        (levels,) = (own.levels for own in encoding.features if own.name == name)
+        (levels,) = (feature.levels for feature in encoding.features if feature.name == name)
         return (
             Column("text", np.arange(len(levels), dtype=np.int32), np.array(levels, dtype=object)) if levels else None
         )
     if name not in encoding.ranges:
         return None
-    own = [feature for feature in encoding.features if encoding.recipe.inputs[feature.name][0] == name]
-    stepped = [feature for feature in own if feature.name.endswith(": level")]
+    encoded = [feature for feature in encoding.features if encoding.recipe.inputs[feature.name][0] == name]
+    stepped = [feature for feature in encoded if feature.name.endswith(": level")]
     if stepped:
         return Column("number", np.sort([float(level) for level in stepped[0].levels]))
     low, high = encoding.ranges[name]
-    points = 2 if own and not own[0].terms[0].continuous else _CURVE_POINTS
+    points = 2 if encoded and not encoded[0].terms[0].continuous else _CURVE_POINTS
     return Column(encoding.kinds[name], np.linspace(low, high, points))
 
 
@@ -231,12 +231,16 @@ def describe(model: Model) -> Explanation:
         "curves": [curve for name in names if (curve := _curve(model, name, -1))],
         "curved": model.curved_columns,
         "variance_shares": shares,
-        "standard_deviations": {name: own * model.encoding.unit for name, own in deviations.items() if own},
+        "standard_deviations": {
+            name: deviation * model.encoding.unit for name, deviation in deviations.items() if deviation
+        },
         "rows_to_outweigh_prior": worth,
-        "loss_by_support": [{"support": own.support, "loss": own.loss} for own in promise.expectations]
+        "loss_by_support": [
+            {"support": expectation.support, "loss": expectation.loss} for expectation in promise.expectations
+        ]
         if promise
         else [],
         "metric": promise.metric if promise else None,
         "known_tasks": len(model.known),
-        "unusual_tasks": sorted(task_levels(model), key=lambda own: -own["distance"])[:_MOST_UNUSUAL],
+        "unusual_tasks": sorted(task_levels(model), key=lambda level: -level["distance"])[:_MOST_UNUSUAL],
     }

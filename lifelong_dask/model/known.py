@@ -52,7 +52,7 @@ class KnownTasks:
         if len(self) and len(missed := np.flatnonzero(places < 0)):
             # Ids that passed through floats: 7.0 is 7.
             others = [task[:-2] if task.endswith(".0") else f"{task}.0" for task in tasks[missed]]
-            others = [own if own.removesuffix(".0").lstrip("-").isdigit() else "\0" for own in others]
+            others = [other if other.removesuffix(".0").lstrip("-").isdigit() else "\0" for other in others]
             places[missed] = self.ids.get_indexer(pd.Index(others, dtype=object))
         return places
 

@@ -130,7 +130,7 @@ class Model:
     @property
     def class_names(self) -> list[str]:
         """The labels as text, in the order of their codes."""
-        return [own if isinstance(own, str) else f"{own:.15g}" for own in self.encoding.recipe.classes or ()]
+        return [label if isinstance(label, str) else f"{label:.15g}" for label in self.encoding.recipe.classes or ()]
 
     def weights(self) -> list[Weight]:
         rows = []

@@ -15,7 +15,7 @@ from lifelong_dask.numerics.arrays import Floats
 def _owners(encoding: Encoding) -> list[str]:
     """The raw column behind each encoded one."""
     inputs = encoding.recipe.inputs
-    return [inputs[own.name][0] for own in encoding.features for _ in own.terms] + [
+    return [inputs[feature.name][0] for feature in encoding.features for _ in feature.terms] + [
         "intercept"
     ] * encoding.recipe.intercept
 
@@ -24,7 +24,10 @@ def explain_rows(model: Model, tasks: Column, columns: Mapping[str, Column]) -> 
     """For each row: the intercept, each column's shared effect, the task, the groupings, the drifts, the exposure."""
     runs, back = model.by_task(tasks, model.with_usual_values(tasks, columns)[0])
     by_run = [[_named(model, parts) for parts in model.prior.explain(*run)] for run in runs]
-    frames = [pd.concat(own, ignore_index=True).iloc[back].reset_index(drop=True) for own in zip(*by_run, strict=True)]
+    frames = [
+        pd.concat(runs_of_output, ignore_index=True).iloc[back].reset_index(drop=True)
+        for runs_of_output in zip(*by_run, strict=True)
+    ]
     return pd.concat(dict(zip(model.class_names, frames, strict=True)), axis=1) if model.output_labels else frames[0]
 
 
@@ -40,8 +43,8 @@ def _named(model: Model, parts: Parts) -> pd.DataFrame:
     for owner, values in zip(owners[: len(encoding.terms)], parts.by_column.T, strict=False):
         shared[owner] = shared.get(owner, 0.0) + encoding.unit * values
     named = {"intercept": intercept}
-    others = {groups[key] if isinstance(key, int) else key: encoding.unit * own for key, own in parts.others.items()}
+    others = {groups[key] if isinstance(key, int) else key: encoding.unit * part for key, part in parts.others.items()}
     others.pop("intercept", None)
     # A user's column may be called `task` or `drift` too.
-    named |= {f"{name} (column)" if name in (*others, "intercept") else name: own for name, own in shared.items()}
+    named |= {f"{name} (column)" if name in (*others, "intercept") else name: part for name, part in shared.items()}
     return pd.DataFrame(named | others)

@@ -19,8 +19,8 @@ def perceptron_start(validation: Validation, model: Model) -> Floats:
     batch = model.encoding.batch(validation.sample)
     direction = _direction(model.prior, batch)
     # Priors that have not seen those tasks, if tuning left any: one length is not worth further fits.
-    folds = [(validation.fold(index), own) for index, own in enumerate(validation.fitted.get(model.settings, ()))]
-    trials = [(fold.batch, _direction(own, fold.training.batch)) for fold, own in folds] or [(batch, direction)]
+    folds = [(validation.fold(index), prior) for index, prior in enumerate(validation.fitted.get(model.settings, ()))]
+    trials = [(fold.batch, _direction(prior, fold.training.batch)) for fold, prior in folds] or [(batch, direction)]
     rng = np.random.default_rng(validation.scheme.seed)
     for rows, start in trials:
         # Rows that are sorted by label would be learned from any start.

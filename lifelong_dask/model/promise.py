@@ -41,7 +41,9 @@ def make_promise(race: Race, measured: Measured, baseline: Prior, predictor: Pre
     sizes = [size for size in _SUPPORT_SIZES if (validation.sample.sizes > size).sum() >= _FEWEST_TASKS]
     supports = [promised_support(support).sizes, *(partial(np.full_like, fill_value=size) for size in sizes)]
     by_fold = race.map_fitted(_held_out_losses, measured.folds, supports, predictor, measured.tasks)
-    losses, *others = (np.concatenate([np.empty(0), *(own[k] for own in by_fold)]) for k in range(len(supports)))
+    losses, *others = (
+        np.concatenate([np.empty(0), *(of_fold[k] for of_fold in by_fold)]) for k in range(len(supports))
+    )
     if len(losses) < _FEWEST_TASKS:
         return None
     by_size = dict(zip(sizes, others, strict=True))
@@ -54,7 +56,7 @@ def make_promise(race: Race, measured: Measured, baseline: Prior, predictor: Pre
         loss=mean,
         cap=cap,
         bound=capped_mean(losses, cap, PROMISE_DELTA),
-        expectations=tuple(Expectation(support=size, loss=own.mean()) for size, own in by_size.items() if len(own)),
+        expectations=tuple(Expectation(support=size, loss=met.mean()) for size, met in by_size.items() if len(met)),
         ahead=later / mean if later > mean else 1.0,
         scatter=float(losses.std() / mean),
         tasks=len(losses),

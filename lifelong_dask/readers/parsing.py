@@ -247,9 +247,9 @@ class Reading:
             )
         if kind == "date" and self._is_time and not self._typed_date:
             self._refuse_partial_zones()
-        own = self.evidence(kind)
+        shown = self.evidence(kind)
         # With cells of both conventions, the rarer ones are reported as faults.
-        usual = max(readings, key=lambda key: (~np.isnan(readings[key])).sum()) if own else None
+        usual = max(readings, key=lambda key: (~np.isnan(readings[key])).sum()) if shown else None
         convention = given or usual or (next(iter(file_evidence)) if len(file_evidence) == 1 else None)
         if convention is None and one is not other and (ambiguous := (one != other) & ~np.isnan(one)).any():
             convention = self._customary(kind, ambiguous)
@@ -322,7 +322,7 @@ def infer_kind(tallies: Sequence[Tally], measured: bool = False) -> ColumnKind:
     numbers, dates, words = (sum(getattr(tally, name) for tally in tallies) for name in ("numbers", "dates", "words"))
     # School years such as 2011-12 and 2012-13 are categories, though the first could be a month.
     if dates > max(numbers, 0 if measured else words) and (
-        measured or not (words and all(own.months for own in tallies))
+        measured or not (words and all(tally.months for tally in tallies))
     ):
         return "date"
     strays, distinct = words + dates, max(tally.distinct for tally in tallies)

@@ -66,8 +66,10 @@ class Chunk:
         columns = self.columns(kinds, local_time)
         if whole_numbers:
             tasks = as_whole_numbers(tasks)
-            for own in (own for own, kind in kinds.items() if kind == "text"):
-                columns[own] = columns[own].relabelled(as_whole_numbers(pa.array(columns[own].labels, pa.string())))
+            for column in (column for column, kind in kinds.items() if kind == "text"):
+                columns[column] = columns[column].relabelled(
+                    as_whole_numbers(pa.array(columns[column].labels, pa.string()))
+                )
         return Rows(tasks, columns, np.full(count, self.source, dtype=np.int32))
 
     def rows_for(self, schema: Schema) -> Rows:
@@ -150,9 +152,9 @@ def infer_schema(
         raise InputError(f"The column {target!r} cannot be both the task and the target.")
     if options.features is None:
         features = [
-            own
-            for own, cells in zip(sheet.names, sheet.cells, strict=True)
-            if own not in (*parts, target) and not _is_padding(own, cells.array)
+            column
+            for column, cells in zip(sheet.names, sheet.cells, strict=True)
+            if column not in (*parts, target) and not _is_padding(column, cells.array)
         ]
     else:
         features = list(dict.fromkeys(map(spelled, options.features)))
@@ -164,9 +166,9 @@ def infer_schema(
         )
     if task in (roles := list(map(spelled, _role_names(options)))):
         raise InputError(f"The column {task!r} is the task, so it cannot have another role.")
-    key = [own for own in map(spelled, options.key) if own not in parts]
-    key_only = [own for own in key if own not in features]
-    features = list(dict.fromkeys(own for own in (*features, *roles, *key) if own != target))
+    key = [column for column in map(spelled, options.key) if column not in parts]
+    key_only = [column for column in key if column not in features]
+    features = list(dict.fromkeys(column for column in (*features, *roles, *key) if column != target))
     categorical = set(map(spelled, options.categorical))
     inferred = [column for column in (*features, target) if column not in (*categorical, *map(spelled, options.groups))]
     measured = set(roles) - set(map(spelled, [*options.groups, *filter(None, [options.censored])]))

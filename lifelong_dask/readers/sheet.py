@@ -102,8 +102,8 @@ class Sheet:
 
     def find(self, name: str) -> int | None:
         """Spaces, underscores and letter case count only if the name is otherwise ambiguous."""
-        places = [place for place, own in enumerate(self.names) if own == name]
-        places = places or [place for place, own in enumerate(self.names) if plain_name(own) == plain_name(name)]
+        places = [place for place, header in enumerate(self.names) if header == name]
+        places = places or [place for place, header in enumerate(self.names) if plain_name(header) == plain_name(name)]
         if len(places) > 1:
             raise InputError(f"{self.file} has {len(places)} columns called {name!r}. Rename all but one.")
         return places[0] if places else None

@@ -29,7 +29,7 @@ def workbook_sheet(path: Path, wanted: Sequence[str], options: FormatOptions) ->
         if name is not None and name not in book.sheet_names:
             raise InputError(f"{path}: {unknown('sheet', name, book.sheet_names)}")
         # A hidden sheet is read only if it is asked for.
-        visible = [own.name for own in book.sheets_metadata if own.visible == SheetVisibleEnum.Visible]
+        visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
         pages = {title: book.get_sheet_by_name(title) for title in ([name] if name else visible)}
         grids = {title: page.to_python(skip_empty_area=False) for title, page in pages.items() if page.height}
     except (CalamineError, zipfile.BadZipFile) as error:
@@ -74,8 +74,8 @@ def _formulas_without_value(path: Path, sheet: int) -> dict[int, int]:
         entry = ElementTree.fromstring(book.read("xl/workbook.xml")).findall(".//{*}sheet")[sheet]
         (link,) = (value for key, value in entry.items() if key.endswith("}id"))
         links = {
-            own.get("Id"): own.get("Target", "")
-            for own in ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
+            relation.get("Id"): relation.get("Target", "")
+            for relation in ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
         }
         content = book.read("xl/" + links[link].removeprefix("/xl/"))
     return {

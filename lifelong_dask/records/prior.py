@@ -123,11 +123,9 @@ _Single = (
 class Mixing(Record):
     """How a stack combines its members for one kind of row."""
 
-    # The members' weights in the mean or the probabilities, and in the quantiles.
     weights: tuple[float, ...]
-    quantile_weights: tuple[float, ...]
-    # Factors on the quantiles' distance below and above the median, and the power on the probabilities.
-    spread: tuple[float, float] = (1.0, 1.0)
+    # Factors on the distance from the median to the 5%, 10%, 90% and 95% quantiles, and the power on probabilities.
+    spread: tuple[float, ...] = (1.0, 1.0, 1.0, 1.0)
     sharpness: float = 1.0
 
 

@@ -106,9 +106,9 @@ def figure_1(findings: Mapping[str, Findings]) -> Figure:
     """The paper's five panels, with its values as open stars, and a sixth that it left out."""
     figure = Figure(figsize=(14, 8.4), layout="constrained")
     palette = paper.PARAMETER_METHODS + paper.SUBSPACE_METHODS
-    for column, (name, own) in zip(figure.subplots(2, 3).T, findings.items(), strict=True):
-        subspace = [BASELINE, *(label for label in own.plan.methods if label in paper.SUBSPACE_METHODS)]
-        extra = "" if paper.value(name, own.plan.observed[-1], subspace[-1]) else " (not in the paper)"
+    for column, (name, panel) in zip(figure.subplots(2, 3).T, findings.items(), strict=True):
+        subspace = [BASELINE, *(label for label in panel.plan.methods if label in paper.SUBSPACE_METHODS)]
+        extra = "" if paper.value(name, panel.plan.observed[-1], subspace[-1]) else " (not in the paper)"
         for axes, labels, title in zip(
             column,
             (paper.PARAMETER_METHODS, subspace),
@@ -116,7 +116,7 @@ def figure_1(findings: Mapping[str, Findings]) -> Figure:
             strict=True,
         ):
             for label in labels:
-                points = [(n, value) for n in own.plan.observed if (value := paper.value(name, n, label)) is not None]
+                points = [(n, value) for n in panel.plan.observed if (value := paper.value(name, n, label)) is not None]
                 colour = _style(label, palette)["color"]
                 axes.plot(
                     *np.reshape(points, (-1, 2)).T,
@@ -126,8 +126,8 @@ def figure_1(findings: Mapping[str, Findings]) -> Figure:
                     color=colour,
                     zorder=3,
                 )
-            _panel(axes, own, labels, f"{name.capitalize()}: {title}", palette)
-            _trim(axes, own, labels)
+            _panel(axes, panel, labels, f"{name.capitalize()}: {title}", palette)
+            _trim(axes, panel, labels)
     repeats = len(next(iter(findings.values())).scores)
     figure.supxlabel(
         f"Lines: mean and standard error over {repeats} repeats. Stars: the paper's values, read off its plots.",

@@ -46,12 +46,14 @@ def _spread_over(count: int, most: int) -> Ints:
 
 
 def effect_curves(result: Explanation, kinds: Mapping[str, str]) -> Figure | None:
-    curves = sorted(result["curves"], key=lambda own: -np.ptp(own["effect"]))[:_MOST_CURVES]
+    curves = sorted(result["curves"], key=lambda curve: -np.ptp(curve["effect"]))[:_MOST_CURVES]
     if not curves:
         return None
     figure, panels = _panels(len(curves))
     for axes, curve in zip(panels, curves, strict=True):
-        effect, error, spread = (np.array(own) for own in (curve["effect"], curve["error"], curve["between_tasks"]))
+        effect, error, spread = (
+            np.array(values) for values in (curve["effect"], curve["error"], curve["between_tasks"])
+        )
         if kinds[curve["column"]] == "text":
             shown = np.argsort(effect)[_spread_over(len(effect), _MOST_LEVELS)]
             places = np.arange(len(shown))
@@ -71,15 +73,17 @@ def effect_curves(result: Explanation, kinds: Mapping[str, str]) -> Figure | Non
 def tasks_in_order(levels: Sequence[TaskLevel]) -> Figure | None:
     if not levels:
         return None
-    ordered = sorted(levels, key=lambda own: own["level"])
+    ordered = sorted(levels, key=lambda level: level["level"])
     shown = [ordered[n] for n in _spread_over(len(ordered), _MOST_TASKS)]
     figure, (axes,) = _panels(1, 3.6)
-    errors = [1.645 * (own["error"] or 0.0) for own in shown]
+    errors = [1.645 * (level["error"] or 0.0) for level in shown]
     axes.errorbar(
-        range(len(shown)), [own["level"] for own in shown], errors, fmt="o", color=_BLUE, markersize=3, linewidth=1
+        range(len(shown)), [level["level"] for level in shown], errors, fmt="o", color=_BLUE, markersize=3, linewidth=1
     )
     axes.axhline(0, color=_GREY, linewidth=0.8)
-    axes.set_xticks(range(len(shown)), [own["task"][:14] for own in shown], rotation=90, fontsize=6, parse_math=False)
+    axes.set_xticks(
+        range(len(shown)), [level["task"][:14] for level in shown], rotation=90, fontsize=6, parse_math=False
+    )
     finish(
         axes,
         f"{len(shown)} of {len(ordered):,} tasks" + ", with 90% intervals" * any(errors),
@@ -155,14 +159,14 @@ def forecasts(rows: pd.DataFrame, table: Table, model: Model) -> Figure | None:
     dated = model.encoding.kinds[recipe.roles.time] == "date"
     figure, panels = _panels(len(names), 2.5)
     for axes, name in zip(panels, names, strict=True):
-        own = rows[rows["task"] == name]
-        own = own[(own["ahead"] == 1).cumsum() == 1]
+        of_task = rows[rows["task"] == name]
+        of_task = of_task[(of_task["ahead"] == 1).cumsum() == 1]
         columns = table.take(np.flatnonzero(table.tasks == name)).columns
         time, y = columns[recipe.roles.time].values, columns[recipe.target].values
-        shown = np.flatnonzero(time <= own["time"].max())[-4 * USUAL_HORIZON :]
-        x = _on_axis(axes, own["time"], dated)
-        axes.fill_between(x, own["lower"], own["upper"], color=_BLUE, alpha=0.2, linewidth=0)
-        axes.plot(x, own["prediction"], color=_BLUE)
+        shown = np.flatnonzero(time <= of_task["time"].max())[-4 * USUAL_HORIZON :]
+        x = _on_axis(axes, of_task["time"], dated)
+        axes.fill_between(x, of_task["lower"], of_task["upper"], color=_BLUE, alpha=0.2, linewidth=0)
+        axes.plot(x, of_task["prediction"], color=_BLUE)
         axes.plot(_on_axis(axes, time[shown], dated), y[shown], ".", color=_GREY, markersize=4)
         finish(axes, name[:30], "", "")
     return figure

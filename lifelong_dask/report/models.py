@@ -19,11 +19,11 @@ def effects_view(effects: Sequence[Any], curved: Sequence[str], link: str) -> Vi
     title += "" if link == "identity" else f", on the scale of the {link}"
     rows = [
         [
-            f"{own['label']}: {own['term']}" if "label" in own else own["term"],
-            with_error(own["shared"], own["error"]),
-            number(own["between_tasks"], 3),
+            f"{effect['label']}: {effect['term']}" if "label" in effect else effect["term"],
+            with_error(effect["shared"], effect["error"]),
+            number(effect["between_tasks"], 3),
         ]
-        for own in shown
+        for effect in shown
     ]
     yield Grid(title, ["column", "shared", "sd between tasks"], rows)
     if curved:
@@ -43,18 +43,18 @@ def explanation_view(result: Explanation) -> View:
     yield from effects_view(result["effects"], result["curved"], result["link"])
     if shares := result["variance_shares"]:
         yield Grid(
-            "Where the variance lies", ["level", "share"], [[name, f"{own:.1%}"] for name, own in shares.items()]
+            "Where the variance lies", ["level", "share"], [[name, f"{share:.1%}"] for name, share in shares.items()]
         )
     if result["standard_deviations"]:
         yield (
             "Standard deviations: "
-            + ", ".join(f"{name} {number(own, 3)}" for name, own in result["standard_deviations"].items())
+            + ", ".join(f"{name} {number(deviation, 3)}" for name, deviation in result["standard_deviations"].items())
             + "."
         )
     if (worth := result["rows_to_outweigh_prior"]) is not None:
         yield f"After {plural(math.ceil(worth), 'row')}, a new task's own data outweighs the prior on its level."
     if result["metric"]:
-        rows = [[f"{own['support']:g}", number(own["loss"])] for own in result["loss_by_support"]]
+        rows = [[f"{line['support']:g}", number(line["loss"])] for line in result["loss_by_support"]]
         yield Grid(
             "On held-out tasks (each line scores other rows, so it is noisy)",
             ["support rows", SCORES[result["metric"]].title],
@@ -66,8 +66,8 @@ def explanation_view(result: Explanation) -> View:
             f"The most unusual of {plural(result['known_tasks'], 'known task')}",
             ["task", "rows", "level against the prior", "distance in sd"],
             [
-                [own["task"], f"{own['rows']:g}", with_error(own["level"], own["error"]), f"{own['distance']:.1f}"]
-                for own in unusual
+                [task["task"], f"{task['rows']:g}", with_error(task["level"], task["error"]), f"{task['distance']:.1f}"]
+                for task in unusual
             ],
         )
     else:
@@ -94,12 +94,12 @@ def evaluation_view(result: Evaluation) -> View:
             "No alarm: too few tasks are clearly worse than promised. A false one has a chance of at most "
             f"{result['false_alarm_rate']:.0%}, however often you look."
         )
-    rows = [[own["task"], f"{own['rows']:g}", number(own["loss"])] for own in result["worst_tasks"]]
+    rows = [[task["task"], f"{task['rows']:g}", number(task["loss"])] for task in result["worst_tasks"]]
     yield Grid("The worst tasks", ["task", "rows", title], rows)
     if shifts := result["shifted_columns"]:
         yield Grid(
             "Columns that have shifted",
             ["column", "now"],
-            [[own["column"], own["description"]] for own in shifts],
+            [[shift["column"], shift["description"]] for shift in shifts],
             (0, 1),
         )

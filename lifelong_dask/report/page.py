@@ -62,7 +62,7 @@ def render(findings: Findings, diagnostics: Diagnostics, notes: list[str]) -> st
 
 
 def render_reproduction(findings: Mapping[str, Findings], comparison: list[dict[str, Any]], figure: bytes) -> str:
-    answers = {name: wording.answer(own) for name, own in findings.items()}
+    answers = {name: wording.answer(panel) for name, panel in findings.items()}
     return _render("reproduction.html.jinja", answers=answers, comparison=comparison, figure=_inline(figure))
 
 

@@ -44,6 +44,6 @@ def compare(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         theirs = value(dataset, count, row["method"])
         if theirs is not None or count == max(n for name, n in VALUES if name == dataset):
             better = (1 if row["metric"] == "auc" else -1) * (row["mean"] - (math.nan if theirs is None else theirs))
-            own = {key: row[key] for key in ("dataset", "observed_tasks", "method", "metric", "mean", "sem")}
-            table.append(own | {"paper": theirs, "errors_better": better / math.hypot(row["sem"], _ERRORS[dataset])})
+            keys = {key: row[key] for key in ("dataset", "observed_tasks", "method", "metric", "mean", "sem")}
+            table.append(keys | {"paper": theirs, "errors_better": better / math.hypot(row["sem"], _ERRORS[dataset])})
     return sorted(table, key=lambda row: (list(METHODS).index(row["dataset"]), row["observed_tasks"]))

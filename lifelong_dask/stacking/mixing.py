@@ -12,6 +12,7 @@ from lifelong_dask.prediction.predictive import Predictive
 from lifelong_dask.records.prior import Mixing
 
 NORMAL_SCORES = scipy.special.ndtri(LEVELS)
+SPREAD_LEVELS = (0.05, 0.1, 0.9, 0.95)
 
 
 class Forecasts(NamedTuple):
@@ -42,22 +43,22 @@ class Forecasts(NamedTuple):
 
 def mixed(forecasts: Forecasts, mixing: Mixing) -> tuple[Floats, Floats]:
     """The mean or the probabilities, and the quantiles."""
-    forecasts = guarded(forecasts, mixing)
-    mean = forecasts.means @ np.array(mixing.weights)
+    weights = np.array(mixing.weights)
     if forecasts.of_classes:
-        sharpened = scipy.special.softmax(mixing.sharpness * np.log(np.maximum(mean, 1e-300)), axis=1)
-        return sharpened, np.empty((len(mean), 0))
-    median, offsets = median_and_offsets(forecasts, np.array(mixing.quantile_weights))
-    return mean, median[:, None] + offsets * np.where(offsets < 0, *mixing.spread)
+        logarithms = np.log(np.maximum(forecasts.means @ weights, 1e-300))
+        return scipy.special.softmax(mixing.sharpness * logarithms, axis=1), np.empty((len(logarithms), 0))
+    forecasts = guarded(forecasts, weights)
+    median, offsets = median_and_offsets(forecasts, weights)
+    quantiles = median[:, None] + offsets * np.interp(LEVELS, SPREAD_LEVELS, mixing.spread)
+    return forecasts.means @ weights, np.sort(quantiles, axis=1)
 
 
-def guarded(forecasts: Forecasts, mixing: Mixing) -> Forecasts:
+def guarded(forecasts: Forecasts, weights: Floats) -> Forecasts:
     """With each member kept within a standard deviation of the members' weighted median.
 
     A member that did well on the rows held out can still extrapolate wildly on a new one. It then moves little.
     """
-    weights = (np.array(mixing.weights) + mixing.quantile_weights) / 2
-    if forecasts.of_classes or np.count_nonzero(weights) < 2:
+    if np.count_nonzero(weights) < 2:
         return forecasts
     means, quantiles = forecasts
     deviations = _weighted_median((quantiles[:, -2] - quantiles[:, 1]) / np.ptp(NORMAL_SCORES[1:-1]), weights)

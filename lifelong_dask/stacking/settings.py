@@ -100,12 +100,7 @@ def restricted(mixings: Mixings, members: Sequence[int]) -> Mixings:
         kept = np.array(weights)[list(members)]
         return tuple((kept / kept.sum() if kept.any() else np.eye(len(kept))[0]).tolist())
 
-    first, second, third = (
-        mixing.model_copy(
-            update={"weights": shares(mixing.weights), "quantile_weights": shares(mixing.quantile_weights)}
-        )
-        for mixing in mixings
-    )
+    first, second, third = (mixing.model_copy(update={"weights": shares(mixing.weights)}) for mixing in mixings)
     return first, second, third
 
 

@@ -12,7 +12,7 @@ import scipy
 from lifelong_dask.numerics.arrays import Floats, Ints, Mask
 from lifelong_dask.numerics.quantiles import LEVELS, pinball
 from lifelong_dask.records.prior import Mixing
-from lifelong_dask.stacking.mixing import NORMAL_SCORES, Forecasts, guarded, median_and_offsets, mixed
+from lifelong_dask.stacking.mixing import NORMAL_SCORES, SPREAD_LEVELS, Forecasts, guarded, median_and_offsets, mixed
 
 # How many made-up tasks, all members together, speak for equal weights.
 _PRIOR_TASKS = 0.5
@@ -21,7 +21,7 @@ _LEAST_WEIGHT = 0.05
 # A target counts as at most this many of its task's standard deviations from the members' middle.
 _FARTHEST = 8.0
 # In the weights for one kind of row, all rows of the other kinds together count this much.
-_BORROWED = 0.25
+_BORROWED = 0.15
 # Weights are learned from at most this many rows.
 _MOST_ROWS = 5_000
 _SCORED_LEVELS = slice(3, -3, 2)
@@ -110,23 +110,23 @@ def _learn_mixing(held: HeldOut, wanted: Mask) -> Mixing:
         weights = _best_weights(
             lambda w: (-shares @ np.log(chances @ w), -(shares / (chances @ w)) @ chances), count, evidence
         )
-        mixing = Mixing(weights=weights, quantile_weights=weights)
+        mixing = Mixing(weights=weights)
         return mixing.model_copy(update={"sharpness": _best_sharpness(held, mixing, shares * evidence)})
     errors = (means - held.y[:, None]) / held.scales[:, None]
     gram = errors.T @ (errors * shares[:, None]) + 1e-12
-    weights = _best_weights(lambda w: (np.log(w @ gram @ w) / 2, gram @ w / (w @ gram @ w)), count, evidence)
     misses = ((held.y[:, None, None] - quantiles[:, _SCORED_LEVELS]) / held.scales[:, None, None]).reshape(-1, count)
     levels, by_miss = np.tile(LEVELS[_SCORED_LEVELS], len(shares)), np.repeat(shares, len(LEVELS[_SCORED_LEVELS]))
 
-    def quantile_loss(weights: Floats) -> tuple[float, Floats]:
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        """The mean of two logarithms: of the mean's root squared error, and of the quantile loss."""
         missed = misses @ weights
         slopes = (levels - (missed < 0)) * by_miss
-        loss = slopes @ missed + 1e-12
-        return np.log(loss), slopes @ misses / loss
+        square, quantile_loss = weights @ gram @ weights, slopes @ missed + 1e-12
+        value = np.log(square) / 2 + np.log(quantile_loss)
+        return value / 2, (gram @ weights / square + slopes @ misses / quantile_loss) / 2
 
-    quantile_weights = _best_weights(quantile_loss, count, evidence)
-    mixing = Mixing(weights=weights, quantile_weights=quantile_weights)
-    return mixing.model_copy(update={"spread": _best_spread(held.take(wanted), mixing, evidence)})
+    weights = _best_weights(loss, count, evidence)
+    return Mixing(weights=weights, spread=_spread(held.take(wanted), np.array(weights), evidence))
 
 
 def _best_weights(loss: Loss, count: int, evidence: float) -> tuple[float, ...]:
@@ -164,14 +164,24 @@ def _best_sharpness(held: HeldOut, mixing: Mixing, counts: Floats) -> float:
     )
 
 
-def _best_spread(held: HeldOut, mixing: Mixing, evidence: float) -> tuple[float, float]:
-    """Below and above the median, the factor on the outer quantiles' distance that gives the least quantile loss."""
-    median, offsets = median_and_offsets(guarded(held.forecasts, mixing), np.array(mixing.quantile_weights))
+def _spread(held: HeldOut, weights: Floats, evidence: float) -> tuple[float, ...]:
+    if not held.kinds.any():
+        return _best_spread(held, weights, evidence)
+    # All tasks share an origin's surprise, so its direction says nothing of the next. Each earlier one counts half.
+    by_origin = np.log([_best_spread(held.take(held.folds == fold), weights, evidence) for fold in np.unique(held.folds)])
+    mean = np.average(by_origin, axis=0, weights=0.5 ** np.arange(len(by_origin)))
+    return tuple(np.exp((mean + mean[::-1]) / 2).tolist())
+
+
+def _best_spread(held: HeldOut, weights: Floats, evidence: float) -> tuple[float, ...]:
+    """For each of some levels, the factor on its quantile's distance from the median with the least quantile loss."""
+    median, offsets = median_and_offsets(guarded(held.forecasts, weights), weights)
     factors = np.exp(np.linspace(-1.2, 1.2, 49))
     found = []
-    for outer in (slice(2, 4), slice(-4, -2)):
-        sizes = np.maximum(np.abs(offsets[:, outer]).mean(axis=1), held.scales / 10)
-        missed = ((held.y - median)[:, None] - factors[:, None, None] * offsets[:, outer]) / sizes[:, None]
-        losses = pinball(missed, LEVELS[outer]).mean(axis=2) @ held.shares + 1e-12
+    for level in SPREAD_LEVELS:
+        offset = offsets[:, np.searchsorted(LEVELS, level)]
+        missed = (held.y - median - factors[:, None] * offset) / np.maximum(np.abs(offset), held.scales / 10)
+        losses = pinball(missed, np.array(level)) @ held.shares + 1e-12
+        # With little evidence, the members' own spread stays.
         found.append(float(factors[np.argmin(evidence * np.log(losses) + 5 * np.log(factors) ** 2)]))
-    return found[0], found[1]
+    return tuple(found)

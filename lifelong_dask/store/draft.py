@@ -103,10 +103,14 @@ class Draft:
         assert self._earlier
         manifest = self._earlier.manifest
         rosters = workers.map(read_roster, manifest.blocks, self.writer.root)
-        touched = [block for block, (own, _) in zip(manifest.blocks, rosters, strict=True) if np.isin(own, keys).any()]
+        touched = [
+            block
+            for block, (keys_of_block, _) in zip(manifest.blocks, rosters, strict=True)
+            if np.isin(keys_of_block, keys).any()
+        ]
         versions = workers.map(_Rewrite.apply, [_Rewrite(block, departed=keys) for block in touched], self.writer)
-        rewritten = {block.path: own for block, own in zip(touched, versions, strict=True)}
-        blocks = tuple(own for block in manifest.blocks for own in rewritten.get(block.path, [block]))
+        rewritten = {block.path: version for block, version in zip(touched, versions, strict=True)}
+        blocks = tuple(part for block in manifest.blocks for part in rewritten.get(block.path, [block]))
         if not blocks:
             raise InputError("That would leave the store with no rows.")
         self._committed = Store.commit(self.writer.root, self._earlier, manifest.model_copy(update={"blocks": blocks}))
@@ -124,9 +128,9 @@ class Draft:
             np.repeat(np.arange(len(new)), [block.tasks for block in new])[order],
         )
         moved, rewrites = np.zeros(len(arriving), dtype=bool), {}
-        for block, own in zip(old, keys, strict=False):
-            places = np.searchsorted(arriving, own)
-            places = places[places < np.searchsorted(arriving, own, side="right")]
+        for block, held in zip(old, keys, strict=False):
+            places = np.searchsorted(arriving, held)
+            places = places[places < np.searchsorted(arriving, held, side="right")]
             moved[places] = True
             if len(places) or set(replaced).intersection(block.sources):
                 rewrites[block.path] = _Rewrite(

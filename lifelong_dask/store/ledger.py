@@ -57,7 +57,7 @@ class Ledger:
         named: Collection[str] = (),
     ) -> "Ledger":
         """A forgotten file comes in again only if it is among the `named`."""
-        ledger = Ledger({own.number: own for own in known_files(store, inbox)}, one_file_a_task)
+        ledger = Ledger({source.number: source for source in known_files(store, inbox)}, one_file_a_task)
         ledger.renamed = store is not None and tuple(ledger.sources.values()) != store.manifest.sources
         by_path = {source.path: source for source in ledger.sources.values()}
         found = {path: _examined(path, by_path.get(str(path.resolve()))) for path in files}
@@ -114,10 +114,10 @@ def known_files(store: Store | None, inbox: str | None) -> list[SourceFile]:
     if not (before and inbox) or before == inbox or Path(before).exists():
         return sources
     return [
-        own.model_copy(update={"path": str(inbox / Path(own.path).relative_to(before))})
-        if Path(own.path).is_relative_to(before)
-        else own
-        for own in sources
+        source.model_copy(update={"path": str(inbox / Path(source.path).relative_to(before))})
+        if Path(source.path).is_relative_to(before)
+        else source
+        for source in sources
     ]
 
 

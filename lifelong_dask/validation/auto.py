@@ -17,6 +17,7 @@ from lifelong_dask.methods.ridge import Ridge
 from lifelong_dask.numerics.arrays import Mask, owners_of
 from lifelong_dask.numerics.means import known_mean
 from lifelong_dask.prediction.predictor import Predictor
+from lifelong_dask.records.prior import Mixing
 from lifelong_dask.stacking.mixing import Forecasts
 from lifelong_dask.stacking.prior import kinds_of
 from lifelong_dask.stacking.settings import Candidate, Stack, restricted
@@ -101,12 +102,15 @@ def held_out(race: Race, candidates: Sequence[Candidate], folds: Sequence[int]) 
 
 def _choose(candidates: Sequence[Candidate], held: HeldOut, few_rows: int) -> Candidate:
     mixings = learn_mixings(held)
-    weights = np.sum([[mixing.weights, mixing.quantile_weights] for mixing in mixings], axis=(0, 1))
+    weights = np.sum([mixing.weights for mixing in mixings], axis=0)
     linear = [place for place, candidate in enumerate(candidates) if isinstance(candidate.settings, PLF)]
-    plain = [mixing.model_copy(update={"spread": (1.0, 1.0)}) for mixing in mixings]
-    alone = {place: held.shares @ held.only([place]).losses(restricted(tuple(plain), [place])) for place in linear}  # type: ignore[arg-type]
+    alone = {
+        place: held.shares @ held.only([place]).losses([Mixing(weights=(1.0,))] * len(mixings)) for place in linear
+    }
     lead = min(alone, key=lambda place: alone[place], default=int(weights.argmax()))
-    if alone and alone[lead] * (1 - _NEGLIGIBLE) <= held.shares @ held.losses(plain):
+    if alone and alone[lead] * (1 - _NEGLIGIBLE) <= held.shares @ held.losses(
+        [Mixing(weights=mixing.weights) for mixing in mixings]
+    ):
         return candidates[lead]
     kept = [lead, *(place for place in np.argsort(-weights).tolist() if weights[place] and place != lead)]
     return Stack.of([candidates[place] for place in kept], restricted(mixings, kept), few_rows)

@@ -225,8 +225,8 @@ class Validation:
         scores = np.full((len(chain), len(self.sample), 2), 0.0)
         for step, priors in enumerate(self.priors(chain)):
             for fold, prior in zip(self.folds, priors, strict=True):
-                own = fold.scores(prior, [metric or self.metric])[0]
-                scores[step, fold.scored] += np.column_stack([np.nan_to_num(own), ~np.isnan(own)])
+                of_fold = fold.scores(prior, [metric or self.metric])[0]
+                scores[step, fold.scored] += np.column_stack([np.nan_to_num(of_fold), ~np.isnan(of_fold)])
         return scores[..., 0] / np.where(scores[..., 1], scores[..., 1], np.nan)
 
 

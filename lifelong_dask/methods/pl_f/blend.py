@@ -55,7 +55,7 @@ class MemberStates(States):
 
     @staticmethod
     def of(by_member: Sequence[States]) -> "MemberStates":
-        weights = _mean([own.weights for own in by_member])
+        weights = _mean([states.weights for states in by_member])
         return MemberStates(weights, by_member[0].sizes, by_member[0].latest, tuple(by_member))
 
 
@@ -68,56 +68,58 @@ class BlendedPrior(Prior[MemberStates]):
 
     @staticmethod
     def of(priors: Sequence[Prior]) -> "BlendedPrior":
-        family = _mean_family([own.family for own in priors if own.family])
+        family = _mean_family([prior.family for prior in priors if prior.family])
         return BlendedPrior(tuple(priors), family=family, convergence=worst_ending(priors))
 
     def _pairs(self, states: MemberStates) -> Iterator[tuple[Prior, States]]:
         return zip(self.priors, states.by_member, strict=True)
 
     def start(self, tasks: int) -> MemberStates:
-        return MemberStates.of([own.start(tasks) for own in self.priors])
+        return MemberStates.of([prior.start(tasks) for prior in self.priors])
 
     def update(self, states: MemberStates, rows: Batch) -> MemberStates:
-        return MemberStates.of([prior.update(own, rows) for prior, own in self._pairs(states)])
+        return MemberStates.of([prior.update(state, rows) for prior, state in self._pairs(states)])
 
     def scores(self, states: MemberStates, query: Batch) -> Floats:
-        return _mean([prior.scores(own, query) for prior, own in self._pairs(states)])
+        return _mean([prior.scores(state, query) for prior, state in self._pairs(states)])
 
     def predict(self, states: MemberStates, query: Batch) -> Prediction:
-        members = [prior.predict(own, query) for prior, own in self._pairs(states)]
-        score, variance = _mean([own.score for own in members]), _mean([own.variance for own in members])
+        members = [prior.predict(state, query) for prior, state in self._pairs(states)]
+        score, variance = _mean([member.score for member in members]), _mean([member.variance for member in members])
         if not isinstance(self.family, Normal):
             return self.family.predict(score, variance)
         # A tail's weight goes with the reciprocal of the degrees of freedom.
-        df = 1 / _mean([1 / own.df for own in members if own.df is not None])
-        return self.family.student(score, variance, _mean([own.inflation for own in members]), df)
+        df = 1 / _mean([1 / member.df for member in members if member.df is not None])
+        return self.family.student(score, variance, _mean([member.inflation for member in members]), df)
 
     def explain(self, states: MemberStates, query: Batch) -> list[Parts]:
-        by_member = [prior.explain(own, query) for prior, own in self._pairs(states)]
+        by_member = [prior.explain(state, query) for prior, state in self._pairs(states)]
         return [_mean_parts(parts) for parts in zip(*by_member, strict=True)]
 
     def draw_errors(self, states: MemberStates, query: Batch, draws: Draws) -> Errors | None:
         return self.priors[0].draw_errors(states.by_member[0], query, draws)
 
     def weight_errors(self, states: MemberStates, row: Floats) -> Floats:
-        return _mean([prior.weight_errors(own, row) for prior, own in self._pairs(states)])
+        return _mean([prior.weight_errors(state, row) for prior, state in self._pairs(states)])
 
     def summary(self) -> PriorSummary:
-        return _mean_summary([own.summary() for own in self.priors])
+        return _mean_summary([prior.summary() for prior in self.priors])
 
     def summaries(self) -> list[PriorSummary]:
-        return [_mean_summary(own) for own in zip(*(prior.summaries() for prior in self.priors), strict=True)]
+        return [
+            _mean_summary(summaries) for summaries in zip(*(prior.summaries() for prior in self.priors), strict=True)
+        ]
 
     def to_record(self) -> BlendRecord:
-        priors = [own.to_record() for own in self.priors]
+        priors = [prior.to_record() for prior in self.priors]
         return BlendRecord.model_validate({"priors": priors, "convergence": self.convergence})
 
     @staticmethod
     def from_record(record: BlendRecord) -> "BlendedPrior":
         return BlendedPrior.of(
             [
-                GaussianPrior.from_record(own) if own.form == "gaussian" else OneVsRest.from_record(own)
-                for own in record.priors
+                GaussianPrior.from_record(member) if member.form == "gaussian" else OneVsRest.from_record(member)
+                for member in record.priors
             ]
         )
 
@@ -131,7 +133,7 @@ def _mean(values: Sequence[Any]) -> Any:
 def _mean_family(families: Sequence[Family]) -> Family:
     shape = {}
     for name in vars(families[0]):
-        if len(set(values := [vars(own)[name] for own in families])) > 1:
+        if len(set(values := [vars(family)[name] for family in families])) > 1:
             mean = np.mean(values, axis=0).tolist()
             shape[name] = tuple(mean) if isinstance(mean, list) else mean
     return replace(families[0], **shape)
@@ -142,17 +144,17 @@ def _mean_parts(members: Sequence[Parts]) -> Parts:
     for parts in members:
         for name, part in parts.others.items():
             others[name] += part / len(members)
-    return Parts(_mean([own.by_column for own in members]), dict(others))
+    return Parts(_mean([parts.by_column for parts in members]), dict(others))
 
 
 def _mean_summary(members: Sequence[PriorSummary]) -> PriorSummary:
     """Its covariance is the mean of theirs."""
     averaged = ("mean", "noise", "log_likelihood", "mean_errors", "trend")
-    roots = [own.root for own in members if own.root is not None]
-    names = dict.fromkeys(name for own in members for name in own.deviations)
+    roots = [summary.root for summary in members if summary.root is not None]
+    names = dict.fromkeys(name for summary in members for name in summary.deviations)
     return PriorSummary(
         root=np.concatenate(roots, axis=-1) / math.sqrt(len(members)),
-        curved=tuple(sorted({column for own in members for column in own.curved})),
-        deviations={name: _mean([own.deviations.get(name) for own in members]) for name in names},
-        **{name: _mean([getattr(own, name) for own in members]) for name in averaged},
+        curved=tuple(sorted({column for summary in members for column in summary.curved})),
+        deviations={name: _mean([summary.deviations.get(name) for summary in members]) for name in names},
+        **{name: _mean([getattr(summary, name) for summary in members]) for name in averaged},
     )

@@ -158,12 +158,12 @@ def _from_rows(batch: Batch, at: Parameters, nearby: Nearby, informative: bool) 
     def row_terms(family: Family) -> Floats:
         terms = family.derivatives(batch.y, mode.eta)
         log_information = np.log(np.maximum(family.information(terms.curvature), 1e-300))
-        own = terms.log_density + family.log_constant(batch.y) + eta_shift * terms.slope
-        return weight * own - leverage * log_information / 2
+        at_mode = terms.log_density + family.log_constant(batch.y) + eta_shift * terms.slope
+        return weight * at_mode - leverage * log_information / 2
 
     by_rows = [(row_terms(up) - row_terms(down)) / (2 * SHAPE_STEP) for down, up in nearby.families]
-    by_shape = [own.sum() for own in by_rows]
-    shape_information = [float(own @ (own / weight)) for own in by_rows]
+    by_shape = [slopes.sum() for slopes in by_rows]
+    shape_information = [float(slopes @ (slopes / weight)) for slopes in by_rows]
     if nearby.terms:
         columns = np.column_stack([following, by_eta, probed, covariance.explained])
         slopes, information = _by_term_parameters(batch, at, nearby, covariance, columns, by_Z)

@@ -25,7 +25,7 @@ class ClassStates(States):
 
     @staticmethod
     def of(by_class: Sequence[Posteriors]) -> "ClassStates":
-        weights = np.stack([own.weights for own in by_class], axis=1)
+        weights = np.stack([states.weights for states in by_class], axis=1)
         return ClassStates(weights, by_class[0].sizes, by_class[0].latest, tuple(by_class))
 
 
@@ -46,47 +46,47 @@ class OneVsRest(Prior[ClassStates]):
         return zip(self.priors, states.by_class, strict=True)
 
     def start(self, tasks: int) -> ClassStates:
-        return ClassStates.of([own.start(tasks) for own in self.priors])
+        return ClassStates.of([prior.start(tasks) for prior in self.priors])
 
     def update(self, states: ClassStates, rows: Batch) -> ClassStates:
         pairs = enumerate(self._pairs(states))
-        return ClassStates.of([prior.update(own, _relabelled(rows, self.family, k)) for k, (prior, own) in pairs])
+        return ClassStates.of([prior.update(state, _relabelled(rows, self.family, k)) for k, (prior, state) in pairs])
 
     def scores(self, states: ClassStates, query: Batch) -> Floats:
-        return np.column_stack([prior.scores(own, query) for prior, own in self._pairs(states)])
+        return np.column_stack([prior.scores(state, query) for prior, state in self._pairs(states)])
 
     def predict(self, states: ClassStates, query: Batch) -> Prediction:
-        scores, variances = np.array([prior.moments(own, query) for prior, own in self._pairs(states)]).transpose(
+        scores, variances = np.array([prior.moments(state, query) for prior, state in self._pairs(states)]).transpose(
             1, 2, 0
         )
         return self.family.predict(scores, variances)
 
     def explain(self, states: ClassStates, query: Batch) -> list[Parts]:
-        return [prior.explain(own, query)[0] for prior, own in self._pairs(states)]
+        return [prior.explain(state, query)[0] for prior, state in self._pairs(states)]
 
     def weight_errors(self, states: ClassStates, row: Floats) -> Floats:
         """For the last class."""
         return self.priors[-1].weight_errors(states.by_class[-1], row)
 
     def summaries(self) -> list[PriorSummary]:
-        return [own.summary() for own in self.priors]
+        return [prior.summary() for prior in self.priors]
 
     def summary(self) -> PriorSummary:
         """Arrays gain a first axis, for the class."""
-        own = self.summaries()
+        by_class = self.summaries()
         return PriorSummary(
-            np.array([part.mean for part in own]),
-            np.array([part.root for part in own]),
+            np.array([part.mean for part in by_class]),
+            np.array([part.root for part in by_class]),
             log_likelihood=sum(part.log_likelihood for part in self.priors),
-            curved=tuple(sorted({column for part in own for column in part.curved})),
+            curved=tuple(sorted({column for part in by_class for column in part.curved})),
         )
 
     def to_record(self) -> OneVsRestRecord:
-        return OneVsRestRecord(priors=[own.to_record() for own in self.priors], convergence=self.convergence)
+        return OneVsRestRecord(priors=[prior.to_record() for prior in self.priors], convergence=self.convergence)
 
     @staticmethod
     def from_record(record: OneVsRestRecord) -> Prior:
-        return OneVsRest.of([GaussianPrior.from_record(own) for own in record.priors])
+        return OneVsRest.of([GaussianPrior.from_record(prior) for prior in record.priors])
 
 
 def class_fits(fit: Part, family: Family) -> list[Part]:

@@ -33,6 +33,8 @@ class Structure:
     terms: tuple[Term, ...] = ()
     # Whether the terms keep the parameters that they have, as they do when a fit goes from a sample to all tasks.
     settled: bool = False
+    # Whether its search gets a few steps only.
+    brief: bool = False
 
     @property
     def searched(self) -> tuple[Term, ...]:

@@ -19,6 +19,8 @@ _SHORT_ROUNDS = (3, 5, 8, 8, 10, 10, 15, 15, 15, 15, 20, 20, 40, 100, 200)
 # The shared weights' hyperprior is learned in the first rounds, and then held so that the search can end.
 _LEARNING_ROUNDS = 4
 _REFITTING_ROUNDS = 13
+# For the many fits by which `auto` weighs its members.
+_BRIEF_ROUNDS = (3, 5, 8, 10)
 _PATIENCE = 150
 
 
@@ -32,7 +34,8 @@ def maximise(problem: Problem, vector: Floats, tolerance: float, learning: bool 
     """Stops when a preconditioned gradient step promises fewer nats than `tolerance`."""
     has_refits = problem.structure.has_refits
     iterations = 0
-    for turn, limit in enumerate((*(_SHORT_ROUNDS if has_refits else _ROUNDS), 0)):
+    rounds = _SHORT_ROUNDS if has_refits else _ROUNDS
+    for turn, limit in enumerate((*(_BRIEF_ROUNDS if problem.structure.brief else rounds), 0)):
         if has_refits and turn < _REFITTING_ROUNDS:
             vector = problem.refit_terms(vector)
         evidence = problem.evidence(vector, informative=True)
@@ -101,6 +104,7 @@ class _Preconditioned:
                 raise StopIteration
 
         options = {"maxiter": limit, "ftol": 0.0, "gtol": 0.0, "maxcor": 20}
+        options |= {"maxls": 4} if self._problem.structure.brief else {}
         start = np.zeros(len(self._origin))
         result = scipy.optimize.minimize(
             loss, start, jac=True, method="L-BFGS-B", callback=stop_when_flat, options=options

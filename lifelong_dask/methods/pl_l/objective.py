@@ -112,14 +112,14 @@ def _task_terms(projected: Floats, M: Floats, C: float, epsilon: float) -> tuple
     value, weights = 0.0, np.empty((2, tasks, k))
     vectors, factors = np.empty((tasks, k + 2, dim)), np.empty((tasks, k, k))
     for task in range(tasks):
-        own, K, a, v = vectors[task], factors[task], weights[0, task], weights[1, task]
+        vector, K, a, v = vectors[task], factors[task], weights[0, task], weights[1, task]
         for row in range(k):
             for entry in range(dim):
-                own[row, entry] = projected[row, task, entry] + basis[row, entry] / C
+                vector[row, entry] = projected[row, task, entry] + basis[row, entry] / C
             for column in range(row + 1):
                 product = 0.0
                 for entry in range(dim):
-                    product += own[row, entry] * basis[column, entry]
+                    product += vector[row, entry] * basis[column, entry]
                 K[row, column] = product
             a[row] = projected[row, task, dim]
         cholesky.factorise(K, k)
@@ -129,13 +129,13 @@ def _task_terms(projected: Floats, M: Floats, C: float, epsilon: float) -> tuple
         cholesky.solve(K, v, k)
         value += projected[k, task, dim]
         for entry in range(dim):
-            own[k, entry], own[k + 1, entry] = projected[k, task, entry], -projected[k, task, entry]
+            vector[k, entry], vector[k + 1, entry] = projected[k, task, entry], -projected[k, task, entry]
         for row in range(k):
             v[row] -= a[row]
             value += a[row] * (epsilon * a[row] - projected[row, task, dim])
             for entry in range(dim):
-                own[k, entry] -= own[row, entry] * a[row]
-                own[k + 1, entry] += 2 * epsilon * a[row] * basis[row, entry] - own[row, entry] * v[row]
+                vector[k, entry] -= vector[row, entry] * a[row]
+                vector[k + 1, entry] += 2 * epsilon * a[row] * basis[row, entry] - vector[row, entry] * v[row]
     return value, weights, vectors, factors
 
 
@@ -148,7 +148,7 @@ def _couplings(
     moves, responses = np.empty((tasks * k, k * free)), np.empty((tasks * k, k * free))
     inverse, solved = np.empty((k, k)), np.empty((k, free))
     for task in range(tasks):
-        own = vectors[task]
+        vector = vectors[task]
         for row in range(k):
             for column in range(k):
                 inverse[row, column] = 1.0 if row == column else 0.0
@@ -157,18 +157,18 @@ def _couplings(
                 solved[row, entry] = 0.0
             for column in range(k):
                 for entry in range(free):
-                    solved[row, entry] += inverse[row, column] * own[column, entry]
+                    solved[row, entry] += inverse[row, column] * vector[column, entry]
             for column in range(k):
                 move = moves[task * k + row, column * free : (column + 1) * free]
                 response = responses[task * k + row, column * free : (column + 1) * free]
                 gain, along, against = inverse[row, column], a[task, column], v[task, column]
                 diagonal = 1.0 if row == column else 0.0
                 for entry in range(free):
-                    change = gain * own[k, entry] - along * solved[row, entry]
+                    change = gain * vector[k, entry] - along * solved[row, entry]
                     move[entry] = change
                     response[entry] = (
                         epsilon * (change + 2 * along * overlap[row, entry])
-                        + diagonal * own[k + 1, entry]
-                        - against * own[row, entry]
+                        + diagonal * vector[k + 1, entry]
+                        - against * vector[row, entry]
                     )
     return moves, responses

@@ -100,7 +100,7 @@ class Groups(RefittedTerm):
         found, mixed = tasks.sum(_levels, cls)
         groupings = []
         for place in range(len(mixed)):
-            keys = np.setdiff1d(np.concatenate([own[place] for own in found]), np.zeros(1, dtype=np.uint64))
+            keys = np.setdiff1d(np.concatenate([of_batch[place] for of_batch in found]), np.zeros(1, dtype=np.uint64))
             nested = bool(mixed[place] <= 0.05 * tasks.census.tasks)
             groupings.append(Grouping(keys, np.zeros(len(keys)), np.zeros(len(keys)), (0.3 * scale) ** 2, nested))
         return cls(tuple(groupings))
@@ -115,7 +115,7 @@ class Groups(RefittedTerm):
         return np.where((keys := self.levels_of(batch)) == 0, batch.rows.task[:, None], keys)
 
     def offset(self, batch: Batch) -> Floats:
-        return total(own.effects_at(places) for own, places in self._placed(batch))
+        return total(grouping.effects_at(places) for grouping, places in self._placed(batch))
 
     def shared_errors(self, batch: Batch) -> list[SharedError]:
         return [
@@ -144,24 +144,26 @@ class Groups(RefittedTerm):
         return summary
 
     def explain(self, batch: Batch) -> Parts:
-        effects = [own.effects_at(places) for own, places in self._placed(batch)]
+        effects = [grouping.effects_at(places) for grouping, places in self._placed(batch)]
         return Parts(np.zeros((1, batch.dim)), dict(enumerate(effects)))
 
     def probe(self, batch: Batch) -> Floats:
         placed = enumerate(self._placed(batch))
-        return total(_signs(batch, self, index) * np.sqrt(own.variances_at(places)) for index, (own, places) in placed)
+        return total(
+            _signs(batch, self, index) * np.sqrt(grouping.variances_at(places)) for index, (grouping, places) in placed
+        )
 
     def refit(self, system: SharedSystem) -> Refit:
         tasks, at, basis = system.tasks, system.parameters, system.basis
         information, by_mean, gradients, seen = tasks.sum(_level_information, at, self)
         variances = [
-            _between_levels(own, gradient, weight, 0.0 if system.flat else 0.2 * system.scale)
-            for own, gradient, weight in zip(self.groupings, gradients, seen, strict=True)
+            _between_levels(grouping, gradient, weight, 0.0 if system.flat else 0.2 * system.scale)
+            for grouping, gradient, weight in zip(self.groupings, gradients, seen, strict=True)
         ]
-        counts = [len(own.keys) for own in self.groupings]
+        counts = [len(grouping.keys) for grouping in self.groupings]
         edges = np.cumsum([len(system.mean), *counts])[:-1]
         penalty = np.concatenate([system.precisions, np.repeat(1 / np.array(variances), counts)])
-        current = np.concatenate([system.mean, *(own.effects for own in self.groupings)])
+        current = np.concatenate([system.mean, *(grouping.effects for grouping in self.groupings)])
         inverse = np.linalg.pinv(basis.T @ information @ basis + np.diag(system.precisions), hermitian=True)
         posterior = 1 / (np.concatenate(seen) + penalty[edges[0] :])
 
@@ -184,14 +186,16 @@ class Groups(RefittedTerm):
         effects = np.split(current + change, edges)[1:]
         errors = np.split(posterior, edges[1:] - edges[0])
         groupings = tuple(
-            replace(own, effects=effects[index], variances=errors[index], variance=variances[index])
-            for index, own in enumerate(self.groupings)
+            replace(grouping, effects=effects[index], variances=errors[index], variance=variances[index])
+            for index, grouping in enumerate(self.groupings)
         )
         failure = f"the groupings' effects were not settled after {_MOST_STEPS} steps" if unfinished else None
         return Refit(replace(self, groupings=groupings), change[: edges[0]], failure)
 
     def to_record(self) -> GroupsRecord:
-        stored = [{name: np.asarray(value).tolist() for name, value in vars(own).items()} for own in self.groupings]
+        stored = [
+            {name: np.asarray(value).tolist() for name, value in vars(grouping).items()} for grouping in self.groupings
+        ]
         return GroupsRecord.model_validate({"groupings": stored})
 
     @classmethod
@@ -219,7 +223,7 @@ def _levels(batch: Batch, kind: type[Groups]) -> tuple[list[list[Keys]], Ints]:
     groups = kind.levels_of(batch)
     differs = groups != np.repeat(groups[batch.starts[:-1]], batch.sizes, axis=0)
     return [[np.unique(keys) for keys in groups.T]], np.array(
-        [np.count_nonzero(count_by_task(own, batch.starts)) for own in differs.T]
+        [np.count_nonzero(count_by_task(changed, batch.starts)) for changed in differs.T]
     )
 
 
@@ -230,8 +234,8 @@ def _signs(batch: Batch, term: Groups, grouping: int) -> Floats:
     return 1.0 - 2.0 * (draws >> np.uint64(63))
 
 
-def _by_level(own: Grouping, places: Ints, values: Floats) -> Floats:
-    return np.bincount(places, values, len(own.keys) + 1)[:-1].astype(np.float64, copy=False)
+def _by_level(grouping: Grouping, places: Ints, values: Floats) -> Floats:
+    return np.bincount(places, values, len(grouping.keys) + 1)[:-1].astype(np.float64, copy=False)
 
 
 def _level_information(batch: Batch, at: Parameters, groups: Groups) -> tuple[Any, ...]:
@@ -241,14 +245,14 @@ def _level_information(batch: Batch, at: Parameters, groups: Groups) -> tuple[An
     by_eta = eta_gradient(batch, at, mode)
     owners = owners_of(batch.sizes)
     gradients, seen = [], []
-    for index, (own, places) in enumerate(groups._placed(batch)):
+    for index, (grouping, places) in enumerate(groups._placed(batch)):
         # Exact without drift, and for nested levels. Otherwise the signs cancel other levels' rows on average.
         signs = _signs(batch, groups, index)[:, None]
-        given_u = _by_level(own, places, (signs * covariance.whiten_transposed(covariance.whiten(signs)))[:, 0])
-        pair, pairs = pd.factorize(owners * (len(own.keys) + 1) + places)
+        given_u = _by_level(grouping, places, (signs * covariance.whiten_transposed(covariance.whiten(signs)))[:, 0])
+        pair, pairs = pd.factorize(owners * (len(grouping.keys) + 1) + places)
         summed = scipy.sparse.csr_array((np.ones(len(pair)), (pair, np.arange(len(pair))))) @ covariance.explained
-        explained = _by_level(own, pairs % (len(own.keys) + 1), np.square(summed).sum(axis=1))
-        gradients.append(_by_level(own, places, by_eta))
+        explained = _by_level(grouping, pairs % (len(grouping.keys) + 1), np.square(summed).sum(axis=1))
+        gradients.append(_by_level(grouping, places, by_eta))
         seen.append(np.maximum(given_u - explained, 1e-6 * np.abs(given_u)))
     X = at.widened(batch).X
     return covariance.information(X), by_eta @ X, tuple(gradients), tuple(seen)
@@ -261,20 +265,20 @@ def _product(
     placed = groups._placed(batch)
     eta = X @ mean + total(np.append(values, 0.0)[places] for values, (_, places) in zip(effects, placed, strict=True))
     solved, _ = batch.latest(modes_at, at).covariance.solve(eta)
-    return solved @ X, tuple(_by_level(own, places, solved) for own, places in placed)
+    return solved @ X, tuple(_by_level(grouping, places, solved) for grouping, places in placed)
 
 
-def _between_levels(own: Grouping, gradient: Floats, information: Floats, guess: float) -> float:
+def _between_levels(grouping: Grouping, gradient: Floats, information: Floats, guess: float) -> float:
     """τ² by MacKay's fixed point, from what each level's rows say of it with all else held.
 
     One made-up level of the guessed size keeps it off zero.
     """
-    natural = gradient + information * own.effects
-    variance = own.variance
+    natural = gradient + information * grouping.effects
+    variance = grouping.variance
     for _ in range(50):
         posterior = 1 / (information + 1 / variance)
         determined = information @ posterior + (guess > 0)
         variance = max(
-            float((np.square(natural * posterior).sum() + guess**2) / max(determined, 1e-12)), 1e-12 * own.variance
+            float((np.square(natural * posterior).sum() + guess**2) / max(determined, 1e-12)), 1e-12 * grouping.variance
         )
     return variance

@@ -1,0 +1,95 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.arena.tables import problems
+from lifelong_dask import DataWarning, InputError, LifelongRegressor, load
+from lifelong_dask.methods.series.regimes import Regimes
+from lifelong_dask.records.prior import Mixing
+from lifelong_dask.stacking.mixing import NORMAL_SCORES, Forecasts, mixed
+from tests import awkward
+from tests.helpers import COLUMNS, estimator_for, fit_panel, outputs, panel, quick_for
+
+pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
+
+
+def unlike_tasks(tasks=24, rows=24, seed=0):
+    """Of many sizes. Half of them wander, and the others stay put."""
+    rng = np.random.default_rng(seed)
+    steps = rng.normal(0, 0.1, (tasks, rows))
+    eta = rng.normal(4, 2, (tasks, 1)) + np.where(np.arange(tasks)[:, None] % 2, steps.cumsum(axis=1), steps / 5)
+    frame = pd.DataFrame({"task": np.repeat(np.arange(tasks) + 100 * seed, rows), "t": np.tile(np.arange(rows), tasks)})
+    return frame.assign(x=(x := rng.normal(size=len(frame)).round(2)), y=np.exp(eta.ravel() + 0.1 * x))
+
+
+def test_a_stack_goes_through_every_door_and_the_cluster_equals_memory(cli, scheduler, out_of_core):
+    (frame := unlike_tasks()).to_csv("table.csv", index=False)
+    cli.json("ingest", "table.csv", *COLUMNS, "--time", "t", "--out", "store", "--block-rows", 300)
+    fit = ("fit", "store", "--folds", 2, "--horizon", 8, "--keep-tasks")
+    assert "regimes" in cli.json(*fit, "--out", "memory.json")["method"]
+    model, query = load("memory.json"), frame[frame["t"] < 2].assign(t=lambda rows: rows["t"] + 24)
+    np.testing.assert_allclose(np.exp(model.explain(query).sum(axis=1)), model.predict(query))
+    assert model.coef_[0] == pytest.approx(0.1, abs=0.02)
+    assert "Its predictions are" in model.summary()
+    assert LifelongRegressor(model.method_, time="t")._prepare(frame, frame["y"], "task", None)[0].method.name == "auto"
+
+    new = unlike_tasks(tasks=1, seed=1)
+    task, observed = model.adapt(new[:9], new["y"][:9]), model.observe(new[:9], new["y"][:9])
+    np.testing.assert_allclose(task.predict(new[9:]), observed.predict(new[9:]))
+    assert np.mean(model.sample(query) < model.predict_quantiles(query, [0.2])) == pytest.approx(0.2, abs=0.02)
+    out_of_core()
+    cli.json(*fit, "--out", "cluster.json", "--scheduler", scheduler)
+    np.testing.assert_allclose(outputs(load("cluster.json"), query), outputs(model, query), rtol=1e-5)
+
+
+@pytest.mark.parametrize("family", quick_for(["count", "binary", "multiclass", "ordinal"], "binary"))
+def test_a_stack_of_any_family_saves_loads_and_adds_up(family):
+    frame = panel(family, tasks=60, curve=2.5, drift=0.0)[["task", "x", "y"]]
+    model = estimator_for(family, "auto", folds=3).fit(frame[["task", "x"]], frame["y"], "task")
+    model.save("prior.json", keep_tasks=True)
+    np.testing.assert_array_equal(outputs(load("prior.json"), frame), outputs(model, frame))
+    parts = model.explain(frame)
+    sums = parts.T.groupby(level=0, sort=False).sum().T if family == "multiclass" else parts.sum(axis=1)
+    np.testing.assert_allclose(sums, model._predict(frame, None).eta, atol=1e-8)
+
+
+def test_a_member_that_fails_is_dropped_with_a_note_and_alone_gives_one_error(monkeypatch):
+    def break_down(*arguments, **options):
+        return np.linalg.cholesky(-np.eye(2))
+
+    monkeypatch.setattr(Regimes, "fit", break_down)
+    frame = panel(tasks=6)
+    with pytest.warns(DataWarning, match="auto left out regimes. Its arithmetic broke down"):
+        model = fit_panel(LifelongRegressor(time="t", folds=2, budget=20), frame)
+    assert np.isfinite(outputs(model, frame)).all()
+    with pytest.raises(InputError, match="regimes cannot be fitted"):
+        fit_panel(LifelongRegressor("regimes", time="t"), frame)
+
+
+def test_one_wild_member_moves_the_stack_little():
+    means = np.array([[10.0, 11.0, 1e9]])
+    mean, quantiles = mixed(
+        Forecasts(means, means[:, None] + NORMAL_SCORES[:, None]),
+        Mixing(weights=(0.4, 0.4, 0.2)),
+    )
+    assert 10 < mean[0] < 11.5
+    assert quantiles.max() < 16
+
+
+@pytest.mark.parametrize("seed", quick_for(range(28), *range(7)))
+def test_an_awkward_panel_gives_sane_predictions_or_a_refusal(seed):
+    found = awkward.outcome(seed)
+    assert found == "refused" or found < 10
+
+
+# The best peer's loss on the first split, from `make benchmark-arena`, and how far above that `auto` may be.
+@pytest.mark.parametrize(
+    ("name", "best", "allowed"), [("drug", 240.0, 0.8), ("rice", 506_910, 1.0), ("patents", 8.6, 1.1)]
+)
+def test_auto_holds_its_place_on_public_tables(name, best, allowed):
+    problem = problems()[name]
+    episode = problem.episode(0)
+    model = LifelongRegressor(support=problem.support, time=problem.time, horizon=problem.time and problem.horizon)
+    model.fit(episode.observed[problem.columns], episode.observed[problem.target], problem.task)
+    model = model.observe(episode.support[problem.columns], episode.support[problem.target])
+    assert problem.loss(episode, model.predict(episode.query[problem.columns])) < allowed * best
