@@ -92,7 +92,7 @@ def ours(panel: Panel, split: Split) -> Floats:
 
 
 def classical(name: str, panel: Panel, split: Split) -> Floats:
-    """One of statsforecast's models for each series, told the season. Where it cannot fit so few rows, the naive rule."""
+    """One of statsforecast's models for each series, told the season. The naive rule where it has too few rows."""
     from statsforecast import models
 
     history = split.support if panel.support else split.observed

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 __all__ = [
-    "backtest", "certify", "evaluate", "explain", "fit", "forecast", "forget", "info", "ingest", "online",
-    "open_store", "plan", "predict", "prune", "reproduce", "rollback", "run", "select_features", "synth", "update", "verify",
+    "backtest", "certify", "evaluate", "explain", "fit", "forecast", "forget", "info", "ingest", "online", "open_store",
+    "plan", "predict", "prune", "reproduce", "rollback", "run", "select_features", "synth", "update", "verify",
 ]  # fmt: skip
 
 _Path: TypeAlias = str | os.PathLike[str]

@@ -55,7 +55,8 @@ def _shown(value: float | None, form: str) -> str:
 
 
 def view(result: Backtested) -> View:
-    text = f"From {plural(result['origins'], 'origin')}, on {plural(result['rows'], 'row')} of {plural(result['tasks'], 'task')}"
+    text = f"From {plural(result['origins'], 'origin')}, on {plural(result['rows'], 'row')} "
+    text += f"of {plural(result['tasks'], 'task')}"
     if result["wape"] is not None:
         rule = min(result["naive"], key=lambda name: result["naive"][name]["wape"] or 0.0)
         text += (

@@ -28,7 +28,7 @@ class Clock(ClockRecord):
             return Clock(unit="month", step=months, origin=latest, cycles=(12 / months,) * (months <= 6))
         # A change of the clocks makes a day an hour shorter or longer.
         step = round(step / DAY) * DAY if step >= DAY - HOUR else step
-        weekdays = np.unique(np.floor((time - latest) / DAY + 0.5 * (step == DAY)) % 7) if step <= DAY else []
+        weekdays = np.unique(np.floor((time - latest) / DAY + 0.5) % 7)
         closed = tuple(sorted(set(range(7)) - set(weekdays))) if step == DAY and np.ptp(time) >= 21 * DAY else ()
         spanned = [cycle for cycle in (DAY, 7 * DAY, YEAR) if 2 * step <= cycle <= np.ptp(time) + step]
         cycles = tuple(cycle / step for cycle in spanned)

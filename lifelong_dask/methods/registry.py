@@ -114,9 +114,11 @@ class Method:
 
     def serves(self, design: Design) -> bool:
         try:
-            return self.name == AUTO or METHODS[self.name].check(design) is None  # type: ignore[func-returns-value]
+            if self.name != AUTO:
+                METHODS[self.name].check(design)
         except InputError:
             return False
+        return True
 
     def chains(self, dim: int, paper: bool = False) -> list[Chain]:
         """Every setting to try. `auto` has none of its own."""

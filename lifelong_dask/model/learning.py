@@ -28,7 +28,7 @@ from lifelong_dask.model.model import Model
 from lifelong_dask.model.notes import collinearity_notes, suspicious_columns, training_notes
 from lifelong_dask.model.perceptron_start import perceptron_start
 from lifelong_dask.model.promise import make_promise
-from lifelong_dask.model.widening import learn_widening
+from lifelong_dask.model.widening import learn_widening, with_slope_error
 from lifelong_dask.numerics.arrays import Floats, owners_of
 from lifelong_dask.options import LearningOptions
 from lifelong_dask.phrases import plural
@@ -179,7 +179,10 @@ class Learner:
             # Such a method has learned its uncertainty from held-out rows already.
             pass
         elif not recipe.classes and (automatic or recipe.roles.time):
-            model = replace(model, widening=learn_widening(race, chosen))
+            widening = learn_widening(race, chosen)
+            if widening and automatic:
+                widening = with_slope_error(widening, model.encoding, model.learned)
+            model = replace(model, widening=widening)
         elif family.outputs > 1 and automatic:
             model = replace(model, sharpness=learn_sharpness(race.fitted(jobs_of(chosen, race.folds))))
         if isinstance(family, Binary):

@@ -171,7 +171,8 @@ class Model:
 
         Where training had missing values too, being missing has an effect of its own, so they stay.
         """
-        filled, doubts = dict(columns), {}
+        filled = dict(columns)
+        doubts: dict[str, Floats] = {}
         learned = {
             feature.name for feature in self.encoding.features if feature.terms and feature.terms[-1].role == "missing"
         }

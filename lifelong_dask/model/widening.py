@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lifelong_dask.methods.base import Prior
+from lifelong_dask.encoding.encoder import Encoding
+from lifelong_dask.methods.base import Prior, PriorSummary
 from lifelong_dask.prediction.predictor import steps_ahead
 from lifelong_dask.records.prior import Widening
 from lifelong_dask.stacking.settings import Candidate
@@ -26,6 +27,16 @@ def learn_widening(race: Race, candidate: Candidate) -> Widening | None:
     # All tasks share a period's surprises, and a few origins see few of them. So a forecast is never narrowed.
     beyond = (max(beyond[0], 1.0), max(beyond[1], 0.0)) if beyond[0] < 1 or beyond[1] < 0 else beyond
     return Widening(factors=(within[0], beyond[0]), powers=(within[1], beyond[1]), step=step)
+
+
+def with_slope_error(widening: Widening, encoding: Encoding, learned: PriorSummary) -> Widening:
+    """A weight that varies between tasks has its error in the prior already. A shared line's matters far ahead."""
+    time = encoding.recipe.roles.time
+    if time not in encoding.term_names or learned.root is None or learned.mean_errors is None:
+        return widening
+    column = encoding.term_names.index(time)
+    error = 0.0 if learned.root[column].any() else learned.mean_errors[column] * encoding.terms[column].factor
+    return widening.model_copy(update={"slope_error": float(error)})
 
 
 def _scale(fitted: Sequence[tuple[Fold, Prior]], step: float) -> tuple[float, float] | None:

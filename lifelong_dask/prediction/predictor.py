@@ -44,7 +44,7 @@ class Predictor:
         if self.sharpness != 1:
             prediction = sharpened(prediction, self.sharpness)
         elif self.widening:
-            prediction = prediction.widened(self._widths(self.widening, states, query))
+            prediction = self._widened(prediction, self.widening, states, query)
         elif self.calibration and isinstance(family := self.family, PaperFamily):
             shown = np.log1p(np.repeat(states.sizes, query.sizes))
             values = np.interp(shown, np.log1p(self.calibration.sizes), self.calibration.values)
@@ -59,11 +59,14 @@ class Predictor:
         parts = [self.predict(self.prior.adapt(shown), asked) for shown, asked in pairs]
         return parts[0] if len(parts) == 1 else Predictive.concatenate(parts)
 
-    def _widths(self, widening: Widening, states: States, query: Batch) -> Floats:
+    def _widened(self, prediction: Prediction, widening: Widening, states: States, query: Batch) -> Prediction:
         end = self.encoding.ranges.get(self.encoding.recipe.roles.time or "", (0.0, 0.0))[1]
-        case = np.zeros(len(query.y), dtype=np.int64) if query.rows.time is None else (query.rows.time > end) * 1
+        beyond = np.zeros(len(query.y)) if query.rows.time is None else np.maximum(query.rows.time - end, 0.0)
+        if widening.slope_error:
+            prediction = prediction.less_certain(np.square(widening.slope_error * beyond))
+        case = (beyond > 0).astype(np.int64)
         steps = 1 + np.minimum(steps_ahead(states, query, widening.step), _FARTHEST_WIDENED)
-        return np.array(widening.factors)[case] * steps ** np.array(widening.powers)[case]
+        return prediction.widened(np.array(widening.factors)[case] * steps ** np.array(widening.powers)[case])
 
     @lazy
     def _novelty_variances(self) -> Floats:

@@ -187,6 +187,8 @@ class Widening(Record):
     factors: tuple[float, float]
     powers: tuple[float, float] = (0.0, 0.0)
     step: float = 1.0
+    # The standard error of η's slope in time, if that is the same for all tasks.
+    slope_error: float = 0.0
 
 
 class Expectation(Record):

@@ -46,7 +46,7 @@ class HeldOut(NamedTuple):
     @staticmethod
     def of(forecasts: Forecasts, y: Floats, weights: Floats, tasks: Ints, fold: int, kinds: Ints) -> "HeldOut":
         shares = weights / np.bincount(tasks, weights)[tasks]
-        scales = np.ones(len(y))
+        scales: Floats = np.ones(len(y))
         if not forecasts.of_classes:
             # From the forecasts and not from the targets, or the scores would favour whoever forecasts small ones.
             widths = np.median(forecasts.quantiles[:, -2] - forecasts.quantiles[:, 1], axis=1) / np.ptp(
@@ -54,7 +54,7 @@ class HeldOut(NamedTuple):
             )
             middle = np.median(forecasts.means, axis=1)
             widths = np.maximum(widths, np.median(np.abs(forecasts.means - middle[:, None]), axis=1))
-            scales = np.bincount(tasks, widths * shares)[tasks]
+            scales = np.bincount(tasks, widths * shares)[tasks].astype(np.float64)
             scales = np.where(scales > 0, scales, scales.mean() or 1.0)
             low, high = forecasts.means.min(axis=1), forecasts.means.max(axis=1)
             y = np.clip(y, low - _FARTHEST * scales, high + _FARTHEST * scales)
@@ -66,7 +66,7 @@ class HeldOut(NamedTuple):
         return HeldOut(Forecasts.join(forecasts, 0), *map(np.concatenate, others))
 
     def take(self, rows: Ints | Mask) -> "HeldOut":
-        return HeldOut(self.forecasts.take(rows), *(array[rows] for array in self[1:]))
+        return HeldOut._make([self.forecasts.take(rows), *(array[rows] for array in self[1:])])
 
     def only(self, members: Sequence[int]) -> "HeldOut":
         return self._replace(forecasts=Forecasts._make(array[..., list(members)] for array in self.forecasts))
@@ -107,10 +107,11 @@ def _learn_mixing(held: HeldOut, wanted: Mask) -> Mixing:
     count = means.shape[-1]
     if held.forecasts.of_classes:
         chances = np.maximum(means[np.arange(len(means)), held.y.astype(np.int64)], 1e-6)
-        weights = _best_weights(
-            lambda w: (-shares @ np.log(chances @ w), -(shares / (chances @ w)) @ chances), count, evidence
-        )
-        mixing = Mixing(weights=weights)
+
+        def log_loss(weights: Floats) -> tuple[float, Floats]:
+            return float(-shares @ np.log(chances @ weights)), -(shares / (chances @ weights)) @ chances
+
+        mixing = Mixing(weights=_best_weights(log_loss, count, evidence))
         return mixing.model_copy(update={"sharpness": _best_sharpness(held, mixing, shares * evidence)})
     errors = (means - held.y[:, None]) / held.scales[:, None]
     gram = errors.T @ (errors * shares[:, None]) + 1e-12
@@ -168,7 +169,8 @@ def _spread(held: HeldOut, weights: Floats, evidence: float) -> tuple[float, ...
     if not held.kinds.any():
         return _best_spread(held, weights, evidence)
     # All tasks share an origin's surprise, so its direction says nothing of the next. Each earlier one counts half.
-    by_origin = np.log([_best_spread(held.take(held.folds == fold), weights, evidence) for fold in np.unique(held.folds)])
+    origins = (held.take(held.folds == fold) for fold in np.unique(held.folds))
+    by_origin = np.log([_best_spread(rows, weights, evidence) for rows in origins])
     mean = np.average(by_origin, axis=0, weights=0.5 ** np.arange(len(by_origin)))
     return tuple(np.exp((mean + mean[::-1]) / 2).tolist())
 

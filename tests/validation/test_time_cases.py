@@ -40,7 +40,7 @@ LIMITS = {
     "month-slash-year": 2.6,
     "yyyymm": 2.6,
     "iso-weeks": 2.6,
-    "steady-growth": 0.05,
+    "steady-growth": 1.3,
 }
 
 

@@ -33,9 +33,8 @@ def cut_at_random(batch: Batch, support: int | None, most_rows: int) -> tuple[Ba
     shuffles = int(np.clip(most_rows // np.minimum(batch.sizes, _ASKED_AT_RANDOM).sum(), 1, _MOST_SHUFFLES))
     # A long task gives several episodes in one shuffle's time, so that all its rows are asked about.
     repeats = np.clip(shuffles * batch.sizes // (4 * _ASKED_AT_RANDOM), shuffles, most_rows // _ASKED_AT_RANDOM)
-    repeats = np.ceil(repeats * min(1.0, most_rows / (repeats @ np.minimum(batch.sizes, _ASKED_AT_RANDOM)))).astype(
-        np.int64
-    )
+    share = min(1.0, most_rows / int(repeats @ np.minimum(batch.sizes, _ASKED_AT_RANDOM)))
+    repeats = np.ceil(share * repeats).astype(np.int64)
     tasks = owners_of(repeats)
     keys = draw(batch.task_keys[tasks] + places_within(repeats).astype(np.uint64), "episodes")
     sizes = batch.sizes[tasks]

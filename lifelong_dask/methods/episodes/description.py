@@ -116,7 +116,7 @@ class Description(DescriptionRecord):
             features += [query.rows.offset[:, None] - np.log(exposure / divisor)]
         for place, keys in enumerate(self.levels):
             assert query.rows.groups is not None
-            features.insert(place, places_among(keys, query.rows.groups[:, place])[:, None])
+            features.insert(place, places_among(keys, query.rows.groups[:, place])[:, None].astype(np.float64))
         if query.rows.time is not None:
             features += [query.X - last_X]
         level = guess + residual / (count + 1)

@@ -39,7 +39,8 @@ _SETTINGS = {
     "lambda_l2": 1.0,
     **REPEATABLE,
 }
-_OBJECTIVES = {
+_Boosted = tuple[list[str], Floats, Mask]
+_OBJECTIVES: dict[str, dict[str, Any]] = {
     "identity": {"objective": "huber", "alpha": 1.0, "metric": "l1", "extra_trees": True},
     "log": {"objective": "huber", "alpha": 1.0, "metric": "l1"},
     "rate": {"objective": "poisson"},
@@ -156,10 +157,10 @@ def _fit(sample: MemoryTasks, form: Form, start: Start, support: int | None, mos
         labels = np.maximum(description.response.target(query), 0.0) / told.unit
     else:
         labels = (description.responses(query)[:, 0] - told.start) / told.unit
-    boosters, found, scored = [], np.zeros(len(labels)), np.ones(len(labels), dtype=bool)
-    if start == "level":
-        boosters, found, scored = _boost(description, told, labels, query, most_rows)
-    spread, keys, errors = np.empty(0), np.zeros(1), np.ones((1, len(LEVELS)))
+    without_trees: _Boosted = [], np.zeros(len(labels)), np.ones(len(labels), dtype=bool)
+    boosters, found, scored = _boost(description, told, labels, query, most_rows) if start == "level" else without_trees
+    spread: Floats = np.empty(0)
+    keys, errors = _error_table(np.zeros(1), np.ones(1))
     if form == "rate":
         log_means = (told.start + found)[scored]
         keys, errors = _error_table(log_means, labels[scored] / np.exp(log_means))
@@ -174,16 +175,16 @@ def _fit(sample: MemoryTasks, form: Form, start: Start, support: int | None, mos
     return EpisodesPrior(learned, description)
 
 
-def _boost(
-    description: Description, told: Described, labels: Floats, query: Batch, most_rows: int
-) -> tuple[list[str], Floats, Mask]:
+def _boost(description: Description, told: Described, labels: Floats, query: Batch, most_rows: int) -> _Boosted:
     """A booster for each of as many folds of the tasks as the work allows, and their outputs on the rows held out."""
     assert query.rows.task is not None
     tasks = np.unique(query.rows.task, return_inverse=True)[1]
     # With few tasks, episodes are held out instead.
     folds = (tasks if tasks.max() + 1 >= _FOLDS else np.repeat(np.arange(len(query)), query.sizes)) % _FOLDS
     outputs, rough = description.pooled.shape[1], most_rows < _MOST_ROWS
-    of_classes = {"objective": "binary"} if outputs == 2 else {"objective": "multiclass", "num_class": outputs}
+    of_classes: dict[str, Any] = (
+        {"objective": "multiclass", "num_class": outputs} if outputs > 2 else {"objective": "binary"}
+    )
     settings = (
         _SETTINGS
         | _OBJECTIVES.get(description.form, of_classes)

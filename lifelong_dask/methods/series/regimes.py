@@ -62,7 +62,7 @@ class Histories(NamedTuple):
 
 
 def scale_posterior(prior: ScalePriorRecord, histories: Histories, found: Conditioned) -> tuple[Floats, Floats, Floats]:
-    """With each task's scale integrated out: the log density and squared scale by regime, and the degrees of freedom."""
+    """With a task's scale integrated out: its log density and squared scale by regime, and the degrees of freedom."""
     before = prior.df * np.exp(prior.centre + prior.power * histories.log_sizes)
     df, after = prior.df + histories.counts, before + found.squares
     constant = scipy.special.gammaln(df / 2) - scipy.special.gammaln(prior.df / 2) + prior.df / 2 * np.log(before)

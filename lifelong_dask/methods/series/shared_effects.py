@@ -45,7 +45,7 @@ def fit_shared_effects(batch: Batch, response: Floats) -> SharedEffectsRecord:
     X, y = changes[:, used], changes[:, -1]
     groups = [] if batch.rows.groups is None else list(batch.rows.groups.T)
     levels = [np.unique(keys, return_inverse=True) for keys in (np.zeros(len(y), dtype=np.uint64), *groups)]
-    weights = [np.zeros((len(keys), len(used))) for keys, _ in levels]
+    weights: list[Floats] = [np.zeros((len(keys), len(used))) for keys, _ in levels]
     parts = np.zeros((len(levels), len(y)))
     for _ in range(_ROUNDS):
         roots = _robust_roots(y - parts.sum(axis=0), batch)
