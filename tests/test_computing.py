@@ -36,7 +36,7 @@ first.start()
 assert first_is_in.wait(60)
 call(second_is_in, first_is_out)
 for now, then in zip(settings(), before):
-    assert now == then, (now, then)
+    assert now == then, set(now.items()) ^ set(then.items()) if isinstance(now, dict) else (now, then)
 """
 
 

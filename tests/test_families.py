@@ -85,7 +85,7 @@ def test_crossed_intercepts_agree_with_lme4():
     X = TABLE[["task", "x", "item"]]
     model = LifelongRegressor(f"{FLAT}:covariance=intercept", groups=["item"]).fit(X, TABLE["score"], "task")
     theirs = IN_R["crossed"]
-    (item,) = model._model.learned.groupings
+    item = model._model.learned.deviations[0]
     ours = [model._model.weight_deviations[-1], item * model._model.encoding.unit, model.noise_variance_**0.5]
     np.testing.assert_allclose(ours, theirs["sd"], rtol=0.03)
     np.testing.assert_allclose(model._model.weight_means, theirs["mean"], atol=5e-3)

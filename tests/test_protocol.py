@@ -16,6 +16,7 @@ from lifelong_dask.experiment.findings import Findings
 from lifelong_dask.experiment.plan import Contrast, Plan
 from lifelong_dask.experiment.repeat import Repeat
 from lifelong_dask.families.base import Prediction
+from lifelong_dask.prediction.predictive import Predictive
 from lifelong_dask.prediction.scores import AUC
 from lifelong_dask.report.paper import PARAMETER_METHODS
 from lifelong_dask.report.wording import answer
@@ -74,8 +75,8 @@ def test_future_query_labels_shape_no_prior_and_no_setting(kind, validation):
     np.testing.assert_array_equal(before.validation, after.validation)
     for label in plan.methods:
         settings = first.chosen(label, [first.validate(part) for part in plan.slices if part[0] == label])
-        for (_, one), (_, other) in zip(first.priors(settings), second.priors(settings), strict=True):
-            np.testing.assert_equal(asdict(one), asdict(other))
+        for one, other in zip(first.priors(settings), second.priors(settings), strict=True):
+            np.testing.assert_equal(asdict(one.prior), asdict(other.prior))
 
 
 def test_a_gain_is_rarely_claimed_where_there_is_none():
@@ -112,7 +113,7 @@ def test_the_answer_follows_the_environment():
 def test_auc_handles_ties_and_one_class_tasks():
     rng = np.random.default_rng(0)
     scores, y = rng.integers(4, size=60).astype(float), np.append(rng.choice([-1.0, 1.0], 50), np.ones(10))
-    areas = AUC.of(Prediction.bare(scores), Batch.of(np.zeros((60, 1)), y, [50, 0, 10]), 1.0)
+    areas = AUC.of(Predictive(None, None, Prediction.bare(scores)), Batch.of(np.zeros((60, 1)), y, [50, 0, 10]))
     np.testing.assert_allclose(areas, [roc_auc_score(y[:50], scores[:50]), np.nan, np.nan])
 
 

@@ -69,10 +69,13 @@ class Blocks:
         if not self.size:
             return None
         gaps, steps = batch.cached(_distinct_gaps)
-        T, Q = self.between(np.zeros(len(gaps)), gaps)
+        moves = [block.process.discretised(gaps) for block in self._blocks]
+        T, Q = (self._joined(list(diagonal), len(gaps)) for diagonal in zip(*moves, strict=True))
         return StateSpace(self.loading, T, Q, steps, np.tile(self.initial(), (len(batch), 1, 1)), batch.starts)
 
     def _joined(self, diagonal: list[Floats], count: int) -> Floats:
+        if len(diagonal) == 1:
+            return diagonal[0]
         matrices = np.zeros((count, self.size, self.size))
         for (_, span), block in zip(self, diagonal, strict=True):
             matrices[:, span, span] = block

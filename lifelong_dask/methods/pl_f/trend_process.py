@@ -49,20 +49,26 @@ class DampedTrend:
         cross = self.slope_sd**2 / (self.reversion + self.damping)
         return np.array([[(self.level_sd**2 / 2 + cross) / self.reversion, cross], [cross, self.slope_sd**2]])
 
+    def _transitions(self, gaps: Floats) -> tuple[Floats, Floats, Floats]:
+        """From the level to the level, from the slope to the level, and from the slope to the slope."""
+        steps = np.abs(gaps) / self.step
+        level, slope = np.exp(-self.reversion * steps), np.exp(-self.damping * steps)
+        push = steps * np.maximum(level, slope) * scipy.special.exprel(-abs(self.reversion - self.damping) * steps)
+        return level, push, slope
+
+    def autocovariances(self, lags: Floats) -> Floats:
+        """Of the level."""
+        level, push, _ = self._transitions(lags)
+        variance, cross = self.covariance[0]
+        return level * variance + push * cross
+
     def discretised(self, gaps: Floats) -> tuple[Floats, Floats]:
         """The exact transitions T and innovation covariances Q, each of shape (gaps, 2, 2).
 
         A negative gap leads back in time, by the regression of the earlier state on the later one.
         """
-        steps = np.abs(gaps) / self.step
         T = np.zeros((len(gaps), 2, 2))
-        T[:, 0, 0] = np.exp(-self.reversion * steps)
-        T[:, 1, 1] = np.exp(-self.damping * steps)
-        T[:, 0, 1] = (
-            steps
-            * np.maximum(T[:, 0, 0], T[:, 1, 1])
-            * scipy.special.exprel(-abs(self.reversion - self.damping) * steps)
-        )
+        T[:, 0, 0], T[:, 0, 1], T[:, 1, 1] = self._transitions(gaps)
         P = self.covariance
         if (back := gaps < 0).any():
             T[back] = P @ T[back].transpose(0, 2, 1) @ np.linalg.inv(P)

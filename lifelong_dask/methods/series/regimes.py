@@ -6,6 +6,7 @@ dynamics, as exponential smoothing would, and a short one borrows the population
 
 import itertools
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -134,15 +135,15 @@ class Regimes(Settings):
         if logarithmic and not reader.response.is_amount:
             raise InputError("regimes:scale=log needs a target that is never negative, and not always zero.")
         cycles = tuple(cycle for cycle in reader.clock.cycles if cycle < reader.length)
-        regimes = grid(cycles)
-        regimes /= one_step_variances(regimes, cycles, reader.length)[:, None]
+        regimes = _normalised_grid(cycles, reader.length)
         batch = sample.batch.between(0, min(len(sample.batch), _MOST_TASKS // (1 + 2 * starts.effort.rough)))
         histories = Histories.of(reader, reader.update(reader.start(len(batch)), batch), logarithmic)
-        few = _affordable(histories, len(regimes))
+        work = _MOST_UNEVEN_WORK / (1 + 2 * starts.effort.rough)
+        few = _affordable(histories, len(regimes), work)
         found = condition(regimes, cycles, few.ages, few.changes, None, jumps=False)
         shares, scale = _shares_and_scale(few, found, _first_scale(histories, reader, logarithmic))
         regimes = regimes[_distinct_favourites(shares, scale_posterior(scale, few, found)[0])]
-        few = _affordable(histories, 4 * len(regimes))
+        few = _affordable(histories, 4 * len(regimes), work)
         found = condition(regimes, cycles, few.ages, few.changes, None, jumps=True)
         shares, scale = _shares_and_scale(few, found, scale)
         learned = RegimesRecord(
@@ -159,11 +160,18 @@ class Regimes(Settings):
         return RegimesPrior(learned, reader)
 
 
-def _affordable(histories: Histories, regimes: int) -> Histories:
+@lru_cache(maxsize=16)
+def _normalised_grid(cycles: tuple[float, ...], length: int) -> Floats:
+    """In every regime, the error one step ahead has a variance of 1."""
+    regimes = grid(cycles)
+    return regimes / one_step_variances(regimes, cycles, length)[:, None]
+
+
+def _affordable(histories: Histories, regimes: int, most_work: float) -> Histories:
     """Tasks with uneven times each need their own factors, so only some of them meet the whole grid."""
     found = list(patterns(histories.ages))
     work = np.cumsum([regimes * (len(pattern) + 20) ** 3 for pattern, _ in found])
-    kept = itertools.islice(found, max(int(np.searchsorted(work, _MOST_UNEVEN_WORK)), 6))
+    kept = itertools.islice(found, max(int(np.searchsorted(work, most_work)), 6))
     tasks = np.sort(np.concatenate([tasks for _, tasks in kept]))
     return Histories._make(array[tasks] for array in histories)
 
@@ -198,17 +206,21 @@ def _best_scale(histories: Histories, squares: Floats, before: ScalePriorRecord)
     squares, counts, log_sizes = squares[moving], histories.counts[moving], histories.log_sizes[moving]
     middle = log_sizes.mean()
 
-    def loss(values: Floats) -> float:
+    def loss(values: Floats) -> tuple[float, Floats]:
         log_centres, df = values[0] + values[1] * (log_sizes - middle), 2 + np.exp(values[2])
-        log_density = scipy.special.gammaln((df + counts) / 2) - scipy.special.gammaln(df / 2)
-        log_density -= counts / 2 * (np.log(df) + log_centres) + (df + counts) / 2 * np.log1p(
-            squares / df * np.exp(-log_centres)
-        )
-        return float(values[1] ** 2 / 8 + (values[2] - 1) ** 2 / 2 - log_density.sum())
+        ratios, after = squares / df * np.exp(-log_centres), (df + counts) / 2
+        log_density = scipy.special.gammaln(after) - scipy.special.gammaln(df / 2)
+        log_density -= counts / 2 * (np.log(df) + log_centres) + after * np.log1p(ratios)
+        by_centre = after * ratios / (1 + ratios) - counts / 2
+        by_df = (scipy.special.digamma(after) - scipy.special.digamma(df / 2) - np.log1p(ratios)) / 2 + by_centre / df
+        slopes = [by_centre.sum(), by_centre @ (log_sizes - middle), by_df.sum() * (df - 2)]
+        penalty, penalty_slopes = values[1] ** 2 / 8 + (values[2] - 1) ** 2 / 2, [0, values[1] / 4, values[2] - 1]
+        return float(penalty - log_density.sum()), np.subtract(penalty_slopes, slopes)
 
     typical = float(np.median(np.log(squares / counts)))
     limits = [(typical - 30, typical + 30), (-2.5, 2.5), (-3, 4)]
-    centre, power, log_df = scipy.optimize.minimize(loss, [typical, 0.0, 1.0], bounds=limits, options={"maxiter": 25}).x
+    options = {"maxiter": 25, "ftol": 1e-6}
+    centre, power, log_df = scipy.optimize.minimize(loss, [typical, 0, 1], jac=True, bounds=limits, options=options).x
     return ScalePriorRecord(centre=centre - power * middle, power=power, df=2 + np.exp(log_df))
 
 

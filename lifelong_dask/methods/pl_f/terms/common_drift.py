@@ -152,15 +152,19 @@ class _KnotRegression:
         self._places = places.reshape(len(knots), len(knots))
 
     def _autocovariances(self, vector: Floats) -> Floats:
-        process = self._scale.process(vector)
-        return process.discretised(self._lags)[0][:, 0] @ process.covariance[0]
+        return self._scale.process(vector).autocovariances(self._lags)
 
     def _solved(self, vector: Floats) -> tuple[float, Floats, Floats, Floats]:
         """The log likelihood's gain over no drift, the prior covariance K, K⁻¹ times the posterior mean, RᵀV⁻¹R."""
         K = self._autocovariances(vector)[self._places]
         V = self._R @ K @ self._R.T
         V[np.diag_indices_from(V)] += 1.0 + 1e-12 * np.trace(V)
-        factor = scipy.linalg.cho_factor(V, lower=True, check_finite=False)
+        try:
+            factor = scipy.linalg.cho_factor(V, lower=True, check_finite=False)
+        except np.linalg.LinAlgError:
+            # With rows that have no noise, the rounding of K outweighs the identity.
+            V[np.diag_indices_from(V)] += 1e-12 * np.trace(K) * np.square(self._R).sum()
+            factor = scipy.linalg.cho_factor(V, lower=True, check_finite=False)
         solved = scipy.linalg.cho_solve(factor, np.column_stack([self._R, self._z]), check_finite=False)
         gain = self._z @ (self._z - solved[:, -1]) / 2 - np.log(np.diag(factor[0])).sum()
         return gain, K, self._R.T @ solved[:, -1], self._R.T @ solved[:, :-1]
