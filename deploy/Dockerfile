@@ -12,10 +12,12 @@ RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[examples,
     && useradd --create-home lifelong \
     && install -d -o lifelong /data /data/inbox /home/lifelong/.prefect
 
+# A Dask worker that pauses for lack of memory never resumes.
 ENV LIFELONG_HOME=/data/cache \
     NUMBA_CACHE_DIR=/data/compiled \
     DO_NOT_TRACK=1 \
     PREFECT_SERVER_ANALYTICS_ENABLED=false \
+    DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE=False \
     OPENBLAS_NUM_THREADS=1
 USER lifelong
 WORKDIR /data

@@ -19,6 +19,9 @@ services:
     command: prefect server start --host 0.0.0.0
     environment:
       PREFECT_UI_API_URL: http://127.0.0.1:4200/api
+      # Leases must outlive a restart, and the UI cannot be written into the install.
+      PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE: prefect.server.concurrency.lease_storage.filesystem
+      PREFECT_UI_STATIC_DIRECTORY: /home/lifelong/.prefect/ui
     volumes:
       - prefect:/home/lifelong/.prefect
     ports:

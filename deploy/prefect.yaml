@@ -1,4 +1,6 @@
 # Deployments for a Prefect work pool whose workers have lifelong-dask installed. Edit the paths and columns, then:
+#   export PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE=prefect.server.concurrency.lease_storage.filesystem
+#   prefect server start    # with leases in memory, a restart during a run would block all later runs
 #   prefect work-pool create lifelong --type process
 #   prefect --no-prompt deploy --prefect-file deploy/prefect.yaml --all
 #   prefect worker start --pool lifelong

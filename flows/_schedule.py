@@ -9,19 +9,23 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 
 import psutil
+from filelock import FileLock, Timeout
 from lifelong_dask.flows._launch import FLOWS
 from lifelong_dask.flows._runtime import as_parameter
 from lifelong_dask.flows._server import serving_at
+from lifelong_dask.flows._tether import end
 from prefect import get_client
 from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 from prefect.client.schemas.objects import ConcurrencyLimitConfig
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.runner import Runner
+from prefect.settings import get_current_settings
 from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 from pydantic import ValidationError
@@ -45,9 +49,15 @@ def schedule(name: str, options: Options, when: ScheduleOptions, announce: Calla
     # A shell starts background jobs with Ctrl-C ignored, and `kill -INT` should still end this one.
     for number in _ENDING_SIGNALS:
         signal.signal(number, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt), _no_process_left(), serving_at(when.port) as address:
+    title = f"{name}-{hashlib.sha256(target.encode()).hexdigest()[:8]}"
+    with (
+        _served_once(title, settings.get("prior") or settings["out"]),
+        contextlib.suppress(KeyboardInterrupt),
+        _no_process_left(),
+        serving_at(when.port) as address,
+    ):
         deployment = FLOWS[name].to_deployment(
-            name=f"{name}-{hashlib.sha256(target.encode()).hexdigest()[:8]}",
+            name=title,
             schedules=[timetable],
             parameters={"settings": as_parameter(settings)} | ({"follow_data": True} if name == "run" else {}),
             # A run that falls due while another is going is dropped, so none overlap and none pile up.
@@ -66,6 +76,21 @@ def schedule(name: str, options: Options, when: ScheduleOptions, announce: Calla
         message = f"Serving {deployment.name} until Ctrl-C. Its runs are at {page}"
         announce({"deployment": deployment.name, "id": str(identity), "api_url": address, "message": message})
         asyncio.run(_serve(runner))
+
+
+@contextlib.contextmanager
+def _served_once(title: str, output: str) -> Iterator[None]:
+    """A second copy would share the first one's deployment, mark its run as crashed, and pause it on leaving."""
+    folder = get_current_settings().home if "://" in output else Path(output).parent
+    lock = FileLock(folder / f".lifelong-schedule-{title}.lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"This schedule is running already, as {title}. Stop it before you start it anew.") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 async def _serve(runner: Runner) -> None:
@@ -93,7 +118,7 @@ async def _serve(runner: Runner) -> None:
 
 
 def _give_up() -> None:
-    _end(psutil.Process().children(recursive=True), patience=2)
+    end(psutil.Process().children(recursive=True), patience=2)
     os._exit(0)
 
 
@@ -137,12 +162,4 @@ def _no_process_left() -> Iterator[None]:
     try:
         yield
     finally:
-        _end(psutil.Process().children(recursive=True))
-
-
-def _end(processes: list[psutil.Process], patience: float = 10) -> None:
-    for stop in (psutil.Process.terminate, psutil.Process.kill):
-        for process in processes:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                stop(process)
-        _, processes = psutil.wait_procs(processes, timeout=patience)
+        end(psutil.Process().children(recursive=True))

@@ -33,20 +33,11 @@ def serving_at(port: int | None) -> Iterator[str]:
         port = _free_port(port)
         address = f"http://127.0.0.1:{port}/api"
         os.environ["PREFECT_API_URL"] = address
-        command = [
-            sys.executable,
-            "-m",
-            "prefect",
-            "server",
-            "start",
-            "--host",
-            "127.0.0.1",
-            "--port",
-            str(port),
-        ]
+        tether = [sys.executable, "-m", "lifelong_dask.flows._tether"]
+        command = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
         # In its own session, so that it outlives Ctrl-C long enough to record that the schedule is paused.
         server = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+            [*tether, *command], stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True
         )
         deadline = time.monotonic() + _STARTUP_SECONDS
         while not _answers(address):

@@ -160,6 +160,10 @@ class LearningOptions(Options):
     )
     seed: Seed = SEED
 
+    def learning_options(self) -> dict[str, Any]:
+        """Those that were given, for the prior to keep."""
+        return self.model_dump(mode="json", include=set(LearningOptions.model_fields), exclude_unset=True)
+
 
 class QuantileOptions(Options):
     quantiles: Annotated[tuple[Share, ...], BeforeValidator(_items)] = option(

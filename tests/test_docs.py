@@ -1,5 +1,6 @@
 """The README's examples run, and the files in deploy/ agree with the package."""
 
+import importlib
 import re
 import shlex
 import shutil
@@ -90,3 +91,10 @@ def test_compose_publishes_on_loopback_only_and_its_command_parses():
         "127.0.0.1"
     }
     assert build_parser().parse_args(services["update"]["command"][1:]).flow == "update"
+
+
+def test_composes_server_keeps_its_leases_on_disk_and_can_write_its_pages():
+    server = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())["services"]["prefect"]
+    (volume,) = server["volumes"]
+    assert server["environment"]["PREFECT_UI_STATIC_DIRECTORY"].startswith(volume.partition(":")[2])
+    importlib.import_module(server["environment"]["PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE"]).ConcurrencyLeaseStorage()

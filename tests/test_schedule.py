@@ -10,6 +10,7 @@ import httpx
 import psutil
 import pytest
 from filelock import FileLock
+from lifelong_dask.flows._tether import end
 
 from lifelong_dask import load
 from tests.helpers import COLUMNS, FIXED, LIFELONG, free_port, kill_tree, lifelong, running, synthetic, wait_until
@@ -38,6 +39,9 @@ def test_a_scheduled_update_publishes_each_new_file():
         spans = sorted((run["start_time"], run["end_time"] or "9") for run in records("flow_runs") if run["run_count"])
         assert len(spans) >= 2
         assert all(end <= start for (_, end), (start, _) in itertools.pairwise(spans))
+
+        twice = lifelong(*command[len(LIFELONG) :])
+        assert (twice.returncode, "running already" in twice.stderr) == (2, True), twice.stderr
 
         # A second command attaches to the same server.
         failed = lifelong(
@@ -117,6 +121,15 @@ def test_a_schedule_survives_a_power_cut_and_ends_on_any_signal():
     with scheduled() as (process, address):
         wait_until(lambda: Path("log").read_text().count("Serving") == 3, 240)
         ends_cleanly(process, lambda _: process.send_signal(signal.SIGHUP))
+
+    with scheduled() as (process, address):
+        wait_until(lambda: Path("log").read_text().count("Serving") == 4, 240)
+        family = psutil.Process(process.pid).children(recursive=True)
+        servers = [member for member in family if "server" in member.cmdline()]
+        process.kill()
+        assert servers
+        wait_until(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in servers), 60)
+        end(family)
 
 
 def test_many_files_fit_prefects_parameters_and_bad_input_starts_no_server():

@@ -33,6 +33,8 @@ _WORKER_ENVIRONMENT = {
 _LOCAL_CONFIG = {
     # A heavy block may hold a worker for minutes, and that is no sign of its death.
     "distributed.scheduler.worker-ttl": None,
+    # A paused worker waits for memory that only its own work could free. Without the pause it ends, or is ended.
+    "distributed.worker.memory.pause": False,
     # The sampling profiler and the 20 ms tick interrupt each process a hundred and fifty times a second.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
@@ -135,7 +137,7 @@ def _local_settings() -> Iterator[None]:
     import dask
     from distributed.utils import silence_logging_cmgr
 
-    before = {name: os.environ.get(name) for name in (*_WORKER_ENVIRONMENT, "PYTHONHASHSEED")}
+    before = {name: os.environ.get(name) for name in (*_WORKER_ENVIRONMENT, "PYTHONHASHSEED", "__DASK_PARENT_PID")}
     try:
         # The scheduler appends to this list in place.
         routes = {"distributed.scheduler.http.routes": list(dask.config.get("distributed.scheduler.http.routes"))}

@@ -1,5 +1,7 @@
 """`lifelong fit`: learn a prior from a source, and save it."""
 
+from dataclasses import replace
+
 from lifelong_dask.cluster.connection import Cluster
 from lifelong_dask.commands._descriptions import PriorInfo, prior_info, prior_view
 from lifelong_dask.commands.options import FitOptions
@@ -17,6 +19,7 @@ def execute(settings: FitOptions) -> PriorInfo:
         check_output(settings.task_models, settings.out, *settings.source)
     with Cluster(settings) as cluster, opened(settings, cluster) as dataset:
         model = dataset.learn(request, cluster, settings.keep_tasks)
+        model = replace(model, options=settings.learning_options())
         if settings.task_models:
             tables = dataset.data(cluster, request).tables()
             frames = (

@@ -164,7 +164,9 @@ class VerifyOptions(ClusterOptions):
 
 
 class PruneOptions(Options):
-    store: Location = option(..., "STORE", "The store to tidy. Nothing else may be using it.")
+    store: Location = option(
+        ..., "STORE", "The store to tidy. A write that is under way then fails, and can be repeated."
+    )
 
 
 class ScheduleOptions(Options):

@@ -20,6 +20,7 @@ from lifelong_dask.encoding.spelling import id_notes
 from lifelong_dask.errors import InputError
 from lifelong_dask.ingestion.dataset import scratch_folder
 from lifelong_dask.ingestion.queries import PLACE, QueryFiles
+from lifelong_dask.model.arrivals import fresh_rows
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.outputs import output_columns, output_names
 from lifelong_dask.model.parts import explain_rows
@@ -107,6 +108,8 @@ def _notes(counts: Counter[Any], model: Model, supported: bool) -> Iterator[str]
     if counts["extended"] and not model.encoding.recipe.roles.time:
         tasks = plural(counts["extended"], "kept task")
         yield f"The support rows of {tasks} were added to what the prior knows. Rows that it was fitted on count twice."
+    if counts["seen"]:
+        yield f"Left out {plural(counts['seen'], 'support row')} whose key the prior has seen already."
     if counts["unused"]:
         yield f"{plural(counts['unused'], 'task')} of the support had no query rows."
     yield from id_notes(np.array(sorted(key[1] for key in counts if key[0] == _UNPAIRED), dtype=object))
@@ -131,7 +134,8 @@ class _Predictor:
         asked = ~table.columns[PLACE].missing
         labelled = ~table.columns[self.model.encoding.recipe.target].missing
         support, query = table.select_rows(labelled), table.select_rows(asked)
-        model = self.model.only(table.tasks).observe(support)
+        fresh = fresh_rows(self.model, support)[0]
+        model = self.model.only(table.tasks).observe(fresh)
         if len(query):
             places, added = query.columns[PLACE].values, self._added(model, query)
             by_place = np.array([places, *added.values()])[:, np.argsort(places)]
@@ -144,7 +148,8 @@ class _Predictor:
             "unsupported": len(unknown_tasks),
             "unused": int((~used).sum()),
             "support": int(support.sizes[used].sum()),
-            "extended": int((self.model.known.places(support.tasks) >= 0).sum()),
+            "extended": 0 if model.has_key(support) else int((self.model.known.places(support.tasks) >= 0).sum()),
+            "seen": support.rows - fresh.rows,
             "unlabelled": int((~asked & ~labelled).sum()),
         }
         counts |= {(_UNPAIRED, task): 1 for task in (*unknown_tasks[:100], *support.tasks[~used][:100])}
@@ -177,7 +182,9 @@ def _output(inputs: QueryFiles, model: Model, folder: Path, typed: bool) -> Iter
         values: list[Any] = list(_saved_predictions(folder, len(names), done, done + len(sheet)))
         if model.class_names:
             values[0] = np.array(model.class_names)[values[0].astype(np.int64)]
-        given = [(cells.array if typed else cells.text()).to_pandas() for cells in sheet.cells]
+        given = [
+            pd.arrays.ArrowExtensionArray(cells.array) if typed else cells.text().to_pandas() for cells in sheet.cells
+        ]
         yield pd.DataFrame(dict(enumerate([*given, *values]))).set_axis([*sheet.names, *names], axis="columns")
         done += len(sheet)
 

@@ -16,7 +16,7 @@ class Pruned(TypedDict):
 
 def execute(settings: PruneOptions) -> Pruned:
     store = Store.open(settings.store)
-    return {"path": store.root, "removed": prune(store)}
+    return {"path": store.root, "removed": prune(store.root)}
 
 
 def view(result: Pruned) -> View:

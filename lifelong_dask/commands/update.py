@@ -1,5 +1,6 @@
 """`lifelong update`: take in an inbox's new files, refit, and publish the prior."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
@@ -15,6 +16,7 @@ from lifelong_dask.ingestion.inputs import Inputs, file_options
 from lifelong_dask.ingestion.review import suspects
 from lifelong_dask.ingestion.sharding import Ingested, shard
 from lifelong_dask.model.learning import Request
+from lifelong_dask.options import ColumnOptions, LearningOptions
 from lifelong_dask.phrases import plural
 from lifelong_dask.report.view import Grid, View
 from lifelong_dask.store import priors
@@ -23,6 +25,8 @@ from lifelong_dask.store.history import History
 from lifelong_dask.store.tasks import Store
 
 _MOST_CAUSES = 5
+# The store keeps the others, and a file of holidays may be gone by the next update.
+_KEPT = {*LearningOptions.model_fields, *ColumnOptions.model_fields} - {"task", "target", "key", "holidays"}
 
 
 class Updated(TypedDict):
@@ -41,6 +45,29 @@ class Updated(TypedDict):
     kept_as: NotRequired[str]
 
 
+def continued(settings: UpdateOptions) -> tuple[UpdateOptions, list[str]]:
+    """With the published prior's settings for those that were not given, and a note if it has not kept them."""
+    if not priors.is_prior(settings.prior):
+        return settings, []
+    published = priors.load(settings.prior, with_tasks=False)
+    kept, notes = published.options, []
+    if kept is None:
+        searched = published.choice and len(published.choice.compared) > 1
+        kept = (
+            {}
+            if searched
+            else {
+                "method": published.settings.method
+                if published.choice and published.settings.grids
+                else published.method
+            }
+        )
+        if not settings.model_fields_set & LearningOptions.model_fields.keys():
+            method = kept.get("method", "auto")
+            notes = [f"{settings.prior} did not keep its settings, so this uses {method} with the default validation."]
+    return UpdateOptions.checked(**kept | settings.model_dump(exclude_unset=True)), notes
+
+
 def check(settings: UpdateOptions) -> None:
     Request.of(settings)
     priors.check_destination(settings.prior)
@@ -56,6 +83,7 @@ def check(settings: UpdateOptions) -> None:
 
 def execute(settings: UpdateOptions, step: Step = directly) -> Updated:
     check(settings)
+    settings, notes = continued(settings)
     history = History(settings.prior)
     with history.locked(), Cluster(settings) as cluster:
         store = Store.latest(settings.store)
@@ -69,7 +97,7 @@ def execute(settings: UpdateOptions, step: Step = directly) -> Updated:
             "waiting": list(map(str, arrivals.waiting)),
             "skipped": [{"file": str(path), "cause": cause} for path, cause in arrivals.rejected.items()],
             "blocks_computed": 0,
-            "notes": arrivals.notes,
+            "notes": [*notes, *arrivals.notes],
         }
         if arrivals.ready:
             taken: Ingested = step("shard", _take_in, settings, arrivals, store, cluster)
@@ -106,6 +134,7 @@ def _refit(
         return _held_back(result, " ".join(causes[:_MOST_CAUSES]))
     result["blocks_computed"] = step("statistics", dataset.compute_statistics, cluster.workers_for(dataset.cells))
     model = step("fit", dataset.learn, request, cluster, keep_tasks)
+    model = replace(model, options=settings.model_dump(mode="json", include=_KEPT, exclude_unset=True))
     if gate and (cause := decline(gate, model)):
         return _held_back(result, f"The new prior is clearly worse: {cause}.")
     kept = step("publish", history.publish, priors.to_bytes(model, keep_tasks))

@@ -15,6 +15,11 @@ def _identities(tasks: Keys, columns: Mapping[str, Column], names: Iterable[str]
     return mix(row_keys({name: columns[name] for name in names})[1]) ^ tasks
 
 
+def keyed_rows(table: Table, key: Iterable[str]) -> Keys:
+    """A hash of each row's task and key."""
+    return _identities(np.repeat(table.keys, table.sizes), table.columns, key)
+
+
 def _is_last(identities: Keys, ranks: NDArray[Any]) -> Mask:
     """Of equal ranks, the later row counts."""
     order = np.lexsort((ranks, identities))
@@ -35,9 +40,7 @@ def latest_rows(table: Table, key: Sequence[str]) -> Table:
     """Of the rows of a task with the same key, the one from the latest file."""
     if not key:
         return table
-    return table.select_rows(
-        _is_last(_identities(np.repeat(table.keys, table.sizes), table.columns, key), table.sources)
-    )
+    return table.select_rows(_is_last(keyed_rows(table, key), table.sources))
 
 
 def overlaps(table: Table) -> tuple[tuple[int, int, int, int], ...]:

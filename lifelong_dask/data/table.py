@@ -118,7 +118,7 @@ class Table(Memo):
         """Order tasks by id and rows by content, so that nothing depends on the order of the input."""
         tasks = tasks.compact()
         # Rounded values lead, so that a spreadsheet's loss of the last digit reorders nothing.
-        order = np.argsort(_content_order(columns))
+        order = np.argsort(_content_order(row_keys(columns)))
         order = order[np.argsort(_narrowest(tasks)[order], kind="stable")]
         sizes = np.bincount(tasks.values, minlength=len(tasks.labels))
         if len(sizes) and sizes.max() > MAX_TASK_ROWS:
@@ -190,22 +190,32 @@ class Table(Memo):
         return self.select_rows(~self.columns[target].missing)
 
     def in_order_of(self, name: str) -> "Table":
-        """With each task's rows sorted by a column. Ties keep their order."""
+        """With each task's rows sorted by a column, and ties by the content of the columns that vary in that task."""
         values = self.columns[name].values
         owners = owners_of(self.sizes)
-        if ((np.diff(values) >= 0) | (np.diff(owners) > 0)).all():
+        if ((np.diff(values) > 0) | (np.diff(owners) > 0)).all():
             return self
         order = np.lexsort((values, owners))
+        if ((np.diff(values[order]) == 0) & (np.diff(owners) == 0)).any():
+            order = np.lexsort((_content_order(self._varying_keys()), values, owners))
         columns = {name: column.take(order) for name, column in self.columns.items()}
         return Table(self.tasks, self.sizes, columns, self.sources[order], self.known_statistics)
+
+    def _varying_keys(self) -> Keys:
+        keys = np.zeros((2, self.rows), dtype=np.uint64)
+        for name, column in self.columns.items():
+            bits = column.bits()
+            varies = count_by_task(bits != bits[np.repeat(self.starts[:-1], self.sizes)], self.starts) > 0
+            keys += row_keys({name: column}) * np.repeat(varies, self.sizes)
+        return keys
 
     def fingerprint(self) -> int:
         """A hash of the content that adds over tables modulo 2⁶⁴, so it ignores how tasks are sharded."""
         return int(mix(row_keys(self.columns)[1] ^ np.repeat(self.keys, self.sizes)).sum())
 
 
-def _content_order(columns: Mapping[str, Column]) -> Keys:
-    low, (rounded, exact) = np.uint64(2**24 - 1), row_keys(columns)
+def _content_order(keys: Keys) -> Keys:
+    low, (rounded, exact) = np.uint64(2**24 - 1), keys
     return (rounded & ~low) | (exact & low)
 
 

@@ -2,26 +2,28 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, cached_property
 from typing import Any
+
+import numpy as np
 
 from lifelong_dask.data.clock import Clock
 from lifelong_dask.data.summary import ColumnSummary, Summary
-from lifelong_dask.data.table import Column, spelled
+from lifelong_dask.data.table import Column, Table, spelled
 from lifelong_dask.encoding.derived import derive, derived_name, replaces_source
 from lifelong_dask.encoding.roles import time_text
-from lifelong_dask.encoding.target import target_classes, usual_family
+from lifelong_dask.encoding.target import distinct_targets, target_classes, usual_family
 from lifelong_dask.errors import InputError
 from lifelong_dask.families.base import Family
 from lifelong_dask.families.positive import Positive
 from lifelong_dask.families.registry import family_named
-from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.records.encoding import Derived, RecipeRecord
 from lifelong_dask.records.schema import Schema
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index)$|^(row ?(names?|number)?|unnamed.*)$)|[a-z]I[Dd]$")
 _FEWEST_ROWS_FOR_ID = 20
+_MOST_ROWS_FOR_ID = 1_000_000
 # How a spreadsheet counts the days from 1980 to 2050.
 _SERIALS = (29_000, 55_000)
 
@@ -33,7 +35,7 @@ class Recipe(RecipeRecord):
     def of(
         schema: Schema,
         summary: Summary,
-        distinct_targets: Callable[[], Floats],
+        tables: Callable[[], Iterable[Table]],
         features: Sequence[str] | None = None,
     ) -> tuple["Recipe", list[str]]:
         """The recipe for a table, with notes on its columns. `features` picks some of them."""
@@ -44,7 +46,7 @@ class Recipe(RecipeRecord):
             wanted = (spelled(name, [*names, *filter(None, [roles.time])], "feature") for name in features)
             names = tuple(name for name in dict.fromkeys(wanted) if name != roles.time)
         elif not schema.listed:
-            names, notes = without_row_ids(summary, names)
+            names, notes = without_row_ids(summary, names, tables)
         if not roles.time and (dates := [name for name in names if schema.kinds[name] == "date"]):
             notes.append(
                 f"Column {dates[0]!r} holds dates, but rows are taken as unordered. If you predict later rows from "
@@ -53,7 +55,8 @@ class Recipe(RecipeRecord):
             )
         notes += _time_notes(schema, summary)
         target = summary.columns[schema.target]
-        classes = target_classes(schema, target, distinct_targets)
+        distinct = cache(lambda: distinct_targets(tables(), schema.target))
+        classes = target_classes(schema, target, distinct)
         if classes and roles.censored:
             raise InputError("Only a quantity can be censored, and the target holds classes.")
         dated = roles.time and schema.kinds[roles.time] == "date"
@@ -63,7 +66,7 @@ class Recipe(RecipeRecord):
             classes=classes,
             roles=roles,
             derived=(Derived(source=roles.time, transform="days"),) if roles.time and dated else (),
-            family_name=usual_family(schema, classes, distinct_targets),
+            family_name=usual_family(schema, classes, distinct),
         )
         return recipe, notes
 
@@ -119,18 +122,31 @@ def _time_notes(schema: Schema, summary: Summary) -> list[str]:
     return []
 
 
-def without_row_ids(summary: Summary, names: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
+def without_row_ids(
+    summary: Summary, names: Sequence[str], tables: Callable[[], Iterable[Table]]
+) -> tuple[tuple[str, ...], list[str]]:
     """The columns that do not look like a row id, and a note on each that does."""
-    ids = [name for name in names if _is_row_id(name, summary.columns[name])]
+    ids = [name for name in names if _is_row_id(name, summary.columns[name], tables)]
     notes = [f"Column {name!r} looks like a row id and is left out. List it as a feature to use it." for name in ids]
     return tuple(name for name in names if name not in ids), notes
 
 
-def _is_row_id(name: str, column: ColumnSummary) -> bool:
+def _is_row_id(name: str, column: ColumnSummary, tables: Callable[[], Iterable[Table]]) -> bool:
     if not column.unique_in_tasks or column.present < _FEWEST_ROWS_FOR_ID:
         return False
     if column.kind == "text":
-        return column.counts is None or len(column.counts) > 0.9 * column.present
+        # A summary stops counting at a few hundred labels, and as many products may each recur in every store.
+        share = len(column.counts) / column.present if column.counts else _distinct_share(tables(), name)
+        return share > 0.9
     span = column.values[-1] - column.values[0] + 1
     consecutive = span == column.present and math.isclose(column.deviation**2, (span**2 - 1) / 12)
     return consecutive or bool(_ID_NAME.search(name))
+
+
+def _distinct_share(tables: Iterable[Table], name: str) -> float:
+    found = np.empty(0, dtype=np.uint64)
+    for table in tables:
+        found = np.append(found, table.columns[name].bits()[~table.columns[name].missing])
+        if len(found) >= _MOST_ROWS_FOR_ID:
+            break
+    return len(np.unique(found)) / len(found)

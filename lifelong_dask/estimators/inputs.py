@@ -1,7 +1,8 @@
 """Arrays and data frames as typed columns. The caller's objects are never changed."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 
 from lifelong_dask.data.limits import MAX_FEATURES
-from lifelong_dask.data.table import Column, Table, plain_name
+from lifelong_dask.data.repeats import last_in_each_file
+from lifelong_dask.data.table import Column, Rows, Table, plain_name
 from lifelong_dask.data.task_names import joined_ids
 from lifelong_dask.encoding.novelty import surprise_notes
 from lifelong_dask.encoding.roles import usable_rows
@@ -19,11 +21,11 @@ from lifelong_dask.errors import DataWarning, InputError
 from lifelong_dask.model.forecasting import Future, clock_of
 from lifelong_dask.model.model import Model
 from lifelong_dask.options import ColumnOptions, FormatOptions
-from lifelong_dask.phrases import plural
+from lifelong_dask.phrases import listing, plural
 from lifelong_dask.readers.formats import as_pandas, frame_sheet, series_sheet
 from lifelong_dask.readers.parsing import as_whole_numbers, infer_kind, task_ids
 from lifelong_dask.readers.reader import Chunk, reading_options, time_reading
-from lifelong_dask.readers.sheet import Sheet
+from lifelong_dask.readers.sheet import Sheet, cell_text
 from lifelong_dask.records.base import ColumnKind
 
 
@@ -159,13 +161,40 @@ def model_columns(model: Model, X: Any, labelled: tuple[Any, Any] | None = None)
     return columns, len(frame)
 
 
-def labelled_table(model: Model, X: Any, y: Any, ids: Column | None, weights: Any = None) -> Table:
-    """Without `ids`, all rows are of one task."""
+def labelled_table(
+    model: Model, X: Any, y: Any, ids: Column | None, weights: Any = None, key: Mapping[str, ColumnKind] | None = None
+) -> Table:
+    """Without `ids`, all rows are of one task. Of rows with the same `key`, the last counts."""
     columns, rows = model_columns(model, X, (y, weights))
     recipe = model.encoding.recipe
     if missing := int(columns[recipe.target].missing.sum()):
         warn([f"Left out {plural(missing, 'row')} with no target."])
-    return usable_rows(Table.group(ids or one_task(rows), columns), recipe.target, recipe.roles)
+    if further := {name: kind for name, kind in (key or {}).items() if name not in columns and rows}:
+        chunk = Chunk(frame_sheet(as_frame(X)[0], "X"), reading_options(FormatOptions(), model.form))
+        columns |= chunk.columns(further)
+    table = grouped(ids or one_task(rows), columns, list(key or ()) if rows else [])
+    return usable_rows(table, recipe.target, recipe.roles)
+
+
+def grouped(ids: Column, columns: dict[str, Column], key: Sequence[str]) -> Table:
+    if not key:
+        return Table.group(ids, columns)
+    for name in key:
+        if (empty := columns[name].missing).any():
+            raise InputError(f"{where_in_input(name, int(empty.argmax()))}: the key is empty. Fill it in.")
+    tasks = pa.array(ids.decoded(), pa.large_string())
+    return last_in_each_file(Rows(tasks, columns, np.zeros(len(tasks), dtype=np.int32)), key).group()
+
+
+def with_key(model: Model, names: Sequence[str]) -> Model:
+    """A column that the model does not use is compared as text."""
+    kinds, form = model.encoding.kinds | model.form.key, model.form
+    spelling = {plain_name(name): name for name in kinds}
+    wanted = [name for name in names if plain_name(name) not in map(plain_name, form.task_names)]
+    key = {(name := spelling.get(plain_name(each), each)): kinds.get(name, "text") for each in wanted}
+    if form.key and key != form.key:
+        raise InputError(f"The model knows its rows by the key {listing(form.key)}, so it cannot use {listing(names)}.")
+    return replace(model, form=form.model_copy(update={"key": key}))
 
 
 def given_ids(model: Model, X: Any, tasks: Any = None) -> Column | None:
@@ -227,6 +256,15 @@ def target_column(y: pd.Series, kind: ColumnKind) -> Column:
         if kind == "text"
         else Chunk(sheet, FormatOptions()).columns({"y": kind})["y"]
     )
+
+
+def listed_classes(classes: Sequence[Any], y: Any) -> list[str | None]:
+    """As text. `cross_val_predict` replaces the labels by their places in sorted order, so then these are too."""
+    coded = isinstance(y, np.ndarray) and y.dtype.kind == "i" and np.isin(y, range(len(classes))).all()
+    if coded and all(isinstance(label, str) for label in classes) and not np.isin(y.astype(str), classes).all():
+        warn([f"y holds numbers, which are taken as places among the sorted classes {listing(sorted(classes))}."])
+        return [str(sorted(classes).index(label)) for label in classes]
+    return list(map(cell_text, classes))
 
 
 def label_type(y: pd.Series) -> str:

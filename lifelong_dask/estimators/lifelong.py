@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 from lifelong_dask._convergence import ConvergenceWarning
 from lifelong_dask.computing import computing
 from lifelong_dask.data.table import Column, Table
-from lifelong_dask.errors import InputError
+from lifelong_dask.errors import InputError, unknown
 from lifelong_dask.estimators import inputs
 from lifelong_dask.estimators.attributes import fitted_attributes
 from lifelong_dask.estimators.task_models import (
@@ -34,6 +34,7 @@ from lifelong_dask.estimators.training import Training
 from lifelong_dask.guarantees.certification import Terms, certify
 from lifelong_dask.guarantees.evaluation import evaluation, score_tasks
 from lifelong_dask.methods.registry import Method
+from lifelong_dask.model.arrivals import fresh_rows
 from lifelong_dask.model.explanation import describe
 from lifelong_dask.model.forecasting import forecast
 from lifelong_dask.model.known import KnownTasks
@@ -46,7 +47,6 @@ from lifelong_dask.options import ColumnOptions, LearningOptions, QuantileOption
 from lifelong_dask.phrases import listing, plural
 from lifelong_dask.prediction.predictive import Predictive
 from lifelong_dask.readers.formats import as_pandas
-from lifelong_dask.readers.sheet import cell_text
 from lifelong_dask.records.base import TaskKind
 from lifelong_dask.report.models import explanation_view
 from lifelong_dask.report.text import Summarised, html
@@ -94,6 +94,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         season: int | None = None,
         holidays: Any = None,
         censored: str | None = None,
+        key: Sequence[str] | str | None = None,
     ) -> None:
         self.method = method
         self.C = C
@@ -118,6 +119,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         self.season = season
         self.holidays = holidays
         self.censored = censored
+        self.key = key
 
     def _prepare(self, X: Any, y: Any, tasks: Any, weights: Any) -> tuple[Request, Training]:
         given: dict[str, Any] = {name: getattr(self, name) for name in LearningOptions.model_fields if name != "seed"}
@@ -126,7 +128,8 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         roles = ColumnOptions.checked(
             kind=self._kind,
             groups=[self.groups] if isinstance(self.groups, str) else self.groups,
-            classes=None if self.classes is None else list(map(cell_text, self.classes)),
+            key=[self.key] if isinstance(self.key, str) else self.key,
+            classes=None if self.classes is None else inputs.listed_classes(self.classes, y),
             **{name: getattr(self, name) for name in ("time", "horizon", "season", "censored", "exposure", "family")},
         )
         return request, Training.of(
@@ -201,7 +204,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
-    def _labelled_table(self, X: Any, y: Any, tasks: Any, weights: Any = None) -> Table:
+    def _labelled_table(self, X: Any, y: Any, tasks: Any, weights: Any = None, keyed: Model | None = None) -> Table:
         check_is_fitted(self)
         X = as_pandas(X)
         ids = inputs.given_ids(self._model, X, tasks)
@@ -209,18 +212,32 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
             raise InputError(
                 f"Give the task of each row: tasks=ids, or the column {self._model.form.task_column!r} in X."
             )
-        return inputs.labelled_table(self._model, X, y, ids, weights)
+        return inputs.labelled_table(self._model, X, y, ids, weights, keyed.form.key if keyed else {})
 
-    def observe(self, X: Any, y: Any, tasks: Any = None, *, sample_weight: Any = None) -> Self:
+    def observe(
+        self,
+        X: Any,
+        y: Any,
+        tasks: Any = None,
+        *,
+        sample_weight: Any = None,
+        key: Sequence[str] | str | None = None,
+        late: str = "error",
+    ) -> Self:
         """A new estimator that also knows these rows, of any number of new or known tasks. The prior is untouched.
 
-        No row is kept. With a time, a known task's rows must not be older than those that it has shown.
+        With a `key`, here or in the estimator, a row that was given before does not count again. With a time, a
+        known task's rows must not be older than those that it has shown, or with `late="skip"` such rows are left out.
         """
-        table = self._labelled_table(X, y, tasks, sample_weight)
-        inputs.warn(self._model.known.notes_on_new(table.tasks))
+        check_is_fitted(self)
+        if late not in ("error", "skip"):
+            raise unknown("way to treat late rows", str(late), ["error", "skip"])
+        model = self._model if key is None else inputs.with_key(self._model, [key] if isinstance(key, str) else key)
+        table, notes = fresh_rows(model, self._labelled_table(X, y, tasks, sample_weight, model), late == "skip")
+        inputs.warn([*model.known.notes_on_new(table.tasks), *notes])
         observed = copy.copy(self)
         with computing():
-            observed._model = self._model.observe(table)
+            observed._model = model.observe(table)
         return observed
 
     def adapt(self, X: Any = None, y: Any = None, *, sample_weight: Any = None) -> _Task:
@@ -374,6 +391,8 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
         The rows in a cycle, which is otherwise found. A code such as "US" or "DE-BY", or a table of dates and names.
     censored
         The column that is true where the target is only a lower limit, as sales are on a day out of stock.
+    key
+        The columns that identify a row within its task. A row then counts once, in `fit` and in `observe`.
     exposure, groups
         The column that a count is proportional to, and the columns of further groupings.
     family, classes
@@ -490,4 +509,5 @@ def load(path: str | os.PathLike[str]) -> LifelongRegressor | LifelongClassifier
     )
     roles = recipe.roles.model_dump(exclude={"weight", "holidays"}, exclude_defaults=True)
     roles["holidays"] = recipe.roles.holidays and (recipe.roles.holidays.code or recipe.roles.holidays)
+    roles["key"] = tuple(model.form.key) or None
     return kind(model.method, standardize=recipe.standardize, fit_intercept=recipe.intercept, **roles)._adopt(model)

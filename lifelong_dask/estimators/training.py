@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from lifelong_dask.data.table import Column, Table, plain_name
+from lifelong_dask.data.table import Column, plain_name
 from lifelong_dask.encoding.data import MemoryData, TaskData
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.encoding.roles import assigned_roles, check_values
 from lifelong_dask.encoding.spelling import id_notes
-from lifelong_dask.encoding.target import distinct_targets
 from lifelong_dask.errors import InputError
 from lifelong_dask.estimators.inputs import (
     as_frame,
     as_series,
+    grouped,
     ids_of,
     label_type,
     target_column,
@@ -101,10 +101,10 @@ class Training:
         )
         schema = assigned_roles(schema, options, None if holidays is None else read_holidays(as_pandas(holidays)))
         check_values(columns, target, schema.roles, where_in_input)
-        data = MemoryData(Table.group(ids, columns), target, roles=schema.roles)
+        data = MemoryData(grouped(ids, columns, schema.key), target, roles=schema.roles)
         if weights is not None and not data.summary.tasks:
             raise InputError("Every weight is zero, which leaves no row to learn from.")
-        recipe, left_out = Recipe.of(schema, data.summary, lambda: distinct_targets(data.tables(), target))
+        recipe, left_out = Recipe.of(schema, data.summary, data.tables)
         # So that the command line, too, takes a label such as NA for a label.
         categorical = (target,) if any(map(spells_missing, map(str, recipe.classes or ()))) else ()
         form = Form(
@@ -115,6 +115,7 @@ class Training:
             label_type=labels,
             task_parts=schema.task_parts,
             local_time=schema.local_time,
+            key={name: kinds[name] for name in schema.key},
         )
         if isinstance(tasks, str):
             sheet = task_sheet(frame, tasks)

@@ -12,22 +12,21 @@ from lifelong_dask.data.sources import total
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
 from lifelong_dask.errors import InputError
-from lifelong_dask.guarantees.alarm import first_alarm, log_evidence
 from lifelong_dask.guarantees.shifts import Shift, shifted_columns
+from lifelong_dask.guarantees.watch import FALSE_ALARM, cluster_sums, watch
 from lifelong_dask.methods.registry import prior_of
 from lifelong_dask.model.censoring import refuse_censored
 from lifelong_dask.model.model import Model
-from lifelong_dask.model.promise import PROMISE_DELTA, promised_support
+from lifelong_dask.model.promise import promised_support
 from lifelong_dask.numerics.arrays import Floats, Ints, Mask, count_by_task, owners_of, places_within
-from lifelong_dask.numerics.hashing import draw, text_keys
+from lifelong_dask.numerics.hashing import draw
 from lifelong_dask.prediction.predictive import Predictive, check_level
 from lifelong_dask.prediction.predictor import Predictor
 from lifelong_dask.prediction.scores import mean_by_task
 from lifelong_dask.records.prior import Promise
 from lifelong_dask.validation.splits import Support, splitter_for
 
-# The chance of a false alarm. Half of it allows for the error of the promise.
-FALSE_ALARM = 2 * PROMISE_DELTA
+_MEANS = ("coverage", "error", "bias", "size", "width")
 _MOST_SHOWN = 10
 _MOST_ROUNDS = 50
 _MOST_PLOTTED_ROWS = 5_000
@@ -41,14 +40,11 @@ class TaskScores(NamedTuple):
     tasks: pd.DataFrame
     rows: pd.DataFrame
     summary: Summary
-    # Over all of the tasks, also when `tasks` has been thinned.
+    # Over all of the tasks, also where the alarm follows only some.
     sums: pd.Series
     worst: pd.DataFrame
-
-    def thinned(self, share: float) -> "TaskScores":
-        """With a share of the tasks, which their ids alone decide, and of the rows."""
-        followed = draw(text_keys(self.tasks["task"].to_numpy(object)), "alarm") / 2**64 <= share
-        return self._replace(tasks=self.tasks[followed], rows=self.rows.head(math.ceil(share * len(self.rows))))
+    # See `cluster_sums`.
+    clusters: pd.DataFrame
 
 
 class Evaluation(TypedDict):
@@ -58,9 +54,15 @@ class Evaluation(TypedDict):
     baseline_loss: float | None
     expected_loss: float | None
     coverage: float | None
+    # The sum of the absolute errors, and that of prediction − target, over the sum of the absolute targets.
+    error_share: float | None
+    bias: float | None
     level: float
     alarm: bool
+    alarm_cause: str | None
     alarm_after_tasks: int | None
+    alarm_after_periods: int | None
+    alarm_could_ring: bool
     false_alarm_rate: float
     tasks: int
     known_tasks: int
@@ -89,10 +91,11 @@ def _baseline_losses(model: Model, batch: Batch, ahead: Ints, horizon: float) ->
     return totals[0] / totals[1]
 
 
-def score_tasks(table: Table, model: Model, level: float) -> TaskScores:
+def score_tasks(table: Table, model: Model, level: float, share: float = 1.0) -> TaskScores:
     """A new task adapts on some of its rows and is scored on the others. A known one is scored on all.
 
-    With a time, a task is predicted a horizon at a time, and then shown those rows.
+    With a time, a task is predicted a horizon at a time, and then shown those rows. The alarm follows a `share` of
+    the tasks, which their ids alone decide.
     """
     encoding, prior = model.encoding, model.prior
     recipe = encoding.recipe
@@ -109,17 +112,20 @@ def score_tasks(table: Table, model: Model, level: float) -> TaskScores:
         # A known task's earlier rows have shaped its state already.
         seen = batch.rows.time <= np.where(known, states.latest, -np.inf)[owners]
         ahead -= count_by_task(seen, table.starts)[owners]
-    totals = np.zeros((3, len(table)))
+    followed = draw(table.keys, "alarm") / 2**64 <= share
+    places = np.flatnonzero(followed)
+    clusters = cluster_sums(model, table.take(places), states.take(places), ahead[followed[owners]])
+    totals = np.zeros((len(_MEANS) + 2, len(table)))
     frames = []
     for chosen in _rounds(ahead, splitter.horizon):
         query = batch.select_rows(chosen)
         prediction = model.predictor.predict(states, query)
         frame = scored_rows(prediction, query, level).assign(task=table.tasks[owners[chosen]])
         frames.append(frame.assign(ahead=places_within(query.sizes) + 1).head(_MOST_PLOTTED_ROWS))
-        means = [model.score.of(prediction, query), mean_by_task(frame["inside"].to_numpy(float), query)]
+        means = [model.score.of(prediction, query), *(mean_by_task(values, query) for values in _by_row(frame))]
         totals += np.where(query.mass > 0, [*means, np.ones(len(table))], 0) * query.mass
         states = prior.update(states, query) if recipe.roles.time else states
-    losses, coverage = totals[:2] / np.where(totals[2], totals[2], np.nan)
+    losses, *others = totals[:-1] / np.where(totals[-1], totals[-1], np.nan)
     first = table.starts[:-1]
     tasks = pd.DataFrame(
         {
@@ -127,26 +133,51 @@ def score_tasks(table: Table, model: Model, level: float) -> TaskScores:
             "file": np.minimum.reduceat(table.sources, first),
             "start": 0.0 if batch.rows.time is None else batch.rows.time[first],
             "known": known,
-            "rows": totals[2],
+            "rows": totals[-1],
             "loss": losses,
-            "coverage": coverage,
+            **dict(zip(_MEANS, others, strict=True)),
         }
     )
+    # A count's interval can have no width.
+    tasks["miss"] = (tasks["error"] / (tasks["width"] + tasks["size"] / 100 + 1e-300)).fillna(tasks["loss"])
     if promise := model.promise:
         tasks["baseline"] = _baseline_losses(model, batch, order - np.repeat(as_new, table.sizes), splitter.horizon)
         last = batch.last_times(np.full(len(table), -np.inf))
         later = last > encoding.ranges.get(recipe.roles.time or "", (0.0, np.inf))[1]
+        tasks["later"] = later
         allowances = _allowances(promise, shown) * np.where(later, promise.ahead, 1.0)
         tasks[["expected", "cap", "bound"]] = np.outer(allowances, [promise.loss, promise.cap, promise.bound])
     rows = pd.concat(frames).head(_MOST_PLOTTED_ROWS) if frames else pd.DataFrame()
-    tasks = tasks[totals[2] > 0]
-    sums = tasks.drop(columns="task").assign(tasks=1, covered=tasks["coverage"] * tasks["rows"]).sum(skipna=False)
-    return TaskScores(tasks, rows, Summary.of(table, recipe.target), sums, _worst(tasks))
+    scored = tasks[totals[-1] > 0]
+    by_rows = {name: scored[name] * scored["rows"] for name in _MEANS}
+    sums = scored.drop(columns="task").assign(tasks=1, **by_rows).sum(skipna=False)
+    rows, summary = rows.head(math.ceil(share * len(rows))), Summary.of(table, recipe.target)
+    return TaskScores(tasks[followed & (totals[-1] > 0)], rows, summary, sums, _worst(scored), clusters)
+
+
+def _by_row(rows: pd.DataFrame) -> Floats:
+    """What `_MEANS` names. Classes have none of it."""
+    if "lower" not in rows:
+        return np.full((len(_MEANS), len(rows)), np.nan)
+    errors = rows["prediction"] - rows["y"]
+    return np.array([rows["inside"], errors.abs(), errors, rows["y"].abs(), rows["upper"] - rows["lower"]], dtype=float)
 
 
 def _worst(tasks: pd.DataFrame) -> pd.DataFrame:
-    worst = tasks.nlargest(_MOST_SHOWN, "loss", keep="all").sort_values(["loss", "task"], ascending=[False, True])
-    return worst[["task", "rows", "loss"]].head(_MOST_SHOWN)
+    """By their errors in widths of their own intervals, or by their loss if they have none."""
+    worst = tasks.nlargest(_MOST_SHOWN, "miss", keep="all").sort_values(["miss", "task"], ascending=[False, True])
+    return worst[["task", "rows", "loss", "error", "size", "miss"]].head(_MOST_SHOWN)
+
+
+def _worst_tasks(parts: Sequence[TaskScores]) -> list[dict[str, Any]]:
+    return [
+        {"task": row.task, "rows": row.rows, "loss": row.loss, "error_share": _share(row.error, row.size)}
+        for row in _worst(pd.concat([part.worst for part in parts])).itertuples()
+    ]
+
+
+def _share(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole > 0 else None
 
 
 def _allowances(promise: Promise, shown: Floats) -> Floats:
@@ -168,11 +199,13 @@ def scored_rows(prediction: Predictive, query: Batch, level: float) -> pd.DataFr
 
 
 def in_order_of_arrival(parts: Sequence[TaskScores]) -> pd.DataFrame:
-    """By file, first time and id. With a promise, the alarm's evidence after each task too."""
-    tasks = pd.concat([part.tasks for part in parts]).sort_values(["file", "start", "task"], ignore_index=True)
-    if "cap" in tasks:
-        tasks["evidence"] = log_evidence(np.minimum(tasks["loss"], tasks["cap"]).to_numpy(), tasks["bound"].to_numpy())
-    return tasks
+    """By file, first time and id."""
+    return pd.concat([part.tasks for part in parts]).sort_values(["file", "start", "task"], ignore_index=True)
+
+
+def all_clusters(parts: Sequence[TaskScores]) -> pd.DataFrame:
+    clusters = pd.concat([part.clusters for part in parts])
+    return clusters.groupby(level=clusters.index.names).sum()
 
 
 def evaluation(model: Model, parts: Sequence[TaskScores], level: float) -> Evaluation:
@@ -184,13 +217,15 @@ def evaluation(model: Model, parts: Sequence[TaskScores], level: float) -> Evalu
             "No row can be scored: none has a target and is later than what the model has seen of its task."
         )
     tasks = in_order_of_arrival(parts)
-    rang = first_alarm(tasks["evidence"].to_numpy(), FALSE_ALARM - PROMISE_DELTA) if model.promise else None
+    alarm = watch(model, tasks, all_clusters(parts))
     means = sums / sums["tasks"]
     notes = []
     if model.promise and len(tasks) < sums["tasks"]:
-        notes.append(f"The alarm follows a random {len(tasks):,} of the tasks. Its rate holds for this one look.")
-    if not model.promise:
+        notes.append(f"The alarm follows a random {len(tasks):,} of the tasks, so its 5% holds for one evaluation.")
+    if not model.promise and not model.usual_scores:
         notes.append("This prior has no validated loss, so the alarm cannot ring. Fit it again, on at least 5 tasks.")
+    elif not alarm.could_ring:
+        notes.append("These are too few rows for the alarm to ring, however bad. Evaluate again with later ones added.")
     if sums["known"] and not model.encoding.recipe.roles.time:
         notes.append("Known tasks are scored on all of these rows. Rows that the model has seen would flatter it.")
     return {
@@ -199,15 +234,20 @@ def evaluation(model: Model, parts: Sequence[TaskScores], level: float) -> Evalu
         "loss": float(means["loss"]),
         "baseline_loss": float(means["baseline"]) if model.promise else None,
         "expected_loss": float(means["expected"]) if model.promise else None,
-        "coverage": None if np.isnan(sums["covered"]) else float(sums["covered"] / sums["rows"]),
+        "coverage": None if np.isnan(sums["coverage"]) else float(sums["coverage"] / sums["rows"]),
+        "error_share": _share(sums["error"], sums["size"]),
+        "bias": _share(sums["bias"], sums["size"]),
         "level": level,
-        "alarm": rang is not None,
-        "alarm_after_tasks": rang,
+        "alarm": alarm.cause is not None,
+        "alarm_cause": alarm.cause,
+        "alarm_after_tasks": alarm.after_tasks,
+        "alarm_after_periods": alarm.after_periods,
+        "alarm_could_ring": alarm.could_ring,
         "false_alarm_rate": FALSE_ALARM,
         "tasks": int(sums["tasks"]),
         "known_tasks": int(sums["known"]),
         "rows": int(sums["rows"]),
-        "worst_tasks": _worst(pd.concat([part.worst for part in parts])).to_dict("records"),
+        "worst_tasks": _worst_tasks(parts),
         "shifted_columns": shifted_columns(model.encoding, total(part.summary for part in parts)),
         "notes": notes,
     }

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.novelty import periods_away
 from lifelong_dask.encoding.roles import usable_rows
 from lifelong_dask.families.gaussian import Gaussian
+from lifelong_dask.guarantees.displacement import displacement, placed
 from lifelong_dask.guarantees.evaluation import score_tasks
 from lifelong_dask.guarantees.shifts import now_and_then, shifted_columns
 from lifelong_dask.model.model import Model
@@ -29,30 +31,56 @@ _USUAL_COVERAGE = 0.82
 _MOST_SWAPPED = 12
 
 
-def suspicion(model: Model, table: Table) -> str | None:
-    """Why the rows of one file should not be learned from unseen, if there is a reason."""
+def suspicion(model: Model, table: Table, learned: Table | None = None) -> str | None:
+    """Why the rows of one file should not be learned from unseen, if there is a reason.
+
+    `learned` has the rows of the same tasks that the model was fitted to. A task that has some is judged from those.
+    """
     recipe = model.encoding.recipe
-    model = model.without_tasks()
-    table = replace(table, columns=model.encoding.conformed(table.columns))
-    if recipe.classes:
-        # A new class is for the next fit to take in.
-        table = table.select_rows(pd.Index(table.columns[recipe.target].decoded()).isin(recipe.classes))
-    table = usable_rows(table, recipe.target, recipe.roles)
+    model, table = model.without_tasks(), _usable(model, table)
     if not len(table):
         return None
     if recipe.roles.time and (away := periods_away(model.encoding, table.columns).max()) > _FAR_PERIODS:
         return f"the time {recipe.roles.time!r} lies up to {away:,.0f} times the whole training period outside it"
-    scores = score_tasks(table, model, 0.9)
-    ratio = _clearly_worse(model, scores.tasks)
-    cause = f"the published prior's loss on it is {number(ratio, 2)} times what was promised"
-    if ratio and (pair := _swapped(model, table, float(scores.tasks["loss"].mean()))):
+    if learned is not None:
+        model = model.observe(_before(_usable(model, learned), table, recipe.roles.time))
+    is_known = model.known.places(table.tasks) >= 0
+    known, new = (table.take(np.flatnonzero(chosen)) for chosen in (is_known, ~is_known))
+    cause, pair = None, None
+    if len(known) and (cause := displacement(model, placed(model, known))):
+        pair = _swapped(model, known, lambda rows: displacement(model, placed(model, rows)) is None)
+    elif len(new) and (ratio := _clearly_worse(model, score_tasks(new, model, 0.9).tasks)):
+        cause = f"the published prior's loss on it is {number(ratio, 2)} times what was promised"
+        pair = _swapped(model, new, lambda rows: _is_as_promised(score_tasks(rows, model, 0.9).tasks))
+    if pair:
         return f"{cause}, and it would be usual if the columns {pair[0]!r} and {pair[1]!r} were swapped"
-    if column := _in_another_unit(model.encoding, table, scores.summary):
+    summary = Summary.of(table, recipe.target)
+    # Known tasks' targets have been judged one by one, which is surer than by the spread between tasks.
+    if column := _in_another_unit(model.encoding, table, summary, with_target=bool(len(new) or cause)):
         return column
-    if ratio is None:
-        return None
-    shifts = shifted_columns(model.encoding, scores.summary)
+    shifts = shifted_columns(model.encoding, summary) if cause else []
     return f"{cause}, and column {shifts[0]['column']!r} is {shifts[0]['description']}" if shifts else cause
+
+
+def _usable(model: Model, table: Table) -> Table:
+    recipe = model.encoding.recipe
+    table = replace(table, columns=model.encoding.conformed(table.columns))
+    if recipe.classes:
+        # A new class is for the next fit to take in.
+        table = table.select_rows(pd.Index(table.columns[recipe.target].decoded()).isin(recipe.classes))
+    return usable_rows(table, recipe.target, recipe.roles)
+
+
+def _before(learned: Table, table: Table, time: str | None) -> Table:
+    """A file may also correct or fill in earlier periods. Each task is then judged from the rows before those."""
+    if time is None:
+        return learned
+    first = pd.Series(table.columns[time].values[table.starts[:-1]], table.tasks).reindex(learned.tasks)
+    return learned.select_rows(learned.columns[time].values < np.repeat(first.to_numpy(), learned.sizes))
+
+
+def _is_as_promised(tasks: pd.DataFrame) -> bool:
+    return bool(tasks["loss"].mean() < _WORSE * tasks["bound"].mean())
 
 
 def _clearly_worse(model: Model, tasks: pd.DataFrame) -> float | None:
@@ -71,11 +99,12 @@ def _clearly_worse(model: Model, tasks: pd.DataFrame) -> float | None:
     return float(ratios.mean()) if typical > allowance + _ERRORS * error * (1 + error) else None
 
 
-def _in_another_unit(encoding: Encoding, table: Table, summary: Summary) -> str | None:
+def _in_another_unit(encoding: Encoding, table: Table, summary: Summary, with_target: bool) -> str | None:
     roles = encoding.recipe.roles
+    skipped = (roles.time, roles.weight, None if with_target else encoding.recipe.target)
     for name, (mean, deviation) in encoding.moments.items():
         now = summary.columns.get(name)
-        if not now or name in (roles.time, roles.weight) or now.present < _FEWEST_ROWS or len(now.values) < 3:
+        if not now or name in skipped or now.present < _FEWEST_ROWS or len(now.values) < 3:
             continue
         values = table.columns[name].values
         size = math.hypot(mean, deviation)
@@ -92,19 +121,19 @@ def _in_another_unit(encoding: Encoding, table: Table, summary: Summary) -> str 
     return None
 
 
-def _swapped(model: Model, table: Table, loss: float) -> tuple[str, str] | None:
+def _swapped(model: Model, table: Table, is_usual: Callable[[Table], bool]) -> tuple[str, str] | None:
+    """Two columns whose swap makes the rows usual, if there is just one such pair."""
     recipe = model.encoding.recipe
     names = [name for name in model.encoding.moments if name in recipe.features][:_MOST_SWAPPED]
     table = table.between(0, min(len(table), 100))
-    losses = {}
+    if is_usual(table):
+        return None
+    pairs = []
     for one, other in itertools.combinations([*names, *[recipe.target] * isinstance(recipe.family, Gaussian)], 2):
         columns = table.columns | {one: table.columns[other], other: table.columns[one]}
-        if len(swapped := replace(table, columns=columns).labelled(recipe.target)):
-            tasks = score_tasks(swapped, model, 0.9).tasks
-            if tasks["loss"].mean() < _WORSE * tasks["bound"].mean():
-                losses[one, other] = tasks["loss"].mean()
-    best = min(losses, key=lambda pair: losses[pair], default=None)
-    return best if best and losses[best] < loss / _WORSE else None
+        if len(swapped := replace(table, columns=columns).labelled(recipe.target)) and is_usual(swapped):
+            pairs.append((one, other))
+    return pairs[0] if len(pairs) == 1 else None
 
 
 def decline(old: Model, new: Model) -> str | None:

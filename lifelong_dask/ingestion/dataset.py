@@ -3,22 +3,24 @@
 import hashlib
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from lifelong_dask.catalogue.download import cache_folder
 from lifelong_dask.catalogue.entries import PaperSetup, paper_setup
 from lifelong_dask.cluster.connection import Cluster, check_visible
 from lifelong_dask.cluster.shards import Shard, StoredData, fill_statistics, shards_of, whole_table
+from lifelong_dask.data.repeats import keyed_rows
 from lifelong_dask.data.table import Table
 from lifelong_dask.data.workers import InProcess, Workers
 from lifelong_dask.encoding.data import MemoryData, TaskData, learn_encoding
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.recipe import Recipe
-from lifelong_dask.encoding.target import distinct_targets
 from lifelong_dask.errors import InputError
 from lifelong_dask.ingestion.inputs import locate
 from lifelong_dask.ingestion.sharding import shard
@@ -26,12 +28,15 @@ from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.learning import Request, learn
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.notes import wild_note
+from lifelong_dask.numerics.arrays import Keys
 from lifelong_dask.options import DEFAULT_BLOCK_ROWS, ClusterOptions, ColumnOptions, SourceOptions
 from lifelong_dask.readers.reader import find_rows, with_roles
 from lifelong_dask.records.prior import Form
 from lifelong_dask.records.schema import Schema
 from lifelong_dask.store.blocks import read_block
 from lifelong_dask.store.draft import Draft
+from lifelong_dask.store.leftovers import temporary_folder
+from lifelong_dask.store.manifest import BlockRef
 from lifelong_dask.store.tasks import Store, manifest_address
 
 
@@ -48,8 +53,8 @@ class Dataset:
         if schema.key != store.schema.key:
             raise InputError(f"{store.root} was made with another key. Give --key to ingest.")
         features = schema.features if paper and options.features is None else options.features
-        tables = (read_block(block, store.root, store.schema) for block in store.blocks)
-        recipe, left_out = Recipe.of(schema, store.summary, lambda: distinct_targets(tables, schema.target), features)
+        read = partial(read_block, root=store.root, schema=store.schema)
+        recipe, left_out = Recipe.of(schema, store.summary, lambda: map(read, store.blocks), features)
         if paper:
             fixed = {"standardize": False, "intercept": paper.intercept, "target_scale": paper.target_scale}
             recipe = recipe.changed(**fixed)
@@ -65,6 +70,7 @@ class Dataset:
             date_order=schema.date_order,
             task_parts=schema.task_parts,
             local_time=schema.local_time,
+            key={name: schema.kinds[name] for name in schema.key},
         )
 
     def origin(self, request: Request, keep_tasks: bool = False) -> str:
@@ -78,7 +84,10 @@ class Dataset:
         model = replace(model, origin=self.origin(request, keep_tasks))
         if not keep_tasks:
             return model
-        return replace(model, known=KnownTasks.concatenate(data.map(_known_tasks, model)))
+        store = self.store
+        keys = data.workers.map(_keys_in, store.blocks, store.root, store.schema) if store.schema.key else []
+        seen = np.sort(np.concatenate([model.seen, *keys]))
+        return replace(model, known=KnownTasks.concatenate(data.map(_known_tasks, model)), seen=seen)
 
     def finished(self, model: Model) -> Model:
         """With what only the files can tell."""
@@ -132,19 +141,17 @@ class Dataset:
         return sum(workers.map(fill_statistics, self.shards))
 
 
+def _keys_in(block: BlockRef, root: str, schema: Schema) -> Keys:
+    return keyed_rows(read_block(block, root, schema).labelled(schema.target), schema.key)
+
+
 def _known_tasks(table: Table, model: Model) -> KnownTasks:
     return model.observe(table).known
 
 
-@contextmanager
-def scratch_folder(cluster: Cluster) -> Iterator[str]:
+def scratch_folder(cluster: Cluster) -> AbstractContextManager[str]:
     """For other machines' workers it lies in the cache, which is likelier to be shared than /tmp."""
-    parent = None
-    if cluster.attached:
-        parent = cache_folder() / "scratch"
-        parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="lifelong-", dir=parent, ignore_cleanup_errors=True) as folder:
-        yield folder
+    return temporary_folder(cache_folder() / "scratch" if cluster.attached else Path(tempfile.gettempdir()))
 
 
 @contextmanager

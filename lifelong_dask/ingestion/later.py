@@ -69,4 +69,4 @@ def later_rows(
 
 def score_table(table: Table, model: Model, level: float, share: float = 1.0) -> TaskScores:
     columns = model.checked(table.columns, lambda name, row: f"Column {name!r}, {row_of_task(table, row)}")
-    return score_tasks(replace(table, columns=columns), model.only(table.tasks), level).thinned(share)
+    return score_tasks(replace(table, columns=columns), model.only(table.tasks), level, share)

@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 from lifelong_dask.cluster.shuffle import Kinds, Piece, Spooled
 from lifelong_dask.data.table import Rows
 from lifelong_dask.options import FormatOptions
-from lifelong_dask.readers.formats import format_of, parquet_sheets
+from lifelong_dask.readers.folders import Partition, partition_values
+from lifelong_dask.readers.formats import format_of, parquet_sheets, with_partition
 from lifelong_dask.readers.reader import Chunk
 from lifelong_dask.records.schema import Schema
 
@@ -26,9 +27,11 @@ class RowGroups:
     schema: Schema
     options: FormatOptions
     source: int
+    partition: Partition
 
     def __call__(self) -> Rows:
-        chunks = (Chunk(sheet, self.options, self.source) for sheet in parquet_sheets(self.path, self.groups))
+        sheets = (with_partition(sheet, self.partition) for sheet in parquet_sheets(self.path, self.groups))
+        chunks = (Chunk(sheet, self.options, self.source) for sheet in sheets)
         return Rows.concatenate([chunk.rows_for(self.schema) for chunk in chunks])
 
 
@@ -44,7 +47,7 @@ def row_group_pieces(path: Path, schema: Schema, options: FormatOptions, source:
     runs = [np.flatnonzero(owners == owner) for owner in np.unique(owners[sizes > 0])]
     return [
         (
-            RowGroups(str(path.resolve()), tuple(run.tolist()), schema, options, source),
+            RowGroups(str(path.resolve()), tuple(run.tolist()), schema, options, source, partition_values(path)),
             int(sizes[run].sum()),
         )
         for run in runs

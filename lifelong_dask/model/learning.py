@@ -28,6 +28,7 @@ from lifelong_dask.model.model import Model
 from lifelong_dask.model.notes import collinearity_notes, suspicious_columns, training_notes
 from lifelong_dask.model.perceptron_start import perceptron_start
 from lifelong_dask.model.promise import make_promise
+from lifelong_dask.model.usual_scores import learn_usual_scores
 from lifelong_dask.model.widening import learn_widening, with_slope_error
 from lifelong_dask.numerics.arrays import Floats, owners_of
 from lifelong_dask.options import LearningOptions
@@ -194,7 +195,11 @@ class Learner:
         if recipe.roles.censored:
             return replace(model, notes=(*model.notes, _CENSORED_NOTE))
         baseline = best_ridge(race, recipe).settings.fit(tasks)
-        return replace(model, promise=make_promise(race, decision.measured, baseline, model.predictor))
+        return replace(
+            model,
+            promise=make_promise(race, decision.measured, baseline, model.predictor),
+            usual_scores=learn_usual_scores(race, chosen, decision.measured, model.predictor),
+        )
 
     def held_out_losses(self, model: Model, score: Score) -> Floats:
         """Of a model that it has learned, for each of the sample's tasks. NaN for a task that was not scored."""

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.repeats import keyed_rows
 from lifelong_dask.data.table import Column, Table
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.novelty import Surprises, surprises
@@ -18,7 +19,7 @@ from lifelong_dask.methods.base import Prior, PriorSummary, Settings
 from lifelong_dask.methods.states import States
 from lifelong_dask.model.censoring import filled
 from lifelong_dask.model.known import KnownTasks
-from lifelong_dask.numerics.arrays import Floats, Ints, Texts
+from lifelong_dask.numerics.arrays import Floats, Ints, Keys, Texts
 from lifelong_dask.numerics.hashing import text_keys
 from lifelong_dask.numerics.threads import lazy
 from lifelong_dask.phrases import listing
@@ -26,7 +27,7 @@ from lifelong_dask.prediction.predictive import Predictive
 from lifelong_dask.prediction.predictor import Predictor
 from lifelong_dask.prediction.scores import SCORES, Score, proper_loss
 from lifelong_dask.records.base import ColumnKind
-from lifelong_dask.records.prior import Calibration, Choice, Form, ModelRecord, Promise, Widening
+from lifelong_dask.records.prior import Calibration, Choice, Form, ModelRecord, Promise, UsualScores, Widening
 from lifelong_dask.stacking.prior import StackStates, prior_of
 from lifelong_dask.stacking.settings import settings_of
 
@@ -42,6 +43,8 @@ _STORED_AS_THEY_ARE = (
     "sharpness",
     "promise",
     "files",
+    "usual_scores",
+    "options",
 )
 
 
@@ -76,6 +79,10 @@ class Model:
     sharpness: float = 1.0
     promise: Promise | None = None
     files: tuple[str, ...] = ()
+    usual_scores: UsualScores | None = None
+    options: dict[str, Any] | None = None
+    # With a key: the sorted hashes of the known tasks' rows.
+    seen: Keys = field(default_factory=lambda: np.empty(0, dtype=np.uint64))
     # The task and the value of each wild training target. Whoever holds the rows words a note from them.
     wild: tuple[tuple[str, float], ...] = ()
 
@@ -152,7 +159,12 @@ class Model:
         if not len(table):
             return self
         parts = (self._updated(table.between(*span)) for span in self.encoding.batch(table).spans(small=True))
-        return replace(self, known=self.known.updated(table, States.gather(parts, len(table)), self.profiled))
+        known = self.known.updated(table, States.gather(parts, len(table)), self.profiled)
+        keys = np.unique(keyed_rows(table, self.form.key)) if self.has_key(table) else self.seen[:0]
+        return replace(self, known=known, seen=np.insert(self.seen, np.searchsorted(self.seen, keys), keys))
+
+    def has_key(self, table: Table) -> bool:
+        return bool(self.form.key) and self.form.key.keys() <= table.columns.keys()
 
     @property
     def profiled(self) -> dict[str, ColumnKind]:
@@ -194,7 +206,7 @@ class Model:
         return self.prior.update(states, rows)
 
     def without_tasks(self) -> "Model":
-        return replace(self, known=KnownTasks.none(self.prior))
+        return replace(self, known=KnownTasks.none(self.prior), seen=self.seen[:0])
 
     def only(self, tasks: Texts) -> "Model":
         """Knowing no tasks but these."""
@@ -210,7 +222,8 @@ class Model:
         then, latest = (time_text(times[task], self.encoding.kinds[name]) for times in (first, states.latest))
         raise InputError(
             f"Task {tasks[task]!r} has a row at {name} {then}, but the model has seen it up to {latest}. Give only "
-            "later rows, or give all of the task's rows to a model that does not know it: one saved without its tasks."
+            "later rows, or late='skip' to observe. Or give all of the task's rows to a model that does not know it: "
+            "one saved without its tasks."
         )
 
     def by_task(self, tasks: Column, columns: Mapping[str, Column]) -> tuple[Iterator[tuple[States, Batch]], Ints]:

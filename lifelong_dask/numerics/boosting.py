@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from lifelong_dask.errors import LifelongError
+from lifelong_dask.records.boosters import trees_only
 
 # The same trees on any machine, and no output.
 REPEATABLE = {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbose": -1}
@@ -21,7 +22,7 @@ def lightgbm() -> Any:
 
 
 def loaded_booster(text: str) -> Any:
-    return lightgbm().Booster(model_str=text)
+    return lightgbm().Booster(model_str=trees_only(text))
 
 
 def split_columns(text: str) -> set[int]:

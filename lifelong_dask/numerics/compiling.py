@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import pickle
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -75,12 +76,19 @@ class _Kernel:
         return self._compiled._numba_type_
 
     def __call__(self, *arguments: Any) -> Any:
-        if _INTERPRETING.get():
+        # With NUMBA_DISABLE_JIT, Numba gives the function back as it is.
+        if _INTERPRETING.get() or self._compiled is self._function:
             with np.errstate(all="ignore"):
                 return self._function(*arguments)
-        if self._compiled.overloads:
-            return self._compiled(*arguments)
-        with step("compiling, which is needed once"):
+        try:
+            if self._compiled.overloads:
+                return self._compiled(*arguments)
+            with step("compiling, which is needed once"):
+                return self._compiled(*arguments)
+        except (EOFError, pickle.UnpicklingError):
+            # A power cut leaves files of the cache empty or cut short.
+            for path in Path(str(_cache_folder())).rglob("*.nb[ic]"):
+                path.unlink(missing_ok=True)
             return self._compiled(*arguments)
 
 

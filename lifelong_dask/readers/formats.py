@@ -1,13 +1,10 @@
 """Files of every supported format, and data frames, as sheets of cells."""
 
-import itertools
-import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -18,6 +15,7 @@ import pyarrow.parquet as pq
 from lifelong_dask.errors import InputError
 from lifelong_dask.options import FormatOptions
 from lifelong_dask.readers.delimited import DelimitedFile, open_bytes
+from lifelong_dask.readers.folders import Partition, folder_files, partition_values
 from lifelong_dask.readers.matlab import matlab_sheet
 from lifelong_dask.readers.packages import package_frame
 from lifelong_dask.readers.sheet import Cells, Sheet, clean_name
@@ -44,17 +42,6 @@ _MAGIC = {
 _COMPRESSED = (".gz", ".bz2")
 _BATCH_CELLS = 4_000_000
 _PACKAGES = ("Stata", "SPSS", "R")
-# What Spark, Hadoop and Delta Lake keep beside the data.
-_BOOKKEEPING = (
-    "_temporary",
-    "_spark_metadata",
-    "_delta_log",
-    "_SUCCESS",
-    "_metadata",
-    "_common_metadata",
-    "_started_",
-    "_committed_",
-)
 
 
 def table_stem(path: Path) -> str:
@@ -82,14 +69,7 @@ def format_of(path: Path) -> str:
 
 
 def folder_tables(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The tables in a folder and below, and the other files. Hidden files and Office's locks are neither."""
-    visible = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.is_file()
-        and not any(part.startswith((".", "~$", *_BOOKKEEPING)) for part in path.relative_to(folder).parts)
-    ]
-    return [path for path in visible if format_by_name(path)], [path for path in visible if not format_by_name(path)]
+    return folder_files(folder, format_by_name)
 
 
 def estimated_cells(path: Path) -> int:
@@ -110,6 +90,11 @@ def estimated_cells(path: Path) -> int:
 
 def read_sheets(path: Path, wanted: Sequence[str], options: FormatOptions) -> Iterator[Sheet]:
     """The file in one or more chunks. `wanted` are names that its header is expected to hold."""
+    partition = partition_values(path)
+    return (with_partition(sheet, partition) for sheet in _file_sheets(path, wanted, options))
+
+
+def _file_sheets(path: Path, wanted: Sequence[str], options: FormatOptions) -> Iterator[Sheet]:
     kind = format_of(path)
     try:
         if kind == "delimited":
@@ -129,19 +114,19 @@ def read_sheets(path: Path, wanted: Sequence[str], options: FormatOptions) -> It
         raise InputError(f"Cannot read {path}, which may be cut short or damaged: {error}") from None
 
 
-def partition_values(path: Path) -> dict[str, str | None]:
-    """The columns that Spark, Dask, Arrow and DuckDB spell in the folders above a Parquet file, as in `store=7/`."""
-    if not re.match(r"(part|data_\d|\d+[._]|[0-9a-f]{32}).*\.(parquet|pq)$", path.name):
-        return {}
-    pairs = (folder.name.partition("=") for folder in path.parents)
-    return {
-        unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        for name, _, value in reversed(list(itertools.takewhile(lambda pair: pair[0] and pair[1], pairs)))
-    }
+def with_partition(sheet: Sheet, partition: Partition) -> Sheet:
+    """A column that the file has itself wins."""
+    added = {clean_name(name, 0): value for name, value in partition.items() if sheet.find(name) is None}
+    cells = [Cells(pa.repeat(pa.scalar(value, pa.string()), len(sheet))) for value in added.values()]
+    return replace(sheet, names=[*sheet.names, *added], cells=[*sheet.cells, *cells])
 
 
 def parquet_sheets(path: Path | str, groups: Sequence[int] | None = None) -> Iterator[Sheet]:
-    with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
+    # Arrow knows a column of pandas periods only once this is loaded, and otherwise gives their ordinals.
+    import pandas.core.arrays.arrow.extension_types  # noqa: F401
+
+    # In nanoseconds, Spark's timestamps beyond the year 2262 would wrap around.
+    with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20, coerce_int96_timestamp_unit="us") as file:
         done = sum(file.metadata.row_group(group).num_rows for group in range(groups[0] if groups else 0))
         size = max(_BATCH_CELLS // max(file.metadata.num_columns, 1), 1)
         batches = file.iter_batches(size, row_groups=groups, use_threads=False)
@@ -153,10 +138,6 @@ def parquet_sheets(path: Path | str, groups: Sequence[int] | None = None) -> Ite
             ]
             names = [clean_name(batch.column_names[place], place) for place in kept]
             cells = [_arrow_cells(batch.column(place)) for place in kept]
-            for name, value in partition_values(Path(path)).items():
-                if name not in names:
-                    names.append(name)
-                    cells.append(Cells(pa.repeat(pa.scalar(value, pa.string()), batch.num_rows)))
             yield Sheet(str(path), names, cells, np.arange(done, done + batch.num_rows))
             done += batch.num_rows
 
@@ -164,8 +145,8 @@ def parquet_sheets(path: Path | str, groups: Sequence[int] | None = None) -> Ite
 def _arrow_cells(array: pa.Array | pa.ChunkedArray) -> Cells:
     array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
     array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-    if pa.types.is_string_view(array.type):
-        array = array.cast(pa.large_string())
+    if pa.types.is_string_view(array.type) or pa.types.is_binary_view(array.type):
+        array = array.cast(pa.large_string() if pa.types.is_string_view(array.type) else pa.large_binary())
     if pa.types.is_duration(array.type):
         return Cells(
             pc.divide(array.cast(pa.duration("us"), safe=False).cast(pa.int64()).cast(pa.float64(), safe=False), 1e6)

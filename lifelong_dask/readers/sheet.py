@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,13 @@ def cell_text(value: Any) -> str | None:
         return None if math.isnan(value) else f"{value:.0f}" if whole else str(value)
     if isinstance(value, dt.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
+    if isinstance(value, Decimal):
+        digits = f"{value:f}"
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    if isinstance(value, bytes):
+        # Some writers do not mark text as text. Other bytes are an id such as a hash.
+        text = value.rstrip(b"\0").decode(errors="surrogateescape")
+        return text if text.isprintable() else value.hex()
     return None if value is None else str(value)
 
 

@@ -17,6 +17,7 @@ from lifelong_dask.readers.sheet import HEADER_ROWS, Cells, Sheet, clean_name, f
 _UNCOMPUTED = re.compile(
     rb'<c r="([A-Z]+)(\d+)"(?![^>]*t="str")[^>]*><f(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
 )
+_FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]*><f(?:[^>]*/>|[^>]*>[^<]*</f>)<v>([^<]*)</v>')
 
 
 def workbook_sheet(path: Path, wanted: Sequence[str], options: FormatOptions) -> Sheet:
@@ -78,7 +79,12 @@ def _formulas_without_value(path: Path, sheet: int) -> dict[int, int]:
             for relation in ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
         }
         content = book.read("xl/" + links[link].removeprefix("/xl/"))
+        never_opened = b'fullCalcOnLoad="1"' in book.read("xl/workbook.xml")
+    # XlsxWriter saves every formula as 0, and asks the spreadsheet to compute them on opening.
+    formulas = _FORMULA.findall(content) if never_opened else []
+    computed = {letters for letters, _, value in formulas if value != b"0"}
+    placeholders = [(letters, row) for letters, row, _ in formulas if letters not in computed]
     return {
         sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters))) - 1: int(row) - 1
-        for letters, row in _UNCOMPUTED.findall(content)
+        for letters, row in (*_UNCOMPUTED.findall(content), *placeholders)
     }

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, model_validator
 
 from lifelong_dask.records.arrays import Array
-from lifelong_dask.records.base import FamilyName, Record
+from lifelong_dask.records.base import ColumnKind, FamilyName, Record
+from lifelong_dask.records.boosters import BoosterText
 from lifelong_dask.records.encoding import EncodingRecord
 from lifelong_dask.records.migrations import with_terms
 from lifelong_dask.records.series import DescriptionRecord, ReaderRecord, ScalePriorRecord
@@ -101,7 +102,7 @@ class EpisodesRecord(_PriorRecord):
     form: Literal["episodes"] = "episodes"
     description: DescriptionRecord
     # In LightGBM's text format. A naive rule has none.
-    boosters: tuple[str, ...]
+    boosters: tuple[BoosterText, ...]
     # The weights that give the logarithm of an error's size, and at some values of that the errors' quantiles.
     spread: Array
     keys: Array
@@ -198,6 +199,17 @@ class Expectation(Record):
     loss: float
 
 
+class UsualScores(Record):
+    """The normal scores of held-out rows in their predictive distributions, which later rows are compared with."""
+
+    # Evenly spaced quantiles of them.
+    quantiles: tuple[float, ...]
+    rows: int
+    # Rows err together within a cluster: a period if there is a time, and otherwise a task.
+    clusters: int
+    correlation: float
+
+
 class Promise(Record):
     """What validation says of a new task's loss, for `evaluate` and `update` to hold the prior to."""
 
@@ -235,6 +247,8 @@ class Form(Record):
     local_time: str | None = None
     # Those of the task's columns that an estimator was given as integers.
     whole_ids: tuple[str, ...] = ()
+    # The columns that identify a row within its task, with their types.
+    key: dict[str, ColumnKind] = Field(default_factory=dict)
 
     @property
     def task_names(self) -> tuple[str, ...]:
@@ -265,3 +279,6 @@ class ModelRecord(Form):
     tasks_sha256: str | None = None
     # The start of the SHA-256 of each file that it was learned from.
     files: tuple[str, ...] = ()
+    usual_scores: UsualScores | None = None
+    # The options that a command was given, which `update` goes on with. Formats 1 and 2 do not say.
+    options: dict[str, Any] | None = None

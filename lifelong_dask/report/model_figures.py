@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from lifelong_dask.data.table import Table
 from lifelong_dask.model.explanation import Explanation, TaskLevel
 from lifelong_dask.model.model import Model
-from lifelong_dask.numerics.arrays import Ints
+from lifelong_dask.numerics.arrays import Floats, Ints
 from lifelong_dask.prediction.scores import SCORES
 from lifelong_dask.report.figures import finish
 from lifelong_dask.validation.splits import USUAL_HORIZON
@@ -172,15 +172,11 @@ def forecasts(rows: pd.DataFrame, table: Table, model: Model) -> Figure | None:
     return figure
 
 
-def alarm(tasks: pd.DataFrame, title: str, alpha: float) -> Figure | None:
-    if "evidence" not in tasks:
-        return None
-    figure, (left, right) = _panels(2, 3.0)
-    shown = tasks.iloc[:: 1 + len(tasks) // 3_000]
-    left.plot(shown.index + 1, shown["loss"], ".", color=_BLUE, markersize=4)
-    left.plot(shown.index + 1, shown["expected"], color=_ORANGE, linewidth=1, label="promised")
-    finish(left, "Each task's loss", "tasks in order of arrival", title)
-    right.plot(shown.index + 1, shown["evidence"] / math.log(10), color=_BLUE)
-    right.axhline(-math.log10(alpha), color=_ORANGE, linestyle="--", label="alarm")
-    finish(right, "Evidence against the promise", "tasks in order of arrival", "log₁₀")
+def alarm(evidence: Floats, steps: str, alpha: float) -> Figure:
+    figure, (axes,) = _panels(1, 3.0)
+    shown = _spread_over(len(evidence), 3_000)
+    axes.plot(shown + 1, evidence[shown] / math.log(10), ".-", color=_BLUE)
+    axes.axhline(-math.log10(alpha), color=_ORANGE, linestyle="--", label="alarm")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    finish(axes, "Evidence against the promise", steps, "log₁₀")
     return figure

@@ -74,8 +74,32 @@ def explanation_view(result: Explanation) -> View:
         yield "The prior holds nothing about single tasks. With --keep-tasks it also shows which are unusual."
 
 
+def _percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.0%}"
+
+
+def _verdict(result: Evaluation) -> str:
+    errors = ""
+    if result["error_share"] is not None and (bias := result["bias"]) is not None:
+        errors = f" Errors are {result['error_share']:.0%} of the actual values, and in total the predictions are "
+        errors += f"{abs(bias):.0%} too {'high' if bias > 0 else 'low'}."
+    if cause := result["alarm_cause"]:
+        periods = result["alarm_after_periods"]
+        after = plural(periods, "period") if periods else plural(result["alarm_after_tasks"] or 0, "task")
+        fault = (
+            "the loss was clearly above the promise"
+            if cause == "loss"
+            else f"the {cause.replace(' too', ' were clearly too')}"
+        )
+        return f"ALARM, the prior is no longer good: after {after} {fault}.{errors}"
+    if not result["alarm_could_ring"]:
+        return f"Too early to tell: on these rows the alarm could not have rung.{errors}"
+    return f"Still good: the alarm has not rung.{errors}"
+
+
 def evaluation_view(result: Evaluation) -> View:
     title = SCORES[result["metric"]].title
+    yield _verdict(result)
     text = f"On {plural(result['rows'], 'row')} of {plural(result['tasks'], 'task')}, the {title} is "
     text += f"{number(result['loss'])}."
     if result["expected_loss"] is not None:
@@ -87,15 +111,9 @@ def evaluation_view(result: Evaluation) -> View:
     yield text
     if result["coverage"] is not None:
         yield f"The {result['level']:.0%} intervals hold {result['coverage']:.1%} of the rows."
-    if result["alarm"]:
-        yield f"ALARM: after {plural(result['alarm_after_tasks'] or 0, 'task')} the loss was clearly above the promise."
-    elif result["expected_loss"] is not None:
-        yield (
-            "No alarm: too few tasks are clearly worse than promised. A false one has a chance of at most "
-            f"{result['false_alarm_rate']:.0%}, however often you look."
-        )
-    rows = [[task["task"], f"{task['rows']:g}", number(task["loss"])] for task in result["worst_tasks"]]
-    yield Grid("The worst tasks", ["task", "rows", title], rows)
+    worst = result["worst_tasks"]
+    rows = [[task["task"], f"{task['rows']:g}", number(task["loss"]), _percent(task["error_share"])] for task in worst]
+    yield Grid("The worst tasks for their size", ["task", "rows", title, "error / actual"], rows)
     if shifts := result["shifted_columns"]:
         yield Grid(
             "Columns that have shifted",

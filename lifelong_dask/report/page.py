@@ -4,6 +4,7 @@ import base64
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
@@ -12,12 +13,11 @@ from lifelong_dask._version import __version__
 from lifelong_dask.data.table import Table
 from lifelong_dask.experiment.diagnostics import Diagnostics
 from lifelong_dask.experiment.findings import Findings
-from lifelong_dask.guarantees.evaluation import FALSE_ALARM, Evaluation, TaskScores, in_order_of_arrival
+from lifelong_dask.guarantees.evaluation import Evaluation, TaskScores, all_clusters, in_order_of_arrival
+from lifelong_dask.guarantees.watch import WATCH_ALPHA, loss_evidence, shift_evidence
 from lifelong_dask.model.explanation import Explanation, describe, task_levels
 from lifelong_dask.model.model import Model
-from lifelong_dask.model.promise import PROMISE_DELTA
 from lifelong_dask.phrases import number, with_error
-from lifelong_dask.prediction.scores import SCORES
 from lifelong_dask.report import figures, model_figures, wording
 from lifelong_dask.report.models import evaluation_view, explanation_view
 from lifelong_dask.report.text import html
@@ -118,9 +118,11 @@ def render_explanation(model: Model, result: Explanation, scored: tuple[pd.DataF
 
 
 def render_evaluation(model: Model, result: Evaluation, parts: Sequence[TaskScores], table: Table) -> str:
-    figure = model_figures.alarm(
-        in_order_of_arrival(parts), SCORES[result["metric"]].title, FALSE_ALARM - PROMISE_DELTA
-    )
+    tasks, clusters = in_order_of_arrival(parts), all_clusters(parts)
+    by_period = "period" in clusters.index.names and result["alarm_cause"] != "loss"
+    by_loss = result["alarm_cause"] == "loss"
+    evidence = loss_evidence(tasks) if by_loss else np.logaddexp.reduce(shift_evidence(model, clusters))
+    figure = model_figures.alarm(evidence, "periods" if by_period else "tasks in order of arrival", WATCH_ALPHA)
     sections = _sections(("The alarm", "It rings when the evidence first crosses the line.", figure))
     sections += _scored(model, pd.concat([part.rows for part in parts[:4]]), table, result["level"])
     title = f"Is the prior for {model.encoding.recipe.target} still good?"

@@ -14,7 +14,7 @@ from lifelong_dask.data.summary import ColumnSummary
 from lifelong_dask.data.table import Rows, Table
 from lifelong_dask.data.workers import Workers
 from lifelong_dask.encoding.target import target_kind
-from lifelong_dask.errors import InputError, LifelongError
+from lifelong_dask.errors import DamagedStoreError, InputError, LifelongError
 from lifelong_dask.numerics.arrays import Keys
 from lifelong_dask.phrases import listing
 from lifelong_dask.records.schema import Schema
@@ -62,6 +62,12 @@ class Draft:
         return self
 
     def __exit__(self, *error: Any) -> None:
+        self._clear()
+        # A prune may have taken its files away, which would be reported as damage.
+        if isinstance(error[1], OSError | DamagedStoreError) and self._earlier:
+            self._earlier.check_latest()
+
+    def _clear(self) -> None:
         root = self.writer.root
         with contextlib.suppress(OSError, LifelongError):
             store = self._committed or Store.latest(root)
@@ -187,18 +193,21 @@ def settled(schema: Schema, target: ColumnSummary, before: ColumnSummary | None)
     return schema.model_copy(update={"kind": kind})
 
 
-def prune(store: Store) -> list[str]:
-    """Remove earlier versions, and what interrupted writers left."""
-    kept = {block.path for block in store.blocks} | {f"manifests/{store.version:08}.json"}
-    hashes = {block.sha256[:32] for block in store.blocks}
+def prune(root: str) -> list[str]:
+    """Remove earlier versions, and what interrupted writers left.
+
+    A writer at work looks like an interrupted one. So this first commits a version of its own, after which that
+    writer's commit fails. Whatever a later writer adds is not among the entries that were listed before.
+    """
     # Manifests go first, so that none ever names a block that is gone.
-    entries = [
-        f"{folder}/{name}"
-        for folder in ("manifests", "blocks", "staging")
-        for name in names_in(f"{store.root}/{folder}")
-    ]
-    stale = [entry for entry in entries if entry not in kept]
-    stale += [f"statistics/{name}" for name in names_in(f"{store.root}/statistics") if name[:32] not in hashes]
+    folders = ("manifests", "blocks", "statistics", "staging")
+    entries = [f"{folder}/{name}" for folder in folders for name in names_in(f"{root}/{folder}")]
+    store = Store.open(root)
+    if any(entry.startswith("staging/") for entry in entries):
+        store = Store.commit(root, store, store.manifest)
+    kept = {block.path for block in store.blocks} | {f"manifests/{store.version:08}.json"}
+    cached = tuple(f"statistics/{block.sha256[:32]}" for block in store.blocks)
+    stale = [entry for entry in entries if entry not in kept and not entry.startswith(cached)]
     for entry in stale:
-        remove(f"{store.root}/{entry}")
+        remove(f"{root}/{entry}")
     return stale

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +10,8 @@ from typing import Any
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from lifelong_dask.errors import InputError
+from lifelong_dask.errors import InputError, LifelongError
+from lifelong_dask.store.leftovers import temporary_path
 
 
 def absolute(location: str | Path) -> str:
@@ -35,10 +35,37 @@ def file_system(location: str) -> tuple[Any, str]:
 
 
 @contextmanager
+def reaching(location: str | Path) -> Iterator[None]:
+    """Each remote file system has errors of its own types, such as for a lost connection or missing credentials."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, LifelongError | MemoryError) or "://" not in str(location):
+            raise
+        raise InputError(f"Cannot reach {location}: {error}") from None
+
+
+def content_of(location: str | Path, end: int | None = None) -> bytes | None:
+    """None if there is no such file."""
+    fs, path = file_system(absolute(location))
+    with reaching(location):
+        try:
+            return (
+                None
+                if (info := fs.info(path))["type"] != "file"
+                else fs.cat_file(path, end=end)
+                if info["size"]
+                else b""
+            )
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a draft beside `path`, which takes its place only if all goes well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    draft = temporary_path(path.parent, path.suffix)
     try:
         yield draft
         _flush(draft)
@@ -75,7 +102,8 @@ def flush_folder(location: str) -> None:
 def write_whole(location: str | Path, data: bytes) -> None:
     fs, path = file_system(absolute(location))
     if not isinstance(fs, LocalFileSystem):
-        fs.pipe_file(path, data)
+        with reaching(location):
+            fs.pipe_file(path, data)
         return
     with replacing(Path(path)) as draft:
         draft.write_bytes(data)
@@ -93,7 +121,7 @@ def create_exclusively(location: str, data: bytes) -> None:
         return
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{uuid.uuid4().hex}")
+    draft = temporary_path(target.parent)
     try:
         draft.write_bytes(data)
         _flush(draft)

@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from lifelong_dask.store import priors
-from lifelong_dask.store.files import absolute, create_exclusively, file_system, names_in, write_whole
+from lifelong_dask.store.files import absolute, content_of, create_exclusively, names_in, write_whole
 
 
 class History:
@@ -24,9 +24,9 @@ class History:
 
     def published(self) -> int | None:
         """The version that is in place. One that the history lacks, after a kill or from elsewhere, is entered now."""
-        if (current := _content(self.prior)) is None:
+        if not (current := content_of(self.prior)):
             return None
-        same = (version for version in reversed(self.versions()) if _content(self.address(version)) == current)
+        same = (version for version in reversed(self.versions()) if content_of(self.address(version)) == current)
         return next(same, None) or self._enter(current)
 
     def publish(self, data: bytes) -> str:
@@ -37,7 +37,7 @@ class History:
 
     def restore(self, version: int) -> None:
         priors.load(self.address(version))
-        write_whole(self.prior, _content(self.address(version)) or b"")
+        write_whole(self.prior, content_of(self.address(version)) or b"")
 
     def _enter(self, data: bytes) -> int:
         version = max(self.versions(), default=0) + 1
@@ -50,8 +50,3 @@ class History:
         path = Path(self.prior)
         with contextlib.nullcontext() if "://" in self.prior else FileLock(path.with_name(f".{path.name}.lock")):
             yield
-
-
-def _content(location: str) -> bytes | None:
-    fs, path = file_system(location)
-    return (fs.cat_file(path) or None) if fs.exists(path) else None

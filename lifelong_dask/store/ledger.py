@@ -9,7 +9,8 @@ from pathlib import Path
 
 from lifelong_dask.errors import InputError
 from lifelong_dask.phrases import listing, plural
-from lifelong_dask.readers.formats import format_by_name, partition_values, table_stem
+from lifelong_dask.readers.folders import enclosing_partitions
+from lifelong_dask.readers.formats import format_by_name, table_stem
 from lifelong_dask.store.manifest import SourceFile
 from lifelong_dask.store.tasks import Store
 
@@ -104,7 +105,7 @@ class Ledger:
     def _identity(self, source: SourceFile) -> tuple[str, ...]:
         """Equal files hold the same rows, unless their names or their folders say whose rows they are."""
         path = Path(source.path)
-        return source.sha256, table_stem(path) if self.one_file_a_task else "", str(partition_values(path))
+        return source.sha256, table_stem(path) if self.one_file_a_task else "", *enclosing_partitions(path)
 
 
 def known_files(store: Store | None, inbox: str | None) -> list[SourceFile]:

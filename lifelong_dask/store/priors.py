@@ -19,7 +19,7 @@ from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.model import Model
 from lifelong_dask.records.prior import ModelRecord
 from lifelong_dask.store.documents import sealed, unsealed, validating
-from lifelong_dask.store.files import absolute, check_output, file_system, write_whole
+from lifelong_dask.store.files import absolute, check_output, content_of, file_system, write_whole
 
 FORMAT = "lifelong-dask prior"
 FORMAT_VERSION = 3
@@ -34,6 +34,7 @@ def to_bytes(model: Model, keep_tasks: bool = False) -> bytes:
     ids = json.dumps(model.known.ids.tolist()).encode()
     arrays: dict[str, Any] = named_arrays(model.known.states) | profiles.as_arrays(model.known.profiles)
     arrays["ids"] = np.frombuffer(ids, dtype=np.uint8)
+    arrays |= {"seen": model.seen} if len(model.seen) else {}
     np.savez(packed := io.BytesIO(), allow_pickle=False, **arrays)
     text = base64.b64encode(packed.getvalue())
     document = sealed(header, "model", model.to_record(hashlib.sha256(text).hexdigest()))
@@ -54,7 +55,8 @@ def _from_bytes(data: bytes, title: str, with_tasks: bool) -> Model:
     with np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False) as arrays:
         ids = pd.Index(json.loads(arrays["ids"].tobytes()), dtype=object)
         states = from_named_arrays(model.known.states, arrays)
-        return replace(model, known=KnownTasks(ids, states, profiles.from_arrays(arrays)))
+        known = KnownTasks(ids, states, profiles.from_arrays(arrays))
+        return replace(model, known=known, seen=arrays.get("seen", model.seen))
 
 
 def save(model: Model, location: str | Path, keep_tasks: bool = False) -> None:
@@ -62,26 +64,23 @@ def save(model: Model, location: str | Path, keep_tasks: bool = False) -> None:
 
 
 def is_prior(location: str | Path) -> bool:
-    fs, path = file_system(absolute(location))
-    return bool(fs.isfile(path)) and FORMAT.encode() in fs.cat_file(path, start=0, end=100)
+    return FORMAT.encode() in (content_of(location, 100) or b"")
 
 
 def check_destination(location: str | Path) -> None:
     """A prior replaces an earlier prior, and nothing else."""
     check_output(location)
-    fs, path = file_system(absolute(location))
-    if fs.isfile(path) and fs.size(path) and not is_prior(location):
+    if content_of(location, 100) and not is_prior(location):
         raise InputError(f"{location} exists and is not a prior, so it is not overwritten. Choose another name.")
 
 
 def load(location: str | Path, with_tasks: bool = True) -> Model:
-    fs, path = file_system(absolute(location))
     if not is_prior(location):
+        fs, path = file_system(absolute(location))
         cause = "is not a prior" if fs.exists(path) else "does not exist"
         raise InputError(f"{location} {cause}. `lifelong fit` makes a prior.")
-    return _from_bytes(fs.cat_file(path), f"The prior {location}", with_tasks)
+    return _from_bytes(content_of(location) or b"", f"The prior {location}", with_tasks)
 
 
 def keeps_tasks(location: str) -> bool:
-    fs, path = file_system(absolute(location))
-    return _TASKS_KEY in fs.cat_file(path)
+    return _TASKS_KEY in (content_of(location) or b"")

@@ -1,8 +1,8 @@
 """Writing tables for users: Parquet, and CSV in which no text can become a formula."""
 
-import itertools
 import re
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -35,11 +35,33 @@ def write_csv(path: str | Path, frames: Iterable[pd.DataFrame]) -> None:
 
 
 def write_parquet(path: str | Path, frames: Iterable[pd.DataFrame]) -> None:
-    tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
-    first = next(tables)
-    with replacing(Path(path)) as draft, pq.ParquetWriter(draft, first.schema) as file:
-        for table in itertools.chain([first], tables):
-            file.write_table(table.cast(first.schema))
+    """A column's type is known only after the last frame, so the frames wait on the disk."""
+    with replacing(Path(path)) as draft, tempfile.TemporaryFile(dir=draft.parent) as waiting:
+        schemas, gappy = [], set()
+        for frame in frames:
+            table = pa.Table.from_pandas(frame, preserve_index=False)
+            gappy |= {name for name in table.column_names if table[name].null_count}
+            schemas.append(table.schema)
+            with pa.ipc.new_stream(waiting, table.schema) as stream:
+                stream.write(table)
+        schema = _common_schema(schemas, gappy)
+        waiting.seek(0)
+        with pq.ParquetWriter(draft, schema) as file:
+            for _ in schemas:
+                file.write_table(pa.ipc.open_stream(waiting).read_all().cast(schema))
+
+
+def _common_schema(schemas: Sequence[pa.Schema], gappy: Collection[str]) -> pa.Schema:
+    """A column whose frames differ in type becomes text, which loses nothing."""
+    fields = []
+    for name in schemas[0].names:
+        types = {schema.field(name).type for schema in schemas} - {pa.null()}
+        fields.append((name, pa.large_string() if len(types) > 1 else next(iter(types), pa.null())))
+    schema = pa.schema(fields)
+    # pandas reads integers with gaps as floats, which rounds ids, unless the file says otherwise.
+    nullable = {name: str(kind).title().replace("Ui", "UI") for name, kind in fields if pa.types.is_integer(kind)}
+    empty = schema.empty_table().to_pandas().astype({name: nullable[name] for name in nullable.keys() & gappy})
+    return pa.Table.from_pandas(empty, schema, preserve_index=False).schema
 
 
 def write_table(path: str, frames: Iterable[pd.DataFrame]) -> None:

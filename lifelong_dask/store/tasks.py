@@ -28,7 +28,7 @@ class Store:
     @staticmethod
     def latest(location: str | Path) -> "Store | None":
         root = absolute(location)
-        versions = [int(name[:-5]) for name in names_in(f"{root}/manifests") if re.fullmatch(r"\d{8}\.json", name)]
+        versions = _versions(root)
         if not versions:
             return None
         address = manifest_address(root, max(versions))
@@ -51,14 +51,18 @@ class Store:
     def commit(root: str, after: "Store | None", manifest: Manifest) -> "Store":
         version = after.version + 1 if after else 1
         document = sealed({"format": "lifelong-dask tasks", "format_version": FORMAT_VERSION}, "manifest", manifest)
+        if after:
+            # After a prune, the next version's name can be free though that version has been and gone.
+            after.check_latest()
         try:
             create_exclusively(manifest_address(root, version), document)
         except FileExistsError:
-            raise LifelongError(
-                f"Another writer committed to {root} first. Its version is whole and nothing of this one was "
-                "added. Run the command again, with --append for ingest."
-            ) from None
+            raise _overtaken(root) from None
         return Store(root, version, manifest)
+
+    def check_latest(self) -> None:
+        if max(_versions(self.root), default=0) > self.version:
+            raise _overtaken(self.root) from None
 
     @property
     def schema(self) -> Schema:
@@ -80,6 +84,17 @@ class Store:
     def fingerprint(self) -> str:
         """Of the content alone: not of the files' names, their order or the sharding."""
         return f"{sum(block.fingerprint for block in self.blocks) % 2**64:016x}"
+
+
+def _versions(root: str) -> list[int]:
+    return [int(name[:-5]) for name in names_in(f"{root}/manifests") if re.fullmatch(r"\d{8}\.json", name)]
+
+
+def _overtaken(root: str) -> LifelongError:
+    return LifelongError(
+        f"Another writer, or a prune, committed to {root} first. Its version is whole and nothing of this one was "
+        "added. Run the command again, with --append for ingest."
+    )
 
 
 def manifest_address(root: str, version: int) -> str:

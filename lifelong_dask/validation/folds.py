@@ -127,7 +127,8 @@ class Validation:
             if scheme.kind == "holdout" or self.recipe.roles.time:
                 masks = [self._row_order >= np.repeat(np.ceil((1 - _HELD_OUT_SHARE) * sizes - 1e-9), sizes)]
             else:
-                masks = [row_folds(self._row_order, sizes, scheme.folds) == fold for fold in range(scheme.folds)]
+                count = min(scheme.folds, int(sizes.max()))
+                masks = [row_folds(self._row_order, sizes, count) == fold for fold in range(count)]
             return [mask for mask in masks if mask.any() and not mask.all()]
         tasks = np.arange(len(sizes))
         if scheme.kind == "holdout":

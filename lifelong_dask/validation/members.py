@@ -46,6 +46,9 @@ def members(validation: Validation, summary: Summary) -> list[Candidate]:
     curves = Curves.of(_encoding(sample, favourite).design).size
     narrow = _encoding(sample, richer).dim <= _MOST_CURVED
     trees = narrow and bool(recipe.features)
+    # Only a normal target has statistics that keep a fit to many columns quick.
+    few = _encoding(sample, favourite).dim <= _MOST_FULL_COVARIANCE
+    others = [other for other in others if few or other.family.is_quadratic()]
     smooth = [_linear(favourite, sample, "diagonal", smooth=True)] * (
         0 < curves <= _MOST_CURVED and bool(recipe.features)
     )

@@ -22,6 +22,7 @@ from lifelong_dask.numerics.boosting import REPEATABLE, lightgbm, loaded_booster
 from lifelong_dask.numerics.threads import lazy
 from lifelong_dask.progress import step
 from lifelong_dask.records.base import Record
+from lifelong_dask.records.boosters import BoosterText
 
 FEWEST_TASKS = 4
 _FOLDS = 4
@@ -46,7 +47,7 @@ _SETTINGS = {
 
 
 class TreesRecord(Record):
-    boosters: tuple[str, ...]
+    boosters: tuple[BoosterText, ...]
     weight: float
     size: float
 
