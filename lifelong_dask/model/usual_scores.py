@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import scipy
 
-from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.errors import NUMERICAL_FAILURES
 from lifelong_dask.methods.base import Effort, Starts
@@ -45,11 +44,12 @@ def calibrated(scores: Floats, usual: UsualScores) -> Floats:
 
 
 def learn_usual_scores(race: Race, chosen: Candidate, measured: Measured, like: Predictor) -> UsualScores | None:
+    """None if too few rows could be held out."""
     parts: list[Floats] = []
     # They serve the monitoring alone, which has `ASSUMED` where the earlier rows cannot be fitted.
     with suppress(*NUMERICAL_FAILURES), np.errstate(all="ignore"):
         timed = chosen.recipe.roles.time
-        parts = _of_last_periods(race.validation.sample, chosen, like) if timed else _of_tasks(race, measured, like)
+        parts = _of_last_periods(race, chosen, like) if timed else _of_tasks(race, measured, like)
     scores, clusters = np.hstack([np.empty((2, 0)), *parts])
     if len(scores) < _IDEAL_ROWS or not np.isfinite(scores).all():
         return None
@@ -63,15 +63,21 @@ def learn_usual_scores(race: Race, chosen: Candidate, measured: Measured, like: 
     return usual.model_copy(update={"correlation": float(min(1.5 * max(correlation, 0) + LEAST_CORRELATION, 0.9))})
 
 
-def _of_last_periods(sample: Table, chosen: Candidate, like: Predictor) -> list[Floats]:
-    recipe = chosen.recipe
+def _of_last_periods(race: Race, chosen: Candidate, like: Predictor) -> list[Floats]:
+    """With the prior of the earliest backtest, if that leaves enough periods to follow."""
+    recipe, sample = chosen.recipe, race.validation.sample
     assert recipe.clock and recipe.roles.time
     tasks = max(int(np.searchsorted(sample.starts, _MOST_TIMED_ROWS)), _FEWEST_TIMED_TASKS)
     table = sample.between(0, min(tasks, len(sample)))
     time = table.columns[recipe.roles.time].values
-    past = time <= np.quantile(time, max(1 - _PERIODS * len(table) / table.rows, 0.6), method="lower")
-    encoding = Encoding.of_table(recipe, training := table.select_rows(past))
-    prior = chosen.settings.fit(encoding.tasks(training), Starts(effort=Effort(rough=True, member=True)))
+    origin = np.quantile(time, max(1 - _PERIODS * len(table) / table.rows, 0.6), method="lower")
+    earliest = min(race.validation.origins, default=np.inf)
+    if (time > earliest).sum() >= (time > origin).sum() * 2 / 3 > 0:
+        ((fold, prior),) = race.fitted([(chosen, race.backtests[-1])])
+        encoding, past = fold.encoding, time <= earliest
+    else:
+        encoding = Encoding.of_table(recipe, training := table.select_rows(past := time <= origin))
+        prior = chosen.settings.fit(encoding.tasks(training), Starts(effort=Effort(rough=True, member=True)))
     batch = encoding.batch(table)
     ahead = places_within(table.sizes) - np.repeat(count_by_task(past, table.starts), table.sizes)
     predictor = replace(like, encoding=encoding, prior=prior)

@@ -16,7 +16,6 @@ from lifelong_dask.methods.pl_f.fit import PLF
 from lifelong_dask.methods.ridge import Ridge
 from lifelong_dask.numerics.arrays import Mask, owners_of
 from lifelong_dask.numerics.means import known_mean
-from lifelong_dask.prediction.predictor import Predictor
 from lifelong_dask.records.prior import Mixing
 from lifelong_dask.stacking.mixing import Forecasts
 from lifelong_dask.stacking.prior import kinds_of
@@ -126,12 +125,7 @@ def _cross_fitted(race: Race, candidates: Sequence[Candidate], held: HeldOut) ->
     def job(index: int, choosing: Mask) -> list[Job]:
         if not choosing.any():
             return jobs_of(candidates[0], [index])
-        chosen = _choose(candidates, held.take(choosing), race.validation.few_rows)
-        if isinstance(stack := chosen.settings, Stack):
-            encodings = [race.fold((member, index)).encoding for member in (chosen, *stack.members[1:])]
-            priors = [race.priors[member, index] for member in stack.members]
-            race.priors[chosen, index] = stack.assembled(list(map(Predictor, encodings, priors)))
-        return [(chosen, index)]
+        return [(_choose(candidates, held.take(choosing), race.validation.few_rows), index)]
 
     scored = np.ones(len(sample), dtype=bool)
     if len(race.folds) == 1 and len(sample) > 1:

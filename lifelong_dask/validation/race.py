@@ -15,7 +15,7 @@ from lifelong_dask.numerics.means import known_mean
 from lifelong_dask.prediction.predictor import Predictor
 from lifelong_dask.prediction.scores import Score
 from lifelong_dask.stacking.mixing import Forecasts
-from lifelong_dask.stacking.settings import Candidate
+from lifelong_dask.stacking.settings import Candidate, Stack
 from lifelong_dask.validation.folds import Fold, Validation
 
 _Result = TypeVar("_Result")
@@ -88,6 +88,8 @@ class Race:
         """Fits what has not been fitted. A candidate that fails in any fold joins the failures."""
         jobs = [job for job in dict.fromkeys(jobs) if job not in self.priors and job[0] not in self.failures]
         for job in jobs:
+            if isinstance(stack := job[0].settings, Stack):
+                self._assemble(stack, job)
             tuned = self.validation.under(job[0].recipe).fitted.get(job[0].settings, ())
             self.priors |= {job: tuned[job[1]]} if job[1] < len(tuned) else {}
         # The closed forms take less time than a message to a worker.
@@ -97,6 +99,12 @@ class Race:
                 Effort(rough=True, member=as_members),
                 [job for job in jobs if job not in self.priors and job[0].settings.iterative == iterative],
             )
+
+    def _assemble(self, stack: Stack, job: Job) -> None:
+        """A stack's members have been fitted in the race that weighed them."""
+        encodings = [self.fold((member, job[1])).encoding for member in (job[0], *stack.members[1:])]
+        priors = [self.priors[member, job[1]] for member in stack.members]
+        self.priors[job] = stack.assembled(list(map(Predictor, encodings, priors)))
 
     def _fit(self, workers: Workers, effort: Effort, jobs: Sequence[Job]) -> None:
         """Fits that come in parts are split, which keeps more workers busy."""
