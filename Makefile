@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 BENCHMARKS := arena panels protocol subspace mixed_speed model_speed ingest start scale peers uncertainty guarantees
 
-.PHONY: demo test lint test-slow test-s3 test-install test-lowest test-edges test-awkward reproduce benchmarks constraints $(BENCHMARKS:%=benchmark-%)
+.PHONY: demo test lint test-slow test-s3 test-pages test-install test-lowest test-edges test-awkward reproduce benchmarks constraints $(BENCHMARKS:%=benchmark-%)
 
 demo: $(VENV)/.examples
 	$(BIN)/lifelong run --config data/exam.toml
@@ -28,6 +28,9 @@ test-slow: $(VENV)/.test
 
 test-s3: $(VENV)/.test
 	$(BIN)/pytest -m s3
+
+test-pages: $(VENV)/.pages
+	$(BIN)/pytest -m browser
 
 test-install: $(VENV)/.test
 	$(BIN)/pytest -m install
@@ -63,6 +66,6 @@ $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt uv
 
-$(VENV)/.examples $(VENV)/.test $(VENV)/.benchmarks: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/uv
+$(VENV)/.examples $(VENV)/.test $(VENV)/.pages $(VENV)/.benchmarks: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --editable ".[$*]"
 	touch $@

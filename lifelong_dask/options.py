@@ -128,11 +128,23 @@ class ColumnOptions(FormatOptions):
     weight: str | None = option(None, "COL", "A row counts as this many rows.")
     censored: str | None = option(None, "COL", "True where the target is only a lower limit, as on a day out of stock.")
     groups: Names = option((), "A,B", "Further groupings, nested or crossed, with any number of levels.")
+    slopes: Names = option((), "COL:GROUP", "Lets a column's effect vary by a grouping, as in price:brand.")
+    increasing: Names = option((), "A,B", "Columns with which no task's prediction may fall.")
+    decreasing: Names = option((), "A,B", "Columns with which no task's prediction may rise.")
     family: FamilyName | None = option(
         None, "F", "gaussian, positive, heavy, count, binary, multiclass or ordinal (default: auto chooses)."
     )
     classes: Names = option((), "A,B,C", "The target's labels, in their order.")
     key: Names = option((), "A,B", "Columns that identify a row within its task: a later row replaces an earlier one.")
+
+    @property
+    def groupings(self) -> tuple[str, ...]:
+        """With those that only `slopes` names."""
+        return tuple(
+            dict.fromkeys(
+                [*self.groups, *filter(None, (pair.rpartition(":")[2] for pair in self.slopes if ":" in pair))]
+            )
+        )
 
 
 class SourceOptions(ColumnOptions, ClusterOptions):
@@ -168,6 +180,10 @@ class LearningOptions(Options):
 class QuantileOptions(Options):
     quantiles: Annotated[tuple[Share, ...], BeforeValidator(_items)] = option(
         (), "P,P", "Also write these quantiles, as columns such as q0.1."
+    )
+
+    total_by: Names | None = option(
+        None, "A,B", "Write a row for each total over these columns, with its own limits. '' gives one total of all."
     )
 
     def levels(self) -> tuple[float, ...]:

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict, cast
 
 from lifelong_dask.guarantees.sections import Certificate
+from lifelong_dask.model.effects import outcome
 from lifelong_dask.model.explanation import Effect, effects
 from lifelong_dask.model.model import Model
 from lifelong_dask.phrases import listing, number, plural
-from lifelong_dask.report.models import effects_view
+from lifelong_dask.report.models import effects_view, headlines, method_in_words
 from lifelong_dask.report.view import Grid, View
 from lifelong_dask.report.wording import certificate_sentences, theorem_sentences
 from lifelong_dask.store import blocks, priors
@@ -61,6 +62,10 @@ class PriorInfo(TypedDict):
     choice: dict[str, Any] | None
     certificate: dict[str, Any] | None
     training_notes: list[str]
+    task_noun: str
+    outcome: str
+    sentences: list[str]
+    method_in_words: str
     notes: NotRequired[list[str]]
 
 
@@ -114,6 +119,10 @@ def prior_info(model: Model, path: str) -> PriorInfo:
         "choice": model.choice.model_dump() | {"sentence": choice_sentence(model.choice)} if model.choice else None,
         "certificate": model.certificate,
         "training_notes": list(model.notes),
+        "task_noun": model.form.noun,
+        "outcome": outcome(model),
+        "sentences": headlines(model),
+        "method_in_words": method_in_words(model),
     }
 
 
@@ -143,20 +152,24 @@ def truth_view(truth: dict[str, Any] | None) -> View:
 
 
 def prior_view(result: PriorInfo) -> View:
+    noun = result["task_noun"]
     yield (
-        f"{result['path']}: {result['method']} for {result['kind']} of {result['target']!r}, family "
-        f"{result['family']}, from "
-        f"{plural(result['tasks'], 'task')} and {plural(result['rows'], 'row')}."
+        f"{result['path']}: a prior for {result['kind']} of {result['target']!r}, from "
+        f"{plural(result['tasks'], noun)} and {plural(result['rows'], 'row')}."
     )
-    if result["choice"]:
-        yield result["choice"]["sentence"]
+    yield from result["sentences"]
+    if result["classes"]:
+        yield f"The weights are on {result['outcome']}."
+    yield from effects_view(result["weights"], result["curved"], result["link"], noun)
+    if result["noise"]:
+        scale = "" if result["link"] == "identity" else " on that scale"
+        yield f"The noise in a typical {noun} has standard deviation {number(result['noise'])}{scale}."
+    yield result["method_in_words"]
+    choice = result["choice"]["sentence"] if result["choice"] else ""
+    yield f"In full: {result['method']} with the family {result['family']}. {choice}".strip()
     if ending := result["convergence"]:
         verb = "converged" if ending["converged"] else "stopped"
         yield f"The fit {verb} after {plural(ending['iterations'], 'iteration')}: {ending['reason']}."
-    yield from effects_view(result["weights"], result["curved"], result["link"])
-    if result["noise"]:
-        scale = "" if result["link"] == "identity" else " on that scale"
-        yield f"The noise in a typical task has standard deviation {number(result['noise'])}{scale}."
     if result["certificate"]:
         yield from certificate_view(cast(Certificate, result["certificate"]))
 

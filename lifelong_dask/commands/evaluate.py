@@ -1,17 +1,23 @@
 """`lifelong evaluate`: score a prior on rows that came later."""
 
+import pandas as pd
+
 from lifelong_dask.cluster.connection import Cluster
 from lifelong_dask.commands.options import EvaluateOptions
+from lifelong_dask.data.limits import MOST_SHOWN_TASKS
 from lifelong_dask.errors import CheckFailed, LifelongError
 from lifelong_dask.guarantees.evaluation import MOST_FOLLOWED_TASKS, Evaluation, evaluation
+from lifelong_dask.guarantees.issued import Issued, issued_figures, matched
+from lifelong_dask.ingestion.future import read_forecasts
 from lifelong_dask.ingestion.later import later_rows, score_table
-from lifelong_dask.report.models import evaluation_view
+from lifelong_dask.report.verdicts import evaluation_view
 from lifelong_dask.report.view import View
 from lifelong_dask.store import priors
 from lifelong_dask.store.files import check_output, write_whole
 
 
 class Evaluated(Evaluation):
+    issued: Issued | None
     out: str | None
     failed: bool
 
@@ -19,25 +25,31 @@ class Evaluated(Evaluation):
 def execute(settings: EvaluateOptions) -> Evaluated:
     model = priors.load(settings.prior)
     if settings.out:
-        check_output(settings.out, settings.prior, *settings.source)
+        check_output(settings.out, settings.prior, settings.forecasts, *settings.source)
     with Cluster(settings) as cluster, later_rows(model, settings.source, settings.task, settings, cluster) as later:
         data, notes = later
-        parts = data.map(score_table, model, settings.level, min(1.0, MOST_FOLLOWED_TASKS / data.summary.tasks))
-        result = evaluation(model, parts, settings.level)
+        followed, plotted = (min(1.0, most / data.summary.tasks) for most in (MOST_FOLLOWED_TASKS, MOST_SHOWN_TASKS))
+        parts = data.map(score_table, model, settings.level, followed, plotted * bool(settings.out))
+        result, rows, issued = evaluation(model, parts, settings.level), None, None
+        if settings.forecasts:
+            forecasts = read_forecasts(model, settings.forecasts, settings, notes)
+            rows = pd.concat(data.map(matched, model.without_tasks(), forecasts), ignore_index=True)
+            issued = issued_figures(rows, len(forecasts))
         if settings.out:
             from lifelong_dask.report.page import render_evaluation
 
-            write_whole(settings.out, render_evaluation(model, result, parts, next(data.tables())).encode())
+            write_whole(settings.out, render_evaluation(model, result, parts, issued, rows).encode())
     return {
         **result,
         "notes": [*notes, *result["notes"]],
+        "issued": issued,
         "out": settings.out,
         "failed": settings.check and result["alarm"],
     }
 
 
 def view(result: Evaluated) -> View:
-    yield from evaluation_view(result)
+    yield from evaluation_view(result, result["issued"])
     if result["out"]:
         yield f"The plots are in {result['out']}"
 

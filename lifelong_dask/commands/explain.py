@@ -4,27 +4,25 @@ import pandas as pd
 
 from lifelong_dask.cluster.connection import Cluster
 from lifelong_dask.commands.options import ExplainOptions
-from lifelong_dask.data.table import Table
 from lifelong_dask.errors import InputError
 from lifelong_dask.ingestion.later import later_rows, score_table
-from lifelong_dask.model.explanation import Explanation, describe
 from lifelong_dask.model.model import Model
 from lifelong_dask.options import ClusterOptions
-from lifelong_dask.report.models import explanation_view
+from lifelong_dask.report.models import Explained, explained, explanation_view
 from lifelong_dask.report.view import View
 from lifelong_dask.store import priors
 from lifelong_dask.store.files import check_output, write_whole
 
 
-class Explained(Explanation):
+class ExplainedTo(Explained):
     out: str | None
 
 
-def execute(settings: ExplainOptions) -> Explained:
+def execute(settings: ExplainOptions) -> ExplainedTo:
     model = priors.load(settings.prior)
     if settings.data and not settings.out:
         raise InputError("--data is for the plots, so it needs --out page.html.")
-    result = describe(model)
+    result = explained(model)
     if settings.out:
         from lifelong_dask.report.page import render_explanation
 
@@ -33,15 +31,15 @@ def execute(settings: ExplainOptions) -> Explained:
     return {**result, "out": settings.out}
 
 
-def _scored(model: Model, settings: ExplainOptions) -> tuple[pd.DataFrame, Table] | None:
+def _scored(model: Model, settings: ExplainOptions) -> pd.DataFrame | None:
     if not settings.data:
         return None
     with Cluster(ClusterOptions()) as cluster, later_rows(model, [settings.data], None, settings, cluster) as (data, _):
         table = next(data.tables())
-    return score_table(table, model, 0.9).rows, table
+    return score_table(table, model, 0.9, share=0.0, plotted=1.0).rows
 
 
-def view(result: Explained) -> View:
+def view(result: ExplainedTo) -> View:
     yield from explanation_view(result)
     if result["out"]:
         yield f"The plots are in {result['out']}"

@@ -1,16 +1,18 @@
 """`lifelong forecast`: the next periods of every known task, from a prior or straight from a table."""
 
-from collections.abc import Iterator
 from typing import TypedDict
 
 import pandas as pd
 
 from lifelong_dask.cluster.connection import Cluster
 from lifelong_dask.commands.options import ForecastOptions
+from lifelong_dask.data.limits import USUAL_HORIZON
+from lifelong_dask.data.workers import InProcess
 from lifelong_dask.errors import InputError
 from lifelong_dask.ingestion.dataset import opened
 from lifelong_dask.ingestion.future import read_future
-from lifelong_dask.model.forecasting import forecast
+from lifelong_dask.model.forecasting import forecast, forecast_totals
+from lifelong_dask.model.history import rows_of_tables
 from lifelong_dask.model.learning import Request
 from lifelong_dask.model.model import Model
 from lifelong_dask.options import ColumnOptions, FormatOptions, LearningOptions
@@ -18,7 +20,7 @@ from lifelong_dask.phrases import plural
 from lifelong_dask.progress import step
 from lifelong_dask.report.view import View
 from lifelong_dask.store import priors
-from lifelong_dask.store.files import check_output
+from lifelong_dask.store.files import check_output, write_whole
 from lifelong_dask.store.spreadsheets import write_table
 from lifelong_dask.validation.search import choice_sentence
 
@@ -31,7 +33,9 @@ _OF_FITTING = (ColumnOptions.model_fields | LearningOptions.model_fields).keys()
 class Forecast(TypedDict):
     out: str
     rows: int
+    totals: int | None
     tasks: int
+    task_noun: str
     horizon: int
     method: str
     # How the model was chosen, if it was fitted for this forecast.
@@ -42,24 +46,28 @@ class Forecast(TypedDict):
 def execute(settings: ForecastOptions) -> Forecast:
     check_output(settings.out, settings.future, *settings.source)
     saved = len(settings.source) == 1 and priors.is_prior(settings.source[0])
-    model, notes = (_loaded(settings), []) if saved else _fitted(settings)
+    model, notes, history = (_loaded(settings), [], None) if saved else _fitted(settings)
     future = read_future(model, settings.future, settings, notes) if settings.future else None
-    counts = []
-
-    def frames() -> Iterator[pd.DataFrame]:
-        for frame in forecast(
-            model, settings.horizon, future, settings.level, tuple(dict.fromkeys(settings.quantiles))
-        ):
-            counts.append(len(frame))
-            yield frame
-
+    quantiles, by = tuple(dict.fromkeys(settings.quantiles)), settings.total_by
+    horizon = settings.horizon or model.encoding.recipe.roles.horizon or USUAL_HORIZON
     with step("forecasting"):
-        write_table(settings.out, frames())
+        totals = None if by is None else forecast_totals(model, horizon, future, by, settings.level, quantiles)
+        if _is_page(settings):
+            from lifelong_dask.report.page import render_forecast
+
+            write_whole(settings.out, render_forecast(model, horizon, future, settings.level, history, totals).encode())
+        else:
+            write_table(
+                settings.out,
+                forecast(model, horizon, future, settings.level, quantiles) if totals is None else [totals],
+            )
     return {
         "out": settings.out,
-        "rows": sum(counts),
+        "rows": horizon * len(model.known),
+        "totals": None if totals is None else len(totals),
         "tasks": len(model.known),
-        "horizon": sum(counts) // len(model.known),
+        "task_noun": model.form.noun,
+        "horizon": horizon,
         "method": model.method,
         "choice": choice_sentence(model.choice) if model.choice and not saved else None,
         "notes": notes,
@@ -74,16 +82,24 @@ def _loaded(settings: ForecastOptions) -> Model:
     return priors.load(settings.source[0])
 
 
-def _fitted(settings: ForecastOptions) -> tuple[Model, list[str]]:
+def _fitted(settings: ForecastOptions) -> tuple[Model, list[str], pd.DataFrame | None]:
+    """And for a page, the tasks' rows."""
     request = Request.of(settings)
     with Cluster(settings) as cluster, opened(settings, cluster) as dataset:
         if not dataset.recipe.roles.time:
             raise InputError("A forecast needs a time. Name its column with --time.")
         model = dataset.learn(request, cluster, keep_tasks=True)
-    return model, [*dataset.notes, *model.warnings]
+        history = rows_of_tables(model, dataset.on(InProcess()).tables()) if _is_page(settings) else None
+    return model, [*dataset.notes, *model.warnings], history
+
+
+def _is_page(settings: ForecastOptions) -> bool:
+    return settings.out.lower().endswith((".html", ".htm"))
 
 
 def view(result: Forecast) -> View:
-    yield f"{result['out']}: the next {plural(result['horizon'], 'period')} of {plural(result['tasks'], 'task')}."
+    totals = "" if result["totals"] is None else f"{plural(result['totals'], 'total')} over "
+    periods, tasks = plural(result["horizon"], "period"), plural(result["tasks"], result["task_noun"])
+    yield f"{result['out']}: {totals}the next {periods} of {tasks}."
     if result["choice"]:
         yield result["choice"]

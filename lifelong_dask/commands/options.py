@@ -105,7 +105,7 @@ class PredictOptions(QueryOptions, QuantileOptions, ClusterOptions):
 
 class ForecastOptions(QuantileOptions, LearningOptions, SourceOptions):
     source: Locations = option(..., "PRIOR|SOURCE", "A prior that kept its tasks, or a table or store to fit first.")
-    out: Location = option(..., "FILE.csv|FILE.parquet", "A row for each task and period.")
+    out: Location = option(..., "FILE.csv|FILE.parquet|FILE.html", "A row for each task and period, or a page.")
     future: Location | None = option(None, "FILE", "The features of the periods to come, by time and perhaps by task.")
     level: Share = option(0.9, "P", "The level of the intervals (default: 0.9).")
 
@@ -183,6 +183,9 @@ class EvaluateOptions(FormatOptions, ClusterOptions):
     source: Locations = option(..., "SOURCE", "Labelled rows that came later: a store, or table files or folders.")
     task: str | None = option(None, "COL", "The column that names the task (default: as in training).")
     level: Share = option(0.9, "P", "The level of the intervals (default: 0.9).")
+    forecasts: Location | None = option(
+        None, "FILE", "Also score these forecasts, as they were issued: a file or folder."
+    )
     check: bool = option(False, "", "End with status 3 if the alarm rings.")
     out: Location | None = option(None, "FILE.html", "Also write a page of plots.")
 

@@ -14,16 +14,18 @@ import pandas as pd
 from lifelong_dask.cluster.connection import Cluster, check_visible
 from lifelong_dask.cluster.shuffle import group_by_task
 from lifelong_dask.commands.options import PredictOptions
+from lifelong_dask.data.sources import total
 from lifelong_dask.data.table import Column, Rows, Table
 from lifelong_dask.encoding.novelty import surprise_notes
 from lifelong_dask.encoding.spelling import id_notes
 from lifelong_dask.errors import InputError
 from lifelong_dask.ingestion.dataset import scratch_folder
-from lifelong_dask.ingestion.queries import PLACE, QueryFiles
+from lifelong_dask.ingestion.queries import PLACE, TOTAL, QueryFiles
 from lifelong_dask.model.arrivals import fresh_rows
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.outputs import output_columns, output_names
 from lifelong_dask.model.parts import explain_rows
+from lifelong_dask.model.totals import Sums, totals_frame
 from lifelong_dask.numerics.arrays import Floats, owners_of
 from lifelong_dask.numerics.compiling import interpreted
 from lifelong_dask.phrases import plural
@@ -32,7 +34,7 @@ from lifelong_dask.readers.reader import reading_options
 from lifelong_dask.report.view import View
 from lifelong_dask.store import priors
 from lifelong_dask.store.files import check_output, write_whole
-from lifelong_dask.store.spreadsheets import write_csv, write_parquet
+from lifelong_dask.store.spreadsheets import write_table
 from lifelong_dask.store.tasks import manifest_address
 
 _UNPAIRED = "\0unpaired"
@@ -43,6 +45,7 @@ _NEWTON_STEPS = 10
 class Predicted(TypedDict):
     out: str
     rows: int
+    totals: int | None
     tasks: int
     tasks_without_support: int
     support_rows: int
@@ -55,11 +58,14 @@ def execute(settings: PredictOptions) -> Predicted:
         raise InputError("Predictions are written to a local path.")
     check_output(settings.out, settings.prior, settings.query, settings.support)
     quantiles = tuple(dict.fromkeys(settings.quantiles))
-    inputs = QueryFiles(model, reading_options(settings, model.form), output_names(model, quantiles))
+    by = None if settings.total_by is None else tuple(dict.fromkeys(settings.total_by))
+    if by is not None and settings.explain:
+        raise InputError("--explain splits single predictions, so it does not go with --total-by.")
+    inputs = QueryFiles(model, reading_options(settings, model.form), output_names(model, quantiles), by)
     with Cluster(settings) as cluster, scratch_folder(cluster) as scratch:
         predictor = _Predictor(model, settings.level, quantiles, settings.explain, scratch)
         if not cluster.needs_workers(inputs.cells):
-            with interpreted() if _is_slight(inputs, model) else nullcontext():
+            with interpreted() if by is None and _is_slight(inputs, model) else nullcontext():
                 answers = [predictor(Rows.concatenate(list(inputs.rows())))]
         else:
             workers = cluster.dask()
@@ -73,13 +79,18 @@ def execute(settings: PredictOptions) -> Predicted:
             )
         parquet = settings.out.lower().endswith(".parquet")
         with step("writing predictions"):
-            (write_parquet if parquet else write_csv)(settings.out, _output(inputs, model, Path(scratch), parquet))
+            if by is None:
+                write_table(settings.out, _output(inputs, model, Path(scratch), parquet))
+            else:
+                totals = totals_frame(model, total(_saved_sums(Path(scratch))), by, settings.level, quantiles)
+                write_table(settings.out, [totals])
     counts: Counter[Any] = Counter()
     for answer in answers:
         counts.update({key if isinstance(key, str) else tuple(key): count for key, count in json.loads(answer)})
     return {
         "out": settings.out,
         "rows": inputs.query_rows,
+        "totals": None if by is None else len(totals),
         "tasks": counts["tasks"],
         "tasks_without_support": counts["unsupported"],
         "support_rows": counts["support"],
@@ -136,7 +147,11 @@ class _Predictor:
         support, query = table.select_rows(labelled), table.select_rows(asked)
         fresh = fresh_rows(self.model, support)[0]
         model = self.model.only(table.tasks).observe(fresh)
-        if len(query):
+        if len(query) and TOTAL in query.columns:
+            sums = Sums.of(model, *self._asked(query), query.columns[TOTAL].compact())
+            keys = np.array(json.dumps(sums.keys.tolist()))
+            np.savez(f"{self.folder}/sums-{int(query.columns[PLACE].values.min())}.npz", keys=keys, values=sums.values)
+        elif len(query):
             places, added = query.columns[PLACE].values, self._added(model, query)
             by_place = np.array([places, *added.values()])[:, np.argsort(places)]
             np.save(f"{self.folder}/part-{int(places.min())}.npy", np.ascontiguousarray(by_place))
@@ -155,14 +170,23 @@ class _Predictor:
         counts |= {(_UNPAIRED, task): 1 for task in (*unknown_tasks[:100], *support.tasks[~used][:100])}
         return json.dumps([*counts.items(), *model.surprises(table.columns).items()])
 
+    def _asked(self, query: Table) -> tuple[Column, dict[str, Column]]:
+        columns = {name: query.columns[name] for name in self.model.encoding.kinds}
+        return Column("text", owners_of(query.sizes), query.tasks), columns
+
     def _added(self, model: Model, query: Table) -> dict[str, Floats]:
         """For classes, the prediction is the label's place."""
-        tasks = Column("text", owners_of(query.sizes), query.tasks)
-        columns = {name: query.columns[name] for name in model.encoding.kinds}
+        tasks, columns = self._asked(query)
         added = output_columns(model, model.predict(tasks, columns), self.level, self.quantiles)
         for name, part in explain_rows(model, tasks, columns).items() if self.explain else ():
             added["part_" + (name if isinstance(name, str) else "_".join(name))] = part.to_numpy()
         return added
+
+
+def _saved_sums(folder: Path) -> Iterator[Sums]:
+    for path in sorted(folder.glob("sums-*.npz")):
+        with np.load(path) as saved:
+            yield Sums(np.array(json.loads(saved["keys"].item()), dtype=object), saved["values"])
 
 
 def _saved_predictions(folder: Path, columns: int, first: int, last: int) -> Floats:
@@ -190,7 +214,8 @@ def _output(inputs: QueryFiles, model: Model, folder: Path, typed: bool) -> Iter
 
 
 def view(result: Predicted) -> View:
+    totals = "" if result["totals"] is None else f"{plural(result['totals'], 'total')} of "
     yield (
-        f"{result['out']}: {plural(result['rows'], 'prediction')} for {plural(result['tasks'], 'task')}, adapted "
-        f"on {plural(result['support_rows'], 'support row')}."
+        f"{result['out']}: {totals}{plural(result['rows'], 'prediction')} for {plural(result['tasks'], 'task')}, "
+        f"adapted on {plural(result['support_rows'], 'support row')}."
     )

@@ -45,7 +45,7 @@ class Clock(ClockRecord):
     def on_grid(self, time: Floats) -> Floats:
         """Each time as the training rows would have written it."""
         periods = self.periods(np.nan_to_num(time, nan=self.origin))
-        return np.where(np.isnan(time), np.nan, self._times(periods))
+        return np.where(np.isnan(time), np.nan, self.times(periods))
 
     def following(self, latest: Floats, count: int) -> Floats:
         """Of shape (times, count). Days of the week that training never had are passed over."""
@@ -53,9 +53,10 @@ class Clock(ClockRecord):
         if self.days_off:
             order = np.argsort(np.isin(np.rint(candidates) % 7, self.days_off), axis=1, kind="stable")
             candidates = np.take_along_axis(candidates, order[:, :count], axis=1)
-        return self._times(candidates)
+        return self.times(candidates)
 
-    def _times(self, periods: Floats) -> Floats:
+    def times(self, periods: Floats) -> Floats:
+        """The reverse of `periods`."""
         if self.unit != "month":
             return self.origin + periods * self.step
         origin = pd.Timestamp(self.origin, unit="s")

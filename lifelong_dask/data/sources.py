@@ -49,6 +49,9 @@ class Design:
     horizon: int = USUAL_HORIZON
     # The `Encoding` that it is of, which only a stack reads.
     encoding: Any = None
+    # The columns that never change within a task, and pairs of a column and a grouping by which its weight varies.
+    attributes: tuple[int, ...] = ()
+    slopes: tuple[tuple[int, int], ...] = ()
 
     def contrasts(self, weights: Floats) -> Floats:
         """Along the last axis, with each category's weight taken against the average category's."""

@@ -16,15 +16,20 @@ def joined_ids(parts: Sequence[pa.Array]) -> pa.Array:
     return pc.binary_join_element_wise(*escaped, "/")
 
 
+def id_parts(ids: Texts) -> list[list[str]]:
+    return [
+        [re.sub(r"\\(.)", r"\1", part, flags=re.DOTALL) for part in re.findall(r"(?:\\.|[^/\\])+", task, re.DOTALL)]
+        or [task]
+        for task in ids
+    ]
+
+
 def split_ids(ids: Texts, names: Sequence[str]) -> dict[str, Texts]:
     if len(names) == 1:
         return {names[0]: ids}
     places, distinct = pd.factorize(ids)
     parts = np.full((len(distinct), len(names)), "", dtype=object)
-    for row, task in zip(parts, distinct, strict=True):
-        found = [
-            re.sub(r"\\(.)", r"\1", part, flags=re.DOTALL) for part in re.findall(r"(?:\\.|[^/\\])+", task, re.DOTALL)
-        ]
+    for row, task, found in zip(parts, distinct, id_parts(distinct), strict=True):
         # An id that was given as one text need not have that form.
         row[: len(names) if len(found) == len(names) else 1] = found if len(found) == len(names) else [task]
     return dict(zip(names, parts[places].T, strict=True))

@@ -10,8 +10,8 @@ from lifelong_dask.records.encoding import Derived
 from lifelong_dask.records.schema import Holidays
 
 # From the first day of 1970.
-_WEEKDAYS = "Thursday Friday Saturday Sunday Monday Tuesday Wednesday".split()  # noqa: SIM905
-_MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
+WEEKDAYS = "Thursday Friday Saturday Sunday Monday Tuesday Wednesday".split()  # noqa: SIM905
+MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
 
 
 def replaces_source(derived: Derived) -> bool:
@@ -53,11 +53,11 @@ def derive(derived: Derived, column: Column, clock: Clock | None, holidays: Holi
         assert clock and derived.season
         codes, labels = np.rint(clock.periods(known) - 1), [str(place + 1) for place in range(int(derived.season))]
     elif derived.transform == "month":
-        codes, labels = known.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64), _MONTHS
+        codes, labels = known.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64), MONTHS
     elif derived.transform == "hour":
         codes, labels = known // HOUR, [f"{hour:02}" for hour in range(24)]
     else:
-        codes, labels = known // DAY, _WEEKDAYS
+        codes, labels = known // DAY, WEEKDAYS
     return Column(
         "text", np.where(column.missing, -1, codes % len(labels)).astype(np.int32), np.array(labels, dtype=object)
     )

@@ -145,7 +145,14 @@ class Encoding(EncodingRecord):
             self.recipe.clock,
             roles.horizon or USUAL_HORIZON,
             self,
+            tuple(place for place, source in enumerate(self.sources) if source in self.recipe.attributes),
+            tuple((self.sources.index(name), roles.groups.index(group)) for name, group in roles.slopes),
         )
+
+    @cached_property
+    def sources(self) -> list[str]:
+        """The raw column behind each term."""
+        return [self.recipe.inputs[feature.name][0] for feature in self.features for _ in feature.terms]
 
     @cached_property
     def _categories(self) -> tuple[Categories, ...]:
@@ -203,7 +210,7 @@ class Encoding(EncodingRecord):
             time=columns[roles.time].values if roles.time else None,
             groups=np.column_stack([columns[name].level_keys() for name in roles.groups]) if roles.groups else None,
             novelty=novelty(self, columns, rows),
-            raw=RawRows(columns, np.arange(rows)) if self.recipe.keeps_columns else None,
+            raw=RawRows(columns, np.arange(rows)) if self.recipe.keeps_columns or roles.directions else None,
         )
 
     def batch(self, table: Table) -> Batch:

@@ -59,6 +59,12 @@ class Recipe(RecipeRecord):
         classes = target_classes(schema, target, distinct)
         if classes and roles.censored:
             raise InputError("Only a quantity can be censored, and the target holds classes.")
+        if unused := [name for name in (*roles.directions, *dict(roles.slopes)) if name not in names]:
+            raise InputError(
+                f"The column {unused[0]!r} was given a direction or a slope, but is not among the features."
+            )
+        if roles.directions and len(classes or ()) > 2 and roles.family != "ordinal":
+            raise InputError("Classes without an order have no direction. If they have one, use the family ordinal.")
         dated = roles.time and schema.kinds[roles.time] == "date"
         recipe = Recipe(
             target=schema.target,

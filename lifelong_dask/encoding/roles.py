@@ -89,9 +89,21 @@ def assigned_roles(schema: Schema, options: ColumnOptions, holidays: Holidays | 
     known = list(schema.kinds)
     for role in given.keys() & {"time", "exposure", "weight", "censored"}:
         given[role] = spelled(given[role], known)
-    if "groups" in given:
-        given["groups"] = tuple(spelled(name, known) for name in given["groups"])
+    if options.slopes:
+        if bare := [pair for pair in options.slopes if ":" not in pair]:
+            raise InputError(f"A slope names a column and a grouping, as in price:brand, and not {bare[0]!r}.")
+        given["slopes"] = tuple(tuple(spelled(name, known) for name in pair.rsplit(":", 1)) for pair in options.slopes)
+        given["groups"] = (*(options.groups or schema.roles.groups), *options.groupings)
+    for role in given.keys() & {"groups", "increasing", "decreasing"}:
+        given[role] = tuple(spelled(name, known) for name in given[role])
+    if options.slopes:
+        given["groups"] = tuple(dict.fromkeys(given["groups"]))
     roles = schema.roles.model_copy(update=given)
+    if both := set(roles.increasing) & set(roles.decreasing):
+        raise InputError(f"The column {min(both)!r} cannot be both increasing and decreasing.")
+    for name in (*roles.directions, *dict(roles.slopes)):
+        if schema.kinds[name] != "number" or name in (schema.target, *roles.columns):
+            raise InputError(f"A direction or a slope is for a feature that holds numbers, and {name!r} is none.")
     named = [schema.target, *roles.columns]
     if twice := [name for name in named if named.count(name) > 1]:
         raise InputError(f"The column {twice[0]!r} was given two roles. It can have one.")

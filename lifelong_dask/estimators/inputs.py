@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 
 from lifelong_dask.data.limits import MAX_FEATURES
 from lifelong_dask.data.repeats import last_in_each_file
-from lifelong_dask.data.table import Column, Rows, Table, plain_name
+from lifelong_dask.data.table import Column, Rows, Table, plain_name, spelled
 from lifelong_dask.data.task_names import joined_ids
 from lifelong_dask.encoding.novelty import surprise_notes
 from lifelong_dask.encoding.roles import usable_rows
@@ -75,7 +75,7 @@ def training_columns(frame: pd.DataFrame, options: ColumnOptions) -> tuple[dict[
     if frame.shape[1] > MAX_FEATURES:
         raise InputError(f"X has {frame.shape[1]:,} features; the limit is {MAX_FEATURES:,}.")
     chunk = Chunk(frame_sheet(frame, "X"), options)
-    groups = set(map(plain_name, options.groups))
+    groups = set(map(plain_name, options.groupings))
     measured = {plain_name(name) for name in (options.time, options.exposure) if name}
     kinds: dict[str, ColumnKind] = {}
     for name, dtype in zip(chunk.sheet.names, frame.dtypes, strict=True):
@@ -265,6 +265,35 @@ def listed_classes(classes: Sequence[Any], y: Any) -> list[str | None]:
         warn([f"y holds numbers, which are taken as places among the sorted classes {listing(sorted(classes))}."])
         return [str(sorted(classes).index(label)) for label in classes]
     return list(map(cell_text, classes))
+
+
+def shape_options(monotone: Any, slopes: Any) -> dict[str, list[str]]:
+    """The estimators' `monotone` and `slopes` as the command line has them."""
+    monotone, slopes = ({} if given is None else given for given in (monotone, slopes))
+    if not isinstance(monotone, Mapping) or not all(sign in (-1, 0, 1) for sign in monotone.values()):
+        raise InputError(f"monotone gives columns a 1 or a -1, as in {{'price': -1}}, and cannot be {monotone!r}.")
+    if not isinstance(slopes, Mapping):
+        raise InputError(f"slopes gives columns a grouping, as in {{'price': 'brand'}}, and cannot be {slopes!r}.")
+    return {
+        "increasing": [name for name, sign in monotone.items() if sign > 0],
+        "decreasing": [name for name, sign in monotone.items() if sign < 0],
+        "slopes": [f"{name}:{grouping}" for name, grouping in slopes.items()],
+    }
+
+
+def total_keys(X: Any, by: list[str]) -> tuple[Column, pd.DataFrame]:
+    """Which total each row belongs to, and a row for each total with its values of the columns."""
+    frame = as_frame(X)[0]
+    names = list(dict.fromkeys(spelled(name, list(map(str, frame.columns))) for name in by))
+    groups = frame.groupby(names or np.zeros(len(frame)), dropna=False, observed=True)
+    totals = groups.size().index.to_frame(index=False)[names] if names else pd.DataFrame(index=[0])
+    return Column("text", groups.ngroup().to_numpy(), np.arange(len(totals)).astype(object)), totals
+
+
+def with_whole_ids(model: Model, frame: pd.DataFrame) -> pd.DataFrame:
+    """Ids that were given as integers come back as such, so that the frame joins with the user's."""
+    whole = [name for name in model.form.whole_ids if frame[name].str.fullmatch(r"0|-?[1-9]\d{0,17}").all()]
+    return frame.astype(dict.fromkeys(whole, "int64"))
 
 
 def label_type(y: pd.Series) -> str:

@@ -3,7 +3,7 @@
 import copy
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 from lifelong_dask._convergence import ConvergenceWarning
 from lifelong_dask.computing import computing
 from lifelong_dask.data.table import Column, Table
+from lifelong_dask.data.task_names import split_ids
 from lifelong_dask.errors import InputError, unknown
 from lifelong_dask.estimators import inputs
 from lifelong_dask.estimators.attributes import fitted_attributes
@@ -26,6 +27,7 @@ from lifelong_dask.estimators.task_models import (
     decisions,
     interval,
     probabilities,
+    probability_limits,
     quantiles_of,
     r_squared,
     with_uncertainty,
@@ -34,13 +36,14 @@ from lifelong_dask.estimators.training import Training
 from lifelong_dask.guarantees.certification import Terms, certify
 from lifelong_dask.guarantees.evaluation import evaluation, score_tasks
 from lifelong_dask.methods.registry import Method
-from lifelong_dask.model.arrivals import fresh_rows
-from lifelong_dask.model.explanation import describe
+from lifelong_dask.model.arrivals import fresh_rows, with_shared_shock
+from lifelong_dask.model.effects import effect_table, task_table
 from lifelong_dask.model.forecasting import forecast
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.learning import Request, absorb, learn
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.parts import explain_rows
+from lifelong_dask.model.totals import Sums
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.numerics.draws import Draws
 from lifelong_dask.options import ColumnOptions, LearningOptions, QuantileOptions
@@ -48,7 +51,7 @@ from lifelong_dask.phrases import listing, plural
 from lifelong_dask.prediction.predictive import Predictive
 from lifelong_dask.readers.formats import as_pandas
 from lifelong_dask.records.base import TaskKind
-from lifelong_dask.report.models import explanation_view
+from lifelong_dask.report.models import explained, explanation_view
 from lifelong_dask.report.text import Summarised, html
 from lifelong_dask.store import priors
 
@@ -95,6 +98,8 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         holidays: Any = None,
         censored: str | None = None,
         key: Sequence[str] | str | None = None,
+        monotone: Mapping[str, int] | None = None,
+        slopes: Mapping[str, str] | None = None,
     ) -> None:
         self.method = method
         self.C = C
@@ -120,6 +125,8 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         self.holidays = holidays
         self.censored = censored
         self.key = key
+        self.monotone = monotone
+        self.slopes = slopes
 
     def _prepare(self, X: Any, y: Any, tasks: Any, weights: Any) -> tuple[Request, Training]:
         given: dict[str, Any] = {name: getattr(self, name) for name in LearningOptions.model_fields if name != "seed"}
@@ -129,6 +136,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
             kind=self._kind,
             groups=[self.groups] if isinstance(self.groups, str) else self.groups,
             key=[self.key] if isinstance(self.key, str) else self.key,
+            **inputs.shape_options(self.monotone, self.slopes),
             classes=None if self.classes is None else inputs.listed_classes(self.classes, y),
             **{name: getattr(self, name) for name in ("time", "horizon", "season", "censored", "exposure", "family")},
         )
@@ -223,21 +231,26 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         sample_weight: Any = None,
         key: Sequence[str] | str | None = None,
         late: str = "error",
+        share: bool = False,
     ) -> Self:
         """A new estimator that also knows these rows, of any number of new or known tasks. The prior is untouched.
 
         With a `key`, here or in the estimator, a row that was given before does not count again. With a time, a
         known task's rows must not be older than those that it has shown, or with `late="skip"` such rows are left out.
+        With `share`, tasks that have not shown the newest of these periods learn from the shock that its rows share.
         """
         check_is_fitted(self)
         if late not in ("error", "skip"):
             raise unknown("way to treat late rows", str(late), ["error", "skip"])
-        model = self._model if key is None else inputs.with_key(self._model, [key] if isinstance(key, str) else key)
-        table, notes = fresh_rows(model, self._labelled_table(X, y, tasks, sample_weight, model), late == "skip")
+        model: Model = self._model
+        if key is not None:
+            model = inputs.with_key(model, [key] if isinstance(key, str) else key)
+        given: Table = self._labelled_table(X, y, tasks, sample_weight, model)
+        table, notes = fresh_rows(model, given, late == "skip")
         inputs.warn([*model.known.notes_on_new(table.tasks), *notes])
         observed = copy.copy(self)
         with computing():
-            observed._model = model.observe(table)
+            observed._model = (with_shared_shock(model, table) if share else model).observe(table)
         return observed
 
     def adapt(self, X: Any = None, y: Any = None, *, sample_weight: Any = None) -> _Task:
@@ -320,9 +333,55 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         if self._model.class_names:
             labels = dict(zip(self._model.class_names, inputs.class_labels(self._model), strict=True))
             frame["prediction"] = frame["prediction"].map(labels)
-        # Ids that were given as integers come back as such, so that the frame joins with the user's.
-        whole = [name for name in self._model.form.whole_ids if frame[name].str.fullmatch(r"0|-?[1-9]\d{0,17}").all()]
-        return frame.astype(dict.fromkeys(whole, "int64"))
+        return inputs.with_whole_ids(self._model, frame)
+
+    def _draws(self, X: Any, draws: int, random_state: Any, tasks: Any) -> Floats:
+        if not isinstance(draws, int | np.integer) or draws < 1:
+            raise InputError(f"draws must be a whole number from 1 up, not {draws!r}.")
+        prediction = self._predict(X, tasks)
+        with computing():
+            return with_uncertainty(self._model, prediction.sample(Draws(int(draws), _seed(random_state))))
+
+    def predict_total(
+        self,
+        X: Any,
+        by: Sequence[str] | str = (),
+        level: float = 0.9,
+        tasks: Any = None,
+        quantiles: Sequence[float] = (),
+    ) -> pd.DataFrame:
+        """For each value of the columns `by`: the `prediction` of its rows' sum, with `lower` and `upper`.
+
+        The limits allow for errors that rows and tasks share. A classifier counts the rows of each class.
+        """
+        query, levels = self._query(X, tasks), QuantileOptions.checked(quantiles=np.ravel(quantiles).tolist()).quantiles
+        keys, totals = inputs.total_keys(X, [by] if isinstance(by, str) else list(by or ()))
+        with computing():
+            frame = Sums.of(self._model, *query, keys).frame(self._model, totals, level, levels)
+        if names := self._model.class_names:
+            frame[self._model.encoding.recipe.target] = np.tile(
+                inputs.class_labels(self._model), len(frame) // len(names)
+            )
+        return frame
+
+    def effects(self, level: float = 0.95) -> pd.DataFrame:
+        """For each `term`: its `estimate` on the scale of `link_`, the `error`, `lower`, `upper`, and that in `words`.
+
+        With a log or logit link there is also a `ratio` or an `odds_ratio`, with its limits.
+        """
+        check_is_fitted(self)
+        if self._model.estimates is None and self._model.encoding.terms:
+            inputs.warn(
+                ["This prior has no errors that allow for what tasks and periods share. Fit with pl-f or auto."]
+            )
+        return effect_table(self._model, level).drop(columns=["column", "kind"])
+
+    def task_effects(self, level: float = 0.95) -> pd.DataFrame:
+        """Each known task's level against a typical task's: `estimate`, `error`, `lower`, `upper`, and its `rank`."""
+        self._known()
+        frame = task_table(self._model, level)
+        ids = pd.DataFrame(split_ids(frame.pop("task").to_numpy(object), self._model.form.task_names))
+        return pd.concat([inputs.with_whole_ids(self._model, ids), frame], axis="columns")
 
     def explain(self, X: Any, tasks: Any = None) -> pd.DataFrame:
         """A column for each part of the linear predictor η. A row's parts add up to η, and `link_` names the link.
@@ -344,7 +403,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
     def summary(self) -> str:
         """What was learned, in words and tables. Print it."""
         check_is_fitted(self)
-        return Summarised.of(explanation_view(describe(self._model)))
+        return Summarised.of(explanation_view(explained(self._model)))
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         text = super().__repr__(N_CHAR_MAX)
@@ -356,7 +415,9 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
 
     def _html_repr(self) -> str:
         return (
-            html(explanation_view(describe(self._model))) if self.__sklearn_is_fitted__() else estimator_html_repr(self)
+            html(explanation_view(explained(self._model)))
+            if self.__sklearn_is_fitted__()
+            else estimator_html_repr(self)
         )
 
     def save(self, path: str | os.PathLike[str], keep_tasks: bool = False) -> None:
@@ -395,6 +456,9 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
         The columns that identify a row within its task. A row then counts once, in `fit` and in `observe`.
     exposure, groups
         The column that a count is proportional to, and the columns of further groupings.
+    monotone, slopes
+        As in {"price": -1}, no task's prediction then rises with the price. As in {"price": "brand"}, the price's
+        effect varies by brand.
     family, classes
         "gaussian", "positive", "heavy" or "count"; for a classifier "binary", "multiclass" or "ordinal", with the
         labels in their order. Left as None, "auto" chooses the family.
@@ -447,11 +511,7 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
 
     def sample(self, X: Any, draws: int = 1000, random_state: Any = 0, tasks: Any = None) -> Floats:
         """Possible targets, of shape (rows, draws). A column is one joint outcome of all rows and tasks."""
-        if not isinstance(draws, int | np.integer) or draws < 1:
-            raise InputError(f"draws must be a whole number from 1 up, not {draws!r}.")
-        prediction = self._predict(X, tasks)
-        with computing():
-            return with_uncertainty(self._model, prediction.sample(Draws(int(draws), _seed(random_state))))
+        return self._draws(X, draws, random_state, tasks)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, tasks: Any = None) -> float:
         """R² of `predict`."""
@@ -493,6 +553,17 @@ class LifelongClassifier(ClassifierMixin, _Lifelong[TaskClassifier]):
         prediction = self._predict(X, tasks)
         return probabilities(self._model, prediction)
 
+    def predict_proba_interval(self, X: Any, tasks: Any = None, level: float = 0.9) -> tuple[Floats, Floats]:
+        """Lower and upper limits on each probability, from how little is known of the row's task."""
+        query = self._query(X, tasks)
+        deviations = with_uncertainty(self._model, self._model.eta_deviations(*query))
+        return probability_limits(self._model, self._model.predict(*query), deviations, level)
+
+    def sample(self, X: Any, draws: int = 1000, random_state: Any = 0, tasks: Any = None) -> NDArray[Any]:
+        """Possible labels, of shape (rows, draws). A column is one joint outcome of all rows and tasks."""
+        places = self._draws(X, draws, random_state, tasks)
+        return inputs.class_labels(self._model)[places.astype(np.int64)]
+
     def score(self, X: Any, y: Any, sample_weight: Any = None, tasks: Any = None) -> float:
         """The accuracy of `predict`."""
         predictions = self.predict(X, tasks)
@@ -507,7 +578,8 @@ def load(path: str | os.PathLike[str]) -> LifelongRegressor | LifelongClassifier
         model.encoding.recipe,
         LifelongClassifier if model.family.kind == "classification" else LifelongRegressor,
     )
-    roles = recipe.roles.model_dump(exclude={"weight", "holidays"}, exclude_defaults=True)
+    roles = recipe.roles.model_dump(exclude={"weight", "holidays", "increasing", "decreasing"}, exclude_defaults=True)
     roles["holidays"] = recipe.roles.holidays and (recipe.roles.holidays.code or recipe.roles.holidays)
+    roles |= {"monotone": recipe.roles.directions or None, "slopes": dict(recipe.roles.slopes) or None}
     roles["key"] = tuple(model.form.key) or None
     return kind(model.method, standardize=recipe.standardize, fit_intercept=recipe.intercept, **roles)._adopt(model)

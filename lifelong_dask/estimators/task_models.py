@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
 from sklearn.metrics import r2_score
 
@@ -19,7 +20,7 @@ from lifelong_dask.model.model import Model
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.options import QuantileOptions
 from lifelong_dask.phrases import listing, plural
-from lifelong_dask.prediction.predictive import Predictive
+from lifelong_dask.prediction.predictive import Predictive, check_level
 from lifelong_dask.readers.formats import as_pandas
 from lifelong_dask.readers.sheet import cell_text
 
@@ -106,6 +107,24 @@ class TaskClassifier(_TaskModel):
 def probabilities(model: Model, prediction: Predictive) -> Floats:
     """In the sorted order of the labels."""
     return np.asarray(prediction.probabilities)[:, np.argsort(class_labels(model))]
+
+
+def probability_limits(model: Model, prediction: Predictive, deviations: Floats, level: float) -> tuple[Floats, Floats]:
+    """The least and the greatest probability while η moves within its own limits."""
+    check_level(level)
+    chances = np.asarray(prediction.probabilities)
+    shifts = (
+        scipy.special.ndtri((1 + level) / 2)
+        * np.linspace(-1, 1, 9)[:, None, None]
+        * deviations.reshape(len(chances), -1)
+    )
+    if model.output_labels:
+        moved = scipy.special.expit(scipy.special.logit(chances) + shifts)
+    else:
+        at_most = scipy.special.expit(scipy.special.logit(np.minimum(np.cumsum(chances, axis=1)[:, :-1], 1.0)) + shifts)
+        moved = np.diff(at_most, axis=2, prepend=0.0, append=1.0)
+    order = np.argsort(class_labels(model))
+    return moved.min(axis=0)[:, order], moved.max(axis=0)[:, order]
 
 
 def decisions(model: Model, prediction: Predictive) -> Floats:

@@ -80,7 +80,7 @@ class Training:
         parts = task_sheet(frame, tasks).task_columns(tasks) if isinstance(tasks, str) else []
         parts = parts if len(parts) > 1 else []
         # One of several columns that name the task may be a grouping as well.
-        unused = set(map(plain_name, parts)) - set(map(plain_name, options.groups))
+        unused = set(map(plain_name, parts)) - set(map(plain_name, options.groupings))
         leftovers += [name for name in frame.columns if plain_name(str(name)) in unused]
         notes = [
             f"Column {name!r} of X is the target or the task, so it is no feature."

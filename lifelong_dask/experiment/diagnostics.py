@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.data import MemoryData
 from lifelong_dask.experiment.plan import BASELINE
 from lifelong_dask.experiment.repeat import Repeat
@@ -27,7 +26,6 @@ _REDRAWS = 20
 class Diagnostics(NamedTuple):
     # Of the best method, with the observed tasks known.
     model: Model
-    future: Table
     rows: pd.DataFrame
     # For ridge and the best method, if that has a C.
     bias_variance: dict[str, dict[str, list[float]]]
@@ -47,7 +45,9 @@ def diagnose(repeat: Repeat, method: str) -> Diagnostics:
         for compared in {BASELINE: cast(Any, Ridge()), settings.method: settings}.values():
             priors = [replace(compared, C=C).fit(training) for C in PAPER_C]
             parts[compared.method] = bias_and_variance(priors, support, query, encoding.unit, rng)
-    return Diagnostics(model.observe(repeat.sample), future, score_tasks(future, model, 0.9).rows, parts)
+    return Diagnostics(
+        model.observe(repeat.sample), score_tasks(future, model, 0.9, share=0.0, plotted=1.0).rows, parts
+    )
 
 
 def bias_and_variance(

@@ -68,6 +68,13 @@ class Findings:
     def verdict(self) -> Verdict | None:
         return judge(self.gains, self.contenders)
 
+    def steady_since(self, verdict: Verdict) -> int | None:
+        """The place from which on the gain is significant across tasks, and at most one repeat in five loses."""
+        gains = self.metric.sign * (self.scores[:, self.plan.labels.index(BASELINE)] - self.scores[:, verdict.method])
+        steady = ((gains < 0).mean(axis=0) <= 0.2)[verdict.since :]
+        run = int(np.cumprod(steady[::-1]).sum())
+        return gains.shape[1] - run if run else None
+
     @property
     def shown_settings(self) -> str:
         """The best method: auto, or with what it chose most often with the most tasks."""

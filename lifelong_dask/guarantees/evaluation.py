@@ -1,6 +1,5 @@
 """A prior on rows that came later: its loss and coverage, beside no transfer and beside what it promised."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypedDict
 
@@ -11,6 +10,7 @@ from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import total
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
+from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.errors import InputError
 from lifelong_dask.guarantees.shifts import Shift, shifted_columns
 from lifelong_dask.guarantees.watch import FALSE_ALARM, cluster_sums, watch
@@ -29,13 +29,12 @@ from lifelong_dask.validation.splits import Support, splitter_for
 _MEANS = ("coverage", "error", "bias", "size", "width")
 _MOST_SHOWN = 10
 _MOST_ROUNDS = 50
-_MOST_PLOTTED_ROWS = 5_000
 # Of more tasks, the alarm follows a random sample of about this size.
 MOST_FOLLOWED_TASKS = 1_000_000
 
 
 class TaskScores(NamedTuple):
-    """A row for each task that could be scored, a sample of the scored rows, and a summary of the columns."""
+    """A row for each task that could be scored, the rows of some tasks, and a summary of the columns."""
 
     tasks: pd.DataFrame
     rows: pd.DataFrame
@@ -48,6 +47,8 @@ class TaskScores(NamedTuple):
 
 
 class Evaluation(TypedDict):
+    target: str
+    task_noun: str
     metric: str
     unit: str
     loss: float
@@ -91,11 +92,11 @@ def _baseline_losses(model: Model, batch: Batch, ahead: Ints, horizon: float) ->
     return totals[0] / totals[1]
 
 
-def score_tasks(table: Table, model: Model, level: float, share: float = 1.0) -> TaskScores:
+def score_tasks(table: Table, model: Model, level: float, share: float = 1.0, plotted: float = 0.0) -> TaskScores:
     """A new task adapts on some of its rows and is scored on the others. A known one is scored on all.
 
     With a time, a task is predicted a horizon at a time, and then shown those rows. The alarm follows a `share` of
-    the tasks, which their ids alone decide.
+    the tasks, which their ids alone decide, and the rows of the share `plotted` are kept.
     """
     encoding, prior = model.encoding, model.prior
     recipe = encoding.recipe
@@ -116,12 +117,14 @@ def score_tasks(table: Table, model: Model, level: float, share: float = 1.0) ->
     places = np.flatnonzero(followed)
     clusters = cluster_sums(model, table.take(places), states.take(places), ahead[followed[owners]])
     totals = np.zeros((len(_MEANS) + 2, len(table)))
-    frames = []
+    kept = (draw(table.keys, "alarm") / 2**64 < plotted)[owners]
+    support = scored_targets(encoding, batch.select_rows(kept & (ahead < 0)))
+    frames = [support.assign(task=table.tasks[owners[kept & (ahead < 0)]], prediction=np.nan)]
     for chosen in _rounds(ahead, splitter.horizon):
         query = batch.select_rows(chosen)
         prediction = model.predictor.predict(states, query)
         frame = scored_rows(prediction, query, level).assign(task=table.tasks[owners[chosen]])
-        frames.append(frame.assign(ahead=places_within(query.sizes) + 1).head(_MOST_PLOTTED_ROWS))
+        frames.append(frame.assign(ahead=places_within(query.sizes) + 1)[kept[chosen]])
         means = [model.score.of(prediction, query), *(mean_by_task(values, query) for values in _by_row(frame))]
         totals += np.where(query.mass > 0, [*means, np.ones(len(table))], 0) * query.mass
         states = prior.update(states, query) if recipe.roles.time else states
@@ -147,11 +150,10 @@ def score_tasks(table: Table, model: Model, level: float, share: float = 1.0) ->
         tasks["later"] = later
         allowances = _allowances(promise, shown) * np.where(later, promise.ahead, 1.0)
         tasks[["expected", "cap", "bound"]] = np.outer(allowances, [promise.loss, promise.cap, promise.bound])
-    rows = pd.concat(frames).head(_MOST_PLOTTED_ROWS) if frames else pd.DataFrame()
     scored = tasks[totals[-1] > 0]
     by_rows = {name: scored[name] * scored["rows"] for name in _MEANS}
     sums = scored.drop(columns="task").assign(tasks=1, **by_rows).sum(skipna=False)
-    rows, summary = rows.head(math.ceil(share * len(rows))), Summary.of(table, recipe.target)
+    rows, summary = pd.concat(frames, ignore_index=True), Summary.of(table, recipe.target)
     return TaskScores(tasks[followed & (totals[-1] > 0)], rows, summary, sums, _worst(scored), clusters)
 
 
@@ -186,16 +188,24 @@ def _allowances(promise: Promise, shown: Floats) -> Floats:
     return np.maximum(np.interp(shown, sizes, losses) / promise.loss, 1.0)
 
 
+def scored_targets(encoding: Encoding, batch: Batch) -> pd.DataFrame:
+    """For classes, also whether a row has the last one."""
+    time = np.zeros(len(batch.y)) if batch.rows.time is None else batch.rows.time
+    frame, classes = pd.DataFrame({"time": time, "y": encoding.decode(batch.y)}), encoding.recipe.classes
+    return frame.assign(is_last=(batch.y == len(classes) - 1) * 1.0) if classes else frame
+
+
 def scored_rows(prediction: Predictive, query: Batch, level: float) -> pd.DataFrame:
     """In the user's units. For classes: whether the row has the likeliest one, and that one's probability."""
-    frame = pd.DataFrame({"time": np.zeros(len(query.y)) if query.rows.time is None else query.rows.time})
+    frame = scored_targets(prediction.encoding, query)
     if prediction.probabilities is not None:
         right = prediction.likeliest() == np.maximum(query.y, 0)
-        return frame.assign(y=right * 1.0, prediction=prediction.probabilities.max(axis=1), inside=np.nan)
-    y = prediction.encoding.decode(query.y)
+        chances = prediction.probabilities
+        return frame.assign(y=right * 1.0, prediction=chances.max(axis=1), chance=chances[:, -1], inside=np.nan)
+    y = frame["y"].to_numpy()
     lower, upper = prediction.interval(level) or (y * np.nan, y * np.nan)
     inside = np.where(np.isnan(lower), np.nan, (lower <= y) & (y <= upper))
-    return frame.assign(y=y, prediction=prediction.mean, lower=lower, upper=upper, inside=inside)
+    return frame.assign(prediction=prediction.mean, lower=lower, upper=upper, inside=inside)
 
 
 def in_order_of_arrival(parts: Sequence[TaskScores]) -> pd.DataFrame:
@@ -229,6 +239,8 @@ def evaluation(model: Model, parts: Sequence[TaskScores], level: float) -> Evalu
     if sums["known"] and not model.encoding.recipe.roles.time:
         notes.append("Known tasks are scored on all of these rows. Rows that the model has seen would flatter it.")
     return {
+        "target": model.encoding.recipe.target,
+        "task_noun": model.form.noun,
         "metric": model.score.name,
         "unit": model.score.unit.format(target=model.encoding.recipe.target),
         "loss": float(means["loss"]),

@@ -1,4 +1,6 @@
-"""The file that says what the features will be in the periods to come."""
+"""Files about periods to come: what the features will be, and what was forecast."""
+
+import pandas as pd
 
 from lifelong_dask.data.table import Column, Rows
 from lifelong_dask.encoding.novelty import surprise_notes
@@ -24,3 +26,21 @@ def read_future(model: Model, location: str, options: FormatOptions, notes: list
     rows = Rows.concatenate(parts)
     notes += surprise_notes(model.surprises(rows.columns))
     return Future(Column.of_text(rows.tasks) if named else None, rows.columns)
+
+
+def read_forecasts(model: Model, location: str, options: FormatOptions, notes: list[str]) -> pd.DataFrame:
+    """What `forecast` or `predict` wrote, as task, time, prediction, lower and upper."""
+    time, task, frames = model.encoding.recipe.roles.time, model.form.task_column, []
+    if not time or model.class_names:
+        raise InputError("--forecasts is for a prior of a quantity with a time.")
+    for path in table_files([location], notes):
+        for chunk in file_chunks(path, [task, time, "prediction"], reading_options(options, model.form), notes):
+            names = ["prediction", *(name for name in ("lower", "upper") if chunk.sheet.find(name) is not None)]
+            rows = chunk.rows(task, {time: model.encoding.kinds[time]} | dict.fromkeys(names, "number"))
+            for name in (name for name in (time, "prediction") if rows.columns[name].missing.any()):
+                raise InputError(
+                    f"{chunk.sheet.where(name, int(rows.columns[name].missing.argmax()))}: the cell is empty."
+                )
+            values = {name: rows.columns[name].values for name in names}
+            frames.append(pd.DataFrame({"task": rows.tasks.to_pylist(), "time": rows.columns[time].values, **values}))
+    return pd.concat(frames, ignore_index=True).reindex(columns=["task", "time", "prediction", "lower", "upper"])

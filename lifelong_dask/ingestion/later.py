@@ -67,6 +67,6 @@ def later_rows(
         yield Dataset(store, recipe, []).on(cluster.workers_for(store.cells)), notes
 
 
-def score_table(table: Table, model: Model, level: float, share: float = 1.0) -> TaskScores:
+def score_table(table: Table, model: Model, level: float, share: float = 1.0, plotted: float = 0.0) -> TaskScores:
     columns = model.checked(table.columns, lambda name, row: f"Column {name!r}, {row_of_task(table, row)}")
-    return score_tasks(replace(table, columns=columns), model.only(table.tasks), level, share)
+    return score_tasks(replace(table, columns=columns), model.only(table.tasks), level, share, plotted)

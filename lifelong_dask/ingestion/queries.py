@@ -1,7 +1,7 @@
 """The support and query files of `predict`, as one stream of typed rows."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,9 +15,11 @@ from lifelong_dask.data.table import Column, Rows
 from lifelong_dask.errors import InputError
 from lifelong_dask.ingestion.pieces import spool
 from lifelong_dask.model.model import Model
+from lifelong_dask.model.totals import total_keys
 from lifelong_dask.options import QueryOptions
 from lifelong_dask.phrases import listing
 from lifelong_dask.readers.formats import estimated_cells
+from lifelong_dask.readers.parsing import trimmed
 from lifelong_dask.readers.reader import Chunk, file_chunks, table_files
 from lifelong_dask.records.schema import Schema
 from lifelong_dask.store.blocks import read_block
@@ -26,12 +28,17 @@ from lifelong_dask.store.tasks import Store
 
 # Support and query rows travel together. This column holds a query row's place, and NaN for a support row.
 PLACE = "\0place"
+# With totals: which one a query row belongs to.
+TOTAL = "\0total"
 
 
 class QueryFiles:
     """The support and query files as one stream of typed rows."""
 
-    def __init__(self, model: Model, settings: QueryOptions, added: tuple[str, ...]) -> None:
+    def __init__(
+        self, model: Model, settings: QueryOptions, added: tuple[str, ...], total_by: Sequence[str] | None
+    ) -> None:
+        self._total_by = total_by
         self._added = added
         self._model = model
         self._settings = settings
@@ -44,6 +51,7 @@ class QueryFiles:
             name: kind for name, kind in model.encoding.labelled_kinds.items() if name not in self._features
         } | ({self._weight: "number"} if self._weight else {})
         self.kinds: Kinds = self._features | self._answers | {PLACE: "number"}
+        self.kinds |= {} if total_by is None else {TOTAL: "text"}
         if Path(settings.query).is_dir():
             raise InputError(f"{settings.query} is a folder; the query must be one file.")
         (self._query,) = table_files([settings.query], self.notes)
@@ -53,7 +61,7 @@ class QueryFiles:
         self.query_rows = 0
 
     def _chunks(self, path: Path) -> Iterator[Chunk]:
-        return file_chunks(path, [self._task, *self.kinds], self._settings, self.notes)
+        return file_chunks(path, [self._task, *self.kinds, *(self._total_by or ())], self._settings, self.notes)
 
     def query_chunks(self) -> Iterator[Chunk]:
         return self._chunks(self._query)
@@ -116,9 +124,12 @@ class QueryFiles:
 
     def _queries(self) -> Iterator[Rows]:
         for chunk in self.query_chunks():
-            if taken := [name for name in self._added if name in chunk.sheet.names]:
+            if taken := [name for name in self._added if name in chunk.sheet.names and self._total_by is None]:
                 raise InputError(f"{self._query} has a column {taken[0]!r} already, which the output adds. Rename it.")
             rows = chunk.rows(self._task_of(chunk), self._features, "")
+            if self._total_by is not None:
+                cells = [trimmed(chunk.sheet.column(name).text()) for name in self._total_by]
+                rows.columns[TOTAL] = total_keys(cells, len(rows))
             yield _placed(self._model, self.kinds, rows, self.query_rows + np.arange(len(rows)), chunk.sheet.where)
             self.query_rows += len(rows)
 
@@ -137,6 +148,7 @@ def _placed(model: Model, kinds: Kinds, rows: Rows, places: Any, where: Callable
         for name, kind in model.encoding.labelled_kinds.items()
         if name not in rows.columns
     }
+    columns[TOTAL] = Column.blank("text", count)
     columns[PLACE] = Column("number", np.zeros(count) + places)
     if weight := model.encoding.recipe.roles.weight:
         columns[weight] = Column("number", np.ones(count))

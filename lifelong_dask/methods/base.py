@@ -44,6 +44,8 @@ class PriorSummary(NamedTuple):
     # The standard deviation of the curved trend, and of η's other parts by name. A grouping's name is its place.
     trend: float | None = None
     deviations: Mapping[str | int, float] = {}
+    # Of a task's own drift, at the given lags in time.
+    autocovariances: Callable[[Floats], Floats] | None = None
 
     def with_deviation(self, name: str | int, deviation: float) -> "PriorSummary":
         return self._replace(deviations={**self.deviations, name: deviation})
@@ -128,6 +130,10 @@ class Prior(ABC, Generic[_States]):
         """None if the method knows of no error that rows have in common."""
         return None
 
+    def eta_variances(self, states: _States, query: Batch) -> Floats | None:
+        """With a column for each linear predictor, if there are several."""
+        return self.predict(states, query).variance
+
     def explain(self, states: _States, query: Batch) -> list[Parts]:
         """For each linear predictor."""
         shared = self.summary().mean
@@ -137,6 +143,14 @@ class Prior(ABC, Generic[_States]):
     def weight_errors(self, states: _States, row: Floats) -> Floats | None:
         """The posterior standard deviation of each task's weights times this row, if the method has one."""
         return None
+
+    def levels(self, states: _States) -> tuple[Floats, Floats] | None:
+        """Where tasks drift: the mean of each task's own part of η over its rows, and the precision of those rows."""
+        return None
+
+    def linear_priors(self) -> list["Prior"]:
+        """For each linear predictor, the prior whose weights are reported."""
+        return [self]
 
     def absorb(self, batches: Iterable[Batch]) -> "Prior":
         """The prior after these tasks as well."""

@@ -1,12 +1,20 @@
-"""Which of the rows that a model is to observe count: not those that it has seen, and if asked not late ones."""
+"""Rows on their way into a model: which of them count, and what they say of the other tasks."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from lifelong_dask.data.repeats import keyed_rows
 from lifelong_dask.data.table import Table
+from lifelong_dask.errors import InputError
+from lifelong_dask.model.dependence import FARTHEST_SCORE
 from lifelong_dask.model.model import Model
 from lifelong_dask.numerics.arrays import Floats, Mask, places_among
 from lifelong_dask.phrases import plural
+from lifelong_dask.prediction.ranks import normal_scores
+from lifelong_dask.records.prior import Shock
+
+_MOST_SHOCKS = 24
 
 
 def fresh_rows(model: Model, table: Table, skip_late: bool = False) -> tuple[Table, list[str]]:
@@ -31,4 +39,25 @@ def _seen(model: Model, table: Table) -> Mask:
 
 
 def _latest(model: Model, table: Table) -> Floats:
-    return np.repeat(np.append(model.known.states.latest, -np.inf)[model.known.places(table.tasks)], table.sizes)
+    return np.repeat(model.known.latest_of(table.tasks), table.sizes)
+
+
+def with_shared_shock(model: Model, table: Table) -> Model:
+    """Noting how the newest period's rows fell, before the model has seen them. Other tasks then move with them."""
+    recipe = model.encoding.recipe
+    if recipe.classes or not (recipe.clock and recipe.roles.time) or model.dependence is None:
+        raise InputError("Only a model of a quantity with a time, fitted by this release, can share a period's shock.")
+    if not len(table):
+        return model
+    periods = np.rint(recipe.clock.periods(table.columns[recipe.roles.time].values))
+    table = table.select_rows(periods == periods.max())
+    query = model.encoding.batch(table)
+    scores = normal_scores(model.predictor.predict(model.known.states_of(table.tasks, model.prior), query), query)
+    # A period may arrive in several calls.
+    same = [shock for shock in model.shocks if shock.period == periods.max()]
+    tasks = len(table) + sum(shock.tasks for shock in same)
+    total = np.clip(scores, -FARTHEST_SCORE, FARTHEST_SCORE).mean() * len(table) + sum(
+        each.score * each.tasks for each in same
+    )
+    kept = [shock for shock in model.shocks if shock not in same][-_MOST_SHOCKS:]
+    return replace(model, shocks=(*kept, Shock(period=periods.max(), score=total / tasks, tasks=tasks)))

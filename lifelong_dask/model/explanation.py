@@ -1,5 +1,6 @@
 """What a model has learned: its effects, where the variance lies, and which tasks stand out."""
 
+import itertools
 import math
 from collections import defaultdict
 from typing import NotRequired, TypedDict, cast
@@ -9,6 +10,7 @@ import numpy as np
 from lifelong_dask.data.batch import Batch, Observations
 from lifelong_dask.data.table import Column
 from lifelong_dask.encoding.encoder import Encoding
+from lifelong_dask.methods.base import PriorSummary
 from lifelong_dask.model.model import Model
 from lifelong_dask.validation.search import choice_sentence
 
@@ -39,7 +41,7 @@ class Curve(TypedDict):
 class TaskLevel(TypedDict):
     task: str
     rows: float
-    # Its η at the average row, less the prior's, with the standard deviation of that.
+    # Its η at the average row, or if it drifts over its own rows, less the prior's. And the error of that.
     level: float
     error: float | None
     # How far all its weights lie from the prior's, in standard deviations.
@@ -153,6 +155,9 @@ def effects(model: Model) -> list[Effect]:
         known = learned.mean_errors
         errors += [None if known is None else known[n] * term.factor * encoding.unit for n, term in enumerate(terms)]
         errors.append(None)
+    clustered = {(each.output, each.term): each.error for each in model.estimates or ()}
+    keys = itertools.product(range(len(whole)), model.term_names)
+    errors = [clustered.get(key, error) for key, error in zip(keys, errors, strict=True)]
     rows_of_table = zip(model.weights(), whole.ravel().tolist(), errors, strict=True)
     return [cast(Effect, {**weight, "shared": value, "error": error}) for weight, value, error in rows_of_table]
 
@@ -160,6 +165,14 @@ def effects(model: Model) -> list[Effect]:
 def _row_variance(model: Model) -> float | None:
     family = model.prior.family
     return None if family is None else float(family.row_variance(model.encoding.design.target_mean))
+
+
+def _lasting_drift(model: Model, learned: PriorSummary) -> float:
+    """The variance of a task's mean drift over the period of training. That is part of its level."""
+    if learned.autocovariances is None or (period := model.encoding.design.period) is None:
+        return 0.0
+    times = np.linspace(*period, _CURVE_POINTS)
+    return float(learned.autocovariances(np.subtract.outer(times, times).ravel()).mean())
 
 
 def _variances(model: Model) -> tuple[dict[str, float], float | None]:
@@ -181,6 +194,9 @@ def _variances(model: Model) -> tuple[dict[str, float], float | None]:
         parts["tasks' slopes"] += float(np.square(spreads[:, None] * learned.root).sum())
         for name, size in learned.deviations.items():
             parts[name if isinstance(name, str) else f"grouping {model.encoding.recipe.roles.groups[name]}"] += size**2
+        if lasting := _lasting_drift(model, learned):
+            parts["tasks' drift"] -= lasting
+            parts["tasks' levels"] += lasting
         parts["noise"] += noise
     whole = sum(parts.values())
     worth = parts["noise"] / parts["tasks' levels"] if parts["tasks' levels"] else None
@@ -198,7 +214,12 @@ def task_levels(model: Model) -> list[TaskLevel]:
     root = np.diag(excess.std(axis=0)) if learned.root is None else learned.root
     distances = np.linalg.norm(excess @ np.linalg.pinv(root).T, axis=1)
     errors = model.prior.weight_errors(known.states, encoding.design.means)
-    levels = excess @ encoding.design.means * encoding.unit
+    levels = excess @ encoding.design.means
+    if drifting := model.prior.levels(known.states):
+        between = np.square(encoding.design.means @ root).sum() + _lasting_drift(model, learned)
+        levels, errors = drifting[0], (drifting[1] + 1 / max(between, 1e-300)) ** -0.5
+        distances = np.maximum(distances, np.abs(levels) / max(between, 1e-300) ** 0.5)
+    levels = levels * encoding.unit
     return [
         {
             "task": task,

@@ -1,18 +1,22 @@
 """The next periods of every known task, with no query from the user."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from lifelong_dask.data.clock import Clock
 from lifelong_dask.data.limits import MAX_HORIZON, USUAL_HORIZON
-from lifelong_dask.data.table import Column
+from lifelong_dask.data.sources import total
+from lifelong_dask.data.table import Column, spelled
 from lifelong_dask.data.task_names import split_ids
 from lifelong_dask.errors import InputError
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.outputs import output_columns
+from lifelong_dask.model.totals import Sums, total_keys, totals_frame
 from lifelong_dask.numerics.arrays import Floats, Ints
 from lifelong_dask.phrases import listing
 
@@ -37,10 +41,8 @@ def clock_of(model: Model) -> Clock:
     return recipe.clock
 
 
-def forecast(
-    model: Model, horizon: int | None, future: Future | None, level: float, quantiles: Sequence[float]
-) -> Iterator[pd.DataFrame]:
-    """Frames of whole tasks, in the order of their ids. Each task goes on from its own last row."""
+def queries(model: Model, horizon: int | None, future: Future | None) -> Iterator[tuple[Column, dict[str, Column]]]:
+    """Runs of whole tasks, in the order of their ids. Each task goes on from its own last row."""
     clock, roles, known = clock_of(model), model.encoding.recipe.roles, model.known
     horizon = (roles.horizon or USUAL_HORIZON) if horizon is None else horizon
     if not isinstance(horizon, int | np.integer) or not 1 <= horizon <= MAX_HORIZON:
@@ -73,6 +75,15 @@ def forecast(
         tasks = Column("text", owners, known.ids.to_numpy()[places])
         if roles.exposure and (empty := model.with_usual_values(tasks, columns)[0][roles.exposure].missing).any():
             raise InputError(f"Task {tasks.decoded()[empty.argmax()]!r} has no {roles.exposure!r} in a period to come.")
+        yield tasks, columns
+
+
+def forecast(
+    model: Model, horizon: int | None, future: Future | None, level: float, quantiles: Sequence[float]
+) -> Iterator[pd.DataFrame]:
+    """Frames of whole tasks, in the order of their ids."""
+    time = model.encoding.recipe.roles.time or ""
+    for tasks, columns in queries(model, horizon, future):
         added = output_columns(model, model.predict(tasks, columns), level, quantiles)
         if model.class_names:
             added["prediction"] = np.array(model.class_names)[added["prediction"]]
@@ -81,6 +92,33 @@ def forecast(
         yield pd.DataFrame(
             split_ids(tasks.decoded(), model.form.task_names) | {time: shown_times(columns[time])} | added
         )
+
+
+def forecast_totals(
+    model: Model,
+    horizon: int | None,
+    future: Future | None,
+    by: Sequence[str],
+    level: float,
+    quantiles: Sequence[float],
+) -> pd.DataFrame:
+    """By the columns that name a task, the time, and the model's other columns."""
+    kinds = model.encoding.kinds
+    by = list(dict.fromkeys(spelled(name, [*model.form.task_names, *kinds]) for name in by))
+
+    def sums(tasks: Column, columns: dict[str, Column]) -> Sums:
+        named = split_ids(tasks.decoded(), model.form.task_names)
+        texts = [pa.array(named[name], pa.string()) if name in named else _as_text(columns[name]) for name in by]
+        return Sums.of(model, tasks, columns, total_keys(texts, len(tasks.values)))
+
+    frame = totals_frame(model, total(itertools.starmap(sums, queries(model, horizon, future))), by, level, quantiles)
+    for name in (name for name in by if kinds.get(name, "text") != "text"):
+        frame[name] = shown_times(Column(kinds[name], pd.to_numeric(frame[name]).to_numpy(np.float64)))
+    return frame.sort_values(by, kind="stable", ignore_index=True)
+
+
+def _as_text(column: Column) -> pa.Array:
+    return pa.array(column.decoded(), from_pandas=True).cast(pa.string())
 
 
 def shown_times(column: Column) -> np.ndarray:

@@ -11,7 +11,7 @@ from lifelong_dask.encoding.spelling import plain_id
 from lifelong_dask.methods.base import Prior
 from lifelong_dask.methods.states import States
 from lifelong_dask.model.profiles import Profile
-from lifelong_dask.numerics.arrays import Ints, Texts
+from lifelong_dask.numerics.arrays import Floats, Ints, Texts
 from lifelong_dask.records.base import ColumnKind
 
 # Bounds the cost of a note.
@@ -71,6 +71,9 @@ class KnownTasks:
             return self.states.take(places) if found.all() else prior.start(len(tasks))
         states = type(self.states).concatenate([prior.start(1), self.states.take(places[found])])
         return states.take(np.where(found, np.cumsum(found), 0))
+
+    def latest_of(self, tasks: Texts) -> Floats:
+        return np.append(self.states.latest, -np.inf)[self.places(tasks)]
 
     def profile_of(self, tasks: Texts, name: str, kind: ColumnKind) -> Profile:
         if name not in self.profiles:

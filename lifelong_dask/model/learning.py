@@ -1,6 +1,7 @@
 """From raw tasks to a model: learn the encoding, choose the settings, fit the prior."""
 
 import itertools
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -11,11 +12,11 @@ import pyarrow as pa
 from lifelong_dask.computing import release_freed_memory
 from lifelong_dask.data.outliers import wild_rows
 from lifelong_dask.data.sources import TaskSource
-from lifelong_dask.data.table import Table
+from lifelong_dask.data.table import Column, Table
 from lifelong_dask.encoding.data import TaskData, learn_encoding, random_sample
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.recipe import Recipe
-from lifelong_dask.errors import InputError, fitting
+from lifelong_dask.errors import NUMERICAL_FAILURES, InputError, fitting
 from lifelong_dask.families.base import PaperFamily
 from lifelong_dask.families.binary import Binary
 from lifelong_dask.methods.base import Prior, Settings
@@ -23,6 +24,9 @@ from lifelong_dask.methods.pl_f.fit import PLF
 from lifelong_dask.methods.registry import AUTO, Method
 from lifelong_dask.model.calibration import calibrate, learn_sharpness
 from lifelong_dask.model.censoring import filled, learn_filler
+from lifelong_dask.model.dependence import learn_dependence
+from lifelong_dask.model.estimates import learn_estimates
+from lifelong_dask.model.held_out_scores import Scored, from_origins, of_new_tasks, one_step_ahead
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.notes import collinearity_notes, suspicious_columns, training_notes
@@ -33,6 +37,7 @@ from lifelong_dask.model.widening import learn_widening, with_slope_error
 from lifelong_dask.numerics.arrays import Floats, owners_of
 from lifelong_dask.options import LearningOptions
 from lifelong_dask.phrases import plural
+from lifelong_dask.prediction.monotone import knots_in
 from lifelong_dask.prediction.scores import Score
 from lifelong_dask.progress import step
 from lifelong_dask.stacking.prior import StackPrior
@@ -132,6 +137,7 @@ class Learner:
     def learn(self, method: Method) -> Model:
         encoding, summary, race = self.encoding, self._data.summary, self.race
         method.check(encoding.design)
+        knots = knots_in(self._sample, list(encoding.recipe.roles.directions))
         candidates = [Candidate(encoding.recipe, settings) for settings in method.candidates(encoding.dim)]
         searched = len(candidates) != 1 or bool(encoding.recipe.roles.time)
         with step(lambda: f"choosing, {plural(len(race.priors), 'fit')} so far"), fitting(method.name):
@@ -167,6 +173,7 @@ class Learner:
             KnownTasks.none(prior),
             notes=tuple(notes),
             choice=choice,
+            knots=knots,
             wild=self._wild_targets(),
         )
         with step("validating"), fitting(str(chosen.settings)):
@@ -192,14 +199,29 @@ class Learner:
             model = replace(model, sharpness=learn_sharpness(race.fitted(jobs_of(chosen, race.folds))))
         if isinstance(family, Binary):
             model = replace(model, perceptron_start=perceptron_start(validation, model))
+        model = replace(model, estimates=learn_estimates(model, self._sample))
         if recipe.roles.censored:
             return replace(model, notes=(*model.notes, _CENSORED_NOTE))
         baseline = best_ridge(race, recipe).settings.fit(tasks)
-        return replace(
-            model,
-            promise=make_promise(race, decision.measured, baseline, model.predictor),
-            usual_scores=learn_usual_scores(race, chosen, decision.measured, model.predictor),
-        )
+        model = replace(model, promise=make_promise(race, decision.measured, baseline, model.predictor))
+        # If the earlier rows alone cannot be fitted, the monitoring and the totals go by the model's own distributions.
+        with suppress(*NUMERICAL_FAILURES), np.errstate(all="ignore"):
+            model = self._with_held_out_scores(model, decision)
+        return model
+
+    def _with_held_out_scores(self, model: Model, decision: Decision) -> Model:
+        race, sample = self.race, self._sample
+        if not model.encoding.recipe.roles.time:
+            scored = Scored.concatenate(list(of_new_tasks(race, decision.measured, model.predictor)))
+            return replace(model, usual_scores=learn_usual_scores(scored.scores, scored.clusters))
+        scored = Scored.concatenate(list(one_step_ahead(race, decision.chosen, model.predictor)))
+        model = replace(model, usual_scores=learn_usual_scores(scored.scores, scored.clusters))
+        if not (model.usual_scores and model.has_uncertainty):
+            return model
+        scores, origins, rows = Scored.concatenate([scored, *from_origins(race, decision.chosen, model.predictor)])
+        tasks = Column("text", owners_of(sample.sizes)[rows], sample.tasks)
+        columns = {name: sample.columns[name].take(rows) for name in model.encoding.recipe.roles.columns}
+        return replace(model, dependence=learn_dependence(model.encoding, tasks, columns, origins, scores))
 
     def held_out_losses(self, model: Model, score: Score) -> Floats:
         """Of a model that it has learned, for each of the sample's tasks. NaN for a task that was not scored."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
@@ -18,6 +19,7 @@ from lifelong_dask.families.base import Family
 from lifelong_dask.methods.base import Prior, PriorSummary, Settings
 from lifelong_dask.methods.states import States
 from lifelong_dask.model.censoring import filled
+from lifelong_dask.model.dependence import joint_ranks, shock_moves
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.numerics.arrays import Floats, Ints, Keys, Texts
 from lifelong_dask.numerics.hashing import text_keys
@@ -27,7 +29,18 @@ from lifelong_dask.prediction.predictive import Predictive
 from lifelong_dask.prediction.predictor import Predictor
 from lifelong_dask.prediction.scores import SCORES, Score, proper_loss
 from lifelong_dask.records.base import ColumnKind
-from lifelong_dask.records.prior import Calibration, Choice, Form, ModelRecord, Promise, UsualScores, Widening
+from lifelong_dask.records.prior import (
+    Calibration,
+    Choice,
+    Estimate,
+    Form,
+    ModelRecord,
+    Promise,
+    SharedShare,
+    Shock,
+    UsualScores,
+    Widening,
+)
 from lifelong_dask.stacking.prior import StackStates, prior_of
 from lifelong_dask.stacking.settings import settings_of
 
@@ -45,6 +58,10 @@ _STORED_AS_THEY_ARE = (
     "files",
     "usual_scores",
     "options",
+    "knots",
+    "dependence",
+    "shocks",
+    "estimates",
 )
 
 
@@ -81,6 +98,10 @@ class Model:
     files: tuple[str, ...] = ()
     usual_scores: UsualScores | None = None
     options: dict[str, Any] | None = None
+    knots: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    dependence: tuple[SharedShare, ...] | None = None
+    shocks: tuple[Shock, ...] = ()
+    estimates: tuple[Estimate, ...] | None = None
     # With a key: the sorted hashes of the known tasks' rows.
     seen: Keys = field(default_factory=lambda: np.empty(0, dtype=np.uint64))
     # The task and the value of each wild training target. Whoever holds the rows words a note from them.
@@ -240,7 +261,7 @@ class Model:
 
     @lazy
     def predictor(self) -> Predictor:
-        return Predictor(self.encoding, self.prior, self.calibration, self.widening, self.sharpness)
+        return Predictor(self.encoding, self.prior, self.calibration, self.widening, self.sharpness, self.knots)
 
     @property
     def learned(self) -> PriorSummary:
@@ -266,7 +287,19 @@ class Model:
 
     def _predict(self, tasks: Column, columns: Mapping[str, Column]) -> Predictive:
         runs, back = self.by_task(tasks, columns)
-        return Predictive.concatenate([self.predictor.predict(*run) for run in runs], back)
+        predictive = Predictive.concatenate([self.predictor.predict(*run) for run in runs], back)
+        if self.dependence is None:
+            return predictive
+        ranks = partial(joint_ranks, self.dependence, self.encoding, tasks, columns, predictive.ranks)
+        latest = self.known.latest_of(tasks.labels)[tasks.values] if self.shocks else None
+        moves = None if latest is None else shock_moves(self.dependence, self.shocks, self.encoding, columns, latest)
+        return replace(predictive, ranks=ranks, moves=moves)
+
+    def eta_deviations(self, tasks: Column, columns: Mapping[str, Column]) -> Floats | None:
+        """How far each row's η may be off, by the member whose coefficients are reported."""
+        runs, back = self.by_task(tasks, self.with_usual_values(tasks, columns)[0])
+        found = [self.prior.eta_variances(*run) for run in runs]
+        return None if found[0] is None else np.sqrt(np.concatenate(cast(list[Floats], found)))[back]
 
     def task_coefficients(self) -> pd.DataFrame:
         """A row for each known task, in the user's units."""

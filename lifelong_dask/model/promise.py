@@ -73,7 +73,7 @@ def _held_out_losses(
     counted: Mask,
 ) -> list[Floats]:
     """For each rule that says how many rows a task adapts on, the losses of the tasks that have rows left."""
-    predictor, results = replace(like, encoding=fold.encoding, prior=prior, widening=None), []
+    predictor, results = replace(like, encoding=fold.encoding, prior=prior, widening=None, knots=None), []
     if prior.has_uncertainty:
         predictor = replace(predictor, calibration=None)
     for sizes_of in supports:

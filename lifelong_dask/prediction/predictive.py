@@ -11,7 +11,7 @@ from lifelong_dask.errors import InputError
 from lifelong_dask.families.base import Family, Prediction
 from lifelong_dask.numerics.arrays import Floats, Ints
 from lifelong_dask.numerics.draws import Draws
-from lifelong_dask.numerics.quantiles import interpolated
+from lifelong_dask.numerics.quantiles import LEVELS, interpolated, mean_of
 
 # Draws are read off between quantiles at these levels.
 _DRAWN_LEVELS = scipy.special.ndtr(np.linspace(-4, 4, 65))
@@ -28,6 +28,8 @@ class Predictive:
     ranks: Callable[[Draws], Floats] | None = None
     # The standard deviation of a further error, from features whose values are not known.
     doubt: Floats | None = None
+    # From what other tasks have shown: each row's normal score has this mean and deviation, of shape (rows, 2).
+    moves: Floats | None = None
 
     @staticmethod
     def concatenate(parts: Sequence["Predictive"], order: Ints | None = None) -> "Predictive":
@@ -47,7 +49,10 @@ class Predictive:
 
     @property
     def mean(self) -> Floats:
-        return self._in_users_units(self.encoded.mean)
+        if self.moves is None or (moved := self.quantiles(LEVELS)) is None:
+            return self._in_users_units(self.encoded.mean)
+        change = mean_of(moved - np.asarray(replace(self, moves=None).quantiles(LEVELS)))
+        return self._in_users_units(self.encoded.mean + change / self.encoding.unit)
 
     @property
     def probabilities(self) -> Floats | None:
@@ -67,6 +72,13 @@ class Predictive:
         for level in levels:
             check_level(level, "a quantile")
         found = self.family.quantiles(self.encoded, np.asarray(levels, dtype=np.float64))
+        if found is not None and self.moves is not None and (rows := self.moves[:, 1] < 1).any():
+            grid = np.asarray(self.family.quantiles(self.encoded.take(rows), _DRAWN_LEVELS))
+            scores = self.moves[rows, :1] + self.moves[rows, 1:] * scipy.special.ndtri(levels)
+            found = found.copy()
+            found[rows] = self.family.possible(
+                interpolated(grid, scipy.special.ndtr(scores.clip(-6, 6)), _DRAWN_LEVELS)
+            )
         if found is not None and self.doubt is not None:
             median = np.asarray(self.family.quantiles(self.encoded, np.array([0.5])))
             further = self.doubt[:, None] / self.encoding.unit * scipy.special.ndtri(levels)
@@ -79,7 +91,14 @@ class Predictive:
         return None if ends is None else (ends[:, 0].copy(), ends[:, 1].copy())
 
     def sample(self, draws: Draws) -> Floats | None:
-        """Of shape (rows, draws). Each row follows its quantiles, and rows go together as their errors do."""
+        """Of shape (rows, draws). Each row follows its quantiles, and rows go together as their errors do.
+
+        A class is given as its place.
+        """
+        if self.probabilities is not None and self.ranks:
+            ends = np.cumsum(self.probabilities, axis=1)[:, :-1]
+            ranks = self.ranks(draws)
+            return sum((ranks > end[:, None] for end in ends.T), np.zeros(ranks.shape))
         quantiles = self.quantiles(_DRAWN_LEVELS)
         if quantiles is None or self.ranks is None:
             return None

@@ -14,7 +14,9 @@ from lifelong_dask.methods.states import States
 from lifelong_dask.numerics.arrays import Floats, places_within
 from lifelong_dask.numerics.draws import Draws
 from lifelong_dask.numerics.hashing import mix
+from lifelong_dask.numerics.quantiles import LEVELS
 from lifelong_dask.numerics.threads import lazy
+from lifelong_dask.prediction.monotone import Knots, constrained
 from lifelong_dask.prediction.predictive import Predictive
 from lifelong_dask.records.prior import Calibration, Widening
 
@@ -30,6 +32,8 @@ class Predictor:
     calibration: Calibration | None = None
     widening: Widening | None = None
     sharpness: float = 1.0
+    # For the columns that have a direction.
+    knots: Knots | None = None
 
     @property
     def family(self) -> Family:
@@ -40,6 +44,17 @@ class Predictor:
         return self.prior.summary()
 
     def predict(self, states: States, query: Batch) -> Predictive:
+        if self.knots and len(query.y):
+            prediction = constrained(self._with_quantiles, self.encoding, self.knots, states, query)
+        else:
+            prediction = self._calibrated(states, query)
+        return Predictive(self.encoding, self.family, prediction, partial(self._ranks, states, query, prediction))
+
+    def _with_quantiles(self, states: States, query: Batch) -> Prediction:
+        prediction = self._calibrated(states, query)
+        return prediction._replace(quantiles=self.family.quantiles(prediction, LEVELS))
+
+    def _calibrated(self, states: States, query: Batch) -> Prediction:
         prediction = self.prior.predict(states, query)
         if self.sharpness != 1:
             prediction = sharpened(prediction, self.sharpness)
@@ -51,7 +66,7 @@ class Predictor:
             prediction = family.calibrated(prediction.score, values)
         if prediction.variance is not None and query.rows.novelty is not None and not self.encoding.recipe.classes:
             prediction = prediction.less_certain(query.rows.novelty @ self._novelty_variances)
-        return Predictive(self.encoding, self.family, prediction, partial(self._ranks, states, query, prediction))
+        return prediction
 
     def predict_after(self, support: Batch, query: Batch) -> Predictive:
         """For two batches of the same new tasks."""

@@ -126,7 +126,7 @@ def wanted_names(options: ColumnOptions) -> list[str]:
 
 
 def _role_names(options: ColumnOptions) -> list[str]:
-    return [*filter(None, (options.time, options.exposure, options.weight, options.censored)), *options.groups]
+    return [*filter(None, (options.time, options.exposure, options.weight, options.censored)), *options.groupings]
 
 
 def with_roles(schema: Schema, options: ColumnOptions) -> Schema:
@@ -170,8 +170,10 @@ def infer_schema(
     key_only = [column for column in key if column not in features]
     features = list(dict.fromkeys(column for column in (*features, *roles, *key) if column != target))
     categorical = set(map(spelled, options.categorical))
-    inferred = [column for column in (*features, target) if column not in (*categorical, *map(spelled, options.groups))]
-    measured = set(roles) - set(map(spelled, [*options.groups, *filter(None, [options.censored])]))
+    inferred = [
+        column for column in (*features, target) if column not in (*categorical, *map(spelled, options.groupings))
+    ]
+    measured = set(roles) - set(map(spelled, [*options.groupings, *filter(None, [options.censored])]))
 
     def readings() -> Iterator[Reading]:
         """Lazily, so that threads tally one chunk while the next is read."""

@@ -74,6 +74,8 @@ class RecipeRecord(Record):
     # Whether the time is a feature too. If not, all change over time is drift, whose forecasts level off.
     time_line: bool = True
     clock: ClockRecord | None = None
+    # Features that never change within a task. Their weights are the same for all tasks.
+    attributes: tuple[str, ...] = ()
     # Whether rows carry their raw columns along, for a stack whose members each encode them in their own way.
     keeps_columns: bool = False
 

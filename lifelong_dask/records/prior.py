@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, model_validator
 
+from lifelong_dask.phrases import noun_of
 from lifelong_dask.records.arrays import Array
 from lifelong_dask.records.base import ColumnKind, FamilyName, Record
 from lifelong_dask.records.boosters import BoosterText
@@ -210,6 +211,35 @@ class UsualScores(Record):
     correlation: float
 
 
+class SharedShare(Record):
+    """The share of a forecast's error, in normal scores, that it has in common with some other rows."""
+
+    # All tasks, a level of a grouping, a value of one of the columns that name a task together, or one task.
+    scope: Literal["all", "group", "part", "task"]
+    place: int = 0
+    # Whether it is the same in all periods that are forecast together, or drawn anew for each.
+    lasting: bool
+    share: float
+
+
+class Shock(Record):
+    """How the rows of one period fell that `observe` was asked to share: their mean normal score."""
+
+    period: float
+    score: float
+    tasks: int
+
+
+class Estimate(Record):
+    """An effect on η in the user's units, with its standard error and Student's degrees of freedom."""
+
+    term: str
+    output: int
+    value: float
+    error: float
+    df: float
+
+
 class Promise(Record):
     """What validation says of a new task's loss, for `evaluate` and `update` to hold the prior to."""
 
@@ -251,6 +281,11 @@ class Form(Record):
     key: dict[str, ColumnKind] = Field(default_factory=dict)
 
     @property
+    def noun(self) -> str:
+        """What the user would call a task."""
+        return noun_of(self.task_column)
+
+    @property
     def task_names(self) -> tuple[str, ...]:
         return self.task_parts or (self.task_column,)
 
@@ -280,5 +315,9 @@ class ModelRecord(Form):
     # The start of the SHA-256 of each file that it was learned from.
     files: tuple[str, ...] = ()
     usual_scores: UsualScores | None = None
+    knots: dict[str, tuple[float, ...]] = Field(default_factory=dict)
+    dependence: tuple[SharedShare, ...] | None = None
+    shocks: tuple[Shock, ...] = ()
+    estimates: tuple[Estimate, ...] | None = None
     # The options that a command was given, which `update` goes on with. Formats 1 and 2 do not say.
     options: dict[str, Any] | None = None

@@ -32,6 +32,15 @@ class Roles(Record):
     holidays: Holidays | None = None
     # True where the target is only a lower limit.
     censored: str | None = None
+    # Features with which no prediction may fall, or rise.
+    increasing: tuple[str, ...] = ()
+    decreasing: tuple[str, ...] = ()
+    # Pairs of a feature and a grouping by which its effect varies.
+    slopes: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def directions(self) -> dict[str, int]:
+        return dict.fromkeys(self.increasing, 1) | dict.fromkeys(self.decreasing, -1)
 
     @property
     def columns(self) -> list[str]:

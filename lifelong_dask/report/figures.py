@@ -11,7 +11,6 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 
 from lifelong_dask.experiment.findings import Findings
 from lifelong_dask.experiment.plan import BASELINE
-from lifelong_dask.methods.base import PAPER_C
 from lifelong_dask.report import paper
 
 # Okabe and Ito's colours, which stay apart under colour blindness, and a few more.
@@ -32,7 +31,7 @@ def _style(label: str, labels: Sequence[str]) -> dict[str, Any]:
     return {"color": _COLOURS[place], "marker": _MARKERS[place], "markersize": 4, "label": label}
 
 
-def finish(axes: Axes, title: str, x: str, y: str) -> None:
+def _finish(axes: Axes, title: str, x: str, y: str) -> None:
     # A data set's name is the user's text, so a dollar sign in it is no formula.
     axes.set_title(title, parse_math=False, fontsize=11)
     axes.set(xlabel=x, ylabel=y)
@@ -62,36 +61,13 @@ def _panel(axes: Axes, findings: Findings, labels: Sequence[str], title: str, pa
     else:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     better = "lower" if metric.sign > 0 else "higher"
-    finish(axes, title, "observed tasks", f"{metric.title} on future tasks ({better} is better)")
+    _finish(axes, title, "observed tasks", f"{metric.title} on future tasks ({better} is better)")
 
 
 def scores(findings: Findings) -> Figure:
     figure = Figure(figsize=(7.5, 4.6), layout="constrained")
     title = f"{findings.dataset[:60]}: mean and standard error over {len(findings.scores)} repeats"
     _panel(figure.subplots(), findings, findings.plan.labels, title, findings.plan.labels)
-    return figure
-
-
-def validation_curve(findings: Findings) -> Figure | None:
-    if not (curves := findings.validation_curves()):
-        return None
-    figure = Figure(figsize=(7.5, 4), layout="constrained")
-    axes = figure.subplots()
-    for label, curve in curves.items():
-        axes.semilogx(list(curve), list(curve.values()), linewidth=1.4, **_style(label, findings.plan.labels))
-    finish(axes, f"Validation with {findings.plan.observed[-1]:,} observed tasks", "C", findings.metric.title)
-    return figure
-
-
-def bias_and_variance(by_method: Mapping[str, Mapping[str, list[float]]]) -> Figure:
-    figure = Figure(figsize=(7.5, 3.4), layout="constrained")
-    panels = figure.subplots(1, len(by_method), sharey=True, squeeze=False)[0]
-    for axes, (name, parts) in zip(panels, by_method.items(), strict=True):
-        whole = np.add(parts["rest"], parts["variance"])
-        axes.semilogx(PAPER_C, whole, "o-", color="#444444", markersize=4, label="squared error")
-        axes.semilogx(PAPER_C, parts["rest"], "--", color=_COLOURS[2], label="bias² + noise")
-        axes.semilogx(PAPER_C, parts["variance"], ":", color=_COLOURS[3], label="variance")
-        finish(axes, "ridge (no transfer)" if name == BASELINE else name, "C", "squared error" * (name == BASELINE))
     return figure
 
 

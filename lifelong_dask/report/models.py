@@ -1,19 +1,30 @@
-"""What a model has learned, and how it did on later rows, as paragraphs and tables."""
+"""What a model has learned, as paragraphs and tables."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from lifelong_dask.guarantees.evaluation import Evaluation
-from lifelong_dask.model.explanation import Explanation
-from lifelong_dask.phrases import listing, number, plural, with_error
+import numpy as np
+import pandas as pd
+
+from lifelong_dask.model.effects import effect_table, outcome
+from lifelong_dask.model.explanation import Explanation, describe
+from lifelong_dask.model.model import Model
+from lifelong_dask.phrases import listing, number, plural, several, with_error
 from lifelong_dask.prediction.scores import SCORES
 from lifelong_dask.report.view import Grid, View
+from lifelong_dask.stacking.prior import StackPrior
 
 _MOST_EFFECTS = 40
+_MOST_SENTENCES = 10
 
 
-def effects_view(effects: Sequence[Any], curved: Sequence[str], link: str) -> View:
+def effects_view(effects: Sequence[Any], curved: Sequence[str], link: str, noun: str = "task") -> View:
+    # A season's waves mean nothing one by one.
+    effects = [effect for effect in effects if not re.search(r": (sin|cos) of the ", effect["term"])]
+    # Nor does an intercept, which is for a row of zeros, where a column lies far from zero.
+    effects = [effect for effect in effects if effect["term"] != "(intercept)"] or effects
     shown = effects[-_MOST_EFFECTS:]
     title = "Weights" if len(shown) == len(effects) else f"The last {len(shown)} weights (--json has all)"
     title += "" if link == "identity" else f", on the scale of the {link}"
@@ -25,99 +36,116 @@ def effects_view(effects: Sequence[Any], curved: Sequence[str], link: str) -> Vi
         ]
         for effect in shown
     ]
-    yield Grid(title, ["column", "shared", "sd between tasks"], rows)
+    yield Grid(title, ["column", "shared", f"sd between {several(noun)}"], rows)
     if curved:
         yield (
-            f"All tasks share a curved trend in {listing(curved)}. A weight is the average slope of the column's "
-            "whole effect, within a standard deviation of its mean. `lifelong explain PRIOR --out page.html` draws it."
+            f"All {several(noun)} share a curved trend in {listing(curved)}. A weight is the "
+            "average slope of the column's whole effect, within a standard deviation of its mean. "
+            "`lifelong explain PRIOR --out page.html` draws it."
         )
 
 
-def explanation_view(result: Explanation) -> View:
-    yield (
-        f"{result['method']} with the family {result['family']} for {result['target']!r}, from "
-        f"{plural(result['tasks'], 'task')} and {plural(result['rows'], 'row')}."
-    )
-    if result["choice"]:
-        yield result["choice"]
-    yield from effects_view(result["effects"], result["curved"], result["link"])
+class Explained(Explanation):
+    # What the user would call a task, and what the effects are on.
+    task_noun: str
+    outcome: str
+    # The clearest effects, the largest first.
+    sentences: list[str]
+    method_in_words: str
+
+
+def explained(model: Model) -> Explained:
+    return {
+        **describe(model),
+        "task_noun": model.form.noun,
+        "outcome": outcome(model),
+        "sentences": headlines(model),
+        "method_in_words": method_in_words(model),
+    }
+
+
+def headlines(model: Model) -> list[str]:
+    """A sentence for each column, and for a season or a category one for its highest and its lowest value."""
+    table = effect_table(model, 0.95)
+    table = table[table["label"] == model.output_labels[-1]] if "label" in table else table
+    ends = table.groupby(["column", "kind"], sort=False)["estimate"]
+    table = table.loc[list(dict.fromkeys([*ends.idxmax(), *ends.idxmin()]))]
+    clearness = (table["estimate"].abs() / table["error"]).groupby(table["column"]).transform("max")
+    return table["words"][clearness.sort_values(ascending=False, kind="stable").index].tolist()[:_MOST_SENTENCES]
+
+
+def method_in_words(model: Model) -> str:
+    noun = model.form.noun
+    words = {
+        "pl-f": f"a regression that adapts to each {noun}",
+        "regimes": f"smoothing of each {noun}'s own history",
+        "episodes": f"trees that learned from the other {several(noun)}",
+        "naive": f"a simple rule such as the {noun}'s last value",
+    }
+    source = f"It was learned from {plural(model.rows, 'row')} of {plural(model.tasks, noun)}."
+    if not isinstance(stack := model.prior, StackPrior):
+        return f"The model is {words.get(model.settings.method, f'the method {model.method}')}. {source}"
+    methods = [re.split("[: ]", member.name)[0] for member in stack.members]
+    shares = pd.Series(np.mean([mixing.weights for mixing in stack.mixings], axis=0)).groupby(methods).sum()
+    parts = [f"{words[method]} ({share:.0%})" for method, share in shares.sort_values(ascending=False).items() if share]
+    return f"The model averages {'; '.join(parts)}. Those shares did best on rows that it had not seen. {source}"
+
+
+def explanation_view(result: Explained) -> View:
+    yield from answer_view(result)
+    yield from details_view(result)
+
+
+def answer_view(result: Explained) -> View:
+    yield from result["sentences"] or [f"No column has an effect on {result['outcome']} that could be stated."]
+    if any("(" in sentence for sentence in result["sentences"]):
+        yield "In brackets are 95% limits. Each effect holds the other columns still, and need not be a cause."
+
+
+def details_view(result: Explained) -> View:
+    noun = result["task_noun"]
+    if result["outcome"] != result["target"]:
+        yield f"The weights are on {result['outcome']}."
+    yield from effects_view(result["effects"], result["curved"], result["link"], noun)
     if shares := result["variance_shares"]:
         yield Grid(
-            "Where the variance lies", ["level", "share"], [[name, f"{share:.1%}"] for name, share in shares.items()]
+            "Where the variance lies",
+            ["level", "share"],
+            [[_in_words(name, noun), f"{share:.1%}"] for name, share in shares.items()],
         )
     if result["standard_deviations"]:
         yield (
             "Standard deviations: "
-            + ", ".join(f"{name} {number(deviation, 3)}" for name, deviation in result["standard_deviations"].items())
+            + ", ".join(
+                f"{_in_words(name, noun)} {number(deviation, 3)}"
+                for name, deviation in result["standard_deviations"].items()
+            )
             + "."
         )
     if (worth := result["rows_to_outweigh_prior"]) is not None:
-        yield f"After {plural(math.ceil(worth), 'row')}, a new task's own data outweighs the prior on its level."
+        yield f"After {plural(math.ceil(worth), 'row')}, a new {noun}'s own data outweighs the prior on its level."
     if result["metric"]:
         rows = [[f"{line['support']:g}", number(line["loss"])] for line in result["loss_by_support"]]
         yield Grid(
-            "On held-out tasks (each line scores other rows, so it is noisy)",
+            f"On held-out {several(noun)} (each line scores other rows, so it is noisy)",
             ["support rows", SCORES[result["metric"]].title],
             rows,
             (),
         )
     if unusual := result["unusual_tasks"]:
         yield Grid(
-            f"The most unusual of {plural(result['known_tasks'], 'known task')}",
-            ["task", "rows", "level against the prior", "distance in sd"],
+            f"The most unusual of {plural(result['known_tasks'], f'known {noun}')}",
+            [noun, "rows", "level against the prior", "distance in sd"],
             [
                 [task["task"], f"{task['rows']:g}", with_error(task["level"], task["error"]), f"{task['distance']:.1f}"]
                 for task in unusual
             ],
         )
     else:
-        yield "The prior holds nothing about single tasks. With --keep-tasks it also shows which are unusual."
+        yield f"The prior holds nothing about single {several(noun)}. With --keep-tasks it shows which are unusual."
+    yield result["method_in_words"]
+    yield f"In full: {result['method']} with the family {result['family']}. {result['choice'] or ''}".strip()
 
 
-def _percent(share: float | None) -> str:
-    return "" if share is None else f"{share:.0%}"
-
-
-def _verdict(result: Evaluation) -> str:
-    errors = ""
-    if result["error_share"] is not None and (bias := result["bias"]) is not None:
-        errors = f" Errors are {result['error_share']:.0%} of the actual values, and in total the predictions are "
-        errors += f"{abs(bias):.0%} too {'high' if bias > 0 else 'low'}."
-    if cause := result["alarm_cause"]:
-        periods = result["alarm_after_periods"]
-        after = plural(periods, "period") if periods else plural(result["alarm_after_tasks"] or 0, "task")
-        fault = (
-            "the loss was clearly above the promise"
-            if cause == "loss"
-            else f"the {cause.replace(' too', ' were clearly too')}"
-        )
-        return f"ALARM, the prior is no longer good: after {after} {fault}.{errors}"
-    if not result["alarm_could_ring"]:
-        return f"Too early to tell: on these rows the alarm could not have rung.{errors}"
-    return f"Still good: the alarm has not rung.{errors}"
-
-
-def evaluation_view(result: Evaluation) -> View:
-    title = SCORES[result["metric"]].title
-    yield _verdict(result)
-    text = f"On {plural(result['rows'], 'row')} of {plural(result['tasks'], 'task')}, the {title} is "
-    text += f"{number(result['loss'])}."
-    if result["expected_loss"] is not None:
-        text += (
-            f" Validation promised {number(result['expected_loss'])}, allowing for these tasks' support and period. "
-            "Without transfer, and with every task taken as "
-            f"new, it is {number(result['baseline_loss'])}."
-        )
-    yield text
-    if result["coverage"] is not None:
-        yield f"The {result['level']:.0%} intervals hold {result['coverage']:.1%} of the rows."
-    worst = result["worst_tasks"]
-    rows = [[task["task"], f"{task['rows']:g}", number(task["loss"]), _percent(task["error_share"])] for task in worst]
-    yield Grid("The worst tasks for their size", ["task", "rows", title, "error / actual"], rows)
-    if shifts := result["shifted_columns"]:
-        yield Grid(
-            "Columns that have shifted",
-            ["column", "now"],
-            [[shift["column"], shift["description"]] for shift in shifts],
-            (0, 1),
-        )
+def _in_words(part: str, noun: str) -> str:
+    return several(noun) + part.removeprefix("tasks") if part.startswith("tasks' ") else part

@@ -31,7 +31,8 @@ def html(parts: Iterable[str | Grid]) -> str:
             pieces.append(f"<p>{escape(part)}</p>")
             continue
         rows = _row("th", part.header, part) + "".join(_row("td", row, part) for row in part.rows)
-        pieces.append(f'<h3>{escape(part.title)}</h3><div class="scroll"><table>{rows}</table></div>')
+        pieces += [f"<h3>{escape(part.title)}</h3>"] * bool(part.title)
+        pieces.append(f'<div class="scroll"><table>{rows}</table></div>')
     return "\n".join(pieces)
 
 

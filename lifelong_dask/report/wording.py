@@ -21,15 +21,18 @@ def answer(findings: "Findings") -> str:
         return f"Cannot tell whether transfer helps: fewer than two future tasks have a {title}."
     label, gains = plan.labels[verdict.method], findings.gains
     gain, error, tasks = (part[verdict.method, -1] for part in (gains.mean, gains.error, gains.tasks))
-    verb = "lowers" if gain * findings.metric.sign >= 0 else "raises"
     effect = (
-        f"{label} {verb} a new task's {title} by {with_error(abs(gain), error)} (standard error across "
-        f"{plural(int(tasks), 'task')}) from the {number(findings.curve('ridge')[0][-1])} of learning it alone"
+        f"{label} has a mean {title} of {number(findings.curve(label)[0][-1])} on new tasks, and learning each alone "
+        f"{number(findings.curve('ridge')[0][-1])}. Task by task it is {with_error(abs(gain), error)} "
+        f"{'better' if gain >= 0 else 'worse'} (standard error across {plural(int(tasks), 'task')})"
     )
     observed = f"With {plural(plan.observed[-1], 'observed task')}"
     if verdict.since is not None:
-        since = f"from {plural(plan.observed[verdict.since], 'observed task')} on" + ", the fewest that were tried" * (
-            verdict.since == 0
+        place = findings.steady_since(verdict)
+        if place is None:
+            return f"Yes, transfer helps on average, but not in every repeat. {observed}, {effect}."
+        since = f"from {plural(plan.observed[place], 'observed task')} on" + ", the fewest that were tried" * (
+            place == 0
         )
         return f"Yes, transfer helps. {observed}, {effect}. The gain is clear {since}."
     if verdict.hurts:

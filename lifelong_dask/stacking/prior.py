@@ -117,6 +117,15 @@ class StackPrior(Prior[StackStates]):
     def weight_errors(self, states: StackStates, row: Floats) -> Floats | None:
         return self.readable.weight_errors(states.by_member[0], row)
 
+    def eta_variances(self, states: StackStates, query: Batch) -> Floats | None:
+        return self.readable.eta_variances(states.by_member[0], query)
+
+    def levels(self, states: StackStates) -> tuple[Floats, Floats] | None:
+        return self.readable.levels(states.by_member[0])
+
+    def linear_priors(self) -> list[Prior]:
+        return self.readable.linear_priors()
+
     def summary(self) -> PriorSummary:
         return self.readable.summary()
 

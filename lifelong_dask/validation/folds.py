@@ -142,7 +142,7 @@ class Validation:
         return self.scheme.over == "rows" and self.scheme.kind != "loo"
 
     @cached_property
-    def _steps(self) -> int:
+    def steps(self) -> int:
         """How many rows a task a backtest scores."""
         return self.recipe.roles.horizon or int(np.clip(np.median(self.sample.sizes) // 6, 1, USUAL_HORIZON // 2))
 
@@ -158,7 +158,7 @@ class Validation:
         if not self.recipe.roles.time:
             return []
         time = self.sample.columns[self.recipe.roles.time].values
-        shares = 1 - np.arange(1, _ORIGINS + 1) * self._steps * len(self.sample) / len(time)
+        shares = 1 - np.arange(1, _ORIGINS + 1) * self.steps * len(self.sample) / len(time)
         origins = np.quantile(time, shares[shares >= 0.5], method="lower")
         return sorted({origin for origin in origins.tolist() if time.min() < origin < time.max()}, reverse=True)
 
@@ -208,7 +208,7 @@ class Validation:
         batch = encoding.batch(self.sample)
         shown = np.repeat(count_by_task(past, self.sample.starts), sizes)
         ahead = self._row_order - shown
-        query = batch.select_rows(~past & (ahead < self._steps) & (shown > 0))
+        query = batch.select_rows(~past & (ahead < self.steps) & (shown > 0))
         few = amount if amount >= 1 else np.repeat(1 + np.arange(len(sizes)) % self.few_rows, sizes)
         trials = [(batch.select_rows(support), query) for support in (past & (ahead >= -few), past)]
         usual, other = trials if amount >= 1 else trials[::-1]

@@ -14,7 +14,7 @@ from lifelong_dask.methods.series.regimes import Regimes
 from lifelong_dask.stacking.settings import Candidate
 from lifelong_dask.validation.calendar import with_clock, with_seasons
 from lifelong_dask.validation.folds import Validation
-from lifelong_dask.validation.rivals import families, with_floor, with_levels, with_logarithms
+from lifelong_dask.validation.rivals import families, with_attributes, with_floor, with_levels, with_logarithms
 
 # Beyond this many columns the weights vary independently: a full covariance has too many entries to learn.
 _MOST_FULL_COVARIANCE = 60
@@ -33,7 +33,7 @@ def members(validation: Validation, summary: Summary) -> list[Candidate]:
     # Without these the user has asked for the formulas on the columns as they are.
     if not (recipe.standardize and recipe.intercept):
         return [_linear(recipe, sample, covariance) for covariance in ("full", "diagonal")]
-    recipe = with_floor(recipe, summary)
+    recipe = with_attributes(with_floor(recipe, summary), sample)
     if _encoding(sample, recipe).dim <= _MOST_CURVED:
         recipe = with_seasons(recipe, sample)
     favourite, *others = (

@@ -53,6 +53,15 @@ def families(recipe: Recipe, sample: Table, summary: Summary) -> list[Recipe]:
     return [other, heavy] if wild else [other, recipe] if skewed or (whole and least == 0) else [recipe, other]
 
 
+def with_attributes(recipe: Recipe, sample: Table) -> Recipe:
+    """A task whose rows all have one value of a column cannot show a weight of its own for it."""
+    if sample.rows < 2 * len(sample):
+        return recipe
+    firsts = np.repeat(sample.starts[:-1], sample.sizes)
+    by_column = {name: sample.columns[name].bits() for name in recipe.features}
+    return recipe.changed(attributes=tuple(name for name, bits in by_column.items() if (bits == bits[firsts]).all()))
+
+
 def with_logarithms(recipe: Recipe, sample: Table) -> Recipe:
     """Of the columns that are never negative, and that a logarithm makes much less skewed."""
     derived = []

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from lifelong_dask import InputError, LifelongRegressor, load
+from tests.helpers import COLUMNS, panel
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
 
@@ -108,3 +109,18 @@ def test_demand_is_recovered_from_sales_that_stock_cut_off(cli, method):
     cli.json("forecast", *roles, "--method", method, "--folds", 2, "--horizon", 2, "--out", "out.csv")
     assert pd.read_csv("out.csv")["prediction"].mean() == pytest.approx(demand.mean(), rel=0.05)
     assert "true target" in cli.refusal("certify", *roles)
+
+
+def test_evaluate_scores_the_forecasts_that_were_issued(cli):
+    frame = panel().drop_duplicates(["task", "t"])[["task", "t", "y"]]
+    frame[frame["t"] < 9].to_csv("past.csv", index=False)
+    (later := frame[frame["t"] >= 9]).to_csv("later.csv", index=False)
+    cli.json("fit", "past.csv", *COLUMNS, "--time", "t", "--method", "pl-f", "--keep-tasks", "--out", "prior.json")
+    cli.json("forecast", "prior.json", "--horizon", 3, "--out", "issued.csv")
+    rows = pd.read_csv("issued.csv").merge(later)
+    issued = cli.json("evaluate", "prior.json", "later.csv", "--forecasts", "issued.csv", "--out", "page.html")[
+        "issued"
+    ]
+    assert (issued["rows"], issued["unmatched"]) == (len(rows), 90 - len(rows))
+    assert issued["error_share"] == pytest.approx((rows["y"] - rows["prediction"]).abs().sum() / rows["y"].abs().sum())
+    assert issued["coverage"] == pytest.approx(rows["y"].between(rows["lower"], rows["upper"]).mean())

@@ -102,6 +102,15 @@ class BlendedPrior(Prior[MemberStates]):
     def weight_errors(self, states: MemberStates, row: Floats) -> Floats:
         return _mean([prior.weight_errors(state, row) for prior, state in self._pairs(states)])
 
+    def eta_variances(self, states: MemberStates, query: Batch) -> Floats:
+        return _mean([prior.eta_variances(state, query) for prior, state in self._pairs(states)])
+
+    def levels(self, states: MemberStates) -> tuple[Floats, Floats] | None:
+        return self.priors[0].levels(states.by_member[0])
+
+    def linear_priors(self) -> list[Prior]:
+        return self.priors[0].linear_priors()
+
     def summary(self) -> PriorSummary:
         return _mean_summary([prior.summary() for prior in self.priors])
 

@@ -140,7 +140,7 @@ def _first_fit(problem: Problem, tolerance: float, scaled: bool = False) -> Solu
     """
     fit = maximise(problem, problem.scaled_start() if scaled else problem.unknowns.start(), tolerance)
     unknowns = problem.unknowns
-    slopes = np.arange(unknowns.width)[problem.varying][unknowns.slopes]
+    slopes = problem.varying[unknowns.slopes]
     deviations = np.linalg.norm(unknowns.root(fit.vector), axis=1)[unknowns.slopes]
     if unknowns.flat or not len(slopes) or (deviations * np.sqrt(problem.precisions[slopes])).max() < _FAR_LARGER:
         return fit

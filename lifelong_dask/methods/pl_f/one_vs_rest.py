@@ -50,7 +50,7 @@ class OneVsRest(Prior[ClassStates]):
 
     def update(self, states: ClassStates, rows: Batch) -> ClassStates:
         pairs = enumerate(self._pairs(states))
-        return ClassStates.of([prior.update(state, _relabelled(rows, self.family, k)) for k, (prior, state) in pairs])
+        return ClassStates.of([prior.update(state, relabelled(rows, self.family, k)) for k, (prior, state) in pairs])
 
     def scores(self, states: ClassStates, query: Batch) -> Floats:
         return np.column_stack([prior.scores(state, query) for prior, state in self._pairs(states)])
@@ -67,6 +67,15 @@ class OneVsRest(Prior[ClassStates]):
     def weight_errors(self, states: ClassStates, row: Floats) -> Floats:
         """For the last class."""
         return self.priors[-1].weight_errors(states.by_class[-1], row)
+
+    def eta_variances(self, states: ClassStates, query: Batch) -> Floats:
+        return np.column_stack([prior.eta_variances(state, query) for prior, state in self._pairs(states)])
+
+    def levels(self, states: ClassStates) -> tuple[Floats, Floats] | None:
+        return self.priors[-1].levels(states.by_class[-1])
+
+    def linear_priors(self) -> list[Prior]:
+        return list(self.priors)
 
     def summaries(self) -> list[PriorSummary]:
         return [prior.summary() for prior in self.priors]
@@ -97,8 +106,8 @@ def class_fits(fit: Part, family: Family) -> list[Part]:
 
 
 def _fit_class(fit: Part, family: Multiclass, output: int, tasks: TaskSource) -> Prior:
-    return fit(ViewedTasks(tasks, replace(tasks.design, family=Binary()), _relabelled, family, output))
+    return fit(ViewedTasks(tasks, replace(tasks.design, family=Binary()), relabelled, family, output))
 
 
-def _relabelled(batch: Batch, family: Multiclass, output: int) -> Batch:
+def relabelled(batch: Batch, family: Multiclass, output: int) -> Batch:
     return Batch.of_rows(batch.rows._replace(y=family.against_the_rest(batch.y, output)), batch.sizes)

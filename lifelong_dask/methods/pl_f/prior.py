@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -43,12 +43,19 @@ class Posteriors(States):
     covariances: Floats  # (tasks, k, k)
     # The squared Mahalanobis distance of a normal task's rows from the prior.
     distances: Floats
+    # Over its rows: the sum of its own part of η, and of the rows' precisions. Formats 1 and 2 have NaN.
+    level_sums: Floats  # (tasks, 2)
+
+    # What saved states may lack, with the shape of one task's entry.
+    added_later: ClassVar = {"level_sums": (2,)}
 
 
 class _Outlook(NamedTuple):
     """For rows of some tasks: η = mean + Zξ + an error from the hidden state."""
 
     mean: Floats
+    # The part of that mean which is the same for all tasks.
+    shared: Floats
     Z: Floats
     # From the task's latest time to each row: the state's transition, and its error's covariance there.
     transitions: Floats
@@ -99,26 +106,29 @@ class GaussianPrior(Prior[Posteriors]):
             loadings=np.zeros((tasks, k, q)),
             covariances=np.broadcast_to(blocks.initial(), (tasks, k, k)),
             distances=np.zeros(tasks),
+            level_sums=np.zeros((tasks, 2)),
         )
 
     def _outlook(self, states: Posteriors, batch: Batch) -> _Outlook:
         columns = [term.own_columns(batch) for term, _ in self._varying()]
         Z = np.hstack(columns) if len(columns) > 1 else columns[0]
         mean = scores_by_task(Z, batch.starts, states.means)
+        shared = np.zeros(len(mean))
         for term in self.terms:
-            mean += term.offset(batch)
+            mean += (offset := term.offset(batch))
+            shared += offset
         if states.sizes.any():
             Z = times_own(Z, batch.starts, states.roots.astype(np.float64, copy=False))
         blocks = self._blocks
         if batch.rows.time is None or not blocks.size:
             nothing = np.empty((len(mean), 0, 0))
-            return _Outlook(mean, Z, nothing, nothing)
+            return _Outlook(mean, shared, Z, nothing, nothing)
         owners = owners_of(batch.sizes)
         T, Q = blocks.between(states.latest[owners], batch.rows.time)
         reach = np.einsum("i,rij->rj", blocks.loading, T)
         mean += scores_by_task(reach, batch.starts, states.hidden)
         Z = Z + times_own(reach, batch.starts, states.loadings)
-        return _Outlook(mean, Z, T, T @ states.covariances[owners] @ T.transpose(0, 2, 1) + Q)
+        return _Outlook(mean, shared, Z, T, T @ states.covariances[owners] @ T.transpose(0, 2, 1) + Q)
 
     def update(self, states: Posteriors, rows: Batch) -> Posteriors:
         """Exact for a normal target, in one call or in many. Otherwise each call ends in a normal approximation."""
@@ -136,6 +146,7 @@ class GaussianPrior(Prior[Posteriors]):
             shift = covariance.solve(residuals)[1]
         roots = covariance.posterior_roots
         means = states.means + np.einsum("tij,tj->ti", states.roots, shift)
+        by_row = (mode.eta - outlook.shared) * rows.rows.targets().weight, covariance.precisions
         states = replace(
             states,
             weights=self.weights.mean + means[:, : self.weights.own_size] @ self.weights.root.T,
@@ -146,6 +157,7 @@ class GaussianPrior(Prior[Posteriors]):
             distances=states.distances
             + mode.distance
             + sum_by_task(mode.slope**2 / covariance.precisions, rows.starts),
+            level_sums=states.level_sums + np.column_stack([sum_by_task(each, rows.starts) for each in by_row]),
         )
         if covariance.filter is None:
             return states
@@ -231,6 +243,14 @@ class GaussianPrior(Prior[Posteriors]):
 
     def weight_errors(self, states: Posteriors, row: Floats) -> Floats:
         return np.linalg.norm(row @ self.weights.root @ states.roots[:, : self.weights.own_size], axis=1)
+
+    def eta_variances(self, states: Posteriors, query: Batch) -> Floats:
+        return self.moments(states, query)[1]
+
+    def levels(self, states: Posteriors) -> tuple[Floats, Floats] | None:
+        if not self._blocks.size or np.isnan(states.level_sums).any():
+            return None
+        return states.level_sums[:, 0] / np.maximum(states.sizes, 1e-300), states.level_sums[:, 1]
 
     def summary(self) -> PriorSummary:
         summary = PriorSummary(noise=vars(self.family).get("noise"), log_likelihood=self.log_likelihood)

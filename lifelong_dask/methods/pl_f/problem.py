@@ -73,7 +73,8 @@ class Problem:
         # The columns whose weights vary: a constant column other than the intercept tells nothing.
         columns = np.flatnonzero(self._basis.any(axis=0))
         varies = columns == design.intercept if structure.covariance == "intercept" else columns < design.dim
-        self.varying = slice(int(varies.argmax()), int(varies.argmax() + varies.sum())) if len(varies) else slice(0)
+        varies &= ~np.isin(columns, design.attributes)
+        self.varying = np.flatnonzero(varies)
         self._basis = self._basis[:, columns]
         self._spread = self._basis[: design.dim, self.varying]
         slopes = columns[varies] != design.intercept
@@ -215,7 +216,7 @@ class Problem:
         precision = self.mean_precision(evidence)
         if not self.unknowns.flat:
             # A new task inherits the uncertainty about the mean, which matters when tasks are few.
-            mean_root = np.linalg.inv(np.linalg.cholesky(precision[self.varying, self.varying]))
+            mean_root = np.linalg.inv(np.linalg.cholesky(precision[np.ix_(self.varying, self.varying)]))
             rotation, triangle = np.linalg.qr(np.vstack([self.unknowns.root(vector).T, mean_root]))
             root, mean_share = self._spread @ triangle.T, rotation[len(triangle) :].T
         contrasts = self.tasks.design.contrasts(self._basis[:dim].T)

@@ -69,7 +69,7 @@ class _Preconditioned:
         self._steps = (
             problem.unknowns.curvatures(
                 origin,
-                evidence.information[problem.varying, problem.varying],
+                evidence.information[np.ix_(problem.varying, problem.varying)],
                 evidence.shape_information,
                 census.tasks,
                 census.rows,

@@ -29,6 +29,7 @@ class Drift(Term):
         return StateBlock(self.process, self.process.covariance, "drift")
 
     def summarise(self, summary: PriorSummary) -> PriorSummary:
+        summary = summary._replace(autocovariances=self.process.autocovariances)
         return summary.with_deviation("tasks' drift", math.sqrt(self.process.covariance[0, 0]))
 
     def to_record(self) -> TrendRecord:

@@ -1,10 +1,13 @@
 """Further groupings, nested or crossed: each level of a grouping adds an effect from N(0, τ²) to η.
 
+A slope by a grouping is one more such effect, times a column. It is independent of the level's other effects.
+
 With the tasks integrated out, the effects and the mean weights solve one linear system. Its product with a vector is a
 sum over tasks, so conjugate gradients solve it for any number of levels (Ghosh, Hastie and Owen 2022). The effects'
 posterior is taken as independent between levels.
 """
 
+import math
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -42,6 +45,7 @@ class GroupingRecord(Record):
     variances: Vector
     variance: float
     nested: bool
+    slope: tuple[int, int] | None = None
 
 
 class GroupsRecord(Record):
@@ -57,6 +61,15 @@ class Grouping:
     variance: float
     # Whether each task lies within one level.
     nested: bool
+    # For slopes: the encoded column that the effects multiply, and the place of the grouping whose levels they have.
+    slope: tuple[int, int] | None = None
+
+    def factors(self, batch: Batch) -> Floats | float:
+        return 1.0 if self.slope is None else batch.X[:, self.slope[0]]
+
+    def deviations(self, batch: Batch, places: Ints) -> Floats:
+        """Of each row's effect, with the sign of its factor."""
+        return np.sqrt(np.append(self.variances, self.variance)[places]) * self.factors(batch)
 
     def places(self, keys: Keys) -> Ints:
         """An unknown or missing level gets the place after the last."""
@@ -64,9 +77,6 @@ class Grouping:
 
     def effects_at(self, places: Ints) -> Floats:
         return np.append(self.effects, 0.0)[places]
-
-    def variances_at(self, places: Ints) -> Floats:
-        return np.append(self.variances, self.variance)[places]
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +113,17 @@ class Groups(RefittedTerm):
             keys = np.setdiff1d(np.concatenate([of_batch[place] for of_batch in found]), np.zeros(1, dtype=np.uint64))
             nested = bool(mixed[place] <= 0.05 * tasks.census.tasks)
             groupings.append(Grouping(keys, np.zeros(len(keys)), np.zeros(len(keys)), (0.3 * scale) ** 2, nested))
-        return cls(tuple(groupings))
+        slopes = [replace(groupings[slope[1]], slope=slope) for slope in cls.slopes_in(tasks.design)]
+        return cls((*groupings, *slopes))
+
+    @staticmethod
+    def slopes_in(design: Design) -> tuple[tuple[int, int], ...]:
+        return design.slopes
+
+    def levels(self, batch: Batch) -> Keys:
+        """A column for each of its groupings and slopes."""
+        places = [each.slope[1] if each.slope else place for place, each in enumerate(self.groupings)]
+        return self.levels_of(batch)[:, places]
 
     def _placed(self, batch: Batch) -> list[tuple[Grouping, Ints]]:
         places = batch.latest(_places, _Levels(self.token, self), slot=self.form)
@@ -112,14 +132,14 @@ class Groups(RefittedTerm):
     def _shared_keys(self, batch: Batch) -> Keys:
         """Rows whose level is missing share it with their task alone."""
         assert batch.rows.task is not None
-        return np.where((keys := self.levels_of(batch)) == 0, batch.rows.task[:, None], keys)
+        return np.where((keys := self.levels(batch)) == 0, batch.rows.task[:, None], keys)
 
     def offset(self, batch: Batch) -> Floats:
-        return total(grouping.effects_at(places) for grouping, places in self._placed(batch))
+        return total(grouping.effects_at(places) * grouping.factors(batch) for grouping, places in self._placed(batch))
 
     def shared_errors(self, batch: Batch) -> list[SharedError]:
         return [
-            SharedError(np.sqrt(grouping.variances_at(places)), keys)
+            SharedError(grouping.deviations(batch, places), keys)
             for (grouping, places), keys in zip(self._placed(batch), self._shared_keys(batch).T, strict=True)
             if not grouping.nested
         ]
@@ -130,7 +150,7 @@ class Groups(RefittedTerm):
 
     def own_columns(self, batch: Batch) -> Floats:
         """A task's rows can correct the error of a level that holds the whole task."""
-        columns = [np.sqrt(each.variances_at(places)) for each, places in self._placed(batch) if each.nested]
+        columns = [each.deviations(batch, places) for each, places in self._placed(batch) if each.nested]
         return np.column_stack([super().own_columns(batch), *columns])
 
     def shared_weights(self, batch: Batch) -> SharedWeights:
@@ -140,17 +160,23 @@ class Groups(RefittedTerm):
 
     def summarise(self, summary: PriorSummary) -> PriorSummary:
         for place, grouping in enumerate(self.groupings):
-            summary = summary.with_deviation(place, grouping.variance**0.5)
+            place = grouping.slope[1] if grouping.slope else place
+            summary = summary.with_deviation(
+                place, math.hypot(summary.deviations.get(place, 0), grouping.variance**0.5)
+            )
         return summary
 
     def explain(self, batch: Batch) -> Parts:
-        effects = [grouping.effects_at(places) for grouping, places in self._placed(batch)]
-        return Parts(np.zeros((1, batch.dim)), dict(enumerate(effects)))
+        effects = (
+            (each.slope[1] if each.slope else place, each.effects_at(places) * each.factors(batch))
+            for place, (each, places) in enumerate(self._placed(batch))
+        )
+        return Parts.of(np.zeros((1, batch.dim)), effects)
 
     def probe(self, batch: Batch) -> Floats:
         placed = enumerate(self._placed(batch))
         return total(
-            _signs(batch, self, index) * np.sqrt(grouping.variances_at(places)) for index, (grouping, places) in placed
+            _signs(batch, self, index) * grouping.deviations(batch, places) for index, (grouping, places) in placed
         )
 
     def refit(self, system: SharedSystem) -> Refit:
@@ -203,7 +229,7 @@ class Groups(RefittedTerm):
         groupings = []
         for record in GroupsRecord.model_validate(stored).groupings:
             arrays = np.array(record.keys, dtype=np.uint64), np.array(record.effects), np.array(record.variances)
-            groupings.append(Grouping(*arrays, record.variance, record.nested))
+            groupings.append(Grouping(*arrays, record.variance, record.nested, record.slope))
         return cls(tuple(groupings))
 
 
@@ -214,7 +240,7 @@ class _Levels:
 
 
 def _places(batch: Batch, levels: _Levels) -> list[Ints]:
-    pairs = zip(levels.term.groupings, levels.term.levels_of(batch).T, strict=True)
+    pairs = zip(levels.term.groupings, levels.term.levels(batch).T, strict=True)
     return [grouping.places(keys) for grouping, keys in pairs]
 
 
@@ -230,7 +256,7 @@ def _levels(batch: Batch, kind: type[Groups]) -> tuple[list[list[Keys]], Ints]:
 def _signs(batch: Batch, term: Groups, grouping: int) -> Floats:
     """Random, but the same for a task's rows in one level."""
     assert batch.rows.task is not None
-    draws = mix(term.levels_of(batch)[:, grouping] + mix(batch.rows.task + np.uint64(grouping)))
+    draws = mix(term.levels(batch)[:, grouping] + mix(batch.rows.task + np.uint64(grouping)))
     return 1.0 - 2.0 * (draws >> np.uint64(63))
 
 
@@ -247,12 +273,13 @@ def _level_information(batch: Batch, at: Parameters, groups: Groups) -> tuple[An
     gradients, seen = [], []
     for index, (grouping, places) in enumerate(groups._placed(batch)):
         # Exact without drift, and for nested levels. Otherwise the signs cancel other levels' rows on average.
-        signs = _signs(batch, groups, index)[:, None]
+        factors = np.ones(len(places)) * grouping.factors(batch)
+        signs = (_signs(batch, groups, index) * factors)[:, None]
         given_u = _by_level(grouping, places, (signs * covariance.whiten_transposed(covariance.whiten(signs)))[:, 0])
         pair, pairs = pd.factorize(owners * (len(grouping.keys) + 1) + places)
-        summed = scipy.sparse.csr_array((np.ones(len(pair)), (pair, np.arange(len(pair))))) @ covariance.explained
+        summed = scipy.sparse.csr_array((factors, (pair, np.arange(len(pair))))) @ covariance.explained
         explained = _by_level(grouping, pairs % (len(grouping.keys) + 1), np.square(summed).sum(axis=1))
-        gradients.append(_by_level(grouping, places, by_eta))
+        gradients.append(_by_level(grouping, places, by_eta * factors))
         seen.append(np.maximum(given_u - explained, 1e-6 * np.abs(given_u)))
     X = at.widened(batch).X
     return covariance.information(X), by_eta @ X, tuple(gradients), tuple(seen)
@@ -263,9 +290,14 @@ def _product(
 ) -> tuple[Floats, tuple[Floats, ...]]:
     X = at.widened(batch).X
     placed = groups._placed(batch)
-    eta = X @ mean + total(np.append(values, 0.0)[places] for values, (_, places) in zip(effects, placed, strict=True))
+    eta = X @ mean + total(
+        np.append(values, 0.0)[places] * each.factors(batch)
+        for values, (each, places) in zip(effects, placed, strict=True)
+    )
     solved, _ = batch.latest(modes_at, at).covariance.solve(eta)
-    return solved @ X, tuple(_by_level(grouping, places, solved) for grouping, places in placed)
+    return solved @ X, tuple(
+        _by_level(grouping, places, solved * grouping.factors(batch)) for grouping, places in placed
+    )
 
 
 def _between_levels(grouping: Grouping, gradient: Floats, information: Floats, guess: float) -> float:

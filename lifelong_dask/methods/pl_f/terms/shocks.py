@@ -29,6 +29,10 @@ class Shocks(Groups):
         assert batch.rows.time is not None
         return Column("number", batch.rows.time).level_keys()[:, None]
 
+    @staticmethod
+    def slopes_in(design: Design) -> tuple[tuple[int, int], ...]:
+        return ()
+
     def explain(self, batch: Batch) -> Parts:
         return Parts(np.zeros((1, batch.dim)), {"common shock": self.offset(batch)})
 

@@ -1,0 +1,123 @@
+"""How the errors of forecasts go together, over tasks and periods. The limits of a total rest on this.
+
+A small error that many tasks share outweighs all their own, so it is measured in backtests and not taken from a model.
+Each row keeps its own distribution, and only its rank in that is drawn jointly (a Gaussian copula).
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from lifelong_dask.data.table import Column
+from lifelong_dask.data.task_names import id_parts
+from lifelong_dask.encoding.encoder import Encoding
+from lifelong_dask.numerics.arrays import Floats, Keys
+from lifelong_dask.numerics.draws import Draws
+from lifelong_dask.numerics.hashing import mix, text_keys
+from lifelong_dask.records.prior import SharedShare, Shock
+
+# One wild row must not pass for an error that all share.
+FARTHEST_SCORE = 3.0
+_MOST_SHARED = 0.97
+
+
+def _periods(encoding: Encoding, time: Floats) -> Floats:
+    assert encoding.recipe.clock
+    return np.rint(encoding.recipe.clock.periods(time)) + 0.0
+
+
+def _clusters(
+    shares: Sequence[SharedShare], encoding: Encoding, tasks: Column, columns: Mapping[str, Column]
+) -> Iterator[Keys]:
+    """For each share, a key that is equal for the rows that have it in common."""
+    roles = encoding.recipe.roles
+    periods = mix(_periods(encoding, columns[roles.time or ""].values).view(np.uint64))
+    parts = id_parts(tasks.labels) if any(each.scope == "part" for each in shares) else []
+    for each in shares:
+        if each.scope == "group":
+            keys = columns[roles.groups[each.place]].level_keys()
+        elif each.scope == "part":
+            keys = text_keys([found[each.place % len(found)] for found in parts])[tasks.values]
+        else:
+            keys = tasks.bits() * np.uint64(each.scope == "task")
+        yield keys if each.lasting else mix(keys + periods)
+
+
+def learn_dependence(
+    encoding: Encoding, tasks: Column, columns: Mapping[str, Column], origins: Floats, scores: Floats
+) -> tuple[SharedShare, ...]:
+    """By least squares of the products of two rows' scores, among the rows that were forecast from one origin."""
+    counts = {len(found) for found in id_parts(tasks.labels)}
+    scopes = [("all", 0), *(("group", place) for place in range(len(encoding.recipe.roles.groups)))]
+    scopes += [("part", place) for place in range(max(counts)) if len(counts) == 1 and max(counts) > 1]
+    kinds = [*itertools.product(scopes, (True, False)), (("task", 0), True)]
+    shares = [
+        SharedShare.model_validate({"scope": scope, "place": place, "lasting": lasting, "share": 0})
+        for (scope, place), lasting in kinds
+    ]
+    by_origin = mix((origins + 0.5).view(np.uint64))
+    clusters = [pd.factorize(mix(keys + by_origin))[0] for keys in _clusters(shares, encoding, tasks, columns)]
+    z = np.clip(scores, -FARTHEST_SCORE, FARTHEST_SCORE)
+    z = z / (np.sqrt(np.mean(z**2)) or 1.0)
+    products = np.array([np.square(np.bincount(codes, z)).sum() - z @ z for codes in clusters])
+    pairs = np.array(
+        [
+            [np.square(np.bincount(pd.factorize(one * len(z) + other)[0])).sum() for other in clusters]
+            for one in clusters
+        ]
+    ) - len(z)
+    root = np.linalg.cholesky(pairs + np.diag(1e-6 * np.diag(pairs) + 1.0))
+    found = scipy.optimize.nnls(root.T, np.linalg.solve(root, products))[0]
+    found *= _MOST_SHARED / max(found.sum(), _MOST_SHARED)
+    return tuple(
+        each.model_copy(update={"share": float(share)}) for each, share in zip(shares, found, strict=True) if share
+    )
+
+
+def joint_ranks(
+    shares: Sequence[SharedShare],
+    encoding: Encoding,
+    tasks: Column,
+    columns: Mapping[str, Column],
+    within_training: Callable[[Draws], Floats] | None,
+    draws: Draws,
+) -> Floats:
+    """Of shape (rows, draws). Rows at times that training reached go together as the model's own errors do."""
+    name = encoding.recipe.roles.time or ""
+    time = columns[name].values + 0.0
+    ties = pd.Series(time).groupby([tasks.values, time]).cumcount().to_numpy(np.uint64)
+    rows = mix(tasks.bits() + mix(time.view(np.uint64) + ties))
+    z = np.sqrt(1 - sum(each.share for each in shares)) * draws.normal(rows, "noise")
+    for each, keys in zip(shares, _clusters(shares, encoding, tasks, columns), strict=True):
+        z += np.sqrt(each.share) * draws.normal(keys, each.scope, each.place, each.lasting)
+    later = time > encoding.ranges[name][1]
+    if later.all() or within_training is None:
+        return scipy.special.ndtr(z)
+    return np.where(later[:, None], scipy.special.ndtr(z), within_training(draws))
+
+
+def shock_moves(
+    shares: Sequence[SharedShare],
+    shocks: Sequence[Shock],
+    encoding: Encoding,
+    columns: Mapping[str, Column],
+    latest: Floats,
+) -> Floats:
+    """The mean and deviation of each row's normal score, given the periods that only other tasks have shown."""
+    periods = _periods(encoding, columns[encoding.recipe.roles.time or ""].values)
+    seen = np.where(np.isfinite(latest), _periods(encoding, np.nan_to_num(latest, neginf=0.0)), -np.inf)
+    lasting, passing = (
+        sum(each.share for each in shares if (each.scope, each.lasting) == ("all", kind)) for kind in (True, False)
+    )
+    means, variances = np.zeros(len(periods)), np.ones(len(periods))
+    for shock in shocks:
+        covariances = (seen < shock.period) * (
+            lasting * (periods >= shock.period) + passing * (periods == shock.period)
+        )
+        of_mean = lasting + passing + (1 - lasting - passing) / shock.tasks
+        means += covariances / of_mean * shock.score
+        variances *= 1 - covariances**2 / of_mean
+    return np.column_stack([means, np.sqrt(variances)])

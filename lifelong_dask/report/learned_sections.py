@@ -1,0 +1,105 @@
+"""The parts of a page that show what a model has learned."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from lifelong_dask.encoding.derived import MONTHS, WEEKDAYS
+from lifelong_dask.model.effects import effect_table, has_weights, outcome, ratio_name, task_table
+from lifelong_dask.model.explanation import Curve
+from lifelong_dask.model.model import Model
+from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.phrases import amount, several
+from lifelong_dask.prediction.scores import SCORES
+from lifelong_dask.report.charts import Chart, Section, chart, series
+from lifelong_dask.report.models import Explained
+
+_MOST_CHARTS = 12
+_MOST_LEVELS = 24
+_MOST_TASKS = 15
+_SEASONS = {"month": "month", "weekday": "day of the week", "hour": "hour", "position": "place in the cycle"}
+
+
+def _shown(model: Model, effects: Floats) -> Floats:
+    """As a percentage where the link makes an effect a factor."""
+    return 100 * np.expm1(np.minimum(effects, 10)) if ratio_name(model) else effects
+
+
+def _axis(model: Model) -> str:
+    return f"change in {outcome(model).removeprefix('the ').partition(' (')[0]}" + " (%)" * bool(ratio_name(model))
+
+
+def _by_level(model: Model, title: str, name: str, labels: pd.Series, rows: pd.DataFrame) -> Chart:
+    effect, *limits = _shown(model, rows[["estimate", "lower", "upper"]].to_numpy(float)).T
+    return chart(title, name, _axis(model), series("effect", labels.to_numpy(object), effect, limits), scale="category")
+
+
+def _spread_over(rows: pd.DataFrame, most: int) -> pd.DataFrame:
+    return rows.iloc[np.unique(np.linspace(0, len(rows) - 1, most).round().astype(np.int64))]
+
+
+def _curve(model: Model, curve: Curve) -> Chart:
+    drawn = series("effect", curve["x"], _shown(model, np.array(curve["effect"])))
+    dated = model.encoding.kinds[curve["column"]] == "date"
+    return chart(curve["column"], curve["column"], _axis(model), drawn, scale="date" if dated else "linear")
+
+
+def effect_sections(model: Model, result: Explained) -> Iterator[Section]:
+    table = effect_table(model, 0.95)
+    table = table[table["label"] == model.output_labels[-1]] if "label" in table else table
+    seasons, others = [], []
+    for (column, kind), rows in table.groupby(["column", "kind"], sort=False):
+        labels = rows["term"].str.partition("=")[2]
+        if kind in _SEASONS:
+            if kind == "weekday":
+                rows = rows.iloc[np.argsort([(WEEKDAYS.index(day) + 3) % 7 for day in labels])]
+            elif kind == "month":
+                rows = rows.iloc[np.argsort([MONTHS.index(month) for month in labels])]
+            else:
+                rows = rows.iloc[np.argsort(labels.astype(int).to_numpy())]
+            seasons.append(_by_level(model, f"By {_SEASONS[kind]}", _SEASONS[kind], labels[rows.index], rows))
+        elif kind == "category":
+            rows = _spread_over(rows.sort_values("estimate", ascending=False), _MOST_LEVELS)
+            others.append(_by_level(model, column, column, labels[rows.index], rows))
+    yield Section("The season", "Against the average, with 95% limits.", charts=seasons)
+    curves = [curve for curve in result["curves"] if model.encoding.kinds[curve["column"]] != "text"]
+    curves = sorted(curves, key=lambda curve: -np.ptp(curve["effect"])) if has_weights(model) else []
+    yield Section(
+        "Each column's effect",
+        f"What all {several(result['task_noun'])} have in common, against an average row.",
+        charts=[*(_curve(model, curve) for curve in curves if len(curve["x"]) > 2), *others][:_MOST_CHARTS],
+    )
+
+
+def level_facts(model: Model, noun: str) -> dict[str, str]:
+    """A sentence for each known task, the highest first."""
+    if not has_weights(model):
+        return dict.fromkeys(model.known.ids, "")
+    table, unit = task_table(model, 0.95), "%" * bool(ratio_name(model))
+    values = _shown(model, table[["estimate", "lower", "upper"]].to_numpy(float))
+    change = f"Against a typical {noun}, the {_axis(model).removesuffix(' (%)')} is"
+    return {
+        task: f"Number {rank:,} of {len(table):,}. {change} "
+        f"{amount(level, 2)}{unit}"
+        + ("." if np.isnan(low) else f" ({amount(low, 2)}{unit} to {amount(high, 2)}{unit}).")
+        for task, rank, (level, low, high) in zip(table["task"], table["rank"], values, strict=True)
+    }
+
+
+def level_section(model: Model, noun: str) -> Section:
+    charts = []
+    if len(model.known) and has_weights(model):
+        rows = _spread_over(task_table(model, 0.95), _MOST_TASKS)
+        charts.append(_by_level(model, f"{len(rows)} of {len(model.known):,}", noun, rows["task"], rows))
+    return Section(
+        f"The {several(noun)}, from high to low", f"Against a typical {noun}, with 95% limits.", charts=charts
+    )
+
+
+def support_charts(result: Explained) -> list[Chart]:
+    if not result["metric"]:
+        return []
+    frame, title = pd.DataFrame(result["loss_by_support"]), SCORES[result["metric"]].title
+    drawn = series(title, frame["support"], frame["loss"])
+    return [chart(f"What each row of a new {result['task_noun']} is worth", "rows seen", title, drawn)]

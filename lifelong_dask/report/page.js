@@ -1,0 +1,142 @@
+// Draws the page's charts, and the task that the search box names. Users' text is only ever set as text.
+"use strict";
+
+const COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C6D31", "#7B3294"];
+const GREY = "#444444";
+const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const exact = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 });
+const DAY = 86400;
+
+function dateText(seconds, span) {
+  const parts = span > 200 * DAY ? { year: "numeric", month: "short" } : { month: "short", day: "numeric" };
+  const hours = span < 4 * DAY ? { hour: "2-digit", minute: "2-digit", hour12: false } : {};
+  return new Date(seconds * 1000).toLocaleString("en", { timeZone: "UTC", ...parts, ...hours });
+}
+
+// A canvas does not wrap text, so long labels are broken here.
+function wrapped(text, width) {
+  const lines = String(text).match(new RegExp(`\\S.{0,${width - 1}}(?=\\s|$)|\\S{1,${width}}`, "gu")) ?? [""];
+  return lines.length > 2 ? [lines[0], lines[1] + "…"] : lines;
+}
+
+function datasets(series, place) {
+  const colour = series.grey ? GREY : COLOURS[place % COLOURS.length];
+  const points = (values) => series.x.map((x, row) => ({ x, y: values[row] }));
+  const common = { label: series.label, borderColor: colour, backgroundColor: colour, borderWidth: 2 };
+  const radius = series.kind === "points" ? (series.x.length > 500 ? 1.5 : 3) : series.x.length < 14 ? 2.5 : 0;
+  const line = { type: "line", pointRadius: radius, showLine: series.kind !== "points", pointHitRadius: 8 };
+  const main = { ...common, ...line, borderDash: series.kind === "dashes" ? [6, 4] : [], data: points(series.y) };
+  if (series.kind === "dashes") main.pointRadius = 0;
+  if (!series.lower) return [main];
+  const lone = series.lower.filter((value) => value !== null).length === 1;
+  const edge = { type: "line", borderWidth: 0, pointRadius: lone ? 3 : 0, backgroundColor: colour + "33", limit: true };
+  return [
+    main,
+    { ...edge, label: "lower limit", data: points(series.lower) },
+    { ...edge, label: "upper limit", data: points(series.upper), fill: "-1" },
+  ];
+}
+
+function numberAxis(title, width, chart = {}) {
+  const xs = (chart.series ?? []).flatMap((series) => series.x);
+  const span = xs.reduce((a, b) => Math.max(a, b), -Infinity) - xs.reduce((a, b) => Math.min(a, b), Infinity);
+  const number = (value) => (Math.abs(value) < 1e4 ? String(+value.toPrecision(6)) : short.format(value));
+  const text = chart.scale === "date" ? (value) => dateText(value, span) : number;
+  return {
+    type: chart.scale === "log" ? "logarithmic" : "linear",
+    bounds: chart.series ? "data" : "ticks",
+    title: { display: true, text: wrapped(title, width) },
+    ticks: { callback: text, maxTicksLimit: chart.series ? 5 : 7, maxRotation: 0, precision: xs.every(Number.isInteger) && xs.length ? 0 : undefined },
+    span,
+  };
+}
+
+// Categories run down the page, where their names have room.
+function categories(chart) {
+  const [series] = chart.series;
+  const points = { type: "line", label: series.label, data: series.y, showLine: false, backgroundColor: COLOURS[0] };
+  const limits = { type: "bar", label: "limits", limit: true, backgroundColor: COLOURS[0] + "55", barThickness: 7 };
+  const bars = series.lower ? [{ ...limits, data: series.lower.map((low, row) => [low, series.upper[row]]) }] : [];
+  const names = { callback: (row) => wrapped(series.x[row], 16), autoSkip: false, font: { size: 11, lineHeight: 1 } };
+  return {
+    data: { labels: series.x, datasets: [{ ...points, pointRadius: 4 }, ...bars] },
+    indexAxis: "y",
+    scales: {
+      x: { ...numberAxis(chart.y_title, 30), beginAtZero: false },
+      y: { type: "category", offset: true, title: { display: true, text: wrapped(chart.x_title, 18) }, ticks: names },
+    },
+  };
+}
+
+function draw(canvas, chart) {
+  Chart.getChart(canvas)?.destroy();
+  const listed = chart.scale === "category";
+  canvas.parentElement.style.height = `${listed ? 110 + 25 * Math.max(chart.series[0].x.length, 2) : 310}px`;
+  canvas.setAttribute("aria-label", `${chart.y_title} by ${chart.x_title}`);
+  let place = 0;
+  const { data, ...layout } = listed
+    ? categories(chart)
+    : {
+        data: { datasets: chart.series.flatMap((series) => datasets(series, series.grey ? 0 : place++)) },
+        scales: { x: numberAxis(chart.x_title, 40, chart), y: numberAxis(chart.y_title, 30) },
+      };
+  const tooltip = { label: (item) => `${item.dataset.label}: ${item.formattedValue}` };
+  if (chart.scale === "date") {
+    tooltip.title = ([item]) => new Date(item.parsed.x * 1000).toISOString().slice(0, 16).replace("T00:00", "");
+  }
+  const labels = { boxWidth: 12, filter: (item, all) => !all.datasets[item.datasetIndex].limit };
+  const plugins = { legend: { display: chart.series.length > 1, labels }, tooltip: { callbacks: tooltip } };
+  new Chart(canvas, { type: "line", data, options: { ...layout, animation: false, maintainAspectRatio: false, plugins } });
+}
+
+async function unpacked(text) {
+  const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+function taskChart(tasks, place) {
+  const column = (name) => tasks.rows[name].slice(tasks.starts[place], tasks.starts[place + 1]);
+  const [x, actual, prediction] = ["x", "y", "prediction"].map(column);
+  const series = [];
+  if (prediction.some((value) => value !== null)) {
+    series.push({ label: tasks.predicted, kind: "line", x, y: prediction, lower: column("lower"), upper: column("upper") });
+  }
+  if (actual.some((value) => value !== null)) series.push({ label: "actual", kind: "points", grey: true, x, y: actual });
+  return { ...tasks.axes, series };
+}
+
+async function explore(section) {
+  const tasks = await unpacked(section.dataset.tasks);
+  const [input, matches, heading, facts, canvas] = ["input", ".matches", "h3", ".facts", "canvas"].map((name) =>
+    section.querySelector(name),
+  );
+  const folded = tasks.names.map((name) => name.toLowerCase());
+
+  function show(place) {
+    heading.textContent = tasks.names[place];
+    facts.textContent = tasks.facts[place];
+    const chart = taskChart(tasks, place);
+    canvas.parentElement.hidden = !chart.series.length;
+    if (chart.series.length) draw(canvas, chart);
+  }
+
+  function search() {
+    const text = input.value.trim().toLowerCase();
+    const found = [...folded.keys()].filter((place) => folded[place].includes(text));
+    found.sort((a, b) => (folded[b] === text) - (folded[a] === text));
+    const buttons = found.slice(0, 6).map((place) =>
+      Object.assign(document.createElement("button"), { textContent: tasks.names[place], onclick: () => show(place) }),
+    );
+    const rest = found.length > 6 ? `and ${exact.format(found.length - 6)} more` : found.length ? "" : "No such name.";
+    matches.replaceChildren(...buttons, rest);
+    if (found.length) show(found[0]);
+  }
+
+  input.addEventListener("input", search);
+  search();
+}
+
+Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
+Chart.defaults.color = GREY;
+for (const canvas of document.querySelectorAll("canvas[data-chart]")) draw(canvas, JSON.parse(canvas.dataset.chart));
+for (const section of document.querySelectorAll("[data-tasks]")) explore(section);
