@@ -1,6 +1,7 @@
 """The columns' effects and the tasks' levels, with limits, and each effect as a sentence in the user's own words."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -129,7 +130,7 @@ def _meanings(model: Model) -> dict[str, tuple[str, str, str, float]]:
 def _sentence(model: Model, output: int, change: str, kind: str, values: Floats) -> str:
     """`values` are the effect and its limits."""
     subject, ratio = outcome(model, output), ratio_name(model)
-    verb = "are" if subject.startswith("the odds") else "is"
+    verb = "are" if subject.startswith("the odds") or re.search(r"[^siu]s$", subject) else "is"
     against = f" than in an average {_CYCLES[kind]}" if kind in _CYCLES else " than on average" * (kind == "category")
     if ratio == "odds_ratio":
         size, low, high = (f"{amount(value)}" for value in _exp(values))

@@ -1,36 +1,24 @@
 """The known tasks' recent targets, for pages."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
 from lifelong_dask.data.limits import MOST_SHOWN_TASKS
 from lifelong_dask.data.table import Table
-from lifelong_dask.methods.series.window import Windows
-from lifelong_dask.methods.states import States
 from lifelong_dask.model.model import Model
 from lifelong_dask.numerics.arrays import Texts
 
 _MOST_ROWS = 120
 
 
-def _windows(states: States) -> Iterator[Windows]:
-    if isinstance(states, Windows):
-        yield states
-    for parts in (value for value in vars(states).values() if isinstance(value, tuple)):
-        for part in parts:
-            yield from _windows(part)
-
-
 def recent_rows(model: Model) -> pd.DataFrame:
-    """With task, time and y. Regimes and trees on episodes keep such rows, and other methods none."""
-    clock, windows = model.encoding.recipe.clock, next(_windows(model.known.states), None)
-    if windows is None or clock is None:
-        return pd.DataFrame({"task": np.empty(0, dtype=object), "time": np.empty(0), "y": np.empty(0)})
-    kept = ~np.isnan(windows.periods)
-    tasks = model.known.ids.to_numpy()[np.nonzero(kept)[0]]
-    return pd.DataFrame({"task": tasks, "time": clock.times(windows.periods[kept]), "y": windows.targets[kept]})
+    """With task, time and y, or for classes `is_last`. Empty if the model keeps no rows."""
+    recent = np.empty((0, 0, 2)) if model.known.recent is None else model.known.recent
+    kept = ~np.isnan(recent[..., 0])
+    frame = pd.DataFrame(recent[kept], columns=["time", "is_last" if model.class_names else "y"])
+    return frame.assign(task=model.known.ids.to_numpy()[np.nonzero(kept)[0]])
 
 
 def rows_of_tables(model: Model, tables: Iterable[Table]) -> pd.DataFrame:

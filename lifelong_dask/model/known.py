@@ -11,11 +11,12 @@ from lifelong_dask.encoding.spelling import plain_id
 from lifelong_dask.methods.base import Prior
 from lifelong_dask.methods.states import States
 from lifelong_dask.model.profiles import Profile
-from lifelong_dask.numerics.arrays import Floats, Ints, Texts
+from lifelong_dask.numerics.arrays import Floats, Ints, Texts, owners_of, places_within
 from lifelong_dask.records.base import ColumnKind
 
 # Bounds the cost of a note.
 _MOST_COMPARED = 20_000
+_RECENT_ROWS = 36
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class KnownTasks:
     states: States
     # With a time: by the name of each other column that a query needs.
     profiles: Mapping[str, Profile] = field(default_factory=dict)
+    # If the model keeps them for its pages: the last rows' times and targets, of shape (tasks, rows, 2), NaN-padded.
+    recent: Floats | None = None
 
     @staticmethod
     def none(prior: Prior) -> "KnownTasks":
@@ -34,11 +37,15 @@ class KnownTasks:
         """Of parts with no task in common."""
         ids = pd.Index(np.concatenate([part.ids for part in parts]), dtype=object)
         profiles = {name: Profile.concatenate([part.profiles[name] for part in parts]) for name in parts[0].profiles}
-        return KnownTasks(ids, type(parts[0].states).concatenate([part.states for part in parts]), profiles)
+        kept = [part.recent for part in parts if part.recent is not None]
+        states = type(parts[0].states).concatenate([part.states for part in parts])
+        return KnownTasks(ids, states, profiles, np.concatenate(kept) if len(kept) == len(parts) else None)
 
     def take(self, places: Ints) -> "KnownTasks":
         profiles = {name: profile.take(places) for name, profile in self.profiles.items()}
-        return KnownTasks(self.ids[places], self.states.take(places), profiles)
+        return KnownTasks(
+            self.ids[places], self.states.take(places), profiles, None if self.recent is None else self.recent[places]
+        )
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -83,12 +90,29 @@ class KnownTasks:
         profile = Profile.concatenate([Profile.blank(kind, 1), self.profiles[name].take(places[found])])
         return profile.take(np.where(found, np.cumsum(found), 0))
 
-    def updated(self, table: Table, states: States, profiled: Mapping[str, ColumnKind]) -> "KnownTasks":
-        """With the table's tasks in these states. Tasks that were saved without profiles get none."""
+    def _recent(self, table: Table, rows: Floats) -> Floats:
+        recent, places = np.full((len(table), 2 * _RECENT_ROWS, 2), np.nan), self.places(table.tasks)
+        age = np.repeat(table.sizes, table.sizes) - 1 - places_within(table.sizes)
+        recent[owners_of(table.sizes)[age < _RECENT_ROWS], age[age < _RECENT_ROWS]] = rows[age < _RECENT_ROWS]
+        if self.recent is not None:
+            (known,) = np.nonzero(places >= 0)
+            older = np.minimum(table.sizes[known, None], _RECENT_ROWS) + np.arange(_RECENT_ROWS)
+            recent[known[:, None], older] = self.recent[places[known]]
+        return recent[:, :_RECENT_ROWS].copy()
+
+    def updated(
+        self, table: Table, states: States, profiled: Mapping[str, ColumnKind], rows: Floats | None = None
+    ) -> "KnownTasks":
+        """With the table's tasks in these states. Tasks that were saved without profiles get none.
+
+        `rows` has each row's time and target, if the last ones are to be kept.
+        """
         tasks = table.tasks
         names = [name for name in profiled if name in self.profiles or not len(self)]
         profiles = {name: self.profile_of(tasks, name, profiled[name]).updated(table, name) for name in names}
-        new = KnownTasks(pd.Index(tasks, dtype=object), states, profiles)
+        new = KnownTasks(
+            pd.Index(tasks, dtype=object), states, profiles, None if rows is None else self._recent(table, rows)
+        )
         if not len(self):
             return new
         return KnownTasks.concatenate([self.take(np.setdiff1d(np.arange(len(self)), self.places(tasks))), new])

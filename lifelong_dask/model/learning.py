@@ -173,6 +173,7 @@ class Learner:
             KnownTasks.none(prior),
             notes=tuple(notes),
             choice=choice,
+            keeps_rows=method.name == AUTO or not chosen.settings.reads_coefficients,
             knots=knots,
             wild=self._wild_targets(),
         )

@@ -58,6 +58,7 @@ _STORED_AS_THEY_ARE = (
     "files",
     "usual_scores",
     "options",
+    "keeps_rows",
     "knots",
     "dependence",
     "shocks",
@@ -98,6 +99,7 @@ class Model:
     files: tuple[str, ...] = ()
     usual_scores: UsualScores | None = None
     options: dict[str, Any] | None = None
+    keeps_rows: bool = False
     knots: dict[str, tuple[float, ...]] = field(default_factory=dict)
     dependence: tuple[SharedShare, ...] | None = None
     shocks: tuple[Shock, ...] = ()
@@ -180,9 +182,18 @@ class Model:
         if not len(table):
             return self
         parts = (self._updated(table.between(*span)) for span in self.encoding.batch(table).spans(small=True))
-        known = self.known.updated(table, States.gather(parts, len(table)), self.profiled)
+        known = self.known.updated(table, States.gather(parts, len(table)), self.profiled, self._shown_rows(table))
         keys = np.unique(keyed_rows(table, self.form.key)) if self.has_key(table) else self.seen[:0]
         return replace(self, known=known, seen=np.insert(self.seen, np.searchsorted(self.seen, keys), keys))
+
+    def _shown_rows(self, table: Table) -> Floats | None:
+        """A class is shown as whether it is the last one."""
+        recipe = self.encoding.recipe
+        if not (self.keeps_rows and recipe.roles.time):
+            return None
+        target = table.columns[recipe.target]
+        y = target.decoded() == recipe.classes[-1] if recipe.classes else target.values
+        return np.column_stack([table.columns[recipe.roles.time].values, y])
 
     def has_key(self, table: Table) -> bool:
         return bool(self.form.key) and self.form.key.keys() <= table.columns.keys()

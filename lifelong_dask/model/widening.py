@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lifelong_dask.data.clock import DAY
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.methods.base import Prior, PriorSummary
 from lifelong_dask.prediction.predictor import steps_ahead
@@ -36,6 +37,8 @@ def with_slope_error(widening: Widening, encoding: Encoding, learned: PriorSumma
         return widening
     column = encoding.term_names.index(time)
     error = 0.0 if learned.root[column].any() else learned.mean_errors[column] * encoding.terms[column].factor
+    # The weight of a date is per day, and times count seconds.
+    error /= DAY if encoding.kinds[time] == "date" else 1.0
     return widening.model_copy(update={"slope_error": float(error)})
 
 

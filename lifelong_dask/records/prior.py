@@ -315,6 +315,8 @@ class ModelRecord(Form):
     # The start of the SHA-256 of each file that it was learned from.
     files: tuple[str, ...] = ()
     usual_scores: UsualScores | None = None
+    # Whether a known task's last targets are kept, for pages.
+    keeps_rows: bool = False
     knots: dict[str, tuple[float, ...]] = Field(default_factory=dict)
     dependence: tuple[SharedShare, ...] | None = None
     shocks: tuple[Shock, ...] = ()

@@ -1,6 +1,7 @@
 """The parts of a page that show what a model has learned."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from lifelong_dask.model.model import Model
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.phrases import amount, several
 from lifelong_dask.prediction.scores import SCORES
-from lifelong_dask.report.charts import Chart, Section, chart, series
+from lifelong_dask.report.charts import Chart, Scale, Section, chart, series
 from lifelong_dask.report.models import Explained
 
 _MOST_CHARTS = 12
@@ -22,17 +23,22 @@ _SEASONS = {"month": "month", "weekday": "day of the week", "hour": "hour", "pos
 
 
 def _shown(model: Model, effects: Floats) -> Floats:
-    """As a percentage where the link makes an effect a factor."""
-    return 100 * np.expm1(np.minimum(effects, 10)) if ratio_name(model) else effects
+    """A factor on an amount as a percentage, and one on the odds as it is."""
+    if ratio_name(model) is None:
+        return effects
+    ratios = np.exp(np.minimum(effects, 20))
+    return ratios if model.class_names else 100 * (ratios - 1)
 
 
-def _axis(model: Model) -> str:
-    return f"change in {outcome(model).removeprefix('the ').partition(' (')[0]}" + " (%)" * bool(ratio_name(model))
+def _chart(model: Model, title: str, name: str, drawn: dict[str, Any], scale: Scale) -> Chart:
+    subject, odds = outcome(model).removeprefix("the ").partition(" (")[0], ratio_name(model) == "odds_ratio"
+    axis = f"factor on the {subject}" if odds else f"change in {subject}" + " (%)" * bool(ratio_name(model))
+    return chart(title, name, axis, drawn, scale=scale) | {"ratios": odds}
 
 
 def _by_level(model: Model, title: str, name: str, labels: pd.Series, rows: pd.DataFrame) -> Chart:
     effect, *limits = _shown(model, rows[["estimate", "lower", "upper"]].to_numpy(float)).T
-    return chart(title, name, _axis(model), series("effect", labels.to_numpy(object), effect, limits), scale="category")
+    return _chart(model, title, name, series("effect", labels.to_numpy(object), effect, limits), "category")
 
 
 def _spread_over(rows: pd.DataFrame, most: int) -> pd.DataFrame:
@@ -42,7 +48,7 @@ def _spread_over(rows: pd.DataFrame, most: int) -> pd.DataFrame:
 def _curve(model: Model, curve: Curve) -> Chart:
     drawn = series("effect", curve["x"], _shown(model, np.array(curve["effect"])))
     dated = model.encoding.kinds[curve["column"]] == "date"
-    return chart(curve["column"], curve["column"], _axis(model), drawn, scale="date" if dated else "linear")
+    return _chart(model, curve["column"], curve["column"], drawn, "date" if dated else "linear")
 
 
 def effect_sections(model: Model, result: Explained) -> Iterator[Section]:
@@ -76,15 +82,16 @@ def level_facts(model: Model, noun: str) -> dict[str, str]:
     """A sentence for each known task, the highest first."""
     if not has_weights(model):
         return dict.fromkeys(model.known.ids, "")
-    table, unit = task_table(model, 0.95), "%" * bool(ratio_name(model))
-    values = _shown(model, table[["estimate", "lower", "upper"]].to_numpy(float))
-    change = f"Against a typical {noun}, the {_axis(model).removesuffix(' (%)')} is"
-    return {
-        task: f"Number {rank:,} of {len(table):,}. {change} "
-        f"{amount(level, 2)}{unit}"
-        + ("." if np.isnan(low) else f" ({amount(low, 2)}{unit} to {amount(high, 2)}{unit}).")
-        for task, rank, (level, low, high) in zip(table["task"], table["rank"], values, strict=True)
-    }
+    table = task_table(model, 0.95)
+    form = {"ratio": "{}%", "odds_ratio": "×{}"}.get(ratio_name(model) or "", "{}")
+    values, facts = _shown(model, table[["estimate", "lower", "upper"]].to_numpy(float)), {}
+    for task, rank, numbers in zip(table["task"], table["rank"], values, strict=True):
+        level, low, high = (
+            form.format("+" * (value > 0 and not model.class_names) + amount(value, 2)) for value in numbers.tolist()
+        )
+        limits = "" if np.isnan(numbers[1]) else f" ({low} to {high})"
+        facts[task] = f"Number {rank:,} of {len(table):,}. Against a typical {noun}, {outcome(model)}: {level}{limits}."
+    return facts
 
 
 def level_section(model: Model, noun: str) -> Section:

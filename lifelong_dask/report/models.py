@@ -70,7 +70,7 @@ def headlines(model: Model) -> list[str]:
     table = table[table["label"] == model.output_labels[-1]] if "label" in table else table
     ends = table.groupby(["column", "kind"], sort=False)["estimate"]
     table = table.loc[list(dict.fromkeys([*ends.idxmax(), *ends.idxmin()]))]
-    clearness = (table["estimate"].abs() / table["error"]).groupby(table["column"]).transform("max")
+    clearness = (table["estimate"].abs() / table["error"]).groupby([table["column"], table["kind"]]).transform("max")
     return table["words"][clearness.sort_values(ascending=False, kind="stable").index].tolist()[:_MOST_SENTENCES]
 
 

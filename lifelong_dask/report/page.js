@@ -7,9 +7,9 @@ const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignific
 const exact = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 });
 const DAY = 86400;
 
-function dateText(seconds, span) {
-  const parts = span > 200 * DAY ? { year: "numeric", month: "short" } : { month: "short", day: "numeric" };
-  const hours = span < 4 * DAY ? { hour: "2-digit", minute: "2-digit", hour12: false } : {};
+function dateText(seconds, span, step) {
+  const parts = span > 200 * DAY || !(step < 27 * DAY) ? { year: "numeric", month: "short" } : { month: "short", day: "numeric" };
+  const hours = step < DAY ? { hour: "2-digit", minute: "2-digit", hour12: false } : {};
   return new Date(seconds * 1000).toLocaleString("en", { timeZone: "UTC", ...parts, ...hours });
 }
 
@@ -37,18 +37,27 @@ function datasets(series, place) {
   ];
 }
 
-function numberAxis(title, width, chart = {}) {
-  const xs = (chart.series ?? []).flatMap((series) => series.x);
-  const span = xs.reduce((a, b) => Math.max(a, b), -Infinity) - xs.reduce((a, b) => Math.min(a, b), Infinity);
-  const number = (value) => (Math.abs(value) < 1e4 ? String(+value.toPrecision(6)) : short.format(value));
-  const text = chart.scale === "date" ? (value) => dateText(value, span) : number;
-  return {
-    type: chart.scale === "log" ? "logarithmic" : "linear",
-    bounds: chart.series ? "data" : "ticks",
-    title: { display: true, text: wrapped(title, width) },
-    ticks: { callback: text, maxTicksLimit: chart.series ? 5 : 7, maxRotation: 0, precision: xs.every(Number.isInteger) && xs.length ? 0 : undefined },
-    span,
-  };
+function number(value) {
+  const size = Math.abs(value);
+  return size < 1e4 ? String(+value.toPrecision(6)) : size < 1e15 ? short.format(value) : value.toExponential(0);
+}
+
+function valueAxis(chart) {
+  const title = { display: true, text: wrapped(chart.y_title, 30) };
+  return { type: chart.ratios ? "logarithmic" : "linear", title, ticks: { callback: number, maxTicksLimit: 7, maxRotation: 0 } };
+}
+
+function baseAxis(chart) {
+  const xs = [...new Set(chart.series.flatMap((series) => series.x))].sort((a, b) => a - b);
+  const ticks = { callback: number, maxTicksLimit: 6, maxRotation: 0, autoSkipPadding: 12 };
+  const title = { display: true, text: wrapped(chart.x_title, 40) };
+  const axis = { type: chart.scale === "log" ? "logarithmic" : "linear", bounds: chart.scale === "linear" ? "ticks" : "data", title, ticks };
+  if (xs.every(Number.isInteger)) ticks.precision = 0;
+  if (chart.scale === "date") ticks.callback = (value) => dateText(value, xs.at(-1) - xs[0], xs[1] - xs[0]);
+  // Round numbers of seconds are no round dates, so the ticks stand at some of the rows' own.
+  const some = xs.filter((_, place) => place % Math.ceil(xs.length / 6) === 0).map((value) => ({ value }));
+  if (chart.scale !== "linear") axis.afterBuildTicks = (scale) => (scale.ticks = some);
+  return axis;
 }
 
 // Categories run down the page, where their names have room.
@@ -62,7 +71,7 @@ function categories(chart) {
     data: { labels: series.x, datasets: [{ ...points, pointRadius: 4 }, ...bars] },
     indexAxis: "y",
     scales: {
-      x: { ...numberAxis(chart.y_title, 30), beginAtZero: false },
+      x: { ...valueAxis(chart), beginAtZero: false },
       y: { type: "category", offset: true, title: { display: true, text: wrapped(chart.x_title, 18) }, ticks: names },
     },
   };
@@ -78,13 +87,13 @@ function draw(canvas, chart) {
     ? categories(chart)
     : {
         data: { datasets: chart.series.flatMap((series) => datasets(series, series.grey ? 0 : place++)) },
-        scales: { x: numberAxis(chart.x_title, 40, chart), y: numberAxis(chart.y_title, 30) },
+        scales: { x: baseAxis(chart), y: valueAxis(chart) },
       };
   const tooltip = { label: (item) => `${item.dataset.label}: ${item.formattedValue}` };
   if (chart.scale === "date") {
     tooltip.title = ([item]) => new Date(item.parsed.x * 1000).toISOString().slice(0, 16).replace("T00:00", "");
   }
-  const labels = { boxWidth: 12, filter: (item, all) => !all.datasets[item.datasetIndex].limit };
+  const labels = { boxWidth: 12, boxHeight: 2, filter: (item, all) => !all.datasets[item.datasetIndex].limit };
   const plugins = { legend: { display: chart.series.length > 1, labels }, tooltip: { callbacks: tooltip } };
   new Chart(canvas, { type: "line", data, options: { ...layout, animation: false, maintainAspectRatio: false, plugins } });
 }

@@ -146,12 +146,13 @@ def render_forecast(
     if not recipe.classes:
         sums = rows.groupby("task")["prediction"].sum().sort_values(ascending=False)
         facts = {
-            task: f"Over {ahead}, {recipe.target} adds up to about {amount(value)}." for task, value in sums.items()
+            task: f"Over {ahead}, the total of {recipe.target} is about {amount(value)}."
+            for task, value in sums.items()
         }
     if not recipe.classes and model.has_uncertainty:
         time = recipe.roles.time or ""
         (whole,) = forecast_totals(model, horizon, future, [], level, ()).itertuples()
-        answer = f"Over {ahead}, {recipe.target} of {plural(len(model.known), noun)} adds up to about "
+        answer = f"Over {ahead}, the total of {recipe.target} in {plural(len(model.known), noun)} is about "
         answer += f"{amount(whole.prediction)}. With a chance of {level:.0%} it lies between {amount(whole.lower)} and "
         answer += f"{amount(whole.upper)}."
         by_time = forecast_totals(model, horizon, future, [time], level, ())

@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from lifelong_dask.numerics.arrays import Floats, Ints, Mask
-from lifelong_dask.numerics.quantiles import LEVELS, pinball
+from lifelong_dask.numerics.quantiles import LEVELS, MEDIAN, pinball
 from lifelong_dask.records.prior import Mixing
 from lifelong_dask.stacking.mixing import NORMAL_SCORES, SPREAD_LEVELS, Forecasts, guarded, median_and_offsets, mixed
 
@@ -24,6 +24,7 @@ _FARTHEST = 8.0
 _BORROWED = 0.15
 # Weights are learned from at most this many rows.
 _MOST_ROWS = 5_000
+_NARROW = 0.25
 _SCORED_LEVELS = slice(3, -3, 2)
 
 Loss = Callable[[Floats], tuple[float, Floats]]
@@ -49,11 +50,11 @@ class HeldOut(NamedTuple):
         scales: Floats = np.ones(len(y))
         if not forecasts.of_classes:
             # From the forecasts and not from the targets, or the scores would favour whoever forecasts small ones.
-            widths = np.median(forecasts.quantiles[:, -2] - forecasts.quantiles[:, 1], axis=1) / np.ptp(
-                NORMAL_SCORES[1:-1]
-            )
-            middle = np.median(forecasts.means, axis=1)
-            widths = np.maximum(widths, np.median(np.abs(forecasts.means - middle[:, None]), axis=1))
+            # Members with one noise for all tasks are far too wide for a small task, so the narrower ones decide.
+            widths = (forecasts.quantiles[:, -2] - forecasts.quantiles[:, 1]) / np.ptp(NORMAL_SCORES[1:-1])
+            # A count that is nearly always zero has no spread between those quantiles, but a mean.
+            widths = np.maximum(widths, np.abs(forecasts.means - forecasts.quantiles[:, MEDIAN]))
+            widths = np.quantile(widths, _NARROW, axis=1, method="lower")
             scales = np.bincount(tasks, widths * shares)[tasks].astype(np.float64)
             scales = np.where(scales > 0, scales, scales.mean() or 1.0)
             low, high = forecasts.means.min(axis=1), forecasts.means.max(axis=1)

@@ -35,6 +35,7 @@ def to_bytes(model: Model, keep_tasks: bool = False) -> bytes:
     arrays: dict[str, Any] = named_arrays(model.known.states) | profiles.as_arrays(model.known.profiles)
     arrays["ids"] = np.frombuffer(ids, dtype=np.uint8)
     arrays |= {"seen": model.seen} if len(model.seen) else {}
+    arrays |= {} if model.known.recent is None else {"recent": model.known.recent}
     np.savez(packed := io.BytesIO(), allow_pickle=False, **arrays)
     text = base64.b64encode(packed.getvalue())
     document = sealed(header, "model", model.to_record(hashlib.sha256(text).hexdigest()))
@@ -55,7 +56,7 @@ def _from_bytes(data: bytes, title: str, with_tasks: bool) -> Model:
     with np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False) as arrays:
         ids = pd.Index(json.loads(arrays["ids"].tobytes()), dtype=object)
         states = from_named_arrays(model.known.states, arrays)
-        known = KnownTasks(ids, states, profiles.from_arrays(arrays))
+        known = KnownTasks(ids, states, profiles.from_arrays(arrays), arrays.get("recent"))
         return replace(model, known=known, seen=arrays.get("seen", model.seen))
 
 

@@ -11,6 +11,7 @@ from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.errors import InputError
 from lifelong_dask.families.binary import Binary
+from lifelong_dask.families.heavy import Heavy
 from lifelong_dask.methods.base import FINE_C, Effort, Prior, Starts
 from lifelong_dask.methods.pl_f.fit import PLF
 from lifelong_dask.methods.ridge import Ridge
@@ -152,7 +153,9 @@ def _from_few_tasks(race: Race, plain: Candidate) -> Decision:
         if _share_weights(encoding, prior, 0.01 if len(sample) > 2 else 1e-4):
             return Decision(plain, Measured.of(race, plain))
         reason = "These few tasks show no common weights, so nothing is transferred."
-    ridge = best_ridge(race, race.validation.recipe.changed(nonnegative=plain.recipe.nonnegative))
+    # Least squares would follow a wild target.
+    recipe = plain.recipe if isinstance(plain.recipe.family, Heavy) else race.validation.recipe
+    ridge = best_ridge(race, recipe.changed(nonnegative=plain.recipe.nonnegative))
     return Decision(ridge, Measured.of(race, ridge), reason)
 
 

@@ -25,6 +25,7 @@ FAULTS = """() => {
     if (chart.chartArea.width < 130) faults.push("squeezed: " + name);
     for (const axis of [chart.scales.x, chart.scales.y]) {
       const lines = axis.options.title.text, room = axis.isHorizontal() ? chart.width : chart.height;
+      if (axis.ticks.some((tick) => String(tick.label).length > 40)) faults.push("a tick is cut off: " + name);
       if (!lines.join("")) faults.push("no label: " + name);
       if (lines.some((line) => chart.ctx.measureText(line).width > room)) faults.push("label cut off: " + name);
     }

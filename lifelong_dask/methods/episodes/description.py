@@ -19,6 +19,7 @@ Start = Literal["level", "last", "season", "mean"]
 # With a time, a row counts this much less in a task's means for each row that follows it.
 _FADING = 0.85
 _MOST_LEVELS = 100
+_WILD = 6.0
 
 
 @dataclass(frozen=True)
@@ -157,6 +158,10 @@ class Description(DescriptionRecord):
             if self.response.is_amount and not logarithmic
             else 1.0
         )
+        # One wild row must not set a task's unit.
+        changes = np.minimum(
+            changes, _WILD * np.fmax(_lower_median(np.where(changes > 0, changes, np.nan)), usual)[:, None]
+        )
         unit = (np.nansum(changes, axis=1) + usual) / (np.count_nonzero(~np.isnan(changes), axis=1) + 1)
         if self.form == "log":
             # Logarithms have a common unit already, and one outlier would inflate a short history's own.
@@ -209,6 +214,12 @@ class Description(DescriptionRecord):
             [np.log(np.maximum(np.abs(np.nan_to_num(ahead)), 1.0)), np.log1p(filled[owners]), filled[owners] == 0]
         )
         return np.column_stack([np.column_stack(by_task)[owners], *by_row]), start, unit[owners], reach
+
+
+def _lower_median(values: Floats) -> Floats:
+    """Of each row's values and a zero, so that one value alone is no median."""
+    ordered = np.sort(np.pad(values, [(0, 0), (1, 0)]), axis=1)
+    return ordered[np.arange(len(values)), np.count_nonzero(~np.isnan(values), axis=1) // 2]
 
 
 def _earlier_seasons(Z: Floats, periods: Floats, owners: np.ndarray, ahead: Floats, cycle: float) -> Floats:

@@ -29,6 +29,7 @@ _MOST_ROWS = 40_000
 _MOST_ROUGH_ROWS = 10_000
 _FOLDS = 5
 _MOST_TREES = 250
+_FARTHEST = 12.0
 _ROWS_A_BIN = 300
 _MOST_BINS = 12
 _SETTINGS = {
@@ -166,6 +167,9 @@ def _fit(sample: MemoryTasks, form: Form, start: Start, support: int | None, mos
         keys, errors = _error_table(log_means, labels[scored] / np.exp(log_means))
     elif form != "classes":
         reach, left = _with_constant(told.reach[scored]), (labels - found)[scored]
+        # A row is asked about in many episodes, so one wild row would fill a whole tail.
+        farthest = _FARTHEST * np.quantile(np.abs(left), 0.8)
+        left = np.clip(left, -farthest, farthest) if farthest else left
         spread = _spread(reach, left)
         keys, errors = _error_table(reach @ spread, left / np.exp(reach @ spread))
         if start != "level":

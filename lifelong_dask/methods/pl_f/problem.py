@@ -21,6 +21,8 @@ from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.records.prior import Convergence
 
 _MOST_DF = 1e6
+# In standardised weights. A larger change comes from rounding, as where rows have no noise and huge weights.
+_LARGEST_CHANGE = 1e3
 
 
 @dataclass(frozen=True)
@@ -169,7 +171,11 @@ class Problem:
             if isinstance(term, RefittedTerm):
                 at = self.parameters(vector)
                 system = SharedSystem(self.tasks, at, self._basis, mean, self.precisions, scale, self.structure.flat)
-                terms[place], change, failure = term.refit(system)
+                refitted, change, failure = term.refit(system)
+                if not np.abs(change).max(initial=0) < _LARGEST_CHANGE:
+                    self.failure = f"the {term.form} could not be told from the weights"
+                    continue
+                terms[place] = refitted
                 mean += change
                 self.structure = replace(self.structure, terms=tuple(terms))
                 self.failure = self.failure or failure
