@@ -20,7 +20,7 @@ from lifelong_dask.guarantees.certification import held_out_losses
 from lifelong_dask.guarantees.online import OnlineLearner
 from lifelong_dask.guarantees.sections import gain_section, loss_section
 from lifelong_dask.methods.registry import Method
-from lifelong_dask.model.learning import Learner
+from lifelong_dask.model.learning import Learner, Request, learn
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.numerics.concentration import capped_mean
 from lifelong_dask.prediction.scores import MSE, proper_loss
@@ -87,7 +87,7 @@ def coverage() -> None:
         )
 
 
-def drifting(tasks: int = 20_000, draws: int = 1_000) -> tuple[float, float]:
+def drifting(method: str = "pl-f", tasks: int = 20_000, draws: int = 1_000) -> tuple[float, float]:
     """How often a certificate from first rows fails for a new task's next rows, and how often one from random rows."""
     rng = np.random.default_rng(0)
     shape = (100 + tasks, 16)
@@ -102,7 +102,7 @@ def drifting(tasks: int = 20_000, draws: int = 1_000) -> tuple[float, float]:
     losses = []
     for roles, features in ((Roles(time="t"), ("x",)), (Roles(), ("x", "t"))):
         recipe = Recipe(target="y", features=features, roles=roles)
-        model = Learner(MemoryData(table.between(0, 100), "y"), recipe, Scheme(support=support)).learn(Method("pl-f"))
+        model = learn(MemoryData(table.between(0, 100), "y"), recipe, Request(Method(method), Scheme(support=support)))
         splitters = (splitter_for(roles, support), FirstRows(support))
         losses.append(
             [
@@ -119,9 +119,10 @@ def drifting(tasks: int = 20_000, draws: int = 1_000) -> tuple[float, float]:
 
 
 def time() -> None:
-    first, random = drifting()
-    target("drifting tasks, failures of the certificate from first rows", first, at_most=0.05)
-    print(f"drifting tasks, failures of the certificate from random rows: {random:.3f}")
+    for method in ("pl-f", "episodes", "auto"):
+        first, random = drifting(method)
+        target(f"{method} on drifting tasks, failures of the certificate from first rows", first, at_most=0.05)
+        print(f"{method} on drifting tasks, failures of the certificate from random rows: {random:.3f}")
 
 
 def schools() -> None:

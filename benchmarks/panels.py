@@ -21,6 +21,7 @@ from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.numerics.quantiles import pinball
 
 DECILES = np.arange(1, 10) / 10
+FOLDER = Path(os.environ.get("LIFELONG_PANELS", "data/panels"))
 _MOST_NEW_SERIES = 200
 
 
@@ -81,6 +82,11 @@ class Panel:
         return Split(past[~past["series"].isin(new)], support, query[query["series"].isin(new)], scales)
 
 
+def panels() -> dict[str, Panel]:
+    listed = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+    return {name: Panel(**fields) for name, fields in listed.items()}
+
+
 def ours(panel: Panel, split: Split) -> Floats:
     """Told neither the season nor the family."""
     columns = ["series", "date", *panel.groups, *panel.features]
@@ -132,10 +138,7 @@ def main() -> None:
     parser.add_argument("panels", nargs="*")
     parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_args()
-    folder = Path(os.environ.get("LIFELONG_PANELS", "data/panels"))
-    listed = {
-        name: Panel(**fields) for name, fields in tomllib.loads(Path(__file__).with_suffix(".toml").read_text()).items()
-    }
+    folder, listed = FOLDER, panels()
     ways: dict[str, Any] = {"auto": ours} | {
         name: partial(classical, name) for name in ("AutoETS", "AutoTheta") * (not options.no_peers)
     }

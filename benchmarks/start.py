@@ -1,4 +1,4 @@
-"""The README's commands as a new user meets them: the first `fit`, which compiles, and `predict`."""
+"""The README's commands as a new user meets them: the first `forecast`, which compiles, and `predict`."""
 
 import compileall
 import os
@@ -12,8 +12,19 @@ from benchmarks.common import target, timed
 
 _DATA = Path(__file__).parents[1] / "data"
 _LIFELONG = ("-m", "lifelong_dask")
-_INGEST = ("ingest", _DATA / "stores.csv", "--task", "store", "--target", "sales", "--time", "day", "--out", "s.zarr")
-_FIT = ("fit", "s.zarr", "--out", "prior.json")
+_ROLES = ("--task", "store", "--target", "sales", "--time", "day")
+_FORECAST = (
+    "forecast",
+    _DATA / "stores.csv",
+    *_ROLES,
+    "--horizon",
+    "7",
+    "--future",
+    _DATA / "plans.csv",
+    "--out",
+    "f.html",
+)
+_FIT = ("fit", _DATA / "stores.csv", *_ROLES, "--out", "prior.json")
 _PREDICT = ("predict", "prior.json", "--support", _DATA / "new_stores.csv", "--query", _DATA / "next_days.csv")
 
 
@@ -27,15 +38,18 @@ def main() -> None:
             command = [sys.executable, *arguments]
             return timed(subprocess.run, command, cwd=folder, env=environment, check=True, capture_output=True)[0]
 
-        seconds(*_LIFELONG, *_INGEST)
-        first, second = (seconds(*_LIFELONG, *_FIT) for _ in range(2))
+        first, second = (seconds(*_LIFELONG, *_FORECAST) for _ in range(2))
+        seconds(*_LIFELONG, *_FIT)
         pairs = [
             (seconds(*_LIFELONG, *_PREDICT, "--out", "p.csv"), seconds("-c", "import pandas, pyarrow"))
             for _ in range(9)
         ]
     predict, imports = map(min, zip(*pairs, strict=True))
-    print(f"fit: {first:.1f} s, then {second:.1f} s. predict: {predict:.2f} s, imports {imports:.2f} s (best of 9)")
-    target("first fit / second", first / second, at_most=3)
+    print(
+        f"forecast: {first:.1f} s, then {second:.1f} s. predict: {predict:.2f} s, imports {imports:.2f} s (best of 9)"
+    )
+    target("first forecast / second", first / second, at_most=2)
+    target("second forecast / importing pandas and pyarrow", second / imports, at_most=10)
     target("predict / importing pandas and pyarrow", predict / imports, at_most=2)
 
 

@@ -25,3 +25,6 @@ pd.concat(store(f"S{number:03}", rng.integers(0, 35), 49) for number in range(1,
 new = pd.concat(store(name, 44, 56) for name in ("S081", "S082"))
 new[new.index < 5].to_csv("new_stores.csv", index=False)
 new[new.index >= 5].drop(columns="sales").to_csv("next_days.csv", index=False)
+# What is planned for the 60 stores' next week, and the weather that is forecast.
+plans = pd.concat(store(f"S{number:03}", 49, 56) for number in range(1, 61))
+plans.drop(columns="sales").to_csv("plans.csv", index=False)

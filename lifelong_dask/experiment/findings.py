@@ -81,7 +81,8 @@ class Findings:
         best = self.verdict.method if self.verdict else 0
         if Method.parse(self.plan.labels[best]).name == AUTO:
             return AUTO
-        return str(Counter(self.chosen[:, best, -1]).most_common(1)[0][0])
+        # In brackets stand the derived columns, which are no settings.
+        return str(Counter(self.chosen[:, best, -1]).most_common(1)[0][0]).partition(" (")[0]
 
     def curve(self, label: str) -> tuple[Floats, Floats]:
         """The mean score and its standard error over repeats, by number of observed tasks."""

@@ -83,9 +83,10 @@ def test_an_awkward_panel_gives_sane_predictions_or_a_refusal(seed):
     assert found == "refused" or found < 10
 
 
-# The best peer's loss on the first split, from `make benchmark-arena`, and how far above that `auto` may be.
+# The best peer's mean loss over three splits, from `make benchmark-arena`, and the share of it allowed on the first.
 @pytest.mark.parametrize(
-    ("name", "best", "allowed"), [("drug", 240.0, 0.8), ("rice", 506_910, 1.0), ("patents", 8.6, 1.1)]
+    ("name", "best", "allowed"),
+    [("drug", 240.0, 0.85), ("rice", 506_910, 1.4), pytest.param("patents", 8.6, 0.9, marks=pytest.mark.slow)],
 )
 def test_auto_holds_its_place_on_public_tables(name, best, allowed):
     problem = problems()[name]

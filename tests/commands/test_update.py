@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from lifelong_dask import load, open_store
-from tests.helpers import COLUMNS, FIXED, contents, messy, scores_of, synthetic
+from tests.helpers import COLUMNS, FIXED, contents, messy, quick_for, scores_of, synthetic
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
 
@@ -323,14 +323,14 @@ def test_whatever_happens_to_the_files_the_store_holds_each_content_once(cli, se
         assert sorted(open_store("store")["y"].values.astype(int)) == sorted([*held] * 3)
 
 
-@pytest.mark.slow
-def test_an_update_that_dies_at_any_write_is_finished_by_the_next(update, published, cli):
-    """A child is killed at its n-th flush to the disk, for 30 values of n from the first to the last."""
+@pytest.mark.parametrize("every", quick_for([1, 7], 7))
+def test_an_update_that_dies_at_any_write_is_finished_by_the_next(update, published, cli, every):
+    """A child is killed at its n-th flush to the disk, for up to 30 values of n from the first to the last."""
     drop(published, "b")
     start = Path.cwd().with_name(f"{Path.cwd().name}-start")
     shutil.copytree(".", start)
     script = Path(__file__).with_name("kill_update.py")
-    finished = subprocess.run([sys.executable, script, start], capture_output=True, text=True, timeout=400)
+    finished = subprocess.run([sys.executable, script, start, str(every)], capture_output=True, text=True, timeout=400)
     assert finished.returncode == 0, finished.stderr
     first, outcomes = (start / "prior.json").read_bytes(), set()
     for folder in finished.stdout.split():

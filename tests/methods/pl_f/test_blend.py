@@ -42,7 +42,7 @@ def test_a_blend_runs_through_the_commands_and_the_cluster(cli, scheduler, out_o
     assert cli.json("fit", "store", "--method", BLEND, "--keep-tasks", "--out", "memory.json")["method"] == BLEND
     assert cli.json("explain", "memory.json", "--out", "page.html")["family"] == "gaussian"
     certified = cli.json("certify", "store", "--method", BLEND, "--support", 4)["held_out"]
-    assert certified["measured"] < certified["bound"]
+    assert certified["measured"] < certified["bound"] < min(certified["cap"], certified["constant_predictor"])
     out_of_core()
     cli.json("fit", "store", "--method", BLEND, "--keep-tasks", "--out", "cluster.json", "--scheduler", scheduler)
     np.testing.assert_allclose(outputs(load("cluster.json"), frame), outputs(load("memory.json"), frame), atol=1e-4)

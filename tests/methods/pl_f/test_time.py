@@ -192,3 +192,14 @@ def test_a_time_in_another_calendar_is_noticed(drifting):
     with pytest.warns(DataWarning, match="'t' lies far outside"):
         drifting.predict(rows)
     assert "the time 't'" in suspicion(drifting._model, drifting._labelled_table(rows, rows["y"], None))
+
+
+def test_a_shock_that_all_tasks_share_is_known_in_training_and_widens_a_forecast():
+    rng = np.random.default_rng(0)
+    shocks = rng.normal(size=30)
+    frame = pd.DataFrame({"task": np.repeat(np.arange(40), 30), "t": np.tile(np.arange(30), 40)})
+    frame["y"] = rng.normal(size=40)[frame["task"]] + shocks[frame["t"]] + rng.normal(0, 0.2, len(frame))
+    model = LifelongRegressor("pl-f:shocks=true:drift=false", time="t").fit(frame[["task", "t"]], frame["y"], "task")
+    assert np.corrcoef(model.explain(frame[:30])["common shock"], shocks)[0, 1] > 0.97
+    within, ahead = (np.ptp(model.predict_interval(frame[:1].assign(t=t))) for t in (29, 30))
+    assert (within, ahead) == pytest.approx((0.66, 3.3 * np.hypot(shocks.std(), 0.2)), rel=0.3)

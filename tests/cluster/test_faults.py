@@ -15,7 +15,7 @@ from lifelong_dask.cluster.connection import Cluster
 from lifelong_dask.errors import LifelongError
 from lifelong_dask.numerics import compiling
 from lifelong_dask.options import ClusterOptions
-from tests.helpers import COLUMNS, LIFELONG, contents, kill_tree, lifelong, running, synthetic, wait_until
+from tests.helpers import COLUMNS, LIFELONG, contents, kill_tree, lifelong, quick_for, running, synthetic, wait_until
 
 RUN = ("run", "synthetic", "--methods", "arr", "--observed", "5,50", "--repeats", 30, "--no-prefect")
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -31,7 +31,6 @@ def undisturbed(cli, scheduler):
     return Path("undisturbed/summary.csv").read_text()
 
 
-@pytest.mark.slow
 def test_a_worker_killed_in_a_run(undisturbed):
     with running([*LIFELONG, *RUN, "--out", "out", "--workers", 2], **PIPES) as driver:
         wait_until(finished_repeats, pause=0.01)
@@ -44,8 +43,7 @@ def test_a_worker_killed_in_a_run(undisturbed):
     assert Path("out/summary.csv").read_text() == undisturbed
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
-@pytest.mark.slow
+@pytest.mark.parametrize("how", quick_for([signal.SIGKILL, signal.SIGTERM], signal.SIGKILL))
 def test_the_driver_killed_in_a_run(undisturbed, cli, scheduler, how):
     with running([*LIFELONG, *RUN, "--out", "out", "--workers", 1], **PIPES) as driver:
         wait_until(finished_repeats, pause=0.01)
@@ -92,7 +90,7 @@ def test_two_writers_at_once(store, cli):
         slow.send_signal(signal.SIGCONT)
         _, errors = slow.communicate(timeout=120)
     assert (slow.returncode, errors.count("\n")) == (1, 1)
-    assert "Another writer committed" in errors
+    assert "Another writer, or a prune, committed" in errors
     assert cli.json("info", "store")["data_hash"] == winner["data_hash"]
     assert cli.json("verify", "store")["ok"]
     assert cli.json("ingest", "second.csv", "--out", "store", "--append")["rows"] == 3600

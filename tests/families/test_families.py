@@ -150,7 +150,8 @@ def test_every_family_runs_through_the_commands_and_the_cluster(cli, scheduler, 
     method = ("--method", "pl-f:covariance=intercept", "--folds", 2)
     cli.json("fit", "store", *method, "--out", "memory.json")
     certified = cli.json("certify", "store", *method, "--support", 4)["held_out"]
-    assert certified["measured"] < certified["bound"]
+    assert certified["measured"] < certified["bound"] < certified["cap"]
+    assert certified["measured"] < certified["constant_predictor"]
     cli.json(
         "predict", "memory.json", "--support", "table.csv", "--query", "table.csv", "--out", "out.csv", "--explain"
     )

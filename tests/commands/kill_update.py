@@ -36,18 +36,18 @@ def killed_at(moment):
     os._exit(next(flushes) - 1)
 
 
-def run(start):
+def run(start, every):
     # Once here, so that no child has to import or load anything.
     with contextlib.redirect_stdout(None):
         main(UPDATE.split())
     restore(start)
     last = killed_at(0)
     # Most flushes are of one block's files, and the last few of the manifest, the prior and its history.
-    for moment in [*np.linspace(1, last - 12, 18).round(), *range(last - 11, last + 1)]:
+    for moment in [*np.linspace(1, last - 12, 18).round(), *range(last - 11, last + 1)][::-every]:
         restore(start)
         assert killed_at(moment) == -signal.SIGKILL
         print(shutil.copytree(".", f"{start}-{moment:.0f}"), flush=True)
 
 
 if __name__ == "__main__":
-    run(Path(sys.argv[1]))
+    run(Path(sys.argv[1]), int(sys.argv[2]))

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 PRIORS = sorted(path.name for path in (FIXTURES / "v1" / "priors").glob("*.json"))
 
 
@@ -108,3 +108,26 @@ def test_a_store_and_a_run_of_version_2_open(cli, version_2):
     assert (store["rows"], store["key"], store["roles"]["time"]) == (168, ["t", "x"], "t")
     assert cli.json("forget", "v2/store", "--file", "again.csv")["store"]["rows"] == 168
     assert cli.json("info", "v2/run")["finished_repeats"] == 1
+
+
+@pytest.mark.parametrize("name", ["stack", "classes"])
+def test_a_prior_of_version_3_predicts_and_adds_up_as_it_did(cli, name):
+    shutil.copytree(FIXTURES / "v3", "v3")
+    files = ("--support", f"v3/{name}-support.csv", "--query", "v3/query.csv")
+    for kind, more in (("rows", ("--explain",)), ("totals", ("--total-by", "region"))):
+        cli.json("predict", f"v3/{name}.json", *files, *more, "--out", "out.csv")
+        pd.testing.assert_frame_equal(
+            pd.read_csv("out.csv"), pd.read_csv(f"v3/{name}-{kind}.csv"), rtol=1e-9, atol=1e-9
+        )
+
+
+def test_a_store_and_a_run_of_version_3_open(cli):
+    shutil.copytree(FIXTURES / "v3", "v3")
+    assert cli.json("verify", "v3/store")["ok"]
+    store = cli.json("info", "v3/store")
+    assert (store["task"], store["roles"]["decreasing"], store["roles"]["holidays"]) == (
+        "shop,item",
+        ["price"],
+        {"code": "US"},
+    )
+    assert cli.json("info", "v3/run")["finished_repeats"] == 1
