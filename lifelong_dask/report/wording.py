@@ -68,7 +68,7 @@ def certificate_sentences(certificate: "Certificate") -> Iterator[str]:
             if section["cap"] >= (SCORES[section["metric"]].most or math.inf)
             else f", capped at {number(section['cap'])},"
         )
-        bit = f" The cap bit on {section['capped_tasks']:,} of {plural(section['tasks'], 'task')}." if capped else ""
+        bit = f" Above the cap: {section['capped_tasks']:,} of {plural(section['tasks'], 'task')}." if capped else ""
         vacuous = " That is the cap itself, so the bound is vacuous." if section["bound"] >= section["cap"] else ""
         yield (
             f"{sure}, a new task's expected {title}{capped} is at most {number(section['bound'])}.{vacuous} Measured: "
@@ -90,7 +90,7 @@ def certificate_sentences(certificate: "Certificate") -> Iterator[str]:
             f"{plural(backtest['origins'], 'origin')}, the {SCORES[backtest['metric']].title} was "
             f"{number(backtest['measured'])}."
         )
-    clipped = f"clipped to ±{number(gain['clip'])} a task, which bit on {gain['clipped_tasks']:,}"
+    clipped = f"clipped to ±{number(gain['clip'])} a task, which {gain['clipped_tasks']:,} exceeded"
     title = SCORES[gain["metric"]].title
     if certificate["method"].startswith("ridge"):
         yield "This is the baseline itself, so there is no gain over it to certify."
