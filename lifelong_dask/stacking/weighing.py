@@ -24,7 +24,8 @@ _FARTHEST = 8.0
 _BORROWED = 0.15
 # Weights are learned from at most this many rows.
 _MOST_ROWS = 5_000
-_NARROW = 0.25
+# A task's scale is the members' median spread, but at most this many times their lower quartile.
+_WIDER = 6.0
 _SCORED_LEVELS = slice(3, -3, 2)
 
 Loss = Callable[[Floats], tuple[float, Floats]]
@@ -50,11 +51,11 @@ class HeldOut(NamedTuple):
         scales: Floats = np.ones(len(y))
         if not forecasts.of_classes:
             # From the forecasts and not from the targets, or the scores would favour whoever forecasts small ones.
-            # Members with one noise for all tasks are far too wide for a small task, so the narrower ones decide.
             widths = (forecasts.quantiles[:, -2] - forecasts.quantiles[:, 1]) / np.ptp(NORMAL_SCORES[1:-1])
             # A count that is nearly always zero has no spread between those quantiles, but a mean.
             widths = np.maximum(widths, np.abs(forecasts.means - forecasts.quantiles[:, MEDIAN]))
-            widths = np.quantile(widths, _NARROW, axis=1, method="lower")
+            # Members with one noise for all tasks can be far too wide for a small task, and be the majority.
+            widths = np.minimum(np.median(widths, axis=1), _WIDER * np.quantile(widths, 0.25, axis=1, method="lower"))
             scales = np.bincount(tasks, widths * shares)[tasks].astype(np.float64)
             scales = np.where(scales > 0, scales, scales.mean() or 1.0)
             low, high = forecasts.means.min(axis=1), forecasts.means.max(axis=1)
