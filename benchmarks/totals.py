@@ -26,7 +26,8 @@ def _fitted(panel: Panel, rows: pd.DataFrame, **options: Any) -> Any:
 
 def coverage(name: str) -> None:
     panel = replace(panels()[name], horizon=4)
-    rows, held = panel.table(FOLDER), defaultdict(list)
+    rows = panel.table(FOLDER)
+    held: dict[str, list[bool]] = defaultdict(list)
     back = rows["date"].rank(method="dense", ascending=False)
     for origin in range(1, _ORIGINS + 1):
         model = _fitted(panel, past := rows[back > origin * panel.horizon])

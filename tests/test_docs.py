@@ -49,7 +49,8 @@ def test_the_tutorial_runs(cli):
     exec(*blocks(page, "python"), {})
     update, predict, explain, evaluate, _ = commands(page)
     said = cli.text(*update)
-    assert all(word in said for word in ("In June, sales are about", "40 cities", "backtest"))
+    assert all(word in said for word in ("higher than in an average month", "40 cities", "backtest"))
+    assert said.index("month=January") < said.index("month=February") < said.index("month=April")
     for command in (predict, explain):
         cli.text(*command)
     assert {"part_month", "part_task", "part_drift"} < set(pd.read_csv("forecast.csv"))

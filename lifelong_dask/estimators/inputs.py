@@ -18,6 +18,7 @@ from lifelong_dask.data.task_names import joined_ids
 from lifelong_dask.encoding.novelty import surprise_notes
 from lifelong_dask.encoding.roles import usable_rows
 from lifelong_dask.errors import DataWarning, InputError
+from lifelong_dask.model.arrivals import fresh_rows
 from lifelong_dask.model.forecasting import Future, clock_of
 from lifelong_dask.model.model import Model
 from lifelong_dask.options import ColumnOptions, FormatOptions
@@ -29,9 +30,16 @@ from lifelong_dask.readers.sheet import Sheet, cell_text
 from lifelong_dask.records.base import ColumnKind
 
 
-def warn(notes: Iterable[str]) -> None:
+def warn(notes: Iterable[str], stacklevel: int = 4) -> None:
     for note in notes:
-        warnings.warn(note, DataWarning, stacklevel=4)
+        warnings.warn(note, DataWarning, stacklevel=stacklevel)
+
+
+def new_rows(model: Model, given: Table, skip_late: bool) -> Table:
+    """Warns of the rows that it leaves out."""
+    table, notes = fresh_rows(model, given, skip_late)
+    warn([*model.known.notes_on_new(table.tasks), *notes], stacklevel=5)
+    return table
 
 
 def _unmasked(values: Any) -> Any:

@@ -36,7 +36,7 @@ from lifelong_dask.estimators.training import Training
 from lifelong_dask.guarantees.certification import Terms, certify
 from lifelong_dask.guarantees.evaluation import evaluation, score_tasks
 from lifelong_dask.methods.registry import Method
-from lifelong_dask.model.arrivals import fresh_rows, with_shared_shock
+from lifelong_dask.model.arrivals import with_shared_shock
 from lifelong_dask.model.effects import effect_table, task_table
 from lifelong_dask.model.forecasting import forecast
 from lifelong_dask.model.known import KnownTasks
@@ -245,9 +245,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         model: Model = self._model
         if key is not None:
             model = inputs.with_key(model, [key] if isinstance(key, str) else key)
-        given: Table = self._labelled_table(X, y, tasks, sample_weight, model)
-        table, notes = fresh_rows(model, given, late == "skip")
-        inputs.warn([*model.known.notes_on_new(table.tasks), *notes])
+        table = inputs.new_rows(model, self._labelled_table(X, y, tasks, sample_weight, model), late == "skip")
         observed = copy.copy(self)
         with computing():
             observed._model = (with_shared_shock(model, table) if share else model).observe(table)

@@ -14,7 +14,7 @@ import scipy
 from lifelong_dask.data.table import Column
 from lifelong_dask.data.task_names import id_parts
 from lifelong_dask.encoding.encoder import Encoding
-from lifelong_dask.numerics.arrays import Floats, Keys
+from lifelong_dask.numerics.arrays import Floats, Keys, Mask
 from lifelong_dask.numerics.draws import Draws
 from lifelong_dask.numerics.hashing import mix, text_keys
 from lifelong_dask.records.prior import SharedShare, Shock
@@ -82,10 +82,11 @@ def joint_ranks(
     encoding: Encoding,
     tasks: Column,
     columns: Mapping[str, Column],
-    within_training: Callable[[Draws], Floats] | None,
+    known: Mask,
+    modelled: Callable[[Draws], Floats] | None,
     draws: Draws,
 ) -> Floats:
-    """Of shape (rows, draws). Rows at times that training reached go together as the model's own errors do."""
+    """Of shape (rows, draws). The backtests measured later rows of known tasks. Other rows are drawn as modelled."""
     name = encoding.recipe.roles.time or ""
     time = columns[name].values + 0.0
     ties = pd.Series(time).groupby([tasks.values, time]).cumcount().to_numpy(np.uint64)
@@ -93,10 +94,10 @@ def joint_ranks(
     z = np.sqrt(1 - sum(each.share for each in shares)) * draws.normal(rows, "noise")
     for each, keys in zip(shares, _clusters(shares, encoding, tasks, columns), strict=True):
         z += np.sqrt(each.share) * draws.normal(keys, each.scope, each.place, each.lasting)
-    later = time > encoding.ranges[name][1]
-    if later.all() or within_training is None:
+    measured = known & (time > encoding.ranges[name][1])
+    if measured.all() or modelled is None:
         return scipy.special.ndtr(z)
-    return np.where(later[:, None], scipy.special.ndtr(z), within_training(draws))
+    return np.where(measured[:, None], scipy.special.ndtr(z), modelled(draws))
 
 
 def shock_moves(

@@ -96,6 +96,10 @@ def _grid(encoding: Encoding, name: str) -> Column | None:
     return Column(encoding.kinds[name], np.linspace(low, high, points))
 
 
+def _clustered_errors(model: Model) -> dict[tuple[int, str], float]:
+    return {(each.output, each.term): each.error for each in model.estimates or ()}
+
+
 def _curve(model: Model, name: str, output: int) -> Curve | None:
     encoding = model.encoding
     if (grid := _grid(encoding, name)) is None:
@@ -122,13 +126,17 @@ def _curve(model: Model, name: str, output: int) -> Curve | None:
     for columns, factors, _ in encoding.design.categories:
         uncertain[:, columns] = (moved[:, columns] > 0) * factors * encoding.unit
     nothing = np.zeros(len(effect))
+    errors = nothing if learned.mean_errors is None else np.linalg.norm(uncertain * learned.mean_errors, axis=1)
+    if grid.kind == "text":
+        # So that a category has the same error here as in the table of effects.
+        clustered = _clustered_errors(model)
+        keys = ((output % len(model.prior.summaries()), f"{name}={level}") for level in grid.labels)
+        errors = np.array([clustered.get(key, error) for key, error in zip(keys, errors, strict=True)])
     return {
         "column": name,
         "x": (grid.labels if grid.kind == "text" else grid.values).tolist(),
         "effect": (encoding.unit * (effect - usual)).tolist(),
-        "error": (
-            nothing if learned.mean_errors is None else np.linalg.norm(uncertain * learned.mean_errors, axis=1)
-        ).tolist(),
+        "error": errors.tolist(),
         "between_tasks": (nothing if learned.root is None else np.linalg.norm(moved @ learned.root, axis=1)).tolist(),
     }
 
@@ -155,7 +163,7 @@ def effects(model: Model) -> list[Effect]:
         known = learned.mean_errors
         errors += [None if known is None else known[n] * term.factor * encoding.unit for n, term in enumerate(terms)]
         errors.append(None)
-    clustered = {(each.output, each.term): each.error for each in model.estimates or ()}
+    clustered = _clustered_errors(model)
     keys = itertools.product(range(len(whole)), model.term_names)
     errors = [clustered.get(key, error) for key, error in zip(keys, errors, strict=True)]
     rows_of_table = zip(model.weights(), whole.ravel().tolist(), errors, strict=True)

@@ -301,9 +301,9 @@ class Model:
         predictive = Predictive.concatenate([self.predictor.predict(*run) for run in runs], back)
         if self.dependence is None:
             return predictive
-        ranks = partial(joint_ranks, self.dependence, self.encoding, tasks, columns, predictive.ranks)
-        latest = self.known.latest_of(tasks.labels)[tasks.values] if self.shocks else None
-        moves = None if latest is None else shock_moves(self.dependence, self.shocks, self.encoding, columns, latest)
+        latest = self.known.latest_of(tasks.labels)[tasks.values]
+        ranks = partial(joint_ranks, self.dependence, self.encoding, tasks, columns, latest > -np.inf, predictive.ranks)
+        moves = shock_moves(self.dependence, self.shocks, self.encoding, columns, latest) if self.shocks else None
         return replace(predictive, ranks=ranks, moves=moves)
 
     def eta_deviations(self, tasks: Column, columns: Mapping[str, Column]) -> Floats | None:

@@ -32,7 +32,7 @@ def learn_usual_scores(scores: Floats, clusters: Floats) -> UsualScores | None:
     steadied = np.append(scores, scipy.special.ndtri(_levels(_IDEAL_ROWS)))
     quantiles = np.quantile(steadied, _levels(min(len(steadied), _MOST_QUANTILES)), method="weibull")
     _, places, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
-    usual = UsualScores(quantiles=tuple(quantiles), rows=len(scores), clusters=len(sizes), correlation=0.0)
+    usual = UsualScores(quantiles=tuple(quantiles.round(3)), rows=len(scores), clusters=len(sizes), correlation=0.0)
     z = calibrated(scores, usual)
     correlation = (np.square(np.bincount(places, z)).sum() - z @ z) / max(sizes @ (sizes - 1), 1)
     # A few periods say little of how much the next may share, so this errs upward.

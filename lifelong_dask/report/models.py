@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lifelong_dask.encoding.derived import MONTHS, WEEKDAYS
 from lifelong_dask.model.effects import effect_table, outcome
 from lifelong_dask.model.explanation import Explanation, describe
 from lifelong_dask.model.model import Model
@@ -20,12 +21,26 @@ _MOST_EFFECTS = 40
 _MOST_SENTENCES = 10
 
 
+def _in_calendar_order(effects: Sequence[Any]) -> list[Any]:
+    """Months and weekdays are encoded as any text is, by the alphabet."""
+    names = [f"month={month}" for month in MONTHS] + [f"weekday={day}" for day in np.roll(WEEKDAYS, 3)]
+    firsts: dict[tuple[object, str], int] = {}
+    keys = []
+    for place, effect in enumerate(effects):
+        column, _, level = effect["term"].rpartition(": ")
+        if level in names:
+            keys.append((firsts.setdefault((effect.get("label"), column), place), names.index(level)))
+        else:
+            keys.append((place, 0))
+    return [effects[place] for place in sorted(range(len(effects)), key=keys.__getitem__)]
+
+
 def effects_view(effects: Sequence[Any], curved: Sequence[str], link: str, noun: str = "task") -> View:
     # A season's waves mean nothing one by one.
     effects = [effect for effect in effects if not re.search(r": (sin|cos) of the ", effect["term"])]
     # Nor does an intercept, which is for a row of zeros, where a column lies far from zero.
     effects = [effect for effect in effects if effect["term"] != "(intercept)"] or effects
-    shown = effects[-_MOST_EFFECTS:]
+    shown = _in_calendar_order(effects[-_MOST_EFFECTS:])
     title = "Weights" if len(shown) == len(effects) else f"The last {len(shown)} weights (--json has all)"
     title += "" if link == "identity" else f", on the scale of the {link}"
     rows = [

@@ -11,12 +11,12 @@ from distributed import LocalCluster, get_task_stream
 
 from lifelong_dask import LifelongRegressor, load
 from lifelong_dask.cluster.workers import DaskWorkers
-from tests.helpers import COLUMNS, FIXED, ROOT, free_port, messy, running, scores_of, synthetic
+from tests.helpers import COLUMNS, FIXED, ROOT, free_port, messy, quick_for, running, scores_of, synthetic
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
 
 
-@pytest.mark.parametrize("kind", ["regression", "classification"])
+@pytest.mark.parametrize("kind", quick_for(["regression", "classification"], "classification"))
 def test_a_fit_on_the_cluster_equals_the_one_in_memory(cli, scheduler, kind):
     frame = messy(kind=kind)
     frame["x1"] -= 1e9

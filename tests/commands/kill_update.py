@@ -4,6 +4,7 @@ Prints the folders that hold what each kill left.
 """
 
 import contextlib
+import io
 import itertools
 import os
 import shutil
@@ -31,14 +32,14 @@ def killed_at(moment):
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     flushes = itertools.count(1)
     os.fsync = lambda _: next(flushes) == moment and os.kill(os.getpid(), signal.SIGKILL)
-    with contextlib.redirect_stdout(None):
+    with contextlib.redirect_stdout(io.StringIO()):
         main(UPDATE.split())
     os._exit(next(flushes) - 1)
 
 
 def run(start, every):
     # Once here, so that no child has to import or load anything.
-    with contextlib.redirect_stdout(None):
+    with contextlib.redirect_stdout(io.StringIO()):
         main(UPDATE.split())
     restore(start)
     last = killed_at(0)

@@ -43,7 +43,7 @@ def names(paths):
     return [Path(path).stem for path in paths]
 
 
-@pytest.mark.parametrize("method", [FIXED, "auto"])
+@pytest.mark.parametrize("method", quick_for([FIXED, "auto"], FIXED))
 def test_updates_end_where_a_fresh_fit_does(update, cli, method):
     frame = messy(60).assign(x1=lambda rows: rows["x1"] - 1e9)
     first, second = frame[:300], frame[300:].assign(colour=lambda rows: rows["colour"].replace("blue", "new"))

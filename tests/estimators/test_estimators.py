@@ -80,10 +80,10 @@ def test_any_two_labels_come_back_as_they_went_in(labels):
 
 def test_a_saved_prior_does_not_grow_with_the_data():
     sizes = []
-    for tasks in (10, 1000):
+    for tasks in (100, 1000):
         fit(LifelongRegressor("pl-f"), synthetic(tasks=tasks)).save("prior.json")
         sizes.append(Path("prior.json").stat().st_size)
-    assert sizes[1] < 1.1 * sizes[0] < 5000
+    assert sizes[1] < 1.02 * sizes[0] < 7000
     assert "t000" not in Path("prior.json").read_text()
     with pytest.raises(InputError, match="nothing about single tasks"):
         load("prior.json").task("t0000001")

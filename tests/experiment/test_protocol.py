@@ -94,6 +94,7 @@ def test_a_gain_is_rarely_claimed_where_there_is_none():
     assert naive > 60
 
 
+@pytest.mark.slow
 def test_the_answer_follows_the_environment():
     def answers(seeds, **environment):
         for seed in seeds:

@@ -122,7 +122,7 @@ def test_doubling_the_exposure_doubles_the_prediction():
     assert np.mean((lower <= TABLE["count"]) & (TABLE["count"] <= upper)) > 0.88
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", quick_for(FAMILIES, "gaussian", "count", "binary", "ordinal"))
 def test_every_family_with_every_part_saves_loads_and_adds_up(family):
     frame = panel(family, tasks=40, curve=2.5)
     model = fit_panel(estimator_for(family, "pl-f:trees=true:smooth=false", time="t", groups=["item", "region"]), frame)
@@ -171,6 +171,7 @@ def test_every_family_runs_through_the_commands_and_the_cluster(cli, scheduler, 
     )
 
 
+@pytest.mark.slow
 def test_auto_gives_the_same_trees_on_workers(client):
     frame = panel(tasks=50, drift=0.0, curve=3.0)
     here, there = (fit_panel(LifelongRegressor(), frame, client=own) for own in (None, client))

@@ -17,8 +17,11 @@ RESULTS = HERE / "results-8e284d6.jsonl"
 ATTRIBUTES = ("coef_", "intercept_", "coef_std_", "log_likelihood_", "prior_covariance_")
 
 
-def fitted(family, method, **options):
+def fitted(family, method, ties=True, **options):
     frame, new = panel(family, tasks=24, curve=2.0), panel(family, tasks=2, seed=1, curve=2.0)
+    if not ties:
+        # In that release, a column that is constant in a task had a say in the order of its tied rows.
+        frame = frame.drop_duplicates(["task", "t"])
     model = fit_panel(estimator_for(family, method, folds=2, **options), frame)
     query = new.groupby("task").tail(2).assign(t=[13, 30, 13, 30])
     model = model.observe(shown := new[new["t"] < 9], shown["y"])
@@ -33,12 +36,14 @@ def fitted(family, method, **options):
 CASES = {f"{family} time": partial(fitted, family, "pl-f", time="t") for family in FAMILIES}
 CASES |= {f"{family} groups": partial(fitted, family, "pl-f", groups=["item", "region"]) for family in FAMILIES}
 CASES |= {
-    "every term": partial(fitted, "gaussian", "pl-f:smooth=true:trees=true", time="t", groups=["item", "region"]),
+    "every term": partial(
+        fitted, "gaussian", "pl-f:smooth=true:trees=true", ties=False, time="t", groups=["item", "region"]
+    ),
     "no drift": partial(fitted, "positive", "pl-f:drift=false:covariance=diagonal", time="t"),
     "trees": partial(fitted, "binary", "pl-f:trees=true:ep=true"),
     "blend": partial(fitted, "gaussian", "pl-f:smooth=true:covariance=intercept+pl-f", time="t"),
     "ridge": partial(fitted, "count", "ridge"),
-    "pl-g time": partial(fitted, "binary", "pl-g", time="t"),
+    "pl-g time": partial(fitted, "binary", "pl-g", ties=False, time="t"),
 }
 
 

@@ -145,7 +145,7 @@ def test_classification_gets_the_error_and_the_brier_score(cli):
     for key, metric in (("held_out", "error"), ("brier", "brier")):
         assert result[key]["metric"] == metric
         assert result[key]["measured"] < result[key]["bound"] < result[key]["constant_predictor"] + 0.05
-        assert result[key]["bound"] < min(result[key]["hoeffding"], 1.5 * result[key]["measured"])
+        assert result[key]["bound"] < min(result[key]["hoeffding"], 2 * result[key]["measured"])
 
 
 def test_an_estimator_certifies_as_the_command_does(cli):

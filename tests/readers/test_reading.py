@@ -13,7 +13,7 @@ from lifelong_dask.data.table import Rows
 from lifelong_dask.options import ColumnOptions
 from lifelong_dask.readers import delimited
 from lifelong_dask.readers.reader import file_chunks, infer_schema, schema_rows, wanted_names
-from tests.helpers import COLUMNS, FIXED, messy, scores_of
+from tests.helpers import COLUMNS, FIXED, messy, quick_for, scores_of
 
 CLEAN = """\
 task,day,price,visits,open,region,y
@@ -226,7 +226,7 @@ def test_matlab_cell_arrays(cli, names):
 
 
 @pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
-@pytest.mark.parametrize("method", [FIXED, "auto"])
+@pytest.mark.parametrize("method", quick_for([FIXED, "auto"], FIXED))
 def test_every_format_and_row_order_gives_the_same_prior(cli, method):
     frame = messy().assign(flag=lambda rows: rows["x3"] > 0)
     shuffled = [frame.sample(frac=1, random_state=seed) for seed in range(4)]

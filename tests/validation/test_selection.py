@@ -8,7 +8,7 @@ from lifelong_dask.data.table import Column, Table
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.methods.registry import settings_of
 from lifelong_dask.validation.folds import Scheme, Validation
-from tests.helpers import COLUMNS, fit, synthetic
+from tests.helpers import COLUMNS, fit, quick_for, synthetic
 
 RECIPE = Recipe(target="y", features=("x1", "x2", "x3"))
 SCHEMES = [(kind, over) for kind in ("holdout", "kfold", "loo") for over in ("tasks", "rows")]
@@ -31,7 +31,7 @@ def new_task_loss(method, frame, tasks, support=6):
 
 
 @pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
-@pytest.mark.parametrize("tasks", [2, 4, 30])
+@pytest.mark.parametrize("tasks", quick_for([2, 4, 30], 2, 4))
 def test_on_unrelated_tasks_auto_is_no_worse_than_ridge_and_claims_no_common_weights(tasks):
     frames = [synthetic(tasks=tasks + 60, shared=0.0, spread=1.0, dim=6, rows=20, seed=seed) for seed in range(8)]
     losses, models = zip(*(new_task_loss("auto", frame, tasks) for frame in frames), strict=True)
@@ -47,17 +47,19 @@ def test_without_transfer_there_are_still_intervals():
     assert widths[0] > 1.3 * widths[1] > 0
 
 
-@pytest.mark.parametrize("tasks", [3, 5, 8])
+@pytest.mark.parametrize("tasks", quick_for([3, 5, 8], 3))
 def test_a_few_tasks_with_shared_weights_are_enough_to_transfer(tasks):
     methods = [fit(LifelongRegressor(), synthetic(tasks=tasks, rows=20, seed=seed)).method_ for seed in range(6)]
     assert sum(method.startswith("ridge") for method in methods) <= 1
 
 
+@pytest.mark.slow
 def test_long_training_tasks_still_give_a_prior_for_short_ones():
     frame = synthetic(tasks=12, rows=600, dim=8, spread=1.0)
     assert fit(LifelongRegressor(), frame).method_.startswith("pl-f")
 
 
+@pytest.mark.slow
 def test_auto_keeps_pl_f_with_many_features():
     assert fit(LifelongRegressor(), synthetic(tasks=60, rows=15, dim=160)).method_.startswith("pl-f")
 
@@ -79,6 +81,7 @@ def test_auto_keeps_a_prior_for_tasks_that_share_only_a_subspace():
 
 
 @pytest.mark.parametrize("trend", [lambda f: 2 * np.sin(2 * f["x1"]), lambda f: f["x1"] * f["x2"]])
+@pytest.mark.slow
 def test_auto_finds_a_shared_trend(trend):
     frame = synthetic(tasks=60)
     assert fit(LifelongRegressor(), frame).curved_features_ == []

@@ -44,7 +44,7 @@ LIMITS = {
 }
 
 
-@pytest.mark.parametrize("name", quick_for(LIMITS, "hourly", "dst", "month-end", "iso-weeks", "steady-growth"))
+@pytest.mark.parametrize("name", quick_for(LIMITS, "iso-weeks", "steady-growth"))
 def test_the_error_is_about_that_of_the_noise(predicted, name):
     rows = predicted(name)
     assert np.sqrt(np.square(rows["error"]).mean()) < LIMITS[name]
@@ -55,6 +55,7 @@ def test_a_new_level_is_followed(predicted):
     assert predicted("level-shift").query("task == 's00'")["prediction"].between(145, 155).all()
 
 
+@pytest.mark.slow
 def test_one_zero_does_not_rule_out_small_amounts(predicted):
     small = predicted("one-zero").query("task == 'P00'")
     assert small["prediction"].between(2.9, 3.5).all()
@@ -66,10 +67,12 @@ def test_small_counts_keep_small_intervals_beside_large_ones(predicted):
     assert (small["prediction"].between(0.6, 1.5) & (small["lower"] == 0) & small["upper"].between(2, 4)).all()
 
 
+@pytest.mark.slow
 def test_one_bulk_order_does_not_flatten_the_forecasts(predicted):
     assert 1 < predicted("bulk-order")["prediction"].median() < 2.2
 
 
+@pytest.mark.slow
 def test_a_season_of_demand_among_zeros(predicted):
     rows = predicted("seasonal-intermittent")
     by_month = rows["prediction"].groupby(pd.to_datetime(rows["time"]).dt.month).mean()
@@ -77,6 +80,7 @@ def test_a_season_of_demand_among_zeros(predicted):
     assert (by_month[[1, 2, 3]] < 0.3).all()
 
 
+@pytest.mark.slow
 def test_an_empty_price_is_the_tasks_usual_one(predicted):
     rows = predicted("future-price")
     assert rows["error"].abs().mean() < 0.05 * rows["truth"].mean()
@@ -87,7 +91,7 @@ def test_intervals_far_ahead_cover(predicted):
     assert predicted("far-ahead")["inside"].mean() > 0.85
 
 
-@pytest.mark.parametrize("method", ["auto", "pl-f"])
+@pytest.mark.parametrize("method", quick_for(["auto", "pl-f"], "pl-f"))
 def test_straight_lines_are_continued(folder, method):
     rows = pd.read_csv(folder / "straight-lines.csv")
     ahead = LifelongRegressor(method, time="t").fit(rows[["task", "t"]], rows["y"], "task").forecast(3)
@@ -97,6 +101,7 @@ def test_straight_lines_are_continued(folder, method):
     )
 
 
+@pytest.mark.slow
 def test_weights_up_to_a_million_give_a_fit(cli, folder):
     roles = ("--task", "task", "--time", "t", "--target", "y", "--weight", "w")
     cli.json("fit", folder / "large-weights.csv", *roles, "--keep-tasks", "--out", "prior.json")

@@ -123,6 +123,7 @@ def test_months_quarters_and_days_are_times(cli, spelling):
     assert set(open_store("store")["t"].values) == set(starts.start_time.to_numpy("datetime64[ns]"))
 
 
+@pytest.mark.slow
 def test_a_weekday_is_found_and_a_date_weighs_by_the_day():
     frame = panel(rows=40, drift=0.0)
     frame["y"] += 0.1 * frame["t"] + 2 * (frame["t"] % 7 == 3)
@@ -202,4 +203,6 @@ def test_a_shock_that_all_tasks_share_is_known_in_training_and_widens_a_forecast
     model = LifelongRegressor("pl-f:shocks=true:drift=false", time="t").fit(frame[["task", "t"]], frame["y"], "task")
     assert np.corrcoef(model.explain(frame[:30])["common shock"], shocks)[0, 1] > 0.97
     within, ahead = (np.ptp(model.predict_interval(frame[:1].assign(t=t))) for t in (29, 30))
-    assert (within, ahead) == pytest.approx((0.66, 3.3 * np.hypot(shocks.std(), 0.2)), rel=0.3)
+    widening = model._model.widening
+    ahead /= widening.factors[1] * 2 ** widening.powers[1]
+    assert (within, ahead) == pytest.approx((0.66, 3.3 * np.hypot(shocks.std(), 0.2)), rel=0.1)
