@@ -12,7 +12,7 @@ from benchmarks.common import one_core, target
 from benchmarks.panels import DECILES, FOLDER, Panel, Split, measure, panels
 from lifelong_dask import LifelongRegressor
 
-_ORIGINS = 5
+_ORIGINS = 10
 _LEVELS = {
     "regions": [[], ["state"], ["purpose"], ["state", "purpose"], ["region"], ["series"]],
     "juice": [[], ["store"], ["brand"], ["series"]],

@@ -1,7 +1,7 @@
 """Grouping rows by task when they do not fit in memory, with Dask's peer-to-peer shuffle."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lifelong_dask.cluster.workers import DaskWorkers, counting_finished
+from lifelong_dask.cluster.workers import DaskWorkers
 from lifelong_dask.computing import ProcessSetting
 from lifelong_dask.data.table import Column, Rows
 from lifelong_dask.numerics.hashing import text_keys
@@ -86,6 +86,13 @@ class _Stages:
     def read(self, piece: Piece) -> pd.DataFrame:
         return _to_arrow(piece(), self.kinds).to_pandas()
 
+    def read_and_report(self, piece: Piece) -> pd.DataFrame:
+        from distributed import get_worker
+
+        frame = self.read(piece)
+        get_worker().log_event(self.token, "read")
+        return frame
+
     def finish(self, frame: pd.DataFrame) -> pd.DataFrame:
         rows = _from_arrow(pa.Table.from_pandas(frame, preserve_index=False), self.kinds) if len(frame) else None
         return pd.DataFrame({"result": pd.array([] if rows is None else [self.consume(rows)], dtype="str")})
@@ -117,9 +124,28 @@ def group_by_task(
     }
     meta = stages.read(lambda: Rows(pa.array([], pa.large_string()), no_rows, np.empty(0, dtype=np.int32)))
     with _strings_as_they_are:
-        frame: Any = dd.from_map(stages.read, list(pieces), meta=meta, enforce_metadata=False)
+        frame: Any = dd.from_map(stages.read_and_report, list(pieces), meta=meta, enforce_metadata=False)
         grouped = frame.shuffle("key", npartitions=max(partitions, 1), ignore_index=True, shuffle_method="p2p")
         answers = grouped.map_partitions(stages.finish, meta=stages.finish(meta), enforce_metadata=False)
-        parts = futures_of(answers := workers.client.persist(answers))
-        with step("grouping rows by task"), counting_finished(parts):
-            return [answer for part in workers.client.gather(parts) for answer in part["result"]]
+        with _counting_reads(workers.client, token) as reads:
+            parts = futures_of(answers := workers.client.persist(answers))
+            with step(lambda: _stage(len(reads), len(pieces), parts)):
+                return [answer for part in workers.client.gather(parts) for answer in part["result"]]
+
+
+@contextmanager
+def _counting_reads(client: Any, token: str) -> Iterator[list[object]]:
+    """The pieces have no futures of their own, which would keep them in memory, so the workers report each."""
+    reads: list[object] = []
+    client.subscribe_topic(token, reads.append)
+    try:
+        yield reads
+    finally:
+        client.unsubscribe_topic(token)
+
+
+def _stage(read: int, pieces: int, parts: Sequence[Any]) -> str:
+    written = sum(part.done() for part in parts)
+    if read < pieces and not written:
+        return f"grouping rows by task: {read:,} of {pieces:,} pieces read"
+    return f"grouping rows by task: {written:,} of {len(parts):,} parts written"

@@ -52,6 +52,7 @@ from lifelong_dask.prediction.predictive import Predictive
 from lifelong_dask.readers.formats import as_pandas
 from lifelong_dask.records.base import TaskKind
 from lifelong_dask.report.models import explained, explanation_view
+from lifelong_dask.report.progress import showing_long_fits
 from lifelong_dask.report.text import Summarised, html
 from lifelong_dask.store import priors
 
@@ -151,7 +152,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         """
         with computing():
             request, training = self._prepare(X, y, tasks, sample_weight)
-            with training.on(client, request) as data:
+            with showing_long_fits(), training.on(client, request) as data:
                 model = learn(data, training.recipe, request)
             return self._adopt_fitted(training.finish(model))
 
@@ -173,7 +174,8 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         terms = Terms(cap, delta, held_out)
         with computing():
             request, training = self._prepare(X, y, tasks, sample_weight)
-            model = certify(training.data, training.recipe, request, terms)
+            with showing_long_fits():
+                model = certify(training.data, training.recipe, request, terms)
             self._adopt_fitted(training.finish(model))
         return dict(model.certificate or {})
 

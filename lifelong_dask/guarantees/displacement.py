@@ -22,6 +22,8 @@ _LEAST_SHARE = 0.25
 _HARMLESS = 0.2
 # Beyond the held-out rows, the chance falls e-fold with so many normal scores, which is a heavy tail.
 _TAIL = 1.5
+_TAILS = {"above": 1, "below": 1, "above or below": 2}
+_FARTHEST = 8.0
 # A shock that all tasks share, on a grid.
 _SHOCKS = np.linspace(-8, 8, 161)
 _SHOCK_CHANCES = np.exp(-(_SHOCKS**2) / 2) / np.exp(-(_SHOCKS**2) / 2).sum()
@@ -46,9 +48,12 @@ def placed(model: Model, table: Table) -> pd.DataFrame:
     beyond = np.abs(scores - np.clip(scores, usual.quantiles[0], usual.quantiles[-1]))
     z = -np.sign(z) * scipy.special.ndtri(scipy.special.ndtr(-np.abs(z)) * np.exp(-beyond / _TAIL))
     y, mean = encoding.decode(query.y), predictive.mean
+    sides = pd.DataFrame({"above": z, "below": -z, "above or below": np.abs(z)})
     if not encoding.recipe.classes:
-        z[np.abs(y - mean) < _HARMLESS * np.minimum(np.abs(mean), encoding.unit * encoding.design.target_spread)] = 0.0
-    return pd.DataFrame({"z": z, "far": np.abs(z), "y": y, "mean": mean}).groupby(owners_of(table.sizes)).median()
+        harmless = _HARMLESS * np.minimum(np.abs(mean), encoding.unit * encoding.design.target_spread)
+        # Such a row is on neither side. At zero it would count as one of the half that lie on each.
+        sides[np.abs(y - mean) < harmless] = -_FARTHEST
+    return sides.assign(y=y, mean=mean).groupby(owners_of(table.sizes)).median()
 
 
 def displacement(model: Model, tasks: pd.DataFrame) -> str | None:
@@ -58,8 +63,8 @@ def displacement(model: Model, tasks: pd.DataFrame) -> str | None:
     by_size, half = tasks.sort_values("mean", key=np.abs), len(tasks) // 2
     findings = []
     for among, part in (("", by_size), ("smaller ", by_size[:half]), ("larger ", by_size[half:])):
-        sides = {"above": (part["z"], 1), "below": (-part["z"], 1), "above or below": (part["far"], 2)}
-        for where, (scores, tails) in sides.items() if len(part) else ():
+        for where, tails in _TAILS.items() if len(part) else ():
+            scores = part[where]
             chance, count = _rarest(np.minimum(tails * scipy.special.ndtr(-scores.to_numpy()), 1.0), correlation)
             findings.append(_Finding(chance, part.loc[scores.nlargest(count).index], f"{len(part):,} {among}", where))
     found = min(findings, key=lambda finding: finding.chance)

@@ -25,6 +25,8 @@ _WORSE = 1.4
 _ERRORS = 3.5
 # Or if a column is this many times as large or as small as in training.
 _OTHER_UNIT = 8.0
+# A new prior is clearly worse if its loss is this many times the old one's, and two standard errors more.
+_DECLINE = 3.0
 _FAR_PERIODS = 10.0
 _FEWEST_ROWS = 10
 _USUAL_COVERAGE = 0.82
@@ -139,11 +141,10 @@ def _swapped(model: Model, table: Table, is_usual: Callable[[Table], bool]) -> t
 def decline(old: Model, new: Model) -> str | None:
     """Why the new prior is clearly worse than the old one, by the validated loss of each, if it is."""
     before, after = old.promise, new.promise
-    if (
-        before
-        and after
-        and (before.metric, before.support) == (after.metric, after.support)
-        and after.loss > 3 * before.bound
-    ):
+    if not (before and after) or (before.metric, before.support) != (after.metric, after.support):
+        return None
+    # Of the logarithm of the ratio. It is large where a few tasks decide the loss, as promotions in large ones do.
+    error = math.hypot(*(each.scatter / math.sqrt(each.tasks or old.tasks) for each in (before, after)))
+    if after.loss > _DECLINE * before.loss * math.exp(2 * error):
         return f"its validated loss is {number(after.loss)}, and the published prior's {number(before.loss)}"
     return None

@@ -14,7 +14,7 @@ from lifelong_dask.model.model import Model
 from lifelong_dask.model.promise import PROMISE_DELTA
 from lifelong_dask.model.usual_scores import ASSUMED, calibrated
 from lifelong_dask.numerics.arrays import Floats, Ints, owners_of
-from lifelong_dask.prediction.ranks import normal_scores, one_step_scores
+from lifelong_dask.prediction.ranks import normal_scores, one_step_forecasts
 
 # The chance of a false alarm. Half of it allows for validation's own error, and each watch has a quarter.
 FALSE_ALARM = 2 * PROMISE_DELTA
@@ -42,8 +42,8 @@ def cluster_sums(model: Model, table: Table, states: States, ahead: Ints) -> pd.
         scores[ahead >= 0] = normal_scores(model.predictor.predict(states, query), query)
         keys = {"file": np.minimum.reduceat(table.sources, table.starts[:-1])[owners], "task": table.tasks[owners]}
     else:
-        for rows, found in one_step_scores(model.predictor, states, batch, ahead, _MOST_PERIODS):
-            scores[rows] = found
+        for rows, predictive, query in one_step_forecasts(model.predictor, states, batch, ahead, _MOST_PERIODS):
+            scores[rows] = normal_scores(predictive, query)
         keys = {"period": np.rint(clock.periods(batch.rows.time)) if clock else batch.rows.time}
     z = calibrated(scores, model.usual_scores or ASSUMED)
     frame = pd.DataFrame({**keys, "rows": 1.0, "high": z, "far": _farness(z)})

@@ -14,7 +14,8 @@ import scipy
 from lifelong_dask.data.table import Column
 from lifelong_dask.data.task_names import id_parts
 from lifelong_dask.encoding.encoder import Encoding
-from lifelong_dask.numerics.arrays import Floats, Keys, Mask
+from lifelong_dask.model.held_out_scores import Scored
+from lifelong_dask.numerics.arrays import Floats, Ints, Keys, Mask
 from lifelong_dask.numerics.draws import Draws
 from lifelong_dask.numerics.hashing import mix, text_keys
 from lifelong_dask.records.prior import SharedShare, Shock
@@ -47,7 +48,7 @@ def _clusters(
 
 
 def learn_dependence(
-    encoding: Encoding, tasks: Column, columns: Mapping[str, Column], origins: Floats, scores: Floats
+    encoding: Encoding, tasks: Column, columns: Mapping[str, Column], scored: Scored
 ) -> tuple[SharedShare, ...]:
     """By least squares of the products of two rows' scores, among the rows that were forecast from one origin."""
     counts = {len(found) for found in id_parts(tasks.labels)}
@@ -58,17 +59,20 @@ def learn_dependence(
         SharedShare.model_validate({"scope": scope, "place": place, "lasting": lasting, "share": 0})
         for (scope, place), lasting in kinds
     ]
-    by_origin = mix((origins + 0.5).view(np.uint64))
+    by_origin = mix((scored.clusters + 0.5).view(np.uint64))
     clusters = [pd.factorize(mix(keys + by_origin))[0] for keys in _clusters(shares, encoding, tasks, columns)]
-    z = np.clip(scores, -FARTHEST_SCORE, FARTHEST_SCORE)
-    z = z / (np.sqrt(np.mean(z**2)) or 1.0)
-    products = np.array([np.square(np.bincount(codes, z)).sum() - z @ z for codes in clusters])
+    z = np.clip(scored.scores, -FARTHEST_SCORE, FARTHEST_SCORE)
+    # A total's error is mostly that of its most uncertain rows, so those count most.
+    weights = scored.widths / scored.widths.mean() if scored.widths.any() else np.ones(len(z))
+
+    def over_pairs(codes: Ints, values: Floats) -> Floats:
+        """For each cluster, the sum of the products of two of its rows."""
+        return np.bincount(codes, values) ** 2 - np.bincount(codes, values**2)
+
+    products = np.array([over_pairs(codes, weights * z).sum() for codes in clusters])
     pairs = np.array(
-        [
-            [np.square(np.bincount(pd.factorize(one * len(z) + other)[0])).sum() for other in clusters]
-            for one in clusters
-        ]
-    ) - len(z)
+        [[over_pairs(pd.factorize(one * len(z) + other)[0], weights).sum() for other in clusters] for one in clusters]
+    )
     root = np.linalg.cholesky(pairs + np.diag(1e-6 * np.diag(pairs) + 1.0))
     found = scipy.optimize.nnls(root.T, np.linalg.solve(root, products))[0]
     found *= _MOST_SHARED / max(found.sum(), _MOST_SHARED)

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.methods.base import Effort, Starts
 from lifelong_dask.numerics.arrays import Floats, Ints, count_by_task, owners_of, places_within
+from lifelong_dask.prediction.predictive import Predictive
 from lifelong_dask.prediction.predictor import Predictor
-from lifelong_dask.prediction.ranks import normal_scores, one_step_scores
+from lifelong_dask.prediction.ranks import normal_scores, one_step_forecasts
 from lifelong_dask.stacking.settings import Candidate
 from lifelong_dask.validation.auto import Measured
 from lifelong_dask.validation.race import Race, jobs_of
@@ -32,10 +34,18 @@ class Scored(NamedTuple):
     clusters: Floats
     # With a time, the rows' places in the sample.
     rows: Ints
+    # Of the rows' 80% intervals, which say how much each matters to a total. One where there is no interval.
+    widths: Floats
+
+    @staticmethod
+    def of(predictive: Predictive, query: Batch, clusters: Floats, rows: Ints) -> "Scored":
+        ends = predictive.interval(0.8)
+        widths = np.ones(len(query.y)) if ends is None else ends[1] - ends[0]
+        return Scored(normal_scores(predictive, query), clusters, rows, widths)
 
     @staticmethod
     def concatenate(parts: Sequence["Scored"]) -> "Scored":
-        nothing = Scored(np.empty(0), np.empty(0), np.empty(0, dtype=np.int64))
+        nothing = Scored(np.empty(0), np.empty(0), np.empty(0, dtype=np.int64), np.empty(0))
         return Scored._make(map(np.concatenate, zip(nothing, *parts, strict=True)))
 
 
@@ -56,8 +66,8 @@ def one_step_ahead(race: Race, chosen: Candidate, like: Predictor) -> Iterator[S
         prior = chosen.settings.fit(encoding.tasks(training), Starts(effort=Effort(rough=True, member=True)))
     batch, predictor = encoding.batch(table), replace(like, encoding=encoding, prior=prior, knots=None)
     states = prior.adapt(batch.select_rows(past))
-    for rows, scores in one_step_scores(predictor, states, batch, _ahead(table, past), _PERIODS):
-        yield Scored(scores, np.rint(recipe.clock.periods(time[rows])), np.flatnonzero(rows))
+    for rows, predictive, query in one_step_forecasts(predictor, states, batch, _ahead(table, past), _PERIODS):
+        yield Scored.of(predictive, query, np.rint(recipe.clock.periods(time[rows])), np.flatnonzero(rows))
 
 
 def from_origins(race: Race, chosen: Candidate, like: Predictor) -> Iterator[Scored]:
@@ -68,9 +78,10 @@ def from_origins(race: Race, chosen: Candidate, like: Predictor) -> Iterator[Sco
         past = table.columns[chosen.recipe.roles.time or ""].values <= origin
         asked, batch = ~past & (_ahead(table, past) < validation.steps), fold.batch.between(0, len(table))
         predictor, query = replace(like, encoding=fold.encoding, prior=prior, knots=None), batch.select_rows(asked)
-        scores = normal_scores(predictor.predict(prior.adapt(batch.select_rows(past)), query), query)
+        predictive = predictor.predict(prior.adapt(batch.select_rows(past)), query)
         # Between two periods, so that it is no period's own.
-        yield Scored(scores, np.full(len(scores), validation.origins.index(origin) + 0.25), np.flatnonzero(asked))
+        clusters = np.full(len(query.y), validation.origins.index(origin) + 0.25)
+        yield Scored.of(predictive, query, clusters, np.flatnonzero(asked))
 
 
 def _ahead(table: Table, past: np.ndarray) -> Ints:
@@ -84,5 +95,5 @@ def of_new_tasks(race: Race, measured: Measured, like: Predictor) -> Iterator[Sc
             shown, query = shown.between(0, count), query.between(0, count)
             query = query.select_rows(places_within(query.sizes) < _ROWS_A_TASK)
             predictor = replace(like, encoding=fold.encoding, prior=prior, knots=None)
-            scores = normal_scores(predictor.predict(prior.adapt(shown), query), query)
-            yield Scored(scores, fold.scored[owners_of(query.sizes)] * 1.0, np.empty(0, dtype=np.int64))
+            clusters, no_rows = fold.scored[owners_of(query.sizes)] * 1.0, np.empty(0, dtype=np.int64)
+            yield Scored.of(predictor.predict(prior.adapt(shown), query), query, clusters, no_rows)

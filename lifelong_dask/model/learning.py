@@ -219,10 +219,10 @@ class Learner:
         model = replace(model, usual_scores=learn_usual_scores(scored.scores, scored.clusters))
         if not (model.usual_scores and model.has_uncertainty):
             return model
-        scores, origins, rows = Scored.concatenate([scored, *from_origins(race, decision.chosen, model.predictor)])
-        tasks = Column("text", owners_of(sample.sizes)[rows], sample.tasks)
-        columns = {name: sample.columns[name].take(rows) for name in model.encoding.recipe.roles.columns}
-        return replace(model, dependence=learn_dependence(model.encoding, tasks, columns, origins, scores))
+        scored = Scored.concatenate([scored, *from_origins(race, decision.chosen, model.predictor)])
+        tasks = Column("text", owners_of(sample.sizes)[scored.rows], sample.tasks)
+        columns = {name: sample.columns[name].take(scored.rows) for name in model.encoding.recipe.roles.columns}
+        return replace(model, dependence=learn_dependence(model.encoding, tasks, columns, scored))
 
     def held_out_losses(self, model: Model, score: Score) -> Floats:
         """Of a model that it has learned, for each of the sample's tasks. NaN for a task that was not scored."""

@@ -48,11 +48,11 @@ def _score_of(ranks: Floats) -> Floats:
     return np.clip(scipy.special.ndtri(np.clip(ranks, 0.0, 1.0)), -_FARTHEST, _FARTHEST)
 
 
-def one_step_scores(
+def one_step_forecasts(
     predictor: Predictor, states: States, batch: Batch, ahead: Ints, most: int
-) -> Iterator[tuple[Mask, Floats]]:
+) -> Iterator[tuple[Mask, Predictive, Batch]]:
     """Row by row, each from the rows before it, which makes a task's scores independent. `ahead` numbers the rows."""
     for step in range(min(int(ahead.max(initial=-1)) + 1, most)):
         query = batch.select_rows(ahead == step)
-        yield ahead == step, normal_scores(predictor.predict(states, query), query)
+        yield ahead == step, predictor.predict(states, query), query
         states = predictor.prior.update(states, query)

@@ -129,6 +129,8 @@ class Mixing(Record):
     # Factors on the distance from the median to the 5%, 10%, 90% and 95% quantiles, and the power on probabilities.
     spread: tuple[float, ...] = (1.0, 1.0, 1.0, 1.0)
     sharpness: float = 1.0
+    # Further factors for the 0.5%, 2.5%, 97.5% and 99.5% quantiles.
+    tails: tuple[float, float, float, float] = (1.0, 1.0, 1.0, 1.0)
 
 
 class MemberRecord(Record):

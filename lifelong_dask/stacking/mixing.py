@@ -13,6 +13,7 @@ from lifelong_dask.records.prior import Mixing
 
 NORMAL_SCORES = scipy.special.ndtri(LEVELS)
 SPREAD_LEVELS = (0.05, 0.1, 0.9, 0.95)
+TAIL_LEVELS = (0.005, 0.025, 0.975, 0.995)
 
 
 class Forecasts(NamedTuple):
@@ -49,7 +50,9 @@ def mixed(forecasts: Forecasts, mixing: Mixing) -> tuple[Floats, Floats]:
         return scipy.special.softmax(mixing.sharpness * logarithms, axis=1), np.empty((len(logarithms), 0))
     forecasts = guarded(forecasts, weights)
     median, offsets = median_and_offsets(forecasts, weights)
-    quantiles = median[:, None] + offsets * np.interp(LEVELS, SPREAD_LEVELS, mixing.spread)
+    factors = np.interp(LEVELS, SPREAD_LEVELS, mixing.spread)
+    factors[np.searchsorted(LEVELS, TAIL_LEVELS)] *= mixing.tails
+    quantiles = median[:, None] + offsets * factors
     return forecasts.means @ weights, np.sort(quantiles, axis=1)
 
 

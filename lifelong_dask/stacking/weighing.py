@@ -12,7 +12,15 @@ import scipy
 from lifelong_dask.numerics.arrays import Floats, Ints, Mask
 from lifelong_dask.numerics.quantiles import LEVELS, MEDIAN, pinball
 from lifelong_dask.records.prior import Mixing
-from lifelong_dask.stacking.mixing import NORMAL_SCORES, SPREAD_LEVELS, Forecasts, guarded, median_and_offsets, mixed
+from lifelong_dask.stacking.mixing import (
+    NORMAL_SCORES,
+    SPREAD_LEVELS,
+    TAIL_LEVELS,
+    Forecasts,
+    guarded,
+    median_and_offsets,
+    mixed,
+)
 
 # How many made-up tasks, all members together, speak for equal weights.
 _PRIOR_TASKS = 0.5
@@ -128,8 +136,11 @@ def _learn_mixing(held: HeldOut, wanted: Mask) -> Mixing:
         value = np.log(square) / 2 + np.log(quantile_loss)
         return value / 2, (gram @ weights / square + slopes @ misses / quantile_loss) / 2
 
-    weights = _best_weights(loss, count, evidence)
-    return Mixing(weights=weights, spread=_spread(held.take(wanted), np.array(weights), evidence))
+    weights, rows = _best_weights(loss, count, evidence), held.take(wanted)
+    spread = _spread(rows, np.array(weights), evidence)
+    # Far errors are rare, so all origins count alike for them. That none was met is no reason to cut a tail.
+    tails = _best_spread(rows, np.array(weights), evidence, TAIL_LEVELS) / np.interp(TAIL_LEVELS, SPREAD_LEVELS, spread)
+    return Mixing(weights=weights, spread=spread, tails=tuple(np.maximum(tails, 1.0).tolist()))
 
 
 def _best_weights(loss: Loss, count: int, evidence: float) -> tuple[float, ...]:
@@ -177,12 +188,14 @@ def _spread(held: HeldOut, weights: Floats, evidence: float) -> tuple[float, ...
     return tuple(np.exp((mean + mean[::-1]) / 2).tolist())
 
 
-def _best_spread(held: HeldOut, weights: Floats, evidence: float) -> tuple[float, ...]:
-    """For each of some levels, the factor on its quantile's distance from the median with the least quantile loss."""
+def _best_spread(
+    held: HeldOut, weights: Floats, evidence: float, levels: Sequence[float] = SPREAD_LEVELS
+) -> tuple[float, ...]:
+    """For each level, the factor on its quantile's distance from the median with the least quantile loss."""
     median, offsets = median_and_offsets(guarded(held.forecasts, weights), weights)
     factors = np.exp(np.linspace(-1.2, 1.2, 49))
     found = []
-    for level in SPREAD_LEVELS:
+    for level in levels:
         offset = offsets[:, np.searchsorted(LEVELS, level)]
         missed = (held.y - median - factors[:, None] * offset) / np.maximum(np.abs(offset), held.scales / 10)
         losses = pinball(missed, np.array(level)) @ held.shares + 1e-12

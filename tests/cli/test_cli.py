@@ -88,4 +88,4 @@ def test_a_long_step_shows_its_progress_and_a_terminal_is_left_clean(monkeypatch
     with progress.showing_progress(), step("fitting"), progress.counting("repeat", 4) as advance:
         advance()
         wait_until(lambda: "fitting: repeat 1/4, 0:00:00 left" in stream.getvalue(), 20)
-    assert stream.getvalue().endswith("\r\x1b[K" if terminal else "left\n")
+    assert stream.getvalue().endswith("   \r" if terminal else "left\n")

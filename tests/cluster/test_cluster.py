@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from distributed import LocalCluster, get_task_stream
 
 from lifelong_dask import LifelongRegressor, load
+from lifelong_dask.cluster import shuffle
 from lifelong_dask.cluster.workers import DaskWorkers
 from tests.helpers import COLUMNS, FIXED, ROOT, free_port, messy, quick_for, running, scores_of, synthetic
 
@@ -60,6 +62,23 @@ def test_out_of_core_ingest_equals_ingest_in_memory(cli, scheduler, out_of_core,
         small[key] for key in ("tasks", "rows", "data_hash")
     ]
     assert not list(Path("large/staging").iterdir())
+
+
+def test_the_shuffle_counts_the_pieces_that_workers_have_read(cli, scheduler, out_of_core, monkeypatch):
+    counted, counting = [], shuffle._counting_reads
+
+    @contextmanager
+    def kept(*arguments):
+        with counting(*arguments) as reads:
+            counted.append(reads)
+            yield reads
+
+    monkeypatch.setattr(shuffle, "_counting_reads", kept)
+    for name in "abc":
+        messy(20).assign(task=lambda rows, name=name: name + rows["task"].astype(str)).to_parquet(f"{name}.parquet")
+    out_of_core()
+    cli.json("ingest", "a.parquet", "b.parquet", "c.parquet", *COLUMNS, "--out", "store", "--scheduler", scheduler)
+    assert list(map(len, counted)) == [3]
 
 
 def test_a_fault_found_on_a_worker_gets_the_same_message(cli, scheduler, out_of_core):

@@ -1,5 +1,6 @@
 """The gate and the alarm on later periods of known tasks, whose sales are spiky and differ a hundredfold in size."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 from lifelong_dask import LifelongRegressor
-from lifelong_dask.guarantees.gate import suspicion
+from lifelong_dask.guarantees.gate import decline, suspicion
 from tests.helpers import COLUMNS, quick_for
 from tests.sales import RUINS, spiky_sales
 
@@ -36,6 +37,26 @@ def test_ruined_weeks_are_suspected_and_ordinary_ones_are_not(tasks):
     assert [name for name, ruin in RUINS.items() for week in (60, 70) if not judged(week, ruin)] == []
     assert "far below what was expected" in judged(60, RUINS["a tenth"])
     assert not any(map(judged, range(60, 75)))
+
+
+def test_many_tasks_just_below_their_forecasts_are_not_suspected():
+    model, frame = fitted(300, method="regimes:scale=log")
+    rows, past = frame[frame["week"] == 60], frame[frame["week"] < 60]
+    tables = (
+        model._labelled_table(rows, 0.85 * model.predict(rows), None),
+        model._labelled_table(past, past["y"], None),
+    )
+    assert suspicion(model._model, *tables) is None
+
+
+@pytest.mark.parametrize(("scatter", "declined"), [(0.5, True), (6.0, False)])
+def test_a_fourfold_loss_is_clearly_worse_unless_a_few_tasks_decide_it(scatter, declined):
+    model = fitted(8)[0]._model
+    old, new = (
+        replace(model, promise=model.promise.model_copy(update={"loss": loss, "scatter": scatter, "tasks": 100}))
+        for loss in (model.promise.bound, 4 * model.promise.bound)
+    )
+    assert bool(decline(old, new)) == declined
 
 
 def test_an_update_holds_back_a_week_of_ones_though_the_prior_kept_no_tasks(cli):

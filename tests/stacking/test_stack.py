@@ -7,6 +7,7 @@ from lifelong_dask import DataWarning, InputError, LifelongRegressor, load
 from lifelong_dask.methods.series.regimes import Regimes
 from lifelong_dask.records.prior import Mixing
 from lifelong_dask.stacking.mixing import NORMAL_SCORES, Forecasts, mixed
+from lifelong_dask.stacking.weighing import HeldOut, learn_mixings
 from tests import awkward
 from tests.helpers import COLUMNS, estimator_for, fit_panel, outputs, panel, quick_for
 
@@ -65,6 +66,16 @@ def test_a_member_that_fails_is_dropped_with_a_note_and_alone_gives_one_error(mo
     assert np.isfinite(outputs(model, frame)).all()
     with pytest.raises(InputError, match="regimes cannot be fitted"):
         fit_panel(LifelongRegressor("regimes", time="t"), frame)
+
+
+@pytest.mark.parametrize(("spike", "far"), [(0.0, 2.6), (6.0, 6.8)])
+def test_the_far_quantiles_reach_rare_spikes_and_the_near_ones_stay(spike, far):
+    rng, rows = np.random.default_rng(0), 4000
+    y = rng.normal(size=rows) + spike * (rng.random(rows) < 0.02)
+    told = Forecasts(np.zeros((rows, 1)), np.tile(NORMAL_SCORES[:, None], (rows, 1, 1)))
+    held = HeldOut.of(told, y, np.ones(rows), np.arange(rows) // 4, 0, np.full(rows, 2))
+    quantiles = mixed(told, learn_mixings(held)[2])[1][0]
+    assert quantiles[[0, 3, -4, -1]] == pytest.approx([-2.6, -1.3, 1.3, far], rel=0.12)
 
 
 def test_one_wild_member_moves_the_stack_little():
