@@ -190,6 +190,14 @@ class Encoding(EncodingRecord):
         inside = np.clip(column.values, mean - 3 * deviation, mean + 3 * deviation)
         return Column("number", inside + deviation / 3 * np.arcsinh(3 * (column.values - inside) / deviation))
 
+    def compressed(self, name: str, values: Floats) -> Floats:
+        """A feature's numbers after their logarithm or their damping, if they have one."""
+        column = Column("number", values)
+        for how in self.recipe.derived:
+            if how.source == name and how.transform == "log":
+                return self.recipe.derive(how, column).values
+        return self._damped(name, column).values if self.recipe.damped and name in self._plain_numbers else values
+
     def labels(self, columns: Mapping[str, Column]) -> Floats:
         column = columns[self.target.name]
         if len(self.target.terms) == 1:

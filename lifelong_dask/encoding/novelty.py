@@ -23,12 +23,14 @@ FLOORED = "\0floored"
 Surprises = dict[tuple[str, str | None], int]
 
 
-def _outside(encoding: "Encoding", name: str, column: Column) -> Floats:
+def _outside(encoding: "Encoding", name: str, column: Column, compressed: bool = False) -> Floats:
     """How far beyond the margin each value lies, in shares of the training range. Empty if none does."""
     low, high = encoding.ranges.get(name, (0.0, 0.0))
     values = column.values
     if column.kind != "number" or low == high or low <= values.min(initial=low) <= values.max(initial=high) <= high:
         return np.zeros(0)
+    if compressed:
+        values, (low, high) = encoding.compressed(name, values), encoding.compressed(name, np.array([low, high]))
     return np.fmax(np.maximum(low - values, values - high) / (high - low) - _MARGIN, 0.0)
 
 
@@ -79,7 +81,8 @@ def novelty(encoding: "Encoding", columns: Mapping[str, Column], rows: int) -> F
         for place, (feature, _) in enumerate(encoding.categorical_features)
         if feature.name in columns and (unseen := _unseen(feature, columns[feature.name])).any()
     }
-    distances = [_outside(encoding, name, columns[name]) for name in encoding.recipe.features]
+    # A trend bends in the column as the model sees it. In raw units, a skewed one would lie absurdly far out.
+    distances = [_outside(encoding, name, columns[name], compressed=True) for name in encoding.recipe.features]
     bends = [np.square(np.minimum(distance * (1 + distance), 1e3)) for distance in distances if distance.any()]
     if not (found or bends):
         return None

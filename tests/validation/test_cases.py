@@ -108,6 +108,16 @@ def test_beyond_the_data_a_curve_is_unsure_and_says_so(case, seed):
     assert lower[2] < 400 < upper[2]
 
 
+def test_a_few_times_the_largest_amount_is_near_on_its_logarithmic_scale():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"g": np.repeat(np.arange(30), 10), "x": rng.lognormal(size=300)})
+    bent = np.log(frame["x"]) + np.sin(2 * np.log(frame["x"])) / 2
+    frame["y"] = np.exp(bent + rng.normal(0, 0.2, 30)[frame["g"]] + rng.normal(0, 0.1, 300))
+    with pytest.warns(DataWarning, match="'x' lies far outside"):
+        lower, upper = fitted(frame).predict_interval(new_rows(frame, x=frame["x"].max() * np.array([1, 3])))
+    assert upper[1] / lower[1] < 2 * upper[0] / lower[0]
+
+
 @pytest.mark.parametrize("seed", [None, 0, 1])
 def test_categories_match_in_any_case_and_unseen_ones_widen(case, seed):
     frame = pd.read_csv(case("categories.csv")) if seed is None else shops(seed, level=0.2, slope=0)
