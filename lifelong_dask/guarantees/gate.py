@@ -143,8 +143,8 @@ def decline(old: Model, new: Model) -> str | None:
     before, after = old.promise, new.promise
     if not (before and after) or (before.metric, before.support) != (after.metric, after.support):
         return None
-    # Of the logarithm of the ratio. It is large where a few tasks decide the loss, as promotions in large ones do.
-    error = math.hypot(*(each.scatter / math.sqrt(each.tasks or old.tasks) for each in (before, after)))
-    if after.loss > _DECLINE * before.loss * math.exp(2 * error):
+    # As shares of the loss. Where one task decides it, as a promotion in a large one does, the error is all of it.
+    error_before, error_after = (each.scatter / math.sqrt(each.tasks or old.tasks) for each in (before, after))
+    if after.loss * (1 - 2 * error_after) > _DECLINE * before.loss * (1 + 2 * error_before):
         return f"its validated loss is {number(after.loss)}, and the published prior's {number(before.loss)}"
     return None

@@ -59,6 +59,15 @@ def test_a_fourfold_loss_is_clearly_worse_unless_a_few_tasks_decide_it(scatter, 
     assert bool(decline(old, new)) == declined
 
 
+def test_a_loss_that_one_of_eight_tasks_decides_is_never_clearly_worse():
+    model = fitted(8)[0]._model
+    old, new = (
+        replace(model, promise=model.promise.model_copy(update={"loss": x.mean(), "scatter": x.std() / x.mean()}))
+        for x in (np.ones(8), np.append(np.ones(7), 1000))
+    )
+    assert decline(old, new) is None
+
+
 def test_an_update_holds_back_a_week_of_ones_though_the_prior_kept_no_tasks(cli):
     frame = spiky_sales(8, 62)
     Path("inbox").mkdir()
