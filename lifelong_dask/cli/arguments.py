@@ -71,10 +71,11 @@ def _add_command(commands: Any, name: str, command: Command) -> argparse.Argumen
 
 def _add_options(parser: argparse.ArgumentParser, settings: type[Options], positional: str) -> None:
     """A class with a docstring gives its own fields a heading."""
+    left = dict(settings.model_fields)
     for owner in settings.__mro__[: settings.__mro__.index(Options)]:
         group = parser.add_argument_group(owner.__doc__) if owner.__doc__ else parser
-        for name in (name for name in owner.__annotations__ if name in settings.model_fields):
-            field, flag = settings.model_fields[name], f"--{name.replace('_', '-')}"
+        for name in (name for name in owner.__annotations__ if name in left):
+            field, flag = left.pop(name), f"--{name.replace('_', '-')}"
             if name in positional.split():
                 # Optional here, because a settings file can give it.
                 parser.add_argument(

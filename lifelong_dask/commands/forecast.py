@@ -1,6 +1,7 @@
 """`lifelong forecast`: the next periods of every known task, from a prior or straight from a table."""
 
-from typing import TypedDict
+import json
+from typing import Any, TypedDict
 
 import pandas as pd
 
@@ -11,14 +12,14 @@ from lifelong_dask.data.workers import InProcess
 from lifelong_dask.errors import InputError
 from lifelong_dask.ingestion.dataset import opened
 from lifelong_dask.ingestion.future import read_future
-from lifelong_dask.model.forecasting import forecast, forecast_totals
+from lifelong_dask.model.forecasting import forecast, forecast_totals, future_notes
 from lifelong_dask.model.history import rows_of_tables
 from lifelong_dask.model.learning import Request
 from lifelong_dask.model.model import Model
 from lifelong_dask.options import ColumnOptions, FormatOptions, LearningOptions
-from lifelong_dask.phrases import plural
+from lifelong_dask.phrases import number, plural
 from lifelong_dask.progress import step
-from lifelong_dask.report.view import View
+from lifelong_dask.report.view import Grid, View
 from lifelong_dask.store import priors
 from lifelong_dask.store.files import check_output, write_whole
 from lifelong_dask.store.spreadsheets import write_table
@@ -28,12 +29,16 @@ _OF_FITTING = (ColumnOptions.model_fields | LearningOptions.model_fields).keys()
     *FormatOptions.model_fields,
     "horizon",
 }
+_MOST_SHOWN_TOTALS = 20
 
 
 class Forecast(TypedDict):
     out: str
     rows: int
     totals: int | None
+    # The rows of the totals, if they are few.
+    shown: list[dict[str, Any]]
+    level: float
     tasks: int
     task_noun: str
     horizon: int
@@ -51,6 +56,7 @@ def execute(settings: ForecastOptions) -> Forecast:
     quantiles, by = tuple(dict.fromkeys(settings.quantiles)), settings.total_by
     horizon = settings.horizon or model.encoding.recipe.roles.horizon or USUAL_HORIZON
     with step("forecasting"):
+        notes += future_notes(model, horizon, future) if future else []
         totals = None if by is None else forecast_totals(model, horizon, future, by, settings.level, quantiles)
         if _is_page(settings):
             from lifelong_dask.report.page import render_forecast
@@ -65,6 +71,8 @@ def execute(settings: ForecastOptions) -> Forecast:
         "out": settings.out,
         "rows": horizon * len(model.known),
         "totals": None if totals is None else len(totals),
+        "shown": [] if totals is None or len(totals) > _MOST_SHOWN_TOTALS else _records(totals),
+        "level": settings.level,
         "tasks": len(model.known),
         "task_noun": model.form.noun,
         "horizon": horizon,
@@ -72,6 +80,11 @@ def execute(settings: ForecastOptions) -> Forecast:
         "choice": choice_sentence(model.choice) if model.choice and not saved else None,
         "notes": notes,
     }
+
+
+def _records(totals: pd.DataFrame) -> list[dict[str, Any]]:
+    dates = dict.fromkeys(totals.select_dtypes("datetime"), str)
+    return json.loads(totals.astype(dates).to_json(orient="records", double_precision=15))
 
 
 def _loaded(settings: ForecastOptions) -> Model:
@@ -101,5 +114,9 @@ def view(result: Forecast) -> View:
     totals = "" if result["totals"] is None else f"{plural(result['totals'], 'total')} over "
     periods, tasks = plural(result["horizon"], "period"), plural(result["tasks"], result["task_noun"])
     yield f"{result['out']}: {totals}the next {periods} of {tasks}."
+    if shown := result["shown"]:
+        rows = [[number(cell) if isinstance(cell, float) else str(cell) for cell in row.values()] for row in shown]
+        text = [place for place, cell in enumerate(shown[0].values()) if not isinstance(cell, float)]
+        yield Grid(f"Totals, with {100 * result['level']:g}% limits", list(shown[0]), rows, text)
     if result["choice"]:
         yield result["choice"]

@@ -18,7 +18,7 @@ from lifelong_dask.model.model import Model
 from lifelong_dask.model.outputs import output_columns
 from lifelong_dask.model.totals import Sums, total_keys, totals_frame
 from lifelong_dask.numerics.arrays import Floats, Ints
-from lifelong_dask.phrases import listing
+from lifelong_dask.phrases import listing, plural
 
 _ROWS_AT_ONCE = 200_000
 
@@ -28,6 +28,14 @@ class Future(NamedTuple):
 
     tasks: Column | None
     columns: Mapping[str, Column]
+
+
+class _Run(NamedTuple):
+    """Some known tasks. For each row to come: its task's place among them, and its time."""
+
+    places: Ints
+    owners: Ints
+    times: Floats
 
 
 def clock_of(model: Model) -> Clock:
@@ -41,14 +49,29 @@ def clock_of(model: Model) -> Clock:
     return recipe.clock
 
 
-def queries(model: Model, horizon: int | None, future: Future | None) -> Iterator[tuple[Column, dict[str, Column]]]:
-    """Runs of whole tasks, in the order of their ids. Each task goes on from its own last row."""
+def _periods_ahead(model: Model, horizon: int | None) -> Iterator[_Run]:
+    """In the order of the tasks' ids."""
     clock, roles, known = clock_of(model), model.encoding.recipe.roles, model.known
     horizon = (roles.horizon or USUAL_HORIZON) if horizon is None else horizon
     if not isinstance(horizon, int | np.integer) or not 1 <= horizon <= MAX_HORIZON:
         raise InputError(f"The horizon must be a whole number from 1 to {MAX_HORIZON:,}, not {horizon!r}.")
     if not len(known):
         raise InputError("This prior knows no tasks. Save it with --keep-tasks, or give their rows to observe.")
+    order = np.argsort(known.ids.to_numpy())
+    return (
+        _Run(
+            places,
+            np.arange(len(places)).repeat(horizon),
+            clock.following(known.states.latest[places], horizon).ravel(),
+        )
+        for places in np.array_split(order, -(-len(order) * horizon // _ROWS_AT_ONCE))
+    )
+
+
+def queries(model: Model, horizon: int | None, future: Future | None) -> Iterator[tuple[Column, dict[str, Column]]]:
+    """Runs of whole tasks, in the order of their ids. Each task goes on from its own last row."""
+    roles, known = model.encoding.recipe.roles, model.known
+    runs = _periods_ahead(model, horizon)
     time = roles.time or ""
     needed = [name for name in model.encoding.kinds if name != time]
     given = future.columns if future else {}
@@ -59,11 +82,8 @@ def queries(model: Model, horizon: int | None, future: Future | None) -> Iterato
             f"The forecast needs the future values of {listing(absent)}, which change within a task. Give them with "
             "--future (future= in Python); an empty cell takes the task's usual value. Or fit without them."
         )
-    planned = _Planned(model, clock, future) if future else None
-    order = np.argsort(known.ids.to_numpy())
-    for places in np.array_split(order, -(-len(order) * horizon // _ROWS_AT_ONCE)):
-        owners = np.repeat(np.arange(len(places)), horizon)
-        times = clock.following(known.states.latest[places], horizon).ravel()
+    planned = _Planned(model, future) if future else None
+    for places, owners, times in runs:
         columns = {time: Column(model.encoding.kinds[time], times)}
         rows = planned.rows(places[owners], times) if planned else None
         for name in needed:
@@ -76,6 +96,23 @@ def queries(model: Model, horizon: int | None, future: Future | None) -> Iterato
         if roles.exposure and (empty := model.with_usual_values(tasks, columns)[0][roles.exposure].missing).any():
             raise InputError(f"Task {tasks.decoded()[empty.argmax()]!r} has no {roles.exposure!r} in a period to come.")
         yield tasks, columns
+
+
+def future_notes(model: Model, horizon: int | None, future: Future) -> Iterator[str]:
+    """On rows of the future that are of no known task, and on rows to forecast that it leaves out."""
+    runs, planned = _periods_ahead(model, horizon), _Planned(model, future)
+    if len(planned.unknown):
+        yield (
+            f"The future names {plural(len(planned.unknown), model.form.noun)} that the model does not know, whose "
+            f"rows are not used: {listing(planned.unknown, 5)}."
+        )
+    names = [name for name in future.columns if name != model.encoding.recipe.roles.time]
+    absent = sum(int((planned.rows(places[owners], times) < 0).sum()) for places, owners, times in runs)
+    if absent and names:
+        yield (
+            f"The future has no row for {plural(absent, 'row')} of the forecast. They get the usual values of "
+            f"{listing(names)}, or are treated as empty cells were in training."
+        )
 
 
 def forecast(
@@ -131,8 +168,8 @@ def shown_times(column: Column) -> np.ndarray:
 class _Planned:
     """Finds the row of the future for a task and a time."""
 
-    def __init__(self, model: Model, clock: Clock, future: Future) -> None:
-        time = model.encoding.recipe.roles.time or ""
+    def __init__(self, model: Model, future: Future) -> None:
+        time, clock = model.encoding.recipe.roles.time or "", clock_of(model)
         self._clock, self._by_task = clock, future.tasks is not None
         periods = clock.periods(future.columns[time].values).round(6)
         places = (
@@ -141,11 +178,17 @@ class _Planned:
             else np.zeros(len(periods), dtype=np.int64)
         )
         self._rows = np.flatnonzero(places >= 0)
+        self.unknown = pd.unique(future.tasks.decoded()[places < 0]).tolist() if future.tasks else []
         self._index = pd.MultiIndex.from_arrays([places[self._rows], periods[self._rows]])
         if not self._index.is_unique:
             row = self._rows[self._index.duplicated().argmax()]
             whose = f"task {future.tasks.decoded()[row]!r}" if future.tasks else "all tasks, since it names none,"
             raise InputError(f"The future has two rows for {whose} in the period of its row {row + 1}.")
+        if self.unknown and not len(self._rows):
+            raise InputError(
+                f"No row of the future is of a known task. It names {listing(self.unknown, 3)}, and the model knows "
+                f"{listing(model.known.ids.to_numpy(), 3)}."
+            )
         ahead = periods[self._rows] > clock.periods(model.known.states.latest).min()
         if not ahead.any():
             raise InputError("No row of the future is of a known task and later than the rows that the model has seen.")

@@ -36,7 +36,6 @@ from lifelong_dask.model.usual_scores import learn_usual_scores
 from lifelong_dask.model.widening import learn_widening, with_slope_error
 from lifelong_dask.numerics.arrays import Floats, owners_of
 from lifelong_dask.options import LearningOptions
-from lifelong_dask.phrases import plural
 from lifelong_dask.prediction.monotone import knots_in
 from lifelong_dask.prediction.scores import Score
 from lifelong_dask.progress import step
@@ -140,7 +139,7 @@ class Learner:
         knots = knots_in(self._sample, list(encoding.recipe.roles.directions))
         candidates = [Candidate(encoding.recipe, settings) for settings in method.candidates(encoding.dim)]
         searched = len(candidates) != 1 or bool(encoding.recipe.roles.time)
-        with step(lambda: f"choosing, {plural(len(race.priors), 'fit')} so far"), fitting(method.name):
+        with step("choosing a model"), fitting(method.name):
             if searched:
                 decision, choice = choose(race, method, summary, encoding.dim)
             else:

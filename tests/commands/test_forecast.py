@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lifelong_dask import InputError, LifelongRegressor, load
+from lifelong_dask import DataWarning, InputError, LifelongRegressor, load
 from tests.helpers import COLUMNS, panel
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
@@ -57,6 +57,35 @@ def test_a_period_without_a_price_takes_the_usual_one_and_a_wider_interval():
     assert model.task((2, "a/b")).n_support_ == 30
     with pytest.raises(InputError, match="two rows for all tasks"):
         model.forecast(2, future=frame[["price"]].assign(week="2024-07-29"))
+
+
+def test_plans_that_match_no_task_and_rows_without_a_plan_are_noted(cli):
+    frame = sales()
+    past, later = frame[frame["week"] < "2024-07-08"], frame[frame["week"] >= "2024-07-08"]
+    past.to_csv("past.csv", index=False)
+    cli.json("fit", "past.csv", *ROLES, *QUICK, "--keep-tasks", "--out", "prior.json")
+    ask = ("forecast", "prior.json", "--horizon", 3, "--future", "future.csv", "--out", "x.csv")
+    later.to_csv("future.csv", index=False)
+    assert cli.json(*ask)["notes"] == []
+
+    (misspelt := later.replace({"tea": "Tea"})).to_csv("future.csv", index=False)
+    unknown, absent = cli.json(*ask)["notes"]
+    assert "does not know" in unknown
+    assert "Tea" in unknown
+    assert "no row for 9 rows" in absent
+    with pytest.warns(DataWarning) as warned:
+        load("prior.json").forecast(3, future=misspelt)
+    assert [str(each.message) for each in warned] == [unknown, absent]
+
+    later.assign(store=later["store"] + 10).to_csv("future.csv", index=False)
+    assert "It names '11" in cli.refusal(*ask)
+
+
+def test_a_few_totals_are_shown_as_they_are_written(cli):
+    sales().drop(columns="price").to_csv("past.csv", index=False)
+    ask = ("--horizon", 2, "--total-by", "store,week", "--out", "totals.csv")
+    shown = cli.json("forecast", "past.csv", *ROLES, *QUICK, *ask)["shown"]
+    pd.testing.assert_frame_equal(pd.DataFrame(shown), pd.read_csv("totals.csv"))
 
 
 def test_rows_after_an_origin_move_nothing_that_was_forecast_from_it(cli):
