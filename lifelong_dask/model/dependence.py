@@ -67,7 +67,7 @@ def learn_dependence(
 
     def over_pairs(codes: Ints, values: Floats) -> Floats:
         """For each cluster, the sum of the products of two of its rows."""
-        return np.bincount(codes, values) ** 2 - np.bincount(codes, values**2)
+        return np.square(np.bincount(codes, values), dtype=np.float64) - np.bincount(codes, values**2)
 
     products = np.array([over_pairs(codes, weights * z).sum() for codes in clusters])
     pairs = np.array(
