@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.model_selection import cross_val_predict
 
 from lifelong_dask import DataWarning, InputError, LifelongClassifier, LifelongRegressor, load
@@ -60,8 +61,8 @@ def test_cross_val_predict_takes_text_classes():
 
 
 def test_a_constant_column_moves_no_backtest_where_times_are_tied():
-    frame = panel(tasks=12)
-    one, other = (fit_panel(LifelongRegressor("pl-f", time="t"), rows) for rows in (frame, frame.assign(one=1.0)))
+    frame, model = panel(tasks=12).eval("t = t // 2"), LifelongRegressor("pl-f", time="t", horizon=2)
+    one, other = (fit_panel(clone(model), rows) for rows in (frame, frame.assign(one=1.0)))
     assert one._model.choice.backtest == pytest.approx(other._model.choice.backtest, rel=1e-6)
 
 
