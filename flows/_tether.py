@@ -1,6 +1,7 @@
 """Runs a command for as long as standard input stays open, so that it ends with a parent that was killed outright."""
 
 import contextlib
+import signal
 import subprocess
 import sys
 import threading
@@ -23,5 +24,7 @@ def _end_with_input() -> None:
 
 if __name__ == "__main__":
     command = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL)
+    # Were this to end first, the command would no longer be among the schedule's children, and could outlive it.
+    signal.signal(signal.SIGTERM, lambda *_: command.terminate())
     threading.Thread(target=_end_with_input, daemon=True).start()
     sys.exit(command.wait())

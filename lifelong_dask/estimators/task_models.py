@@ -113,18 +113,19 @@ def probability_limits(model: Model, prediction: Predictive, deviations: Floats,
     """The least and the greatest probability while η moves within its own limits."""
     check_level(level)
     chances = np.asarray(prediction.probabilities)
-    shifts = (
-        scipy.special.ndtri((1 + level) / 2)
-        * np.linspace(-1, 1, 9)[:, None, None]
-        * deviations.reshape(len(chances), -1)
-    )
+    deviations = deviations.reshape(len(chances), -1)
+    shifts = scipy.special.ndtri((1 + level) / 2) * np.linspace(-1, 1, 9)[:, None, None] * deviations
+    # The probabilities are means over η, which flattens their log odds by this factor (MacKay 1992).
+    flattening = np.sqrt(1 + np.pi / 8 * deviations**2)
     if model.output_labels:
-        moved = scipy.special.expit(scipy.special.logit(chances) + shifts)
+        moved = scipy.special.expit(flattening * scipy.special.logit(chances) + shifts)
     else:
-        at_most = scipy.special.expit(scipy.special.logit(np.minimum(np.cumsum(chances, axis=1)[:, :-1], 1.0)) + shifts)
-        moved = np.diff(at_most, axis=2, prepend=0.0, append=1.0)
+        log_odds = scipy.special.logit(np.minimum(np.cumsum(chances, axis=1)[:, :-1], 1.0))
+        moved = np.diff(scipy.special.expit(flattening * log_odds + shifts), axis=2, prepend=0.0, append=1.0)
+    # A rare class's mean can lie beyond them.
+    lower, upper = np.minimum(moved.min(axis=0), chances), np.maximum(moved.max(axis=0), chances)
     order = np.argsort(class_labels(model))
-    return moved.min(axis=0)[:, order], moved.max(axis=0)[:, order]
+    return lower[:, order], upper[:, order]
 
 
 def decisions(model: Model, prediction: Predictive) -> Floats:

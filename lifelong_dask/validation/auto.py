@@ -23,13 +23,11 @@ from lifelong_dask.stacking.prior import kinds_of
 from lifelong_dask.stacking.settings import Candidate, Stack, restricted
 from lifelong_dask.stacking.weighing import HeldOut, learn_mixings
 from lifelong_dask.validation.folds import best_of
-from lifelong_dask.validation.members import members
+from lifelong_dask.validation.members import FEWEST_TASKS, members
 from lifelong_dask.validation.race import Job, Race, jobs_of
 
 # A stack must lower the held-out loss by this share, or the best `pl-f` is kept: it is easier to read.
 _NEGLIGIBLE = 0.005
-# With fewer tasks and no time, held-out tasks say too little to weigh anything by.
-FEWEST_TASKS = 5
 # Ridge with another family than the paper's is no closed form, so it gets a coarse grid.
 _COARSE_C = (0.1, 1.0, 10.0, 100.0)
 
@@ -65,6 +63,8 @@ def auto(race: Race, summary: Summary) -> Decision:
         return _from_few_tasks(race, listed[0])
     affordable = listed[: max(validation.scheme.budget // len(folds), 1)]
     survivors, held = held_out(race, affordable, folds)
+    if len(validation.sample) < FEWEST_TASKS and (later := np.isin(held.folds, race.backtests)).any():
+        held = held.take(later)
     notes = tuple(
         f"auto left out {member}. {race.failures[member]}" for member in affordable if member not in survivors
     )

@@ -16,6 +16,8 @@ from lifelong_dask.validation.calendar import with_clock, with_seasons
 from lifelong_dask.validation.folds import Validation
 from lifelong_dask.validation.rivals import families, with_attributes, with_floor, with_levels, with_logarithms
 
+# With fewer, held-out tasks say too little to weigh anything by, and only backtests can.
+FEWEST_TASKS = 5
 # Beyond this many columns the weights vary independently: a full covariance has too many entries to learn.
 _MOST_FULL_COVARIANCE = 60
 # Beyond this many, no further columns are made for curves, and no trees are grown.
@@ -55,9 +57,10 @@ def members(validation: Validation, summary: Summary) -> list[Candidate]:
     if recipe.roles.time:
         found = [_linear(favourite, sample, "intercept"), *flexible * narrow, _linear(favourite, sample, "full")]
         found += [_linear(favourite, sample, "intercept", trees=True)] * trees
-        further = [*smooth, _linear(favourite.changed(time_line=False), sample, "intercept")]
-        found += further if sample.rows <= _FEW_ROWS else []
-        found += [_linear(other, sample, "intercept") for other in others if sample.rows <= _FEW_ROWS]
+        # With few tasks the weights stay near equal, so further forms of one model would outvote all others.
+        if sample.rows <= _FEW_ROWS and len(sample) >= FEWEST_TASKS:
+            found += [*smooth, _linear(favourite.changed(time_line=False), sample, "intercept")]
+            found += [_linear(other, sample, "intercept") for other in others]
     else:
         found = [_linear(favourite, sample, "full"), *[_linear(richer, sample, "intercept", trees=True)] * trees]
         found += [*flexible * narrow, *smooth, _linear(richer if narrow else favourite, sample, "diagonal")]
