@@ -137,7 +137,8 @@ def _local_settings() -> Iterator[None]:
     import dask
     from distributed.utils import silence_logging_cmgr
 
-    before = {name: os.environ.get(name) for name in (*_WORKER_ENVIRONMENT, "PYTHONHASHSEED", "__DASK_PARENT_PID")}
+    names = (*_WORKER_ENVIRONMENT, "PYTHONHASHSEED", "DASK_PARENT", "__DASK_PARENT_PID")
+    before = {name: os.environ.get(name) for name in names}
     try:
         # The scheduler appends to this list in place.
         routes = {"distributed.scheduler.http.routes": list(dask.config.get("distributed.scheduler.http.routes"))}

@@ -65,6 +65,7 @@ class Encoding(EncodingRecord):
             moments={
                 name: (column.mean, column.deviation) for name, column in quantities.items() if column.kind == "number"
             },
+            compresses_distances=True,
         )
 
     @staticmethod

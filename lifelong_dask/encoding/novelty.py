@@ -82,7 +82,9 @@ def novelty(encoding: "Encoding", columns: Mapping[str, Column], rows: int) -> F
         if feature.name in columns and (unseen := _unseen(feature, columns[feature.name])).any()
     }
     # A trend bends in the column as the model sees it. In raw units, a skewed one would lie absurdly far out.
-    distances = [_outside(encoding, name, columns[name], compressed=True) for name in encoding.recipe.features]
+    distances = [
+        _outside(encoding, name, columns[name], encoding.compresses_distances) for name in encoding.recipe.features
+    ]
     bends = [np.square(np.minimum(distance * (1 + distance), 1e3)) for distance in distances if distance.any()]
     if not (found or bends):
         return None

@@ -91,3 +91,5 @@ class EncodingRecord(Record):
     raw_kinds: dict[str, ColumnKind] = Field(default_factory=dict)
     ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)
     moments: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    # Whether a row's distance beyond the ranges is measured after logarithms and damping. Format 2 did not.
+    compresses_distances: bool = False
