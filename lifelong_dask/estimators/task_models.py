@@ -115,17 +115,15 @@ def probability_limits(model: Model, prediction: Predictive, deviations: Floats,
     chances = np.asarray(prediction.probabilities)
     deviations = deviations.reshape(len(chances), -1)
     shifts = scipy.special.ndtri((1 + level) / 2) * np.linspace(-1, 1, 9)[:, None, None] * deviations
-    # The probabilities are means over η, which flattens their log odds by this factor (MacKay 1992).
+    each_apart = bool(model.output_labels)
+    log_odds = scipy.special.logit(chances if each_apart else np.minimum(np.cumsum(chances, axis=1)[:, :-1], 1.0))
+    # The probabilities are means over η, which flattens their log odds by about this factor (MacKay 1992). It is too
+    # large for a rare class, so the limits span the readings with and without it.
     flattening = np.sqrt(1 + np.pi / 8 * deviations**2)
-    if model.output_labels:
-        moved = scipy.special.expit(flattening * scipy.special.logit(chances) + shifts)
-    else:
-        log_odds = scipy.special.logit(np.minimum(np.cumsum(chances, axis=1)[:, :-1], 1.0))
-        moved = np.diff(scipy.special.expit(flattening * log_odds + shifts), axis=2, prepend=0.0, append=1.0)
-    # A rare class's mean can lie beyond them.
-    lower, upper = np.minimum(moved.min(axis=0), chances), np.maximum(moved.max(axis=0), chances)
+    moved = scipy.special.expit(np.concatenate([log_odds + shifts, flattening * log_odds + shifts]))
+    moved = moved if each_apart else np.diff(moved, axis=2, prepend=0.0, append=1.0)
     order = np.argsort(class_labels(model))
-    return lower[:, order], upper[:, order]
+    return moved.min(axis=0)[:, order], moved.max(axis=0)[:, order]
 
 
 def decisions(model: Model, prediction: Predictive) -> Floats:
