@@ -65,9 +65,6 @@ class HeldOut(NamedTuple):
             # Members with one noise for all tasks can be far too wide for a small task, and be the majority.
             widths = np.minimum(np.median(widths, axis=1), _WIDER * np.quantile(widths, 0.25, axis=1, method="lower"))
             scales = np.bincount(tasks, widths * shares)[tasks].astype(np.float64)
-            # Members that saw only constant tasks claim no error at all, even where they disagree.
-            disagreement = np.ptp(np.quantile(forecasts.means, [0.25, 0.75], axis=1), axis=0)
-            scales = np.maximum(scales, np.bincount(tasks, disagreement * shares)[tasks] / _FARTHEST)
             scales = np.where(scales > 0, scales, scales.mean() or 1.0)
             low, high = forecasts.means.min(axis=1), forecasts.means.max(axis=1)
             y = np.clip(y, low - _FARTHEST * scales, high + _FARTHEST * scales)
