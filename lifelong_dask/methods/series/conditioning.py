@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy
 
 from lifelong_dask.methods.series.dynamics import covariances, variograms
 from lifelong_dask.numerics.arrays import Floats, Ints, rows_of
 from lifelong_dask.numerics.compiling import kernel
+from lifelong_dask.numerics.triangular import factorise_each, invert_each, whiten_each
 
 # The variance of a jump, where that of a step's error is 1.
 JUMP = 100.0
@@ -60,10 +60,11 @@ def condition(
     count, queries = len(regimes) * (1 + 2 * jumps), len(asked.ahead) if asked else 0
     result = Conditioned(*np.zeros((2, count, len(ages))), *np.zeros((2, count, queries)))
     for pattern, tasks in patterns(ages):
-        factors = np.linalg.cholesky(covariances(regimes, -pattern, None, cycles))
-        spikes = _solved(factors, np.eye(len(pattern))) if jumps else None
+        factors = factorise_each(covariances(regimes, -pattern, None, cycles))
+        inverses = invert_each(factors) if jumps else None
+        tasks = tasks[np.argsort(np.isnan(ages[tasks]).sum(axis=1))[::-1]]
         for part in np.array_split(tasks, 1 + len(tasks) * factors[..., :1].size // _MOST_ENTRIES):
-            _fill(result, regimes, cycles, pattern, factors, spikes, part, changes[part, : len(pattern)].T, asked)
+            _fill(result, regimes, cycles, pattern, factors, inverses, part, changes[part, : len(pattern)], asked)
     return result
 
 
@@ -73,90 +74,91 @@ def _fill(
     cycles: Sequence[float],
     pattern: Floats,
     factors: Floats,
-    spikes: Floats | None,
+    inverses: Floats | None,
     tasks: Ints,
     changes: Floats,
     asked: Asked | None,
 ) -> None:
-    count, seen = len(regimes), ~np.isnan(changes)
-    sizes = seen.sum(axis=0)
-    white = _solved(factors, np.nan_to_num(changes)) * seen
-    log_density = -np.log(np.diagonal(factors, axis1=1, axis2=2)) @ seen
-    squares = np.einsum("knt,knt->kt", white, white)
-    versions = [(white, np.zeros(squares.shape))]
-    result.log_density[:count, tasks], result.squares[:count, tasks] = log_density, squares
-    if spikes is not None:
-        # A jump just after a row moves it and all older ones. So does an outlier in the newest row, but not for good.
-        steps = np.cumsum(spikes[:, :, ::-1], axis=2)[:, :, ::-1]
-        for version, shapes in enumerate((steps, np.concatenate([steps[:, :, :1], spikes], axis=2)), 1):
-            found = _likeliest_shock(white, shapes, seen)
-            span = slice(version * count, (version + 1) * count)
-            result.log_density[span, tasks] = log_density + found.log_factor - np.log(sizes + 1)
-            result.squares[span, tasks] = np.maximum(squares - found.explained, 0.0)
-            versions.append((found.rest, found.size * (found.place == 0) * (shapes is not steps)))
+    """For tasks of one pattern, the shortest first. Arrays are by version, regime, task and row."""
+    seen = ~np.isnan(changes)
+    sizes, versions = seen.sum(axis=1), 1 if inverses is None else 3
+    white = np.empty((versions, len(regimes), *changes.shape))
+    white[0] = np.nan_to_num(changes)
+    whiten_each(factors, white[0])
+    white[0] *= seen
+    log_density, squares, shifts = np.zeros((3, *white.shape[:3]))
+    log_density[:] = -np.log(np.diagonal(factors, axis1=1, axis2=2)) @ seen.T
+    squares[:] = np.einsum("ktn,ktn->kt", white[0], white[0])
+    if inverses is not None:
+        room = np.empty((len(pattern), len(pattern))), np.empty((2, len(pattern)))
+        _take_out_shocks(inverses, white[0] @ inverses, sizes, white, log_density, squares, shifts, *room)
+    result.log_density[:, tasks], result.squares[:, tasks] = np.concatenate(log_density), np.concatenate(squares)
     if asked is None:
         return
     rows = rows_of(asked.starts, tasks)
     owners = np.repeat(np.arange(len(tasks)), np.diff(asked.starts)[tasks])
     times, places = np.unique(asked.ahead[rows], return_inverse=True)
-    cross = _solved(factors, covariances(regimes, -pattern, times, cycles))
-    variances = 2 * (regimes @ variograms(times, cycles))[:, None, :] - seen.T @ np.square(cross)
-    for version, (white, shift) in enumerate(versions):
-        span = slice(version * count, (version + 1) * count)
-        result.means[span, rows] = (white.transpose(0, 2, 1) @ cross)[:, owners, places] + shift[:, owners]
-        result.variances[span, rows] = np.maximum(variances[:, owners, places], 0.0)
+    cross = covariances(regimes, times, -pattern, cycles)
+    whiten_each(factors, cross)
+    cross = cross.transpose(0, 2, 1)
+    variances = 2 * (regimes @ variograms(times, cycles))[:, None, :] - seen @ np.square(cross)
+    result.means[:, rows] = np.concatenate((white @ cross + shifts[..., None])[:, :, owners, places])
+    result.variances[:, rows] = np.tile(np.maximum(variances[:, owners, places], 0.0), (versions, 1))
 
 
-class _Shock(NamedTuple):
-    """By regime and task."""
+@kernel
+def _take_out_shocks(
+    inverses: Floats,
+    duals: Floats,
+    sizes: Ints,
+    white: Floats,
+    log_density: Floats,
+    squares: Floats,
+    shifts: Floats,
+    steps: Floats,
+    precisions: Floats,
+) -> None:
+    """Fills version 1 without each task's likeliest lasting jump, and version 2 without its likeliest outlier.
 
-    place: Ints
-    size: Floats
-    # The whitened rows without it, the change in their log density, and the squares that it explains.
-    rest: Floats
-    log_factor: Floats
-    explained: Floats
-
-
-def _likeliest_shock(white: Floats, shapes: Floats, seen: Floats) -> _Shock:
-    if not white.shape[1]:
-        nothing = np.zeros((len(white), white.shape[2]))
-        return _Shock(nothing.astype(np.int64), nothing, white, nothing, nothing)
-    across = shapes.transpose(0, 2, 1)
-    projections, precisions = across @ white, np.square(across) @ seen + 1 / JUMP
-    place = (np.square(projections) / precisions).argmax(axis=1)[:, None]
-    projection, precision = (np.take_along_axis(array, place, axis=1)[:, 0] for array in (projections, precisions))
-    size = projection / precision
-    rest = white - np.take_along_axis(shapes, place, axis=2) * seen * size[:, None]
-    return _Shock(place[:, 0], size, rest, -np.log(JUMP * precision) / 2, size * projection)
+    A jump just after a row moves it and all older ones. So does an outlier in the newest row, but not for good, and
+    `shifts` takes it back. Whitened, an outlier is a column of the inverse factor, and a jump is a column of `steps`.
+    """
+    for regime in range(len(inverses)):
+        spikes, done = inverses[regime], 0
+        precisions.fill(1 / JUMP)
+        for task in range(len(sizes)):
+            size, dual = sizes[task], duals[regime, task]
+            for row in range(done, size):
+                step = 0.0
+                for place in range(len(spikes) - 1, -1, -1):
+                    step += spikes[row, place]
+                    steps[row, place] = step
+                    precisions[0, place] += step * step
+                    precisions[1, place] += spikes[row, place] * spikes[row, place]
+            done = size
+            # Each is the squares that the shock explains, its projection and precision, and its place.
+            jump = outlier = (0.0, 0.0, 1 / JUMP, 0)
+            later = 0.0
+            for place in range(size - 1, -1, -1):
+                later += dual[place]
+                if later * later >= jump[0] * precisions[0, place]:
+                    jump = (later * later / precisions[0, place], later, precisions[0, place], place)
+                if dual[place] ** 2 >= outlier[0] * precisions[1, place]:
+                    outlier = (dual[place] ** 2 / precisions[1, place], dual[place], precisions[1, place], place)
+            newest = size > 0 and later * later / precisions[0, 0] >= outlier[0]
+            if newest:
+                outlier = (later * later / precisions[0, 0], later, precisions[0, 0], 0)
+                shifts[2, regime, task] = later / precisions[0, 0]
+            for version in (1, 2):
+                explained, projection, precision, place = jump if version == 1 else outlier
+                shapes = steps if version == 1 or newest else spikes
+                log_density[version, regime, task] -= np.log(JUMP * precision) / 2 + np.log(size + 1)
+                squares[version, regime, task] = max(squares[0, regime, task] - explained, 0.0)
+                before, after, shock = white[0, regime, task], white[version, regime, task], projection / precision
+                for row in range(len(after)):
+                    after[row] = before[row] - shock * shapes[row, place] if row < size else 0.0
 
 
 def one_step_variances(regimes: Floats, cycles: Sequence[float], length: int) -> Floats:
     """Of a row, given a full window of rows before it."""
-    times = np.arange(1.0, length)
-    factors = np.linalg.cholesky(covariances(regimes, times, None, cycles))
-    return factors[:, -1, -1] ** 2
-
-
-def _solved(factors: Floats, columns: Floats) -> Floats:
-    """L⁻¹ columns for each factor L. The columns are the same for all factors, or given for each."""
-    solved = np.array(np.broadcast_to(columns, (len(factors), *columns.shape[-2:])), order="C")
-    if solved.shape[1] * solved.shape[2] < 4_000:
-        _substitute(factors, solved)
-    else:
-        for factor, each in zip(factors, solved, strict=True):
-            scipy.linalg.blas.dtrsm(1.0, factor.T, each.T, side=1, overwrite_b=True)
-    return solved
-
-
-@kernel
-def _substitute(factors: Floats, columns: Floats) -> None:
-    """Many small systems, for which calls to BLAS would take longer than the work."""
-    for regime in range(len(factors)):
-        for row in range(columns.shape[1]):
-            for before in range(row):
-                entry = factors[regime, row, before]
-                for column in range(columns.shape[2]):
-                    columns[regime, row, column] -= entry * columns[regime, before, column]
-            for column in range(columns.shape[2]):
-                columns[regime, row, column] /= factors[regime, row, row]
+    return factorise_each(covariances(regimes, np.arange(1.0, length), None, cycles))[:, -1, -1] ** 2

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.numerics.compiling import kernel
 
 # The share of a slope that is left after a step, and of a season after a cycle.
 _DAMPINGS = (0.97, 0.85)
@@ -76,6 +77,22 @@ def covariances(regimes: Floats, first: Floats, second: Floats | None, cycles: S
     others = first if second is None else second
     # Few of the lags are distinct.
     places, lags = pd.factorize(np.abs(np.append(first, 0.0)[:, None] - np.append(others, 0.0)).ravel())
-    between = (regimes @ variograms(lags, cycles))[:, places].reshape(len(regimes), len(first) + 1, len(others) + 1)
-    covariance = between[:, :-1, -1:] + between[:, -1:, :-1] - between[:, :-1, :-1]
-    return covariance + regimes[:, :1, None] * np.eye(len(first)) if second is None else covariance
+    # An unsigned index needs no check for its sign.
+    places = places.astype(np.uint32)
+    found = np.empty((len(regimes), len(first), len(others)))
+    noises = regimes[:, 0] * (second is None)
+    _from_variograms(regimes @ variograms(lags, cycles), places.reshape(len(first) + 1, -1), noises, found)
+    return found
+
+
+@kernel
+def _from_variograms(by_lag: Floats, places: np.ndarray, noises: Floats, out: Floats) -> None:
+    """The last row and column of `places` are the lags from the newest row."""
+    for regime in range(len(out)):
+        variogram, newest = by_lag[regime], places[out.shape[1]]
+        for row in range(out.shape[1]):
+            from_newest = variogram[places[row, out.shape[2]]]
+            for column in range(out.shape[2]):
+                out[regime, row, column] = from_newest + variogram[newest[column]] - variogram[places[row, column]]
+            if noises[regime]:
+                out[regime, row, row] += noises[regime]
