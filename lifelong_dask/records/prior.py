@@ -131,6 +131,13 @@ class Mixing(Record):
     sharpness: float = 1.0
     # Further factors for the 0.5%, 2.5%, 97.5% and 99.5% quantiles.
     tails: tuple[float, float, float, float] = (1.0, 1.0, 1.0, 1.0)
+    # For the mean, if `weights` serve the quantiles only.
+    mean_weights: tuple[float, ...] | None = None
+
+    @property
+    def shares(self) -> list[float]:
+        """How much each member counts, in the mean and the quantiles together."""
+        return [(one + other) / 2 for one, other in zip(self.weights, self.mean_weights or self.weights, strict=True)]
 
 
 class MemberRecord(Record):

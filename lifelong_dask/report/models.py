@@ -101,7 +101,7 @@ def method_in_words(model: Model) -> str:
     if not isinstance(stack := model.prior, StackPrior):
         return f"The model is {words.get(model.settings.method, f'the method {model.method}')}. {source}"
     methods = [re.split("[: ]", member.name)[0] for member in stack.members]
-    shares = pd.Series(np.mean([mixing.weights for mixing in stack.mixings], axis=0)).groupby(methods).sum()
+    shares = pd.Series(np.mean([mixing.shares for mixing in stack.mixings], axis=0)).groupby(methods).sum()
     parts = [f"{words[method]} ({share:.0%})" for method, share in shares.sort_values(ascending=False).items() if share]
     return f"The model averages {'; '.join(parts)}. Those shares did best on rows that it had not seen. {source}"
 

@@ -48,46 +48,57 @@ def mixed(forecasts: Forecasts, mixing: Mixing) -> tuple[Floats, Floats]:
     if forecasts.of_classes:
         logarithms = np.log(np.maximum(forecasts.means @ weights, 1e-300))
         return scipy.special.softmax(mixing.sharpness * logarithms, axis=1), np.empty((len(logarithms), 0))
-    forecasts = guarded(forecasts, weights)
     median, offsets = median_and_offsets(forecasts, weights)
     factors = np.interp(LEVELS, SPREAD_LEVELS, mixing.spread)
     factors[np.searchsorted(LEVELS, TAIL_LEVELS)] *= mixing.tails
-    quantiles = median[:, None] + offsets * factors
-    return forecasts.means @ weights, np.sort(quantiles, axis=1)
-
-
-def guarded(forecasts: Forecasts, weights: Floats) -> Forecasts:
-    """With each member kept within a standard deviation of the members' weighted median.
-
-    A member that did well on the rows held out can still extrapolate wildly on a new one. It then moves little.
-    """
-    if np.count_nonzero(weights) < 2:
-        return forecasts
-    means, quantiles = forecasts
-    deviations = _weighted_median((quantiles[:, -2] - quantiles[:, 1]) / np.ptp(NORMAL_SCORES[1:-1]), weights)
-    middle = _weighted_median(means, weights)
-    # A count that is nearly always zero has no spread between those quantiles, but a mean.
-    deviations = np.maximum(deviations, _weighted_median(np.abs(means - quantiles[:, MEDIAN]), weights))
-    middles, reach = (
-        _weighted_median(quantiles, weights),
-        deviations[:, None] * np.maximum(np.abs(NORMAL_SCORES), 1)[:, None],
-    )
-    return Forecasts(
-        np.clip(means, middle - deviations, middle + deviations), np.clip(quantiles, middles - reach, middles + reach)
-    )
-
-
-def _weighted_median(values: Floats, weights: Floats) -> Floats:
-    """Along the last axis, which is kept."""
-    values, weights = values[..., weights > 0], weights[weights > 0]
-    order = np.argsort(values, axis=-1)
-    place = (np.cumsum(weights[order], axis=-1) >= 0.5).argmax(axis=-1, keepdims=True)
-    return np.take_along_axis(values, np.take_along_axis(order, place, axis=-1), axis=-1)
+    quantiles = np.sort(median[:, None] + offsets * factors, axis=1)
+    mean = _guarded_mean(forecasts, weights)
+    if mixing.mean_weights:
+        # Other weights must not take the mean out of the distribution.
+        ends = np.minimum(quantiles[:, 0], mean), np.maximum(quantiles[:, -1], mean)
+        mean = np.clip(_guarded_mean(forecasts, np.array(mixing.mean_weights)), *ends)
+    return mean, quantiles
 
 
 def median_and_offsets(forecasts: Forecasts, weights: Floats) -> tuple[Floats, Floats]:
     """The members' mean quantiles. Where their medians disagree, as they do far ahead, that widens the rest."""
-    quantiles = forecasts.quantiles @ weights
+    reach = _deviations(forecasts, weights)[:, None] * np.maximum(np.abs(NORMAL_SCORES), 1)
+    by_member, weights = _guarded(forecasts.quantiles, weights, reach)
+    quantiles = by_member @ weights
     median = quantiles[:, MEDIAN]
-    disagreement = np.sqrt(np.square(forecasts.quantiles[:, MEDIAN] - median[:, None]) @ weights)
+    disagreement = np.sqrt(np.square(by_member[:, MEDIAN] - median[:, None]) @ weights)
     return median, np.sign(NORMAL_SCORES) * np.hypot(quantiles - median[:, None], disagreement[:, None] * NORMAL_SCORES)
+
+
+def _guarded_mean(forecasts: Forecasts, weights: Floats) -> Floats:
+    return np.matmul(*_guarded(forecasts.means, weights, _deviations(forecasts, weights)))
+
+
+def _guarded(values: Floats, weights: Floats, reach: Floats) -> tuple[Floats, Floats]:
+    """The values and weights of the members that have any, each kept within reach of their weighted median.
+
+    A member that did well on the rows held out can still extrapolate wildly on a new one. It then moves little.
+    """
+    middle = _weighted_median(values, weights)
+    return np.clip(values[..., weights > 0], (middle - reach)[..., None], (middle + reach)[..., None]), weights[
+        weights > 0
+    ]
+
+
+def _deviations(forecasts: Forecasts, weights: Floats) -> Floats:
+    """The standard deviation that the members expect of each row."""
+    means, quantiles = forecasts
+    deviations = _weighted_median((quantiles[:, -2] - quantiles[:, 1]) / np.ptp(NORMAL_SCORES[1:-1]), weights)
+    # A count that is nearly always zero has no spread between those quantiles, but a mean.
+    return np.maximum(deviations, _weighted_median(np.abs(means - quantiles[:, MEDIAN]), weights))
+
+
+def _weighted_median(values: Floats, weights: Floats) -> Floats:
+    """Along the last axis: the least value that has half of the weight at or below it."""
+    by_member, weights = np.moveaxis(values, -1, 0)[weights > 0], weights[weights > 0]
+    median = by_member.max(axis=0)
+    # With so few members, comparing all pairs is quicker than sorting each row.
+    for member in by_member:
+        below = np.einsum("m,m...->...", weights.astype(np.float32), by_member <= member)
+        median = np.where((below >= 0.5) & (member < median), member, median)
+    return median

@@ -100,7 +100,15 @@ def restricted(mixings: Mixings, members: Sequence[int]) -> Mixings:
         kept = np.array(weights)[list(members)]
         return tuple((kept / kept.sum() if kept.any() else np.eye(len(kept))[0]).tolist())
 
-    first, second, third = (mixing.model_copy(update={"weights": shares(mixing.weights)}) for mixing in mixings)
+    first, second, third = (
+        mixing.model_copy(
+            update={
+                "weights": shares(mixing.weights),
+                "mean_weights": mixing.mean_weights and shares(mixing.mean_weights),
+            }
+        )
+        for mixing in mixings
+    )
     return first, second, third
 
 

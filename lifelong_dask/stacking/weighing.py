@@ -17,7 +17,6 @@ from lifelong_dask.stacking.mixing import (
     SPREAD_LEVELS,
     TAIL_LEVELS,
     Forecasts,
-    guarded,
     median_and_offsets,
     mixed,
 )
@@ -29,11 +28,13 @@ _LEAST_WEIGHT = 0.05
 # A target counts as at most this many of its task's standard deviations from the members' middle.
 _FARTHEST = 8.0
 # In the weights for one kind of row, all rows of the other kinds together count this much.
-_BORROWED = 0.15
+_BORROWED = 0.3
 # Weights are learned from at most this many rows.
 _MOST_ROWS = 5_000
 # A task's scale is the members' median spread, but at most this many times their lower quartile.
 _WIDER = 6.0
+# With this many tasks, held-out rows narrow an interval by half as much as they ask for.
+_TASKS_TO_NARROW = 100
 _SCORED_LEVELS = slice(3, -3, 2)
 
 Loss = Callable[[Floats], tuple[float, Floats]]
@@ -98,22 +99,22 @@ class HeldOut(NamedTuple):
         return losses
 
 
-def learn_mixings(held: HeldOut) -> tuple[Mixing, Mixing, Mixing]:
-    """A kind of row that was never held out is mixed as the nearest kind is."""
+def learn_mixings(held: HeldOut, counts: bool = False) -> tuple[Mixing, Mixing, Mixing]:
+    """A kind of row that was never held out is mixed as the nearest kind is. `counts` says if the target is one."""
     if len(held.y) > _MOST_ROWS:
         held = held.take(np.random.default_rng(0).permutation(len(held.y))[:_MOST_ROWS])
-    found = {kind: _learn_mixing(held, held.kinds == kind) for kind in np.unique(held.kinds).tolist()}
+    found = {kind: _learn_mixing(held, held.kinds == kind, counts) for kind in np.unique(held.kinds).tolist()}
     first, second, third = (found[min(found, key=lambda other: (abs(other - kind), -other))] for kind in range(3))
     return first, second, third
 
 
-def _learn_mixing(held: HeldOut, wanted: Mask) -> Mixing:
+def _learn_mixing(held: HeldOut, wanted: Mask, counts: bool) -> Mixing:
     shares = held.shares * wanted / (held.shares @ wanted)
     if not wanted.all():
         shares = (shares + _BORROWED * held.shares * ~wanted / (held.shares @ ~wanted)) / (1 + _BORROWED)
     # A task's rows err together, but less than wholly.
     evidence = float(np.sqrt(len(np.unique(held.tasks[wanted])) * wanted.sum()))
-    means, quantiles = held.forecasts
+    means = held.forecasts.means
     count = means.shape[-1]
     if held.forecasts.of_classes:
         chances = np.maximum(means[np.arange(len(means)), held.y.astype(np.int64)], 1e-6)
@@ -123,24 +124,54 @@ def _learn_mixing(held: HeldOut, wanted: Mask) -> Mixing:
 
         mixing = Mixing(weights=_best_weights(log_loss, count, evidence))
         return mixing.model_copy(update={"sharpness": _best_sharpness(held, mixing, shares * evidence)})
-    errors = (means - held.y[:, None]) / held.scales[:, None]
-    gram = errors.T @ (errors * shares[:, None]) + 1e-12
-    misses = ((held.y[:, None, None] - quantiles[:, _SCORED_LEVELS]) / held.scales[:, None, None]).reshape(-1, count)
+    weights, rows = _best_weights(_quantile_loss(held, shares), count, evidence), held.take(wanted)
+    mean_weights = _best_weights((_deviance if counts else _squared_error)(held, shares), count, evidence)
+    median, offsets = median_and_offsets(rows.forecasts, np.array(weights))
+    spread = _spread(rows, rows.y - median, offsets, evidence)
+    # Far errors are rare, so all origins count alike for them. That none was met is no reason to cut a tail.
+    tails = _best_spread(rows, rows.y - median, offsets, evidence, TAIL_LEVELS)
+    tails = np.maximum(tails / np.interp(TAIL_LEVELS, SPREAD_LEVELS, spread), 1.0)
+    return Mixing.model_validate(
+        {"weights": weights, "mean_weights": mean_weights, "spread": spread.tolist(), "tails": tails.tolist()}
+    )
+
+
+def _quantile_loss(held: HeldOut, shares: Floats) -> Loss:
+    misses = (held.y[:, None, None] - held.forecasts.quantiles[:, _SCORED_LEVELS]) / held.scales[:, None, None]
+    misses = misses.reshape(-1, misses.shape[-1])
     levels, by_miss = np.tile(LEVELS[_SCORED_LEVELS], len(shares)), np.repeat(shares, len(LEVELS[_SCORED_LEVELS]))
 
     def loss(weights: Floats) -> tuple[float, Floats]:
-        """The mean of two logarithms: of the mean's root squared error, and of the quantile loss."""
         missed = misses @ weights
         slopes = (levels - (missed < 0)) * by_miss
-        square, quantile_loss = weights @ gram @ weights, slopes @ missed + 1e-12
-        value = np.log(square) / 2 + np.log(quantile_loss)
-        return value / 2, (gram @ weights / square + slopes @ misses / quantile_loss) / 2
+        value = slopes @ missed + 1e-12
+        return np.log(value), slopes @ misses / value
 
-    weights, rows = _best_weights(loss, count, evidence), held.take(wanted)
-    spread = _spread(rows, np.array(weights), evidence)
-    # Far errors are rare, so all origins count alike for them. That none was met is no reason to cut a tail.
-    tails = _best_spread(rows, np.array(weights), evidence, TAIL_LEVELS) / np.interp(TAIL_LEVELS, SPREAD_LEVELS, spread)
-    return Mixing(weights=weights, spread=spread, tails=tuple(np.maximum(tails, 1.0).tolist()))
+    return loss
+
+
+def _squared_error(held: HeldOut, shares: Floats) -> Loss:
+    errors = (held.forecasts.means - held.y[:, None]) / held.scales[:, None]
+    gram = errors.T @ (errors * shares[:, None]) + 1e-12
+
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        square = weights @ gram @ weights
+        return np.log(square) / 2, gram @ weights / square
+
+    return loss
+
+
+def _deviance(held: HeldOut, shares: Floats) -> Loss:
+    """A squared error hardly minds a mean of zero where there are events."""
+    y = np.maximum(held.y, 0.0)
+    means = np.maximum(held.forecasts.means, held.scales[:, None] / 100)
+
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        mean = means @ weights
+        deviance = shares @ scipy.special.kl_div(y, mean) + 1e-12
+        return np.log(deviance) / 2, (shares * (1 - y / mean)) @ means / deviance / 2
+
+    return loss
 
 
 def _best_weights(loss: Loss, count: int, evidence: float) -> tuple[float, ...]:
@@ -178,27 +209,30 @@ def _best_sharpness(held: HeldOut, mixing: Mixing, counts: Floats) -> float:
     )
 
 
-def _spread(held: HeldOut, weights: Floats, evidence: float) -> tuple[float, ...]:
-    if not held.kinds.any():
-        return _best_spread(held, weights, evidence)
-    # All tasks share an origin's surprise, so its direction says nothing of the next. Each earlier one counts half.
-    origins = (held.take(held.folds == fold) for fold in np.unique(held.folds))
-    by_origin = np.log([_best_spread(rows, weights, evidence) for rows in origins])
-    mean = np.average(by_origin, axis=0, weights=0.5 ** np.arange(len(by_origin)))
-    return tuple(np.exp((mean + mean[::-1]) / 2).tolist())
+def _spread(held: HeldOut, errors: Floats, offsets: Floats, evidence: float) -> Floats:
+    if held.kinds.any():
+        # All tasks share an origin's surprise, so its direction says nothing of the next. Each earlier one counts half.
+        origins = (held.folds == fold for fold in np.unique(held.folds))
+        by_origin = np.log([_best_spread(held.take(rows), errors[rows], offsets[rows], evidence) for rows in origins])
+        mean = np.average(by_origin, axis=0, weights=0.5 ** np.arange(len(by_origin)))
+        spread = np.exp((mean + mean[::-1]) / 2)
+    else:
+        spread = _best_spread(held, errors, offsets, evidence)
+    # The weights were fitted to these very rows, which flatters them the more, the fewer their tasks are.
+    tasks = len(np.unique(held.tasks))
+    return np.maximum(spread, spread ** (tasks / (tasks + _TASKS_TO_NARROW)))
 
 
 def _best_spread(
-    held: HeldOut, weights: Floats, evidence: float, levels: Sequence[float] = SPREAD_LEVELS
-) -> tuple[float, ...]:
-    """For each level, the factor on its quantile's distance from the median with the least quantile loss."""
-    median, offsets = median_and_offsets(guarded(held.forecasts, weights), weights)
+    held: HeldOut, errors: Floats, offsets: Floats, evidence: float, levels: Sequence[float] = SPREAD_LEVELS
+) -> Floats:
+    """For each level, the factor on its quantile's offset from the median with the least quantile loss."""
     factors = np.exp(np.linspace(-1.2, 1.2, 49))
     found = []
     for level in levels:
         offset = offsets[:, np.searchsorted(LEVELS, level)]
-        missed = (held.y - median - factors[:, None] * offset) / np.maximum(np.abs(offset), held.scales / 10)
-        losses = pinball(missed, np.array(level)) @ held.shares + 1e-12
+        units = np.maximum(np.abs(offset), held.scales / 10)
+        losses = pinball(errors - factors[:, None] * offset, np.array(level)) @ (held.shares / units) + 1e-12
         # With little evidence, the members' own spread stays.
-        found.append(float(factors[np.argmin(evidence * np.log(losses) + 5 * np.log(factors) ** 2)]))
-    return tuple(found)
+        found.append(factors[np.argmin(evidence * np.log(losses) + 5 * np.log(factors) ** 2)])
+    return np.array(found)

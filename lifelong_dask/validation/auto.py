@@ -11,6 +11,7 @@ from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.errors import InputError
 from lifelong_dask.families.binary import Binary
+from lifelong_dask.families.count import Count
 from lifelong_dask.families.heavy import Heavy
 from lifelong_dask.methods.base import FINE_C, Effort, Prior, Starts
 from lifelong_dask.methods.pl_f.fit import PLF
@@ -101,8 +102,8 @@ def held_out(race: Race, candidates: Sequence[Candidate], folds: Sequence[int]) 
 
 
 def _choose(candidates: Sequence[Candidate], held: HeldOut, few_rows: int) -> Candidate:
-    mixings = learn_mixings(held)
-    weights = np.sum([mixing.weights for mixing in mixings], axis=0)
+    mixings = learn_mixings(held, counts=isinstance(candidates[0].recipe.family, Count))
+    weights = np.sum([mixing.shares for mixing in mixings], axis=0)
     linear = [place for place, candidate in enumerate(candidates) if isinstance(candidate.settings, PLF)]
     alone = {
         place: held.shares @ held.only([place]).losses([Mixing(weights=(1.0,))] * len(mixings)) for place in linear

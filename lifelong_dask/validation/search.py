@@ -71,7 +71,7 @@ def _weights_sentence(chosen: Candidate) -> str:
     stack = chosen.settings
     if not isinstance(stack, Stack) or not stack.mixings:
         return ""
-    weights = np.mean([mixing.weights for mixing in stack.mixings], axis=0)
+    weights = np.mean([mixing.shares for mixing in stack.mixings], axis=0)
     shares = [f"{weights[place]:.0%} {stack.members[place]}" for place in np.argsort(-weights) if weights[place]]
     return f"Its predictions are {'; '.join(shares)}."
 
