@@ -13,3 +13,5 @@ USUAL_HORIZON = 12
 MAX_HORIZON = 100_000
 # On a page.
 MOST_SHOWN_TASKS = 10_000
+# With more encoded columns, the tasks' square matrices outweigh their rows, and fits spare memory before time.
+WIDE = 150

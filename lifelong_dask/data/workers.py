@@ -1,12 +1,18 @@
 """Mapping and summing over items, wherever they are computed."""
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
+from lifelong_dask.computing import computing
 from lifelong_dask.data.sources import total
+from lifelong_dask.numerics.boosting import lightgbm
+from lifelong_dask.numerics.threads import side_by_side
 
 _Result = TypeVar("_Result")
 _FAN_IN = 16
+# Fits to fewer rows spend their time in Python, where threads only wait for each other.
+_FEWEST_ROWS_FOR_THREADS = 30_000
 
 
 class Workers(Protocol):
@@ -29,3 +35,24 @@ class InProcess:
 
     def sum(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> _Result:
         return reduce_tree(self.map(function, items, *arguments), total)
+
+
+class _Threads(InProcess):
+    """This process's cores, for fits that share little."""
+
+    def map(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> list[_Result]:
+        # Two threads that import these at once can each be handed a half-made module.
+        for name in ("numba", "scipy.optimize"):
+            importlib.import_module(name)
+        lightgbm()
+
+        def call(item: Any) -> _Result:
+            with computing():
+                return function(item, *arguments)
+
+        return side_by_side(call, items)
+
+
+def for_fits(rows: int) -> Workers:
+    """Where this process best makes several fits to so many rows."""
+    return _Threads() if rows >= _FEWEST_ROWS_FOR_THREADS else InProcess()

@@ -10,9 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from lifelong_dask.computing import release_freed_memory
+from lifelong_dask.data.limits import WIDE
 from lifelong_dask.data.outliers import wild_rows
 from lifelong_dask.data.sources import TaskSource
 from lifelong_dask.data.table import Column, Table
+from lifelong_dask.data.workers import InProcess, for_fits
 from lifelong_dask.encoding.data import TaskData, learn_encoding, random_sample
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.recipe import Recipe
@@ -57,7 +59,6 @@ _CENSORED_NOTE = (
     "rows rest on those filled-in values, so this prior promises none."
 )
 # Every fold holds its own encoded copy of the sample, so with many features the sample has fewer rows.
-_WIDE = 150
 _WIDE_SAMPLE_CELLS = 2_500_000
 
 
@@ -89,7 +90,7 @@ def learn(data: TaskData, recipe: Recipe, request: Request) -> Model:
     if recipe.roles.censored:
         learner = Learner(learner.filled_in(method), recipe, scheme, method)
     model = learner.learn(method)
-    if model.encoding.dim > _WIDE:
+    if model.encoding.dim > WIDE:
         # The tasks' states are about to need the room that the folds took.
         release_freed_memory()
     return model
@@ -116,12 +117,15 @@ class Learner:
     @cached_property
     def _sample(self) -> Table:
         dim = self.encoding.dim
-        rows = SAMPLE_ROWS if dim <= _WIDE else _WIDE_SAMPLE_CELLS // dim
+        rows = SAMPLE_ROWS if dim <= WIDE else _WIDE_SAMPLE_CELLS // dim
         return random_sample(self._data, SAMPLE_TASKS, rows, self._scheme.seed, "validation")
 
     @cached_property
     def race(self) -> Race:
-        return Race(Validation(self._sample, self.encoding.recipe, self._scheme), self._data.workers, self._automatic)
+        workers = self._data.workers
+        if self._automatic and isinstance(workers, InProcess) and self.encoding.dim <= WIDE:
+            workers = for_fits(self._sample.rows)
+        return Race(Validation(self._sample, self.encoding.recipe, self._scheme), workers, self._automatic)
 
     def filled_in(self, method: Method) -> TaskData:
         """The tasks with a plausible target in place of each one that is only a limit."""
@@ -149,7 +153,7 @@ class Learner:
             self._measured[chosen.settings] = decision.measured
         if chosen.recipe != encoding.recipe:
             encoding = learn_encoding(self._data, chosen.recipe)
-        if encoding.dim > _WIDE:
+        if encoding.dim > WIDE:
             # The fit to all tasks is about to need the room that the rivals took.
             release_freed_memory()
         tasks = self._data.encoded(encoding)

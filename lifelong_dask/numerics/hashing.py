@@ -6,10 +6,11 @@ Stored fingerprints and every split rest on these functions, so their values mus
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lifelong_dask.numerics.arrays import Ints, Keys, Texts, owners_of, starts_of
+from lifelong_dask.numerics.arrays import Floats, Ints, Keys, Texts, owners_of, starts_of
 from lifelong_dask.numerics.compiling import kernel
 
 
@@ -60,6 +61,15 @@ def text_keys(texts: Sequence[str] | Texts | pa.Array) -> Keys:
     keys = np.empty(len(array), dtype=np.uint64)
     _scrambled_fnv1a(np.frombuffer(data or b"", dtype=np.uint8).copy(), bounds.copy(), keys)
     return keys
+
+
+def distinct_rows(X: Floats) -> tuple[Floats, Ints]:
+    """Rows that differ in some bit, by their hashes, and the place of each row of X among them."""
+    salts = mix(np.arange(X.shape[1], dtype=np.uint64))
+    places, keys = pd.factorize(mix(np.ascontiguousarray(X).view(np.uint64) ^ salts).sum(axis=1))
+    rows = np.empty(len(keys), dtype=np.int64)
+    rows[places] = np.arange(len(X))
+    return X[rows], places
 
 
 def draw(keys: Keys, *purpose: object) -> Keys:

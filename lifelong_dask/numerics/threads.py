@@ -1,5 +1,6 @@
-"""Threads for bulk work on columns, which NumPy, Arrow and the codecs do without the interpreter's lock."""
+"""Threads for bulk work, which NumPy, Arrow, LightGBM and the kernels do without the interpreter's lock."""
 
+import contextvars
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -9,15 +10,33 @@ from typing import Any, Generic, TypeVar, cast
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _FEWEST_VALUES = 100_000
+_MOST_THREADS = 8
+
+
+def usable_cores() -> int:
+    """Off the main thread, as on a Dask worker, the other cores have work of their own.
+
+    So they have where OMP_NUM_THREADS is low, which is how joblib and batch systems say so.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    return max(min(cores, int(allowed) if allowed.isdecimal() else cores, _MOST_THREADS), 1)
 
 
 def on_threads(function: Callable[[_Item], _Result], items: Iterable[_Item], values: int) -> list[_Result]:
-    """Off the main thread, as on a Dask worker, the other cores have work of their own."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if values < _FEWEST_VALUES or cores == 1 or threading.current_thread() is not threading.main_thread():
+    """`values` says how much work there is."""
+    return list(map(function, items)) if values < _FEWEST_VALUES else side_by_side(function, items)
+
+
+def side_by_side(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    if (cores := usable_cores()) == 1:
         return list(map(function, items))
-    with ThreadPoolExecutor(min(cores, 8)) as pool:
-        return list(pool.map(function, items))
+    # It holds NumPy's handling of errors.
+    context = contextvars.copy_context()
+    with ThreadPoolExecutor(cores) as pool:
+        return list(pool.map(lambda item: context.copy().run(function, item), items))
 
 
 class lazy(Generic[_Result]):

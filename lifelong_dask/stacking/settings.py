@@ -1,5 +1,6 @@
 """A stack whose members and weights have been chosen, and its fit to all tasks."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
@@ -7,8 +8,10 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.limits import WIDE
 from lifelong_dask.data.sources import TaskSource, ViewedTasks
 from lifelong_dask.data.table import Table
+from lifelong_dask.data.workers import InProcess, for_fits
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.errors import NUMERICAL_FAILURES, InputError
@@ -63,21 +66,25 @@ class Stack(Settings):
         for recipe in dict.fromkeys(member.recipe for member in self.members[1:]).keys() - views.keys():
             other = Encoding.of_table(recipe, _raw_table(tasks.sample.batch))
             views[recipe] = other, _Reencoded(tasks, other)
-        fitted: list[Predictor | None] = []
-        for member in self.members:
+
+        def fitted(member: Candidate) -> Predictor | None:
             encoding, view = views[member.recipe]
             try:
                 with step(f"fitting {member.settings}"):
-                    fitted.append(
-                        Predictor(
-                            encoding, member.settings.fit(view, Starts(effort=starts.effort._replace(member=True)))
-                        )
+                    return Predictor(
+                        encoding, member.settings.fit(view, Starts(effort=starts.effort._replace(member=True)))
                     )
             except (InputError, *NUMERICAL_FAILURES):
-                if not fitted:
+                if member == self.members[0]:
                     raise
-                fitted.append(None)
-        return self.assembled(fitted)
+                return None
+
+        # The linear members go one after the other, since they share the first stages of their fits.
+        linear = [member for member in self.members if member.settings.reads_coefficients]
+        runs = [linear, *([member] for member in self.members if member not in linear)]
+        workers = for_fits(tasks.census.rows) if tasks.design.dim <= WIDE else InProcess()
+        found = workers.map(lambda run: {member: fitted(member) for member in run}, runs)
+        return self.assembled(list(map(ChainMap(*found).get, self.members)))
 
     def assembled(self, fitted: Sequence[Predictor | None]) -> StackPrior:
         assert self.mixings

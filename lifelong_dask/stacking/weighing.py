@@ -155,7 +155,7 @@ def _squared_error(held: HeldOut, shares: Floats) -> Loss:
     gram = errors.T @ (errors * shares[:, None]) + 1e-12
 
     def loss(weights: Floats) -> tuple[float, Floats]:
-        square = weights @ gram @ weights
+        square = float(weights @ gram @ weights)
         return np.log(square) / 2, gram @ weights / square
 
     return loss

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -42,6 +42,27 @@ def _attempt(job: Any, function: Callable[..., _Result], *arguments: Any) -> _Re
         return Failure(str(error))
     except NUMERICAL_FAILURES as error:
         return Failure(f"Its arithmetic broke down on these rows ({error}).")
+
+
+def _attempt_each(jobs: Sequence[Any], function: Callable[..., _Result], *arguments: Any) -> list[_Result | Failure]:
+    return [_attempt(job, function, *arguments) for job in jobs]
+
+
+def _attempts(
+    workers: Workers, jobs: Sequence[Any], kinds: Sequence[Hashable], function: Callable[..., _Result], *arguments: Any
+) -> list[_Result | Failure]:
+    """Jobs of one kind go to one worker, where they share their encoded rows and the first stages of their fits."""
+    places = sorted(
+        ([p for p, other in enumerate(kinds) if other == kind] for kind in dict.fromkeys(kinds)), key=len, reverse=True
+    )
+    results = workers.map(_attempt_each, [[jobs[place] for place in group] for group in places], function, *arguments)
+    by_place = dict(zip(itertools.chain(*places), itertools.chain(*results), strict=True))
+    return [by_place[place] for place in range(len(jobs))]
+
+
+def _kind(job: Job) -> Hashable:
+    (recipe, settings), index = job
+    return index, recipe, settings.reads_coefficients
 
 
 def _fit_part(part: tuple[Job, int], validation: Validation, effort: Effort) -> Prior:
@@ -110,7 +131,8 @@ class Race:
         """Fits that come in parts are split, which keeps more workers busy."""
         counts = [len(job[0].settings.parts(self.fold(job).training.design)) for job in jobs]
         parts = [(job, place) for job, count in zip(jobs, counts, strict=True) for place in range(count)]
-        results = iter(workers.map(_attempt, parts, _fit_part, self.validation, effort))
+        kinds = [(_kind(job), place) for job, place in parts]
+        results = iter(_attempts(workers, parts, kinds, _fit_part, self.validation, effort))
         for job, count in zip(jobs, counts, strict=True):
             priors: list[Any] = list(itertools.islice(results, count))
             if failed := [prior for prior in priors if isinstance(prior, Failure)]:
@@ -122,7 +144,8 @@ class Race:
         """For each of a fold's trials, of the candidates that do not fail."""
         self.run(itertools.product(candidates, folds), as_members=True)
         jobs = [job for job in itertools.product(candidates, folds) if job[0] not in self.failures]
-        results = self._workers.map(_attempt, [(job, self.priors[job]) for job in jobs], _forecasts, self.validation)
+        fitted = [(job, self.priors[job]) for job in jobs]
+        results = _attempts(self._workers, fitted, list(map(_kind, jobs)), _forecasts, self.validation)
         found = dict(zip(jobs, results, strict=True))
         self.failures |= {job[0]: result.cause for job, result in found.items() if isinstance(result, Failure)}
         return {

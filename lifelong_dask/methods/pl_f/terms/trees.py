@@ -19,6 +19,7 @@ from lifelong_dask.methods.pl_f.posterior import find_modes
 from lifelong_dask.methods.pl_f.terms.base import ColumnTerm, FitSoFar
 from lifelong_dask.numerics.arrays import Floats, Keys, Mask
 from lifelong_dask.numerics.boosting import REPEATABLE, lightgbm, loaded_booster, split_columns
+from lifelong_dask.numerics.hashing import distinct_rows
 from lifelong_dask.numerics.threads import lazy
 from lifelong_dask.progress import step
 from lifelong_dask.records.base import Record
@@ -89,12 +90,15 @@ class Trees(ColumnTerm):
         folds = np.searchsorted(np.array(self.edges, dtype=np.uint64), batch.rows.task)
         trend = np.empty(len(folds))
         for fold in np.unique(folds):
-            trend[folds == fold] = self._loaded[fold].predict(batch.X[folds == fold], num_threads=1)
+            distinct, places = distinct_rows(batch.X[folds == fold])
+            trend[folds == fold] = self._loaded[fold].predict(distinct, num_threads=1)[places]
         return trend[:, None]
 
     def _mean(self, batch: Batch, **options: bool) -> Floats:
-        predictions = (booster.predict(batch.X, num_threads=1, **options) for booster in self._loaded)
-        return total(predictions) * self.weight / len(self.boosters)
+        # In a panel many rows are alike, and trees are slow to ask.
+        distinct, places = distinct_rows(batch.X)
+        predictions = (booster.predict(distinct, num_threads=1, **options) for booster in self._loaded)
+        return total(predictions)[places] * self.weight / len(self.boosters)
 
     def offset(self, batch: Batch) -> Floats:
         return self._mean(batch) if len(batch.y) else np.empty(0)
@@ -161,6 +165,7 @@ class _Fit:
         self.offset = at.offset(batch)
         self.mode = modes_at(batch, at)
         self.diagonal = self.mode.covariance.inverse_diagonal()
+        self.distinct, self.places = distinct_rows(batch.X)
         self.data = lightgbm().Dataset(batch.X, params=_SETTINGS, free_raw_data=False).construct()
 
 
@@ -189,7 +194,9 @@ class _FoldLearner:
         for _ in range(_STAGE):
             self.booster.update(fobj=lambda trend, _: (precisions * (trend - start) - slopes, precisions))
         if self.booster.current_iteration() > done:
-            self.trend = self.trend + self.booster.predict(fit.batch.X, start_iteration=done, num_threads=1)
+            self.trend = (
+                self.trend + self.booster.predict(fit.distinct, start_iteration=done, num_threads=1)[fit.places]
+            )
         covariance = fit.mode.covariance
         mode = find_modes(
             fit.family, fit.batch, covariance.Z, fit.offset + fit.scale * self.trend, covariance.drift, self._point
