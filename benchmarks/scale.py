@@ -1,6 +1,6 @@
 """From shuffled Parquet to a prior and predictions, on two workers of 2 GB. Start-up is left out.
 
-`python -m benchmarks.scale [methods|flat|reducer|counts|workers|wide] [TASKS…]` runs one part, or at other sizes.
+`python -m benchmarks.scale [methods|flat|reducer|counts|workers|wide|series] [TASKS…]` runs one part, or at other sizes.
 """
 
 import itertools
@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -231,8 +232,62 @@ def wide(features: int = 400) -> None:
     target("peak GB, with the caller's table", peak_bytes / 1e9, at_most=2)
 
 
+def _monthly(first: int, series: int, months: range) -> pd.DataFrame:
+    """Amounts of many sizes, each with a level that wanders, a trend and its share of one season."""
+    rng = np.random.default_rng(first)
+    size, trend, loading, noise = rng.normal([[4], [0], [0.2], [-2.3]], [[1.5], [0.005], [0.1], [0.4]], (4, series))[
+        ..., None
+    ]
+    t = np.arange(48)
+    walk, errors = rng.normal(size=(2, series, len(t)))
+    y = np.exp(size + trend * t + loading * np.sin(t * np.pi / 6) + 0.03 * walk.cumsum(axis=1) + np.exp(noise) * errors)
+    dates = (np.datetime64("2020-01") + np.array(months)).astype("datetime64[s]")
+    ids = np.repeat(first + np.arange(series), len(months))
+    return pd.DataFrame({"task": ids, "month": np.tile(dates, series), "y": y[:, months].ravel().round(2)})
+
+
+def _series_stages(count: int) -> pd.DataFrame:
+    step = min(count, 50_000)
+    with _two_workers() as (_, on), tempfile.TemporaryDirectory() as name:
+        inbox, store, prior, out = (Path(name, file) for file in ("inbox", "store", "prior.json", "out.parquet"))
+        roles = {"time": "month", "horizon": 12, **_COLUMNS, **on}
+        inbox.mkdir()
+        for first in range(0, count, step):
+            _monthly(first, step, range(36)).to_parquet(inbox / f"{first}.parquet")
+
+        def update() -> None:
+            assert lifelong_dask.update(inbox, store, prior, settle=0, prefect=False, **roles)["published"]
+
+        results = {}
+        for stage in ("ingest and fit", "forecast", "one more month"):
+            if stage == "one more month":
+                month = (_monthly(first, step, range(36, 37)) for first in range(0, count, step))
+                pd.concat(month).to_parquet(inbox / "month.parquet")
+            work = partial(lifelong_dask.forecast, prior, out, history=store, **on) if stage == "forecast" else update
+            with peak_memory() as peaks:
+                results[stage] = {"seconds": timed(work)[0], **peaks}
+            print(f"{count:,} series, {stage}: {results[stage]}", flush=True)
+        joined = pd.read_parquet(out).astype({"task": int}).merge(_monthly(0, step, range(36, 48)))
+    print(f"90% intervals cover {joined['y'].between(joined['lower'], joined['upper']).mean():.3f}")
+    return pd.DataFrame(results).T
+
+
+def series(fewer: int = 10**5, more: int = 10**6) -> None:
+    """Monthly series of 36 rows, forecast 12 months ahead with `auto`."""
+    from statsforecast.models import AutoETS
+
+    sample = _monthly(0, 101, range(36))["y"].to_numpy().reshape(-1, 36)
+    ets = np.mean([timed(AutoETS(season_length=12).forecast, y, 12, level=[90])[0] for y in sample][1:])
+    small, large = _series_stages(fewer), _series_stages(more)
+    run, month = large["seconds"].iloc[:2].sum(), large["seconds"].iloc[2]
+    print(f"a series: ours {1000 * run / more:.2f} ms, AutoETS {1000 * ets:.0f} ms")
+    target("AutoETS / ours", ets * more / run, at_least=50)
+    target("a worker's peak memory, more / fewer", large["worker"].max() / small["worker"].max(), at_most=1.2)
+    target("one more month / the run", month / run, at_most=0.2)
+
+
 def main() -> None:
-    parts: dict[str, Any] = {part.__name__: part for part in (wide, methods, flat, reducer, counts, workers)}
+    parts: dict[str, Any] = {part.__name__: part for part in (wide, methods, flat, reducer, counts, workers, series)}
     for name in sys.argv[1:2] or parts:
         parts[name](*map(int, sys.argv[2:]))
 

@@ -1,18 +1,22 @@
 """`lifelong forecast`: the next periods of every known task, from a prior or straight from a table."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypedDict
 
 import pandas as pd
 
-from lifelong_dask.cluster.connection import Cluster
+from lifelong_dask.cluster.connection import Cluster, check_visible
 from lifelong_dask.commands.options import ForecastOptions
 from lifelong_dask.data.limits import USUAL_HORIZON
-from lifelong_dask.data.workers import InProcess
+from lifelong_dask.encoding.data import TaskData
 from lifelong_dask.errors import InputError
-from lifelong_dask.ingestion.dataset import opened
+from lifelong_dask.ingestion.dataset import opened, scratch_folder, with_known_tasks
+from lifelong_dask.ingestion.forecasts import Forecaster
 from lifelong_dask.ingestion.future import read_future
-from lifelong_dask.model.forecasting import forecast, forecast_totals, future_notes
+from lifelong_dask.ingestion.later import later_rows
+from lifelong_dask.model.forecasting import Future, check_future, clock_of, forecast, forecast_totals
 from lifelong_dask.model.history import rows_of_tables
 from lifelong_dask.model.learning import Request
 from lifelong_dask.model.model import Model
@@ -30,6 +34,8 @@ _OF_FITTING = (ColumnOptions.model_fields | LearningOptions.model_fields).keys()
     "horizon",
 }
 _MOST_SHOWN_TOTALS = 20
+# The model, the rows to forecast from unless it knows its tasks, and notes.
+_Inputs = tuple[Model, TaskData | None, list[str]]
 
 
 class Forecast(TypedDict):
@@ -49,31 +55,28 @@ class Forecast(TypedDict):
 
 
 def execute(settings: ForecastOptions) -> Forecast:
-    check_output(settings.out, settings.future, *settings.source)
+    check_output(settings.out, settings.future, settings.history, *settings.source)
     saved = len(settings.source) == 1 and priors.is_prior(settings.source[0])
-    model, notes, history = (_loaded(settings), [], None) if saved else _fitted(settings)
-    future = read_future(model, settings.future, settings, notes) if settings.future else None
-    quantiles, by = tuple(dict.fromkeys(settings.quantiles)), settings.total_by
-    horizon = settings.horizon or model.encoding.recipe.roles.horizon or USUAL_HORIZON
-    with step("forecasting"):
-        notes += future_notes(model, horizon, future) if future else []
-        totals = None if by is None else forecast_totals(model, horizon, future, by, settings.level, quantiles)
-        if _is_page(settings):
-            from lifelong_dask.report.page import render_forecast
-
-            write_whole(settings.out, render_forecast(model, horizon, future, settings.level, history, totals).encode())
-        else:
-            write_table(
-                settings.out,
-                forecast(model, horizon, future, settings.level, quantiles) if totals is None else [totals],
-            )
+    with Cluster(settings) as cluster, (_loaded if saved else _fitted)(settings, cluster) as (model, data, notes):
+        future = read_future(model, settings.future, settings, notes) if settings.future else None
+        horizon = settings.horizon or model.encoding.recipe.roles.horizon or USUAL_HORIZON
+        with step("forecasting"):
+            if data is None or _is_page(settings):
+                model, history = (model, None) if data is None else _knowing_all(model, data)
+                notes += check_future(model, horizon, future) if future else []
+                totals = _write_from_states(model, horizon, future, history, settings)
+            else:
+                forecaster = Forecaster(model, horizon, future)
+                notes += forecaster.check_future(data)
+                totals = _write_from_rows(forecaster, data, cluster, settings)
+        tasks = len(model.known) if data is None else data.summary.tasks
     return {
         "out": settings.out,
-        "rows": horizon * len(model.known),
+        "rows": horizon * tasks,
         "totals": None if totals is None else len(totals),
         "shown": [] if totals is None or len(totals) > _MOST_SHOWN_TOTALS else _records(totals),
         "level": settings.level,
-        "tasks": len(model.known),
+        "tasks": tasks,
         "task_noun": model.form.noun,
         "horizon": horizon,
         "method": model.method,
@@ -82,28 +85,69 @@ def execute(settings: ForecastOptions) -> Forecast:
     }
 
 
+def _knowing_all(model: Model, data: TaskData) -> tuple[Model, pd.DataFrame]:
+    """And the tasks' rows, for a page."""
+    return with_known_tasks(model, data), rows_of_tables(model, data.tables())
+
+
+def _write_from_states(
+    model: Model, horizon: int, future: Future | None, history: pd.DataFrame | None, settings: ForecastOptions
+) -> pd.DataFrame | None:
+    """Gives the totals, if any were asked for."""
+    quantiles, by, level = tuple(dict.fromkeys(settings.quantiles)), settings.total_by, settings.level
+    totals = None if by is None else forecast_totals(model, horizon, future, by, level, quantiles)
+    if _is_page(settings):
+        from lifelong_dask.report.page import render_forecast
+
+        write_whole(settings.out, render_forecast(model, horizon, future, level, history, totals).encode())
+    else:
+        write_table(settings.out, forecast(model, horizon, future, level, quantiles) if totals is None else [totals])
+    return totals
+
+
+def _write_from_rows(
+    forecaster: Forecaster, data: TaskData, cluster: Cluster, settings: ForecastOptions
+) -> pd.DataFrame | None:
+    quantiles = tuple(dict.fromkeys(settings.quantiles))
+    if settings.total_by is not None:
+        write_table(settings.out, [totals := forecaster.totals(data, settings.total_by, settings.level, quantiles)])
+        return totals
+    with scratch_folder(cluster) as folder:
+        check_visible(data.workers, folder)
+        write_table(settings.out, forecaster.rows(data, folder, settings.level, quantiles))
+    return None
+
+
 def _records(totals: pd.DataFrame) -> list[dict[str, Any]]:
     dates = dict.fromkeys(totals.select_dtypes("datetime"), str)
     return json.loads(totals.astype(dates).to_json(orient="records", double_precision=15))
 
 
-def _loaded(settings: ForecastOptions) -> Model:
+@contextmanager
+def _loaded(settings: ForecastOptions, cluster: Cluster) -> Iterator[_Inputs]:
     if given := sorted(
         name for name in _OF_FITTING if getattr(settings, name) != ForecastOptions.model_fields[name].default
     ):
         raise InputError(f"--{given[0].replace('_', '-')} is for fitting, but {settings.source[0]} is a fitted prior.")
-    return priors.load(settings.source[0])
+    model = priors.load(settings.source[0], with_tasks=not settings.history)
+    if settings.history:
+        clock_of(model)
+        with later_rows(model, [settings.history], None, settings, cluster) as (data, notes):
+            yield model, data, notes
+    else:
+        yield model, None, []
 
 
-def _fitted(settings: ForecastOptions) -> tuple[Model, list[str], pd.DataFrame | None]:
-    """And for a page, the tasks' rows."""
+@contextmanager
+def _fitted(settings: ForecastOptions, cluster: Cluster) -> Iterator[_Inputs]:
+    if settings.history:
+        raise InputError(f"--history goes with a saved prior, and {settings.source[0]} is none.")
     request = Request.of(settings)
-    with Cluster(settings) as cluster, opened(settings, cluster) as dataset:
+    with opened(settings, cluster) as dataset:
         if not dataset.recipe.roles.time:
             raise InputError("A forecast needs a time. Name its column with --time.")
-        model = dataset.learn(request, cluster, keep_tasks=True)
-        history = rows_of_tables(model, dataset.on(InProcess()).tables()) if _is_page(settings) else None
-    return model, [*dataset.notes, *model.warnings], history
+        model = dataset.learn(request, cluster)
+        yield model, dataset.data(cluster, request), [*dataset.notes, *model.warnings]
 
 
 def _is_page(settings: ForecastOptions) -> bool:

@@ -92,6 +92,7 @@ class UpdateOptions(LearningOptions, ColumnOptions, ClusterOptions):
     prior: Location = option(..., "PRIOR", "The file to publish the prior in.")
     settle: Annotated[float, Field(ge=0)] = option(2.0, "SECONDS", "How long a file must stay unchanged (default: 2).")
     keep_tasks: bool = _KEEP_TASKS
+    search: bool = option(False, "", "Choose and fit the model anew, even if only a few periods were added.")
     force: bool = option(False, "", "Publish the new prior even if it would be held back.")
     block_rows: Count = _BLOCK_ROWS
 
@@ -107,6 +108,7 @@ class ForecastOptions(QuantileOptions, LearningOptions, SourceOptions):
     source: Locations = option(..., "PRIOR|SOURCE", "A prior that kept its tasks, or a table or store to fit first.")
     out: Location = option(..., "FILE.csv|FILE.parquet|FILE.html", "A row for each task and period, or a page.")
     future: Location | None = option(None, "FILE", "The features of the periods to come, by time and perhaps by task.")
+    history: Location | None = option(None, "SOURCE", "With a prior: the tasks' rows so far, if it has not kept them.")
     level: Share = option(0.9, "P", "The level of the intervals (default: 0.9).")
 
 

@@ -11,11 +11,14 @@ from lifelong_dask.commands.options import UpdateOptions
 from lifelong_dask.errors import CheckFailed, InputError, LifelongError
 from lifelong_dask.guarantees.gate import decline
 from lifelong_dask.ingestion.dataset import Dataset
+from lifelong_dask.ingestion.extension import still_serves
 from lifelong_dask.ingestion.inbox import Arrivals, scan
 from lifelong_dask.ingestion.inputs import Inputs, file_options
 from lifelong_dask.ingestion.review import suspects
 from lifelong_dask.ingestion.sharding import Ingested, shard
+from lifelong_dask.methods.registry import AUTO
 from lifelong_dask.model.learning import Request
+from lifelong_dask.model.model import Model
 from lifelong_dask.options import ColumnOptions, LearningOptions
 from lifelong_dask.phrases import plural
 from lifelong_dask.report.view import Grid, View
@@ -25,12 +28,15 @@ from lifelong_dask.store.history import History
 from lifelong_dask.store.tasks import Store
 
 _MOST_CAUSES = 5
+_EXTENDED = "The new rows passed the checks. The model still suits them, so it is kept. --search fits it anew."
 # The store keeps the others, and a file of holidays may be gone by the next update.
 _KEPT = {*LearningOptions.model_fields, *ColumnOptions.model_fields} - {"task", "target", "key", "holidays"}
 
 
 class Updated(TypedDict):
     published: bool
+    # Whether the published prior was fitted anew, and not only brought up to the new periods.
+    refitted: bool
     # Why the prior was or was not published.
     reason: str
     held_back: bool
@@ -90,6 +96,7 @@ def execute(settings: UpdateOptions, step: Step = directly) -> Updated:
         arrivals = step("scan the inbox", scan, Path(settings.inbox), settings, store, settings.prior, settings.settle)
         result: Updated = {
             "published": False,
+            "refitted": False,
             "reason": "Nothing new, so the prior is as it was.",
             "held_back": False,
             "added": [],
@@ -121,7 +128,7 @@ def _refit(
     origin = dataset.origin(request, keep_tasks)
     published = priors.load(settings.prior, with_tasks=False) if version else None
     # Judged by the prior itself, so that a run which died between commit and publication is made good.
-    if published and published.origin == origin:
+    if published and published.origin == origin and not settings.search:
         return result
     gate = None if settings.force else published
     if (
@@ -132,6 +139,13 @@ def _refit(
         return {**result, "reason": f"Nothing new since the rollback to version {version}. --force publishes anew."}
     if gate and (causes := step("check the new rows", suspects, dataset.store, gate)):
         return _held_back(result, " ".join(causes[:_MOST_CAUSES]))
+    if gate and _may_extend(gate, origin, request, settings):
+        data = dataset.data(cluster, request)
+        if step("check the prior", still_serves, gate, dataset, data):
+            model = step("extend", dataset.extended, gate, request, cluster, keep_tasks)
+            kept = step("publish", history.publish, priors.to_bytes(model, keep_tasks))
+            result |= {"prior": prior_info(model, settings.prior), "kept_as": kept}
+            return {**result, "published": True, "reason": _EXTENDED}
     result["blocks_computed"] = step("statistics", dataset.compute_statistics, cluster.workers_for(dataset.cells))
     model = step("fit", dataset.learn, request, cluster, keep_tasks)
     model = replace(model, options=settings.model_dump(mode="json", include=_KEPT, exclude_unset=True))
@@ -152,7 +166,14 @@ def _refit(
         if gate
         else "It is the first."
     )
-    return {**result, "published": True, "reason": reason, "prior": prior_info(model, settings.prior), "kept_as": kept}
+    result |= {"prior": prior_info(model, settings.prior), "kept_as": kept}
+    return {**result, "published": True, "refitted": True, "reason": reason}
+
+
+def _may_extend(published: Model, origin: str, request: Request, settings: UpdateOptions) -> bool:
+    """An origin ends in a fingerprint of what was asked for."""
+    same_request = (published.origin or "").rpartition("-")[2] == origin.rpartition("-")[2]
+    return same_request and request.method.name == AUTO and not settings.search
 
 
 def _held_back(result: Updated, cause: str) -> Updated:

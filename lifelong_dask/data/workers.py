@@ -53,6 +53,6 @@ class _Threads(InProcess):
         return side_by_side(call, items)
 
 
-def for_fits(rows: int) -> Workers:
+def for_fits(rows: float) -> Workers:
     """Where this process best makes several fits to so many rows."""
     return _Threads() if rows >= _FEWEST_ROWS_FOR_THREADS else InProcess()

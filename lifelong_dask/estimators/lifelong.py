@@ -38,7 +38,7 @@ from lifelong_dask.guarantees.evaluation import evaluation, score_tasks
 from lifelong_dask.methods.registry import Method
 from lifelong_dask.model.arrivals import with_shared_shock
 from lifelong_dask.model.effects import effect_table, task_table
-from lifelong_dask.model.forecasting import forecast, future_notes
+from lifelong_dask.model.forecasting import check_future, forecast
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.learning import Request, absorb, learn
 from lifelong_dask.model.model import Model
@@ -326,7 +326,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
             quantiles=None if quantiles is None else np.ravel(quantiles).tolist()
         ).quantiles
         given = None if future is None else inputs.future_of(self._model, future)
-        inputs.warn(future_notes(self._model, horizon, given) if given else (), stacklevel=3)
+        inputs.warn(check_future(self._model, horizon, given) if given else (), stacklevel=3)
         with computing():
             frame = pd.concat(
                 forecast(self._model, horizon, given, level, tuple(dict.fromkeys(levels))), ignore_index=True

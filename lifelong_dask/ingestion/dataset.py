@@ -24,6 +24,7 @@ from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.errors import InputError
 from lifelong_dask.ingestion.inputs import locate
 from lifelong_dask.ingestion.sharding import shard
+from lifelong_dask.model.arrivals import checked_table
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.learning import Request, learn
 from lifelong_dask.model.model import Model
@@ -80,14 +81,21 @@ class Dataset:
 
     def learn(self, request: Request, cluster: Cluster, keep_tasks: bool = False) -> Model:
         data = self.data(cluster, request)
-        model = self.finished(learn(data, self.recipe, request))
+        return self._with_tasks(self.finished(learn(data, self.recipe, request)), data, request, keep_tasks)
+
+    def extended(self, model: Model, request: Request, cluster: Cluster, keep_tasks: bool) -> Model:
+        """The same prior, as a model of these rows."""
+        model = replace(model.without_tasks(), files=self.files)
+        return self._with_tasks(model, self.data(cluster, request), request, keep_tasks)
+
+    def _with_tasks(self, model: Model, data: TaskData, request: Request, keep_tasks: bool) -> Model:
         model = replace(model, origin=self.origin(request, keep_tasks))
         if not keep_tasks:
             return model
         store = self.store
         keys = data.workers.map(_keys_in, store.blocks, store.root, store.schema) if store.schema.key else []
         seen = np.sort(np.concatenate([model.seen, *keys]))
-        return replace(model, known=KnownTasks.concatenate(data.map(_known_tasks, model)), seen=seen)
+        return replace(with_known_tasks(model, data), seen=seen)
 
     def finished(self, model: Model) -> Model:
         """With what only the files can tell."""
@@ -96,7 +104,11 @@ class Dataset:
         if model.wild:
             places = find_rows(model.wild, [Path(source.path) for source in sources], self.store.schema)
             notes = (*notes, wild_note(self.recipe.target, places, model.family))
-        return replace(model, form=self.form, notes=notes, files=tuple(source.short_hash for source in sources))
+        return replace(model, form=self.form, notes=notes, files=self.files)
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return tuple(source.short_hash for source in self.store.manifest.sources if not source.forgotten)
 
     @property
     def name(self) -> str:
@@ -145,8 +157,12 @@ def _keys_in(block: BlockRef, root: str, schema: Schema) -> Keys:
     return keyed_rows(read_block(block, root, schema).labelled(schema.target), schema.key)
 
 
+def with_known_tasks(model: Model, data: TaskData) -> Model:
+    return replace(model, known=KnownTasks.concatenate(data.map(_known_tasks, model)))
+
+
 def _known_tasks(table: Table, model: Model) -> KnownTasks:
-    return model.observe(table).known
+    return model.observe(checked_table(table, model)).known
 
 
 def scratch_folder(cluster: Cluster) -> AbstractContextManager[str]:

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 
 from lifelong_dask.cluster.connection import Cluster
 from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.data import TaskData
-from lifelong_dask.encoding.roles import row_of_task
 from lifelong_dask.errors import InputError
 from lifelong_dask.guarantees.evaluation import TaskScores, score_tasks
 from lifelong_dask.ingestion.dataset import Dataset, scratch_folder
 from lifelong_dask.ingestion.inputs import Inputs
 from lifelong_dask.ingestion.sharding import shard
+from lifelong_dask.model.arrivals import checked_table
 from lifelong_dask.model.model import Model
 from lifelong_dask.options import ColumnOptions, FormatOptions
 from lifelong_dask.phrases import listing
@@ -68,5 +67,4 @@ def later_rows(
 
 
 def score_table(table: Table, model: Model, level: float, share: float = 1.0, plotted: float = 0.0) -> TaskScores:
-    columns = model.checked(table.columns, lambda name, row: f"Column {name!r}, {row_of_task(table, row)}")
-    return score_tasks(replace(table, columns=columns), model.only(table.tasks), level, share, plotted)
+    return score_tasks(checked_table(table, model), model.only(table.tasks), level, share, plotted)

@@ -6,6 +6,7 @@ import numpy as np
 
 from lifelong_dask.data.repeats import keyed_rows
 from lifelong_dask.data.table import Table
+from lifelong_dask.encoding.roles import row_of_task
 from lifelong_dask.errors import InputError
 from lifelong_dask.model.dependence import FARTHEST_SCORE
 from lifelong_dask.model.model import Model
@@ -15,6 +16,11 @@ from lifelong_dask.prediction.ranks import normal_scores
 from lifelong_dask.records.prior import Shock
 
 _MOST_SHOCKS = 24
+
+
+def checked_table(table: Table, model: Model) -> Table:
+    columns = model.checked(table.columns, lambda name, row: f"Column {name!r}, {row_of_task(table, row)}")
+    return replace(table, columns=columns)
 
 
 def fresh_rows(model: Model, table: Table, skip_late: bool = False) -> tuple[Table, list[str]]:

@@ -76,9 +76,23 @@ def learn_dependence(
     root = np.linalg.cholesky(pairs + np.diag(1e-6 * np.diag(pairs) + 1.0))
     found = scipy.optimize.nnls(root.T, np.linalg.solve(root, products))[0]
     found *= _MOST_SHARED / max(found.sum(), _MOST_SHARED)
+    # Clusters count by their pairs, so that one large backtest is not taken for many errors.
+    dfs = [(sizes := over_pairs(codes, weights)).sum() ** 2 / max(sizes @ sizes, 1e-300) for codes in clusters]
     return tuple(
-        each.model_copy(update={"share": float(share)}) for each, share in zip(shares, found, strict=True) if share
+        each.model_copy(update={"share": float(share), "df": max(float(df), 1.0)})
+        for each, share, df in zip(shares, found, dfs, strict=True)
+        if share
     )
+
+
+def _drawn_shares(shares: Sequence[SharedShare], draws: Draws) -> Floats:
+    """Of shape (shares, draws), from each one's posterior. A total then has Student's tails, and no row changes."""
+    drawn = np.array([np.full(draws.number, each.share) for each in shares]).reshape(len(shares), draws.number)
+    for place, each in enumerate(shares):
+        if each.df:
+            chances = draws.uniform(np.array([place], dtype=np.uint64), "share")[0]
+            drawn[place] *= each.df / scipy.special.chdtri(each.df, chances)
+    return drawn * _MOST_SHARED / np.maximum(drawn.sum(axis=0), _MOST_SHARED)
 
 
 def joint_ranks(
@@ -95,9 +109,10 @@ def joint_ranks(
     time = columns[name].values + 0.0
     ties = pd.Series(time).groupby([tasks.values, time]).cumcount().to_numpy(np.uint64)
     rows = mix(tasks.bits() + mix(time.view(np.uint64) + ties))
-    z = np.sqrt(1 - sum(each.share for each in shares)) * draws.normal(rows, "noise")
-    for each, keys in zip(shares, _clusters(shares, encoding, tasks, columns), strict=True):
-        z += np.sqrt(each.share) * draws.normal(keys, each.scope, each.place, each.lasting)
+    drawn = _drawn_shares(shares, draws)
+    z = np.sqrt(1 - drawn.sum(axis=0)) * draws.normal(rows, "noise")
+    for each, share, keys in zip(shares, drawn, _clusters(shares, encoding, tasks, columns), strict=True):
+        z += np.sqrt(share) * draws.normal(keys, each.scope, each.place, each.lasting)
     measured = known & (time > encoding.ranges[name][1])
     if measured.all() or modelled is None:
         return scipy.special.ndtr(z)

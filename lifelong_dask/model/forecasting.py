@@ -56,7 +56,10 @@ def _periods_ahead(model: Model, horizon: int | None) -> Iterator[_Run]:
     if not isinstance(horizon, int | np.integer) or not 1 <= horizon <= MAX_HORIZON:
         raise InputError(f"The horizon must be a whole number from 1 to {MAX_HORIZON:,}, not {horizon!r}.")
     if not len(known):
-        raise InputError("This prior knows no tasks. Save it with --keep-tasks, or give their rows to observe.")
+        raise InputError(
+            "This prior knows no tasks. Save it with --keep-tasks, or give their rows with --history (in Python, to "
+            "observe)."
+        )
     order = np.argsort(known.ids.to_numpy())
     return (
         _Run(
@@ -98,13 +101,17 @@ def queries(model: Model, horizon: int | None, future: Future | None) -> Iterato
         yield tasks, columns
 
 
-def future_notes(model: Model, horizon: int | None, future: Future) -> Iterator[str]:
-    """On rows of the future that are of no known task, and on rows to forecast that it leaves out."""
+def check_future(model: Model, horizon: int | None, future: Future) -> Iterator[str]:
+    """Refuses one that is of no use. Notes its rows of no known task, and the rows to forecast that it leaves out.
+
+    Of the known tasks it needs only the ids and the last times.
+    """
     runs, planned = _periods_ahead(model, horizon), _Planned(model, future)
-    if len(planned.unknown):
+    planned.check()
+    if unknown := planned.unknown:
         yield (
-            f"The future names {plural(len(planned.unknown), model.form.noun)} that the model does not know, whose "
-            f"rows are not used: {listing(planned.unknown, 5)}."
+            f"The future names {plural(len(unknown), model.form.noun)} that the model does not know, whose "
+            f"rows are not used: {listing(unknown, 5)}."
         )
     names = [name for name in future.columns if name != model.encoding.recipe.roles.time]
     absent = sum(int((planned.rows(places[owners], times) < 0).sum()) for places, owners, times in runs)
@@ -140,15 +147,30 @@ def forecast_totals(
     quantiles: Sequence[float],
 ) -> pd.DataFrame:
     """By the columns that name a task, the time, and the model's other columns."""
-    kinds = model.encoding.kinds
-    by = list(dict.fromkeys(spelled(name, [*model.form.task_names, *kinds]) for name in by))
+    return totals_of_sums(model, forecast_sums(model, horizon, future, by), by, level, quantiles)
+
+
+def _total_columns(model: Model, by: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(spelled(name, [*model.form.task_names, *model.encoding.kinds]) for name in by))
+
+
+def forecast_sums(model: Model, horizon: int | None, future: Future | None, by: Sequence[str]) -> Sums:
+    """Those of models that know different tasks add up."""
+    by = _total_columns(model, by)
 
     def sums(tasks: Column, columns: dict[str, Column]) -> Sums:
         named = split_ids(tasks.decoded(), model.form.task_names)
         texts = [pa.array(named[name], pa.string()) if name in named else _as_text(columns[name]) for name in by]
         return Sums.of(model, tasks, columns, total_keys(texts, len(tasks.values)))
 
-    frame = totals_frame(model, total(itertools.starmap(sums, queries(model, horizon, future))), by, level, quantiles)
+    return total(itertools.starmap(sums, queries(model, horizon, future)))
+
+
+def totals_of_sums(
+    model: Model, sums: Sums, by: Sequence[str], level: float, quantiles: Sequence[float]
+) -> pd.DataFrame:
+    kinds, by = model.encoding.kinds, _total_columns(model, by)
+    frame = totals_frame(model, sums, by, level, quantiles)
     for name in (name for name in by if kinds.get(name, "text") != "text"):
         frame[name] = shown_times(Column(kinds[name], pd.to_numeric(frame[name]).to_numpy(np.float64)))
     return frame.sort_values(by, kind="stable", ignore_index=True)
@@ -169,31 +191,39 @@ class _Planned:
     """Finds the row of the future for a task and a time."""
 
     def __init__(self, model: Model, future: Future) -> None:
-        time, clock = model.encoding.recipe.roles.time or "", clock_of(model)
-        self._clock, self._by_task = clock, future.tasks is not None
-        periods = clock.periods(future.columns[time].values).round(6)
+        self._model, self._future, self._clock = model, future, clock_of(model)
+        periods = self._clock.periods(future.columns[model.encoding.recipe.roles.time or ""].values).round(6)
         places = (
             model.known.places(future.tasks.labels)[future.tasks.values]
             if future.tasks
             else np.zeros(len(periods), dtype=np.int64)
         )
-        self._rows = np.flatnonzero(places >= 0)
-        self.unknown = pd.unique(future.tasks.decoded()[places < 0]).tolist() if future.tasks else []
-        self._index = pd.MultiIndex.from_arrays([places[self._rows], periods[self._rows]])
+        self._is_known = places >= 0
+        self._rows = np.flatnonzero(self._is_known)
+        self._periods = periods[self._rows]
+        self._index = pd.MultiIndex.from_arrays([places[self._rows], self._periods])
+
+    @property
+    def unknown(self) -> list[str]:
+        tasks = self._future.tasks
+        return pd.unique(tasks.decoded()[~self._is_known]).tolist() if tasks else []
+
+    def check(self) -> None:
+        """For a model that knows all tasks."""
+        tasks, known = self._future.tasks, self._model.known
         if not self._index.is_unique:
             row = self._rows[self._index.duplicated().argmax()]
-            whose = f"task {future.tasks.decoded()[row]!r}" if future.tasks else "all tasks, since it names none,"
+            whose = f"task {tasks.decoded()[row]!r}" if tasks else "all tasks, since it names none,"
             raise InputError(f"The future has two rows for {whose} in the period of its row {row + 1}.")
-        if self.unknown and not len(self._rows):
+        if not len(self._rows) and self.unknown:
             raise InputError(
                 f"No row of the future is of a known task. It names {listing(self.unknown, 3)}, and the model knows "
-                f"{listing(model.known.ids.to_numpy(), 3)}."
+                f"{listing(known.ids.to_numpy(), 3)}."
             )
-        ahead = periods[self._rows] > clock.periods(model.known.states.latest).min()
-        if not ahead.any():
+        if not (self._periods > self._clock.periods(known.states.latest).min()).any():
             raise InputError("No row of the future is of a known task and later than the rows that the model has seen.")
 
     def rows(self, tasks: Ints, times: Floats) -> Ints:
         """−1 where there is none."""
-        asked = pd.MultiIndex.from_arrays([tasks * self._by_task, self._clock.periods(times).round(6)])
+        asked = pd.MultiIndex.from_arrays([tasks * bool(self._future.tasks), self._clock.periods(times).round(6)])
         return np.append(self._rows, -1)[self._index.get_indexer(asked)]

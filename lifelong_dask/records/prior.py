@@ -229,6 +229,8 @@ class SharedShare(Record):
     # Whether it is the same in all periods that are forecast together, or drawn anew for each.
     lasting: bool
     share: float
+    # How many independent errors it was measured on. With few, the true share may be much larger.
+    df: Annotated[float, Field(ge=1)] | None = None
 
 
 class Shock(Record):

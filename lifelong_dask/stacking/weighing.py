@@ -33,8 +33,8 @@ _BORROWED = 0.3
 _MOST_ROWS = 5_000
 # A task's scale is the members' median spread, but at most this many times their lower quartile.
 _WIDER = 6.0
-# With this many tasks, held-out rows narrow an interval by half as much as they ask for.
-_TASKS_TO_NARROW = 100
+# Held-out rows draw a quantile in by half as much as they ask for, if this many tasks are expected beyond it.
+_TASKS_TO_NARROW = 4
 _SCORED_LEVELS = slice(3, -3, 2)
 
 Loss = Callable[[Floats], tuple[float, Floats]]
@@ -219,7 +219,7 @@ def _spread(held: HeldOut, errors: Floats, offsets: Floats, evidence: float) -> 
     else:
         spread = _best_spread(held, errors, offsets, evidence)
     # The weights were fitted to these very rows, which flatters them the more, the fewer their tasks are.
-    tasks = len(np.unique(held.tasks))
+    tasks = len(np.unique(held.tasks)) * (0.5 - np.abs(np.subtract(SPREAD_LEVELS, 0.5)))
     return np.maximum(spread, spread ** (tasks / (tasks + _TASKS_TO_NARROW)))
 
 
@@ -231,8 +231,7 @@ def _best_spread(
     found = []
     for level in levels:
         offset = offsets[:, np.searchsorted(LEVELS, level)]
-        units = np.maximum(np.abs(offset), held.scales / 10)
-        losses = pinball(errors - factors[:, None] * offset, np.array(level)) @ (held.shares / units) + 1e-12
+        losses = pinball(errors - factors[:, None] * offset, np.array(level)) @ (held.shares / held.scales) + 1e-12
         # With little evidence, the members' own spread stays.
         found.append(factors[np.argmin(evidence * np.log(losses) + 5 * np.log(factors) ** 2)])
     return np.array(found)
