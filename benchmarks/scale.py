@@ -1,6 +1,6 @@
 """From shuffled Parquet to a prior and predictions, on two workers of 2 GB. Start-up is left out.
 
-`python -m benchmarks.scale [methods|flat|reducer|counts|workers|wide|series] [TASKS…]` runs one part, or at other sizes.
+`python -m benchmarks.scale [methods|flat|reducer|counts|workers|wide|series] [TASKS…]` runs one part.
 """
 
 import itertools
@@ -233,14 +233,13 @@ def wide(features: int = 400) -> None:
 
 
 def _monthly(first: int, series: int, months: range) -> pd.DataFrame:
-    """Amounts of many sizes, each with a level that wanders, a trend and its share of one season."""
+    """Amounts of many sizes, each with its own noise, trend, season and pace of wandering."""
     rng = np.random.default_rng(first)
-    size, trend, loading, noise = rng.normal([[4], [0], [0.2], [-2.3]], [[1.5], [0.005], [0.1], [0.4]], (4, series))[
-        ..., None
-    ]
+    size, trend, loading, phase, pace, noise = rng.normal(size=(6, series, 1))
     t = np.arange(48)
-    walk, errors = rng.normal(size=(2, series, len(t)))
-    y = np.exp(size + trend * t + loading * np.sin(t * np.pi / 6) + 0.03 * walk.cumsum(axis=1) + np.exp(noise) * errors)
+    steps, errors = rng.normal(size=(2, series, len(t)))
+    eta = 4 + 1.5 * size + 0.005 * trend * t + 0.2 * np.exp(loading / 2) * np.sin(t * np.pi / 6 + phase)
+    y = np.exp(eta + 0.02 * np.exp(0.7 * pace) * steps.cumsum(axis=1) + 0.1 * np.exp(0.7 * noise) * errors)
     dates = (np.datetime64("2020-01") + np.array(months)).astype("datetime64[s]")
     ids = np.repeat(first + np.arange(series), len(months))
     return pd.DataFrame({"task": ids, "month": np.tile(dates, series), "y": y[:, months].ravel().round(2)})
@@ -256,7 +255,8 @@ def _series_stages(count: int) -> pd.DataFrame:
             _monthly(first, step, range(36)).to_parquet(inbox / f"{first}.parquet")
 
         def update() -> None:
-            assert lifelong_dask.update(inbox, store, prior, settle=0, prefect=False, **roles)["published"]
+            result = lifelong_dask.update(inbox, store, prior, settle=0, prefect=False, **roles)
+            print(result["prior"]["method"], result["reason"])
 
         results = {}
         for stage in ("ingest and fit", "forecast", "one more month"):

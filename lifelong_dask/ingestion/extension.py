@@ -26,9 +26,8 @@ def still_serves(published: Model, dataset: Dataset, data: TaskData) -> bool:
     known = [source.number for source in dataset.store.manifest.sources if source.short_hash in published.files]
     earlier, unchanged, latest = np.array(data.map(_census, time, end, known)).T
     ahead = np.diff(clock.periods(np.array([end, latest.max()]))).item()
-    if not (
-        earlier.sum() == unchanged.sum() == published.rows and round(ahead) <= (recipe.roles.horizon or USUAL_HORIZON)
-    ):
+    as_they_were = earlier.sum() == unchanged.sum() == published.rows
+    if not as_they_were or round(ahead) > (recipe.roles.horizon or USUAL_HORIZON):
         return False
     sample = checked_table(random_sample(data, SAMPLE_TASKS, SAMPLE_ROWS, "extension"), published)
     model = published.observe(sample.select_rows(sample.columns[time].values <= end))
@@ -39,8 +38,5 @@ def still_serves(published: Model, dataset: Dataset, data: TaskData) -> bool:
 def _census(table: Table, time: str, end: float, known: Collection[int]) -> tuple[int, int, float]:
     """The rows up to the end, those of them that came from the known files, and the latest time."""
     times = table.columns[time].values
-    return (
-        int((times <= end).sum()),
-        int(np.isin(table.sources[times <= end], list(known)).sum()),
-        times.max(initial=end),
-    )
+    sources = table.sources[times <= end]
+    return len(sources), int(np.isin(sources, list(known)).sum()), times.max(initial=end)

@@ -158,7 +158,9 @@ class Learner:
             release_freed_memory()
         tasks = self._data.encoded(encoding)
         with step(f"fitting {chosen.settings}"), fitting(str(chosen.settings)):
-            prior = chosen.settings.fit(tasks)
+            # Drifts are slow to fit and gain little from more tasks. But only all tasks show all levels of a grouping.
+            sampled = method.name == AUTO and encoding.recipe.roles.time and not encoding.recipe.roles.groups
+            prior = chosen.settings.fit(tasks.sample if sampled else tasks)
         notes = [
             *decision.notes,
             *_dropped(chosen.settings, prior),
