@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -195,7 +196,8 @@ class Table(Memo):
         owners = owners_of(self.sizes)
         if ((np.diff(values) > 0) | (np.diff(owners) > 0)).all():
             return self
-        order = np.lexsort((values, owners))
+        ranks, distinct = pd.factorize(values, sort=True, use_na_sentinel=False)
+        order = np.argsort(owners * len(distinct) + ranks)
         if ((np.diff(values[order]) == 0) & (np.diff(owners) == 0)).any():
             order = np.lexsort((_content_order(self._varying_keys()), values, owners))
         columns = {name: column.take(order) for name, column in self.columns.items()}

@@ -21,7 +21,7 @@ from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.errors import NUMERICAL_FAILURES, InputError, fitting
 from lifelong_dask.families.base import PaperFamily
 from lifelong_dask.families.binary import Binary
-from lifelong_dask.methods.base import Prior, Settings
+from lifelong_dask.methods.base import Effort, Prior, Settings, Starts
 from lifelong_dask.methods.pl_f.fit import PLF
 from lifelong_dask.methods.registry import AUTO, Method
 from lifelong_dask.model.calibration import calibrate, learn_sharpness
@@ -158,9 +158,9 @@ class Learner:
             release_freed_memory()
         tasks = self._data.encoded(encoding)
         with step(f"fitting {chosen.settings}"), fitting(str(chosen.settings)):
-            # Drifts are slow to fit and gain little from more tasks. But only all tasks show all levels of a grouping.
-            sampled = method.name == AUTO and encoding.recipe.roles.time and not encoding.recipe.roles.groups
-            prior = chosen.settings.fit(tasks.sample if sampled else tasks)
+            # Drifts are slow to fit and gain little from more rows, so `auto` then spends no more than on a member.
+            bounded = method.name == AUTO and bool(encoding.recipe.roles.time) and summary.rows > SAMPLE_ROWS
+            prior = chosen.settings.fit(tasks, Starts(effort=Effort(member=bounded)))
         notes = [
             *decision.notes,
             *_dropped(chosen.settings, prior),
