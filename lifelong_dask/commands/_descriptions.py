@@ -116,7 +116,9 @@ def prior_info(model: Model, path: str) -> PriorInfo:
         "curved": model.curved_columns,
         "noise": noise**0.5 * model.encoding.unit if noise else None,
         "convergence": prior.convergence.model_dump() if prior.convergence else None,
-        "choice": model.choice.model_dump() | {"sentence": choice_sentence(model.choice)} if model.choice else None,
+        "choice": model.choice.model_dump() | {"sentence": choice_sentence(model.choice, model.tasks)}
+        if model.choice
+        else None,
         "certificate": model.certificate,
         "training_notes": list(model.notes),
         "task_noun": model.form.noun,

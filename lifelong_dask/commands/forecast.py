@@ -80,7 +80,7 @@ def execute(settings: ForecastOptions) -> Forecast:
         "task_noun": model.form.noun,
         "horizon": horizon,
         "method": model.method,
-        "choice": choice_sentence(model.choice) if model.choice and not saved else None,
+        "choice": choice_sentence(model.choice, model.tasks) if model.choice and not saved else None,
         "notes": notes,
     }
 

@@ -255,7 +255,7 @@ def describe(model: Model) -> Explanation:
         "target": recipe.target,
         "tasks": model.tasks,
         "rows": model.rows,
-        "choice": choice_sentence(model.choice) if model.choice else None,
+        "choice": choice_sentence(model.choice, model.tasks) if model.choice else None,
         "effects": effects(model),
         "curves": [curve for name in names if (curve := _curve(model, name, -1))],
         "curved": model.curved_columns,

@@ -47,7 +47,8 @@ def effects_view(effects: Sequence[Any], curved: Sequence[str], link: str, noun:
         [
             f"{effect['label']}: {effect['term']}" if "label" in effect else effect["term"],
             with_error(effect["shared"], effect["error"]),
-            number(effect["between_tasks"], 3),
+            # A zero is the model's form, and no finding.
+            number(effect["between_tasks"], 3) if effect["between_tasks"] else "not estimated",
         ]
         for effect in shown
     ]
@@ -156,6 +157,7 @@ def details_view(result: Explained) -> View:
                 for task in unusual
             ],
         )
+        yield f"A level is what is left after the columns' effects, so a {noun} can be large and yet ordinary."
     else:
         yield f"The prior holds nothing about single {several(noun)}. With --keep-tasks it shows which are unusual."
     yield result["method_in_words"]

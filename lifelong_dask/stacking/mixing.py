@@ -48,16 +48,19 @@ def mixed(forecasts: Forecasts, mixing: Mixing) -> tuple[Floats, Floats]:
     if forecasts.of_classes:
         logarithms = np.log(np.maximum(forecasts.means @ weights, 1e-300))
         return scipy.special.softmax(mixing.sharpness * logarithms, axis=1), np.empty((len(logarithms), 0))
+    mean_weights = np.array(mixing.mean_weights or weights)
+    mean, quantiles = _guarded_mean(forecasts, mean_weights), _quantiles(forecasts, weights, mixing)
+    # Where events are rare, a member that always says zero can decide all quantiles, and leave the mean outside them.
+    if (outside := (mean < quantiles[:, 0]) | (mean > quantiles[:, -1])).any():
+        quantiles[outside] = _quantiles(forecasts.take(outside), mean_weights, mixing)
+    return mean, quantiles
+
+
+def _quantiles(forecasts: Forecasts, weights: Floats, mixing: Mixing) -> Floats:
     median, offsets = median_and_offsets(forecasts, weights)
     factors = np.interp(LEVELS, SPREAD_LEVELS, mixing.spread)
     factors[np.searchsorted(LEVELS, TAIL_LEVELS)] *= mixing.tails
-    quantiles = np.sort(median[:, None] + offsets * factors, axis=1)
-    mean = _guarded_mean(forecasts, weights)
-    if mixing.mean_weights:
-        # Other weights must not take the mean out of the distribution.
-        ends = np.minimum(quantiles[:, 0], mean), np.maximum(quantiles[:, -1], mean)
-        mean = np.clip(_guarded_mean(forecasts, np.array(mixing.mean_weights)), *ends)
-    return mean, quantiles
+    return np.sort(median[:, None] + offsets * factors, axis=1)
 
 
 def median_and_offsets(forecasts: Forecasts, weights: Floats) -> tuple[Floats, Floats]:

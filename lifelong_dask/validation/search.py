@@ -76,11 +76,13 @@ def _weights_sentence(chosen: Candidate) -> str:
     return f"Its predictions are {'; '.join(shares)}."
 
 
-def choice_sentence(choice: Choice) -> str:
+def choice_sentence(choice: Choice, tasks: int = 0) -> str:
+    """`tasks` are all that the model was fitted to. Validation scores a sample of them."""
     chosen, *others = choice.compared
     if chosen.loss is None:
         return f"Chose {chosen.method} without validation: there are too few rows to score anything."
-    text = f"Chose {chosen.method} by {choice.validation} on {plural(choice.tasks, 'task')}"
+    some = f"{choice.tasks:,} of the {tasks:,} tasks" if choice.tasks < tasks else plural(choice.tasks, "task")
+    text = f"Chose {chosen.method} by {choice.validation} on {some}"
     text += f", each adapting on {choice.support}" if choice.validation.endswith("tasks") else ""
     text += f": {choice.metric} {number(chosen.loss)}"
     for other in others:

@@ -153,3 +153,25 @@ def test_evaluate_scores_the_forecasts_that_were_issued(cli):
     assert (issued["rows"], issued["unmatched"]) == (len(rows), 90 - len(rows))
     assert issued["error_share"] == pytest.approx((rows["y"] - rows["prediction"]).abs().sum() / rows["y"].abs().sum())
     assert issued["coverage"] == pytest.approx(rows["y"].between(rows["lower"], rows["upper"]).mean())
+
+
+def test_blocks_on_workers_give_the_forecast_of_kept_tasks_in_the_same_order(cli, scheduler, out_of_core):
+    frame = sales()
+    past, later = frame[frame["week"] < "2024-07-08"], frame[frame["week"] >= "2024-07-08"]
+    past.to_csv("past.csv", index=False)
+    # One task has no plan, and one plan has no task.
+    later.drop(columns=["units", "size"]).replace({"store": {3: 4}}).to_csv("future.csv", index=False)
+    cli.json("ingest", "past.csv", *ROLES, "--out", "store", "--block-rows", 30)
+    cli.json("fit", "store", *QUICK, "--keep-tasks", "--out", "kept.json")
+    cli.json("fit", "store", *QUICK, "--out", "bare.json")
+    assert "--history" in cli.refusal("forecast", "bare.json", "--out", "x.csv")
+    assert "goes with a saved prior" in cli.refusal("forecast", "store", "--history", "store", "--out", "x.csv")
+    out_of_core()
+    for totals in ((), ("--total-by", "product,week")):
+        ask = ("--horizon", 3, "--future", "future.csv", *totals)
+        expected = cli.json("forecast", "kept.json", *ask, "--out", "kept.csv")
+        found = cli.json(
+            "forecast", "bare.json", *ask, "--history", "store", "--scheduler", scheduler, "--out", "f.csv"
+        )
+        assert (found["notes"], found["rows"], len(found["notes"])) == (expected["notes"], 18, 2)
+        pd.testing.assert_frame_equal(pd.read_csv("f.csv"), pd.read_csv("kept.csv"))

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from lifelong_dask import LifelongRegressor, load
+from lifelong_dask.records.prior import SharedShare
 from tests.helpers import FAMILIES, estimator_for, fit_panel, panel, quick_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
@@ -33,6 +36,20 @@ def test_a_total_is_as_wide_as_its_shared_shock_makes_it(method):
         assert whole["prediction"][0] == pytest.approx(model.predict(query).sum())
         assert list(regions) == ["region", "week", "prediction", "lower", "upper"]
     assert np.mean(ratios) == pytest.approx(1, abs=0.25)
+
+
+def test_a_share_that_few_errors_showed_widens_a_total_and_leaves_each_row_as_it_is():
+    frame = shocked()
+    model, query = fitted(frame[frame["week"] < 47]), frame[frame["week"] == 47]
+    ends = []
+    for df in (None, 3):
+        share = SharedShare(scope="all", lasting=True, share=0.05, df=df)
+        model._model = replace(model._model, dependence=(share,))
+        drawn = model.sample(query, draws=4000)
+        assert np.mean(drawn <= model.predict_quantiles(query, [0.95])) == pytest.approx(0.95, abs=0.01)
+        ends.append(np.ptp(np.quantile(drawn.sum(axis=0), [0.05, 0.95])))
+    # Student's quantile is 1.43 times the normal one, and a quarter of the variance is the rows' own.
+    assert ends[1] / ends[0] == pytest.approx(1.33, abs=0.1)
 
 
 def test_the_commands_and_the_workers_give_the_estimators_totals(cli, scheduler, out_of_core):

@@ -78,6 +78,37 @@ def test_the_far_quantiles_reach_rare_spikes_and_the_near_ones_stay(spike, far):
     assert quantiles[[0, 3, -4, -1]] == pytest.approx([-2.6, -1.3, 1.3, far], rel=0.12)
 
 
+def normal_members(means, deviations):
+    means = np.asarray(means, dtype=float)
+    return Forecasts(means, means[:, None] + NORMAL_SCORES[:, None] * deviations)
+
+
+def test_a_member_that_says_zero_decides_neither_the_mean_nor_the_tail_of_rare_counts():
+    y = np.random.default_rng(0).poisson(0.2, 4000).astype(float)
+    told = normal_members(np.tile([0.0, 0.2], (len(y), 1)), [0.0, 0.45])
+    held = HeldOut.of(told, y, np.ones(len(y)), np.arange(len(y)) // 4, 0, np.zeros(len(y), dtype=int))
+    mean, quantiles = mixed(told, learn_mixings(held, counts=True)[0])
+    assert mean[0] == pytest.approx(0.2, abs=0.02)
+    assert quantiles[0, -1] > 0.9
+
+
+@pytest.mark.parametrize(("tasks", "true", "factor"), [(2000, 0.5, 0.5), (10, 0.5, 0.93), (10, 2.0, 2.0)])
+def test_few_tasks_can_widen_an_interval_but_hardly_narrow_it(tasks, true, factor):
+    y = np.random.default_rng(0).normal(0, true, 4000)
+    told = normal_members(np.zeros((len(y), 1)), 1.0)
+    held = HeldOut.of(told, y, np.ones(len(y)), np.arange(len(y)) % tasks, 0, np.zeros(len(y), dtype=int))
+    assert learn_mixings(held)[0].spread[-1] == pytest.approx(factor, rel=0.15)
+
+
+def test_threads_give_the_same_stack(monkeypatch):
+    monkeypatch.setattr("lifelong_dask.data.workers._FEWEST_ROWS_FOR_THREADS", 0)
+    frame, found = panel("positive", tasks=8), []
+    for threads in "12":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        found.append(outputs(fit_panel(LifelongRegressor(time="t", folds=2, budget=20), frame), frame))
+    np.testing.assert_array_equal(*found)
+
+
 def test_one_wild_member_moves_the_stack_little():
     means = np.array([[10.0, 11.0, 1e9]])
     mean, quantiles = mixed(
