@@ -13,6 +13,7 @@ from sklearn.metrics import r2_score
 from lifelong_dask.encoding.spelling import plain_value
 from lifelong_dask.errors import InputError
 from lifelong_dask.estimators.inputs import as_series, class_labels, given_ids, model_columns, one_task, warn
+from lifelong_dask.families.base import flattening
 from lifelong_dask.families.binary import Binary
 from lifelong_dask.methods.states import States
 from lifelong_dask.model.known import KnownTasks
@@ -117,10 +118,9 @@ def probability_limits(model: Model, prediction: Predictive, deviations: Floats,
     shifts = scipy.special.ndtri((1 + level) / 2) * np.linspace(-1, 1, 9)[:, None, None] * deviations
     each_apart = bool(model.output_labels)
     log_odds = scipy.special.logit(chances if each_apart else np.minimum(np.cumsum(chances, axis=1)[:, :-1], 1.0))
-    # The probabilities are means over η, which flattens their log odds by about this factor (MacKay 1992). It is too
-    # large for a rare class, so the limits span the readings with and without it.
-    flattening = np.sqrt(1 + np.pi / 8 * deviations**2)
-    moved = scipy.special.expit(np.concatenate([log_odds + shifts, flattening * log_odds + shifts]))
+    # The probabilities are means over η, which flattens their log odds. The usual factor is too large for a rare class,
+    # so the limits span the readings with and without it.
+    moved = scipy.special.expit(np.concatenate([log_odds + shifts, flattening(deviations**2) * log_odds + shifts]))
     moved = moved if each_apart else np.diff(moved, axis=2, prepend=0.0, append=1.0)
     order = np.argsort(class_labels(model))
     return moved.min(axis=0)[:, order], moved.max(axis=0)[:, order]

@@ -212,6 +212,11 @@ class PaperFamily(Family):
         """Theorem 1's loss in [0, 1] for each row, expected over a normal score."""
 
 
+def flattening(variance: Floats) -> Floats:
+    """About the factor by which averaging over an uncertain η divides the log odds (MacKay 1992)."""
+    return np.sqrt(1 + np.pi / 8 * variance)
+
+
 def bounded_exp(eta: Floats) -> Floats:
     return np.exp(np.minimum(eta, LARGEST_EXPONENT))
 

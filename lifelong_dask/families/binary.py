@@ -1,13 +1,12 @@
 """Two classes, coded −1 and +1, with P(y | η) = 1/(1 + exp(−yη))."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import scipy
 
-from lifelong_dask.families.base import Derivatives, PaperFamily, Prediction
+from lifelong_dask.families.base import Derivatives, PaperFamily, Prediction, flattening
 from lifelong_dask.numerics.arrays import Floats
 
 
@@ -42,7 +41,7 @@ class Binary(PaperFamily):
 
     def predict(self, score: Floats, variance: Floats, inflation: Floats | float = 1.0) -> Prediction:
         """By MacKay's (1992) approximation to the logistic curve averaged over a normal η."""
-        return self.calibrated(score, 1 / np.sqrt(1 + math.pi / 8 * variance))._replace(variance=variance)
+        return self.calibrated(score, 1 / flattening(variance))._replace(variance=variance)
 
     def calibrate(self, scores: Floats, y: Floats) -> float:
         """Platt scaling without an offset, so that score, label and probability always agree."""

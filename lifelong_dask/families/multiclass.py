@@ -4,14 +4,13 @@ The likelihood is the product of those two-class likelihoods. So each class is f
 linear in the classes, and all that a two-class target can have (drift, groupings, trees) serves here too.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import scipy
 
-from lifelong_dask.families.base import Derivatives, Family, Prediction
+from lifelong_dask.families.base import Derivatives, Family, Prediction, flattening
 from lifelong_dask.families.binary import Binary
 from lifelong_dask.numerics.arrays import Floats
 
@@ -49,7 +48,5 @@ class Multiclass(Family):
 
     def predict(self, score: Floats, variance: Floats, inflation: Floats | float = 1.0) -> Prediction:
         """Each class's probability against the rest, scaled so that they sum to one."""
-        probabilities = scipy.special.softmax(
-            scipy.special.log_expit(score / np.sqrt(1 + math.pi / 8 * variance)), axis=1
-        )
+        probabilities = scipy.special.softmax(scipy.special.log_expit(score / flattening(variance)), axis=1)
         return Prediction(score, probabilities.argmax(axis=1).astype(np.float64), probabilities, variance)

@@ -1,13 +1,12 @@
 """Ordered classes, coded 0, 1, …: P(y ≤ k | η) = 1/(1 + exp(η − cutₖ)). All tasks share the cut points."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
 import scipy
 
-from lifelong_dask.families.base import Derivatives, Family, Prediction
+from lifelong_dask.families.base import Derivatives, Family, Prediction, flattening
 from lifelong_dask.numerics.arrays import Floats
 
 
@@ -60,9 +59,7 @@ class Ordinal(Family):
 
     def predict(self, score: Floats, variance: Floats, inflation: Floats | float = 1.0) -> Prediction:
         """By MacKay's (1992) approximation at each cut point."""
-        at_most = scipy.special.expit(
-            (np.array(self.cuts) - score[:, None]) / np.sqrt(1 + math.pi / 8 * variance)[:, None]
-        )
+        at_most = scipy.special.expit((np.array(self.cuts) - score[:, None]) / flattening(variance)[:, None])
         probabilities = np.diff(at_most, prepend=0.0, append=1.0)
         return Prediction(score, probabilities @ np.arange(len(self.cuts) + 1.0), probabilities, variance)
 
