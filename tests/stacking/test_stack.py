@@ -125,6 +125,11 @@ def test_an_awkward_panel_gives_sane_predictions_or_a_refusal(seed):
     assert found == "refused" or found < 10
 
 
+@pytest.mark.parametrize("seed", quick_for([56, 112], 112))
+def test_tiny_tasks_beside_huge_ones_keep_their_size_where_the_target_has_signs(seed):
+    assert awkward.outcome(seed) < 2
+
+
 # The best peer's mean loss over three splits, from `make benchmark-arena`, and the share of it allowed on the first.
 @pytest.mark.parametrize(
     ("name", "best", "allowed"),

@@ -20,6 +20,7 @@ Start = Literal["level", "last", "season", "mean"]
 _FADING = 0.85
 _MOST_LEVELS = 100
 _WILD = 6.0
+_FEWEST_FOR_SIZE = 3
 
 
 @dataclass(frozen=True)
@@ -158,6 +159,10 @@ class Description(DescriptionRecord):
             if self.response.is_amount and not logarithmic
             else 1.0
         )
+        if not self.response.is_amount:
+            # A target with signs has no level to go by. But a task whose rows were all tiny will not move as others do.
+            sizes = np.fmax.reduce(np.abs(values), axis=1)
+            usual = np.where((filled >= _FEWEST_FOR_SIZE) & (sizes > 0), np.minimum(usual, 2 * sizes), usual)
         # One wild row must not set a task's unit.
         changes = np.minimum(
             changes, _WILD * np.fmax(_lower_median(np.where(changes > 0, changes, np.nan)), usual)[:, None]
