@@ -82,21 +82,19 @@ class HeldOut(NamedTuple):
     def only(self, members: Sequence[int]) -> "HeldOut":
         return self._replace(forecasts=Forecasts._make(array[..., list(members)] for array in self.forecasts))
 
-    def losses(self, mixings: Sequence[Mixing]) -> Floats:
-        """For each row: the log loss, or the quantile loss in its task's scale."""
-        losses = np.zeros(len(self.y))
+    def loss(self, mixings: Sequence[Mixing], counts: bool) -> float:
+        """The log loss. Or the geometric mean of the quantile loss and the root of the mean's loss."""
+        mean, quantiles = (np.empty(array.shape[:-1]) for array in self.forecasts)
         for kind, mixing in enumerate(mixings):
-            rows = self.take(self.kinds == kind)
-            mean, quantiles = mixed(rows.forecasts, mixing)
-            if rows.forecasts.of_classes:
-                losses[self.kinds == kind] = -np.log(
-                    np.maximum(mean[np.arange(len(mean)), rows.y.astype(np.int64)], 1e-6)
-                )
-            else:
-                losses[self.kinds == kind] = (
-                    pinball(rows.y[:, None] - quantiles)[:, _SCORED_LEVELS].mean(axis=1) / rows.scales
-                )
-        return losses
+            rows = self.kinds == kind
+            mean[rows], quantiles[rows] = mixed(self.forecasts.take(rows), mixing)
+        if self.forecasts.of_classes:
+            return float(-self.shares @ np.log(np.maximum(mean[np.arange(len(mean)), self.y.astype(np.int64)], 1e-6)))
+        whole = self._replace(forecasts=Forecasts(mean[:, None], quantiles[..., None]))
+        losses = (
+            of(whole, self.shares)(np.ones(1))[0] for of in (_quantile_loss, _deviance if counts else _squared_error)
+        )
+        return float(np.exp(sum(losses) / 2))
 
 
 def learn_mixings(held: HeldOut, counts: bool = False) -> tuple[Mixing, Mixing, Mixing]:

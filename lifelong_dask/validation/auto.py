@@ -102,16 +102,14 @@ def held_out(race: Race, candidates: Sequence[Candidate], folds: Sequence[int]) 
 
 
 def _choose(candidates: Sequence[Candidate], held: HeldOut, few_rows: int) -> Candidate:
-    mixings = learn_mixings(held, counts=isinstance(candidates[0].recipe.family, Count))
+    counts = isinstance(candidates[0].recipe.family, Count)
+    mixings = learn_mixings(held, counts)
     weights = np.sum([mixing.shares for mixing in mixings], axis=0)
     linear = [place for place, candidate in enumerate(candidates) if isinstance(candidate.settings, PLF)]
-    alone = {
-        place: held.shares @ held.only([place]).losses([Mixing(weights=(1.0,))] * len(mixings)) for place in linear
-    }
+    alone = {place: held.only([place]).loss([Mixing(weights=(1.0,))] * len(mixings), counts) for place in linear}
     lead = min(alone, key=lambda place: alone[place], default=int(weights.argmax()))
-    if alone and alone[lead] * (1 - _NEGLIGIBLE) <= held.shares @ held.losses(
-        [Mixing(weights=mixing.weights) for mixing in mixings]
-    ):
+    uncalibrated = [Mixing(weights=mixing.weights, mean_weights=mixing.mean_weights) for mixing in mixings]
+    if alone and alone[lead] * (1 - _NEGLIGIBLE) <= held.loss(uncalibrated, counts):
         return candidates[lead]
     kept = [lead, *(place for place in np.argsort(-weights).tolist() if weights[place] and place != lead)]
     return Stack.of([candidates[place] for place in kept], restricted(mixings, kept), few_rows)

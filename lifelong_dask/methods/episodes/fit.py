@@ -18,6 +18,7 @@ from lifelong_dask.methods.base import COLD, Settings, Starts
 from lifelong_dask.methods.episodes.cutting import cut_at_random, cut_in_time
 from lifelong_dask.methods.episodes.description import Described, Description, Form, Start, Tallies
 from lifelong_dask.methods.series.quantile_prior import QuantilePrior
+from lifelong_dask.methods.series.response import WIDEST_LOG
 from lifelong_dask.numerics.arrays import Floats, Mask
 from lifelong_dask.numerics.boosting import REPEATABLE, lightgbm, loaded_booster
 from lifelong_dask.numerics.quantiles import LEVELS, mean_of
@@ -82,10 +83,12 @@ class EpisodesPrior(QuantilePrior[Tallies]):
             mean = bounded_exp(told.start + found) * told.unit
             return response.prediction(mean, mean[:, None] * self._errors(told.start + found))
         log_spread = _with_constant(told.reach) @ learned.spread
-        values = told.start[:, None] + told.unit[:, None] * (
-            found[:, None] + np.exp(log_spread)[:, None] * self._errors(log_spread)
-        )
-        quantiles = values if description.form == "identity" else response.from_logarithm(values + offset[:, None])
+        middle = (told.start + told.unit * found)[:, None]
+        errors = (told.unit * np.exp(log_spread))[:, None] * self._errors(log_spread)
+        if description.form == "identity":
+            quantiles = middle + errors
+        else:
+            quantiles = response.from_logarithm(middle + errors.clip(-WIDEST_LOG, WIDEST_LOG) + offset[:, None])
         return response.prediction(mean_of(quantiles), quantiles)
 
     def _errors(self, keys: Floats) -> Floats:

@@ -20,6 +20,7 @@ from lifelong_dask.methods.base import COLD, Settings, Starts
 from lifelong_dask.methods.series.conditioning import Asked, Conditioned, condition, one_step_variances, patterns
 from lifelong_dask.methods.series.dynamics import grid
 from lifelong_dask.methods.series.quantile_prior import QuantilePrior
+from lifelong_dask.methods.series.response import WIDEST_LOG
 from lifelong_dask.methods.series.window import Reader, Windows
 from lifelong_dask.numerics.arrays import Floats, Ints, owners_of
 from lifelong_dask.numerics.means import known_mean
@@ -34,8 +35,6 @@ _EM_STEPS = 7
 # The shares are learned from at most so many tasks, and from so much work on those with uneven times.
 _MOST_TASKS = 600
 _MOST_UNEVEN_WORK = 1e9
-# A quantile of an amount is at most e to this power times its median.
-_WIDEST_LOG = 4.0
 
 
 class Histories(NamedTuple):
@@ -99,7 +98,7 @@ class RegimesPrior(QuantilePrior[Windows]):
         dfs, places = np.unique(df, return_inverse=True)
         offsets = spread[:, None] * scipy.special.stdtrit(dfs[:, None], LEVELS)[places[owners]]
         if learned.logarithmic:
-            offsets = _WIDEST_LOG * np.tanh(offsets / _WIDEST_LOG)
+            offsets = WIDEST_LOG * np.tanh(offsets / WIDEST_LOG)
         values = (histories.newest[owners] + change)[:, None] + offsets
         values[np.isnan(histories.newest[owners])] = learned.without_rows
         quantiles = reader.targets(values, reader.effect(query)[:, None], learned.logarithmic)

@@ -8,6 +8,9 @@ from lifelong_dask.families.base import Prediction, bounded_exp
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.records.series import ResponseRecord
 
+# A quantile of an amount is at most e to this power times its median. Otherwise one wild row could decide every mean.
+WIDEST_LOG = 4.0
+
 
 class Response(ResponseRecord):
     @staticmethod
