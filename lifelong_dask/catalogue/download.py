@@ -47,6 +47,8 @@ def fetch(name: str, address: str) -> Path:
         retry_if_failed=_RETRIES * remote,
     )
     try:
+        # Pooch fails if another process makes the folder at the same moment.
+        (source.abspath / name).parent.mkdir(parents=True, exist_ok=True)
         downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS) if remote else _copy
         with step(f"fetching {name}"):
             return Path(source.fetch(name, downloader=downloader))
