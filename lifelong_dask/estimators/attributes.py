@@ -20,7 +20,7 @@ def fitted_attributes(model: Model) -> dict[str, Any]:
         "family_": model.family.name,
         "link_": model.family.link,
         "settings_": model.settings.values,
-        "choice_": choice_sentence(model.choice, model.tasks) if model.choice else None,
+        "choice_": choice_sentence(model.choice) if model.choice else None,
         "convergence_": model.prior.convergence.model_dump() if model.prior.convergence else None,
         "certificate_": model.certificate,
         "notes_": list(model.notes),

@@ -107,9 +107,11 @@ def _choose(candidates: Sequence[Candidate], held: HeldOut, few_rows: int) -> Ca
     weights = np.sum([mixing.shares for mixing in mixings], axis=0)
     linear = [place for place, candidate in enumerate(candidates) if isinstance(candidate.settings, PLF)]
     alone = {place: held.only([place]).loss([Mixing(weights=(1.0,))] * len(mixings), counts) for place in linear}
-    lead = min(alone, key=lambda place: alone[place], default=int(weights.argmax()))
+    least = min(alone.values(), default=np.inf)
+    # The plainer forms come first, and keep a near tie.
+    lead = next((place for place in alone if alone[place] * (1 - _NEGLIGIBLE) <= least), int(weights.argmax()))
     uncalibrated = [Mixing(weights=mixing.weights, mean_weights=mixing.mean_weights) for mixing in mixings]
-    if alone and alone[lead] * (1 - _NEGLIGIBLE) <= held.loss(uncalibrated, counts):
+    if least * (1 - _NEGLIGIBLE) <= held.loss(uncalibrated, counts):
         return candidates[lead]
     kept = [lead, *(place for place in np.argsort(-weights).tolist() if weights[place] and place != lead)]
     return Stack.of([candidates[place] for place in kept], restricted(mixings, kept), few_rows)
