@@ -161,6 +161,8 @@ class Learner:
             # Drifts are slow to fit and gain little from more rows, so `auto` then spends no more than on a member.
             bounded = method.name == AUTO and bool(encoding.recipe.roles.time) and summary.rows > SAMPLE_ROWS
             prior = chosen.settings.fit(tasks, Starts(effort=Effort(member=bounded)))
+            if method.name == AUTO and isinstance(chosen.settings, PLF):
+                prior = _or_as_validated(prior, chosen.settings, tasks)
         notes = [
             *decision.notes,
             *_dropped(chosen.settings, prior),
@@ -246,6 +248,14 @@ class Learner:
         tasks = np.repeat(self._sample.tasks, self._sample.sizes)
         sampled = ((tasks[row], float(y[row])) for row in rows[rows >= 0])
         return tuple(sorted({*sampled, *itertools.chain(*found)}))[:_MOST_NAMED]
+
+
+def _or_as_validated(prior: Prior, settings: PLF, tasks: TaskSource) -> Prior:
+    """On rows with no noise, a thorough search can break down where the brief one of the folds did not."""
+    if prior.convergence is None or prior.convergence.converged:
+        return prior
+    brief = settings.fit(tasks, Starts(effort=Effort(rough=True, member=True)))
+    return max(prior, brief, key=lambda each: sum(part.log_likelihood or 0.0 for part in each.summaries()))
 
 
 def _dropped(settings: Settings, prior: Prior) -> list[str]:
