@@ -87,7 +87,8 @@ def execute(settings: ForecastOptions) -> Forecast:
 
 def _knowing_all(model: Model, data: TaskData) -> tuple[Model, pd.DataFrame]:
     """And the tasks' rows, for a page."""
-    return with_known_tasks(model, data), rows_of_tables(model, data.tables())
+    model = with_known_tasks(model, data)
+    return model, rows_of_tables(model, data.tables())
 
 
 def _write_from_states(
