@@ -142,7 +142,7 @@ def _refit(
     if gate and _may_extend(gate, origin, request, settings):
         data = dataset.data(cluster, request)
         if step("check the prior", still_serves, gate, dataset, data):
-            model = step("extend", dataset.extended, gate, request, cluster, keep_tasks)
+            model = step("extend", dataset.extended, gate, data, request, keep_tasks)
             kept = step("publish", history.publish, priors.to_bytes(model, keep_tasks))
             result |= {"prior": prior_info(model, settings.prior), "kept_as": kept}
             return {**result, "published": True, "reason": _EXTENDED}

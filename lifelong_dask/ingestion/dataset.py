@@ -83,10 +83,10 @@ class Dataset:
         data = self.data(cluster, request)
         return self._with_tasks(self.finished(learn(data, self.recipe, request)), data, request, keep_tasks)
 
-    def extended(self, model: Model, request: Request, cluster: Cluster, keep_tasks: bool) -> Model:
+    def extended(self, model: Model, data: TaskData, request: Request, keep_tasks: bool) -> Model:
         """The same prior, as a model of these rows."""
         model = replace(model.without_tasks(), files=self.files)
-        return self._with_tasks(model, self.data(cluster, request), request, keep_tasks)
+        return self._with_tasks(model, data, request, keep_tasks)
 
     def _with_tasks(self, model: Model, data: TaskData, request: Request, keep_tasks: bool) -> Model:
         model = replace(model, origin=self.origin(request, keep_tasks))

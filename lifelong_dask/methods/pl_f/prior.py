@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.limits import WIDE
 from lifelong_dask.families.base import Family, Prediction
 from lifelong_dask.families.normal import Normal
 from lifelong_dask.families.registry import family_of, family_record
@@ -23,9 +24,6 @@ from lifelong_dask.numerics.arrays import Floats, owners_of, scores_by_task, sum
 from lifelong_dask.numerics.draws import Draws
 from lifelong_dask.numerics.kalman import StateSpace
 from lifelong_dask.records.prior import GaussianRecord, TermRecord
-
-# Beyond this many weights the tasks' posterior roots outweigh the data, and are kept in single precision.
-_WIDE = 150
 
 
 @dataclass(frozen=True)
@@ -101,7 +99,8 @@ class GaussianPrior(Prior[Posteriors]):
             sizes=np.zeros(tasks),
             latest=np.full(tasks, -np.inf),
             means=np.zeros((tasks, q)),
-            roots=np.broadcast_to(np.eye(q, dtype=np.float32 if q > _WIDE else np.float64), (tasks, q, q)),
+            # With many weights these outweigh the data, and are kept in single precision.
+            roots=np.broadcast_to(np.eye(q, dtype=np.float32 if q > WIDE else np.float64), (tasks, q, q)),
             hidden=np.zeros((tasks, k)),
             loadings=np.zeros((tasks, k, q)),
             covariances=np.broadcast_to(blocks.initial(), (tasks, k, k)),
