@@ -177,12 +177,15 @@ def test_blocks_on_workers_give_the_forecast_of_kept_tasks_in_the_same_order(cli
         pd.testing.assert_frame_equal(pd.read_csv("f.csv"), pd.read_csv("kept.csv"))
 
 
-def test_a_page_from_a_table_shows_the_rows_so_far(cli):
+def test_a_page_from_a_table_is_given_the_rows_so_far(cli, monkeypatch):
+    histories = []
+
+    def render(model, horizon, future, level, history, totals):
+        histories.append(history)
+        return ""
+
+    monkeypatch.setattr("lifelong_dask.report.page.render_forecast", render)
     frame = sales().drop(columns=["size", "price"])
-    frame.loc[20, "units"] = 123.4
     frame.to_csv("past.csv", index=False)
-    cli.json("forecast", "past.csv", *ROLES, *QUICK, "--horizon", 2, "--out", "with.html")
-    frame.loc[20, "units"] = 123.5
-    frame.to_csv("past.csv", index=False)
-    cli.json("forecast", "past.csv", *ROLES, *QUICK, "--horizon", 2, "--out", "without.html")
-    assert Path("with.html").read_text().count("123.4") > Path("without.html").read_text().count("123.4")
+    cli.json("forecast", "past.csv", *ROLES, *QUICK, "--horizon", 2, "--out", "page.html")
+    assert sorted(histories[0]["y"]) == sorted(frame["units"])
