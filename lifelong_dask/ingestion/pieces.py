@@ -47,7 +47,7 @@ def row_group_pieces(path: Path, schema: Schema, options: FormatOptions, source:
     runs = [np.flatnonzero(owners == owner) for owner in np.unique(owners[sizes > 0])]
     return [
         (
-            RowGroups(str(path.resolve()), tuple(run.tolist()), schema, options, source, partition_values(path)),
+            RowGroups(str(path.absolute()), tuple(run.tolist()), schema, options, source, partition_values(path)),
             int(sizes[run].sum()),
         )
         for run in runs

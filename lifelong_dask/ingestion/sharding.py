@@ -17,7 +17,8 @@ from lifelong_dask.data.workers import InProcess
 from lifelong_dask.encoding.spelling import id_notes
 from lifelong_dask.errors import InputError
 from lifelong_dask.ingestion.inputs import Inputs, continued
-from lifelong_dask.ingestion.pieces import row_group_pieces, spool
+from lifelong_dask.ingestion.pieces import row_group_pieces
+from lifelong_dask.ingestion.spooling import Spooler
 from lifelong_dask.options import DEFAULT_BLOCK_ROWS
 from lifelong_dask.phrases import listing, plural
 from lifelong_dask.progress import step
@@ -66,16 +67,14 @@ def shard(
                 workers = cluster.workers_for(earlier.cells)
                 earlier = draft.commit(workers, [], list(ledger.sources.values()), ledger.replaced, inbox=inbox)
         return Ingested(earlier, notes=notes)
-
-    def chunks(files: dict[int, Path], wanted: Sequence[str], log: list[str]) -> Iterator[Chunk]:
-        return itertools.chain.from_iterable(
-            file_chunks(path, wanted, options, log, number) for number, path in files.items()
-        )
-
     cells = sum(map(estimated_cells, ledger.fresh.values()))
     small = cluster.fits_in_memory(cells)
     schema = continued(earlier.schema, options) if earlier else inputs.schema
-    stream = chunks(ledger.fresh, schema.wanted if schema else wanted_names(options), notes)
+    wanted = schema.wanted if schema else wanted_names(options)
+    # Large files are read again from their start, and give their notes then.
+    stream: Iterator[Chunk] = itertools.chain.from_iterable(
+        file_chunks(path, wanted, options, notes if small else [], number) for number, path in ledger.fresh.items()
+    )
     if schema is None:
         schema, stream = infer_schema(stream, options, inputs.name, math.inf if small else DECIDING_CELLS)
         schema = schema.model_copy(update={"catalogue": inputs.catalogue})
@@ -94,9 +93,9 @@ def shard(
             check_visible(cluster.dask(), draft.staging)
             direct = {number: row_group_pieces(path, schema, options, number) for number, path in ledger.fresh.items()}
             for number in filter(direct.get, direct):
-                check_visible(cluster.dask(), str(ledger.fresh[number].resolve()))
-            streamed = chunks({n: path for n, path in ledger.fresh.items() if not direct[n]}, schema.wanted, notes)
-            spooled = spool((schema_rows(chunk, schema, notes) for chunk in streamed), draft.staging, schema.kinds)
+                check_visible(cluster.dask(), str(ledger.fresh[number].absolute()))
+            others = {number: path for number, path in ledger.fresh.items() if not direct[number]}
+            spooled = Spooler(schema, options, draft.staging).pieces(others, cluster.dask(), notes)
             blocks = _shuffle_into_blocks(
                 [*(p for pieces in direct.values() for p in pieces or ()), *spooled], draft.writer, cluster
             )

@@ -9,7 +9,7 @@ from lifelong_dask.data.clock import DAY
 from lifelong_dask.encoding.holidays import days_of
 from lifelong_dask.errors import InputError
 from lifelong_dask.options import FormatOptions
-from lifelong_dask.readers.formats import frame_sheet, read_sheets
+from lifelong_dask.readers.formats import FilePart, frame_sheet
 from lifelong_dask.readers.parsing import Reading, infer_kind
 from lifelong_dask.readers.sheet import Sheet
 from lifelong_dask.records.schema import Holidays
@@ -25,7 +25,7 @@ def read_holidays(given: Any, date_order: Any = None) -> Holidays:
     if not isinstance(given, str | Path):
         return _of_sheets([frame_sheet(given, "holidays")], options)
     if Path(given).is_file():
-        return _of_sheets(list(read_sheets(Path(given), (), options)), options)
+        return _of_sheets(list(FilePart.whole(Path(given)).sheets((), options)), options)
     days_of(str(given), 2000, 2000)
     return Holidays(code=str(given).upper())
 

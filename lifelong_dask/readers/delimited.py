@@ -8,7 +8,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,6 +21,7 @@ from pyarrow import csv as arrow_csv
 from lifelong_dask.errors import InputError
 from lifelong_dask.options import FormatOptions
 from lifelong_dask.readers.sheet import HEADER_ROWS, Cells, Sheet, clean_name, find_header
+from lifelong_dask.readers.stretches import Stretch, stretches_of
 
 SEPARATORS = ",;\t| "
 _HEAD_BYTES = 2**20
@@ -31,11 +32,14 @@ _ASCII_BYTES = 2**12
 _WESTERN = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
-def open_bytes(path: Path) -> IO[bytes]:
+def _opener(path: Path) -> Any:
     with path.open("rb") as file:
         magic = file.read(10)
-    opener: Any = gzip.open if magic[:2] == b"\x1f\x8b" else bz2.open if re.match(rb"BZh\d1AY&SY", magic) else open
-    return opener(path, "rb")
+    return gzip.open if magic[:2] == b"\x1f\x8b" else bz2.open if re.match(rb"BZh\d1AY&SY", magic) else open
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    return _opener(path)(path, "rb")
 
 
 def given_separator(options: FormatOptions) -> str | None:
@@ -69,6 +73,8 @@ class DelimitedFile:
     header_lines: int
     # Arrow's reader is far faster, but it cannot skip spaces before a quote.
     regular: bool
+    # If only a part of the file is to be read.
+    stretch: Stretch | None = None
 
     @staticmethod
     def sniff(path: Path, wanted: Sequence[str], options: FormatOptions) -> "DelimitedFile":
@@ -118,6 +124,21 @@ class DelimitedFile:
         )
 
     def sheets(self) -> Iterator[Sheet]:
+        chunks = self._raw_sheets()
+        held = next(chunks)
+        for sheet in chunks:
+            yield held.tidied(last=False)
+            held = sheet
+        yield held.tidied(last=self.stretch is None or self.stretch.last)
+
+    def _open(self) -> IO[bytes]:
+        return open_bytes(self.path) if self.stretch is None else io.BytesIO(self.stretch.read(self.path))
+
+    @property
+    def _skipped_lines(self) -> int:
+        return 0 if self.stretch and self.stretch.start else self.header_lines
+
+    def _raw_sheets(self) -> Iterator[Sheet]:
         skipped = int(self.header[0] == _ROW_NAMES)
         names = [clean_name(name, place) for place, name in enumerate(self.header[skipped:])]
         notes = (
@@ -157,12 +178,12 @@ class DelimitedFile:
     def _regular_chunks(self) -> Iterator[list[pa.Array]]:
         names = [str(place) for place in range(len(self.header))]
         encoding = "utf8" if self.encoding in ("utf-8", "utf-8-sig") else self.encoding
-        with open_bytes(self.path) as file:
+        with self._open() as file:
             reader = arrow_csv.open_csv(
                 file,
                 arrow_csv.ReadOptions(
                     column_names=names,
-                    skip_rows=self.header_lines,
+                    skip_rows=self._skipped_lines,
                     block_size=_CHUNK_BYTES,
                     encoding=encoding,
                     use_threads=True,
@@ -181,10 +202,11 @@ class DelimitedFile:
 
     def _rows(self) -> Iterator[tuple[list[str], int]]:
         """Each row at the header's width, with the line that it starts on."""
-        width, line = len(self.header), self.header_lines + 1
+        before = self._skipped_lines + (self.stretch.lines_before if self.stretch else 0)
+        width, line = len(self.header), before + 1
         needed = max(place for place, name in enumerate(self.header) if name.strip()) + 1
-        with io.TextIOWrapper(open_bytes(self.path), self.encoding, newline="") as file:
-            lines = itertools.islice(file, self.header_lines, None)
+        with io.TextIOWrapper(self._open(), self.encoding, newline="") as file:
+            lines = itertools.islice(file, self._skipped_lines, None)
             # Spaces after a closing quote are padding, which the strict reader would refuse.
             padding = re.compile(rf'(?<=[^"]") +(?={re.escape(self.separator)}|\r?$)')
             reader = records((padding.sub("", text).rstrip("\x1a") for text in lines), self.separator, strict=True)
@@ -200,7 +222,7 @@ class DelimitedFile:
                         )
                     if row:
                         yield (row + [""] * width)[:width], line
-                    line = self.header_lines + reader.line_num + 1
+                    line = before + reader.line_num + 1
             except csv.Error as error:
                 raise InputError(
                     f"{self.path}, line {line} has a quote that is not closed properly ({error})."
@@ -212,6 +234,15 @@ class DelimitedFile:
 
     def _line(self, number: int) -> str:
         return f"line {next(itertools.islice(self._rows(), number, None))[1]}"
+
+
+def in_stretches(path: Path, wanted: Sequence[str], options: FormatOptions) -> list[DelimitedFile]:
+    """Which can be read in any order. There are none if the file is short, or must be read from its start."""
+    if path.stat().st_size <= _CHUNK_BYTES or _opener(path) is not open:
+        return []
+    whole = DelimitedFile.sniff(path, wanted, options)
+    as_in_ascii = '\n"'.encode(whole.encoding).endswith(b'\n"')
+    return [replace(whole, stretch=stretch) for stretch in stretches_of(path, _CHUNK_BYTES)] if as_in_ascii else []
 
 
 def stream_sheets(lines: IO[str], options: FormatOptions) -> Iterator[Sheet]:

@@ -1,8 +1,9 @@
 """Files of every supported format, and data frames, as sheets of cells."""
 
 import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import pyarrow.parquet as pq
 
 from lifelong_dask.errors import InputError
 from lifelong_dask.options import FormatOptions
-from lifelong_dask.readers.delimited import DelimitedFile, open_bytes
+from lifelong_dask.readers.delimited import DelimitedFile, in_stretches, open_bytes
 from lifelong_dask.readers.folders import Partition, folder_files, partition_values
 from lifelong_dask.readers.matlab import matlab_sheet
 from lifelong_dask.readers.packages import package_frame
@@ -88,30 +89,48 @@ def estimated_cells(path: Path) -> int:
     return ratio * size * (max(map(head.count, (b",", b";", b"\t", b"|"))) + head.count(b"\n")) // max(len(head), 1)
 
 
-def read_sheets(path: Path, wanted: Sequence[str], options: FormatOptions) -> Iterator[Sheet]:
-    """The file in one or more chunks. `wanted` are names that its header is expected to hold."""
-    partition = partition_values(path)
-    return (with_partition(sheet, partition) for sheet in _file_sheets(path, wanted, options))
+@dataclass(frozen=True)
+class FilePart:
+    """A file, or a stretch of a long CSV file, with the columns that its folders' names spell."""
+
+    path: Path
+    partition: Partition
+    stretch: DelimitedFile | None = None
+
+    @staticmethod
+    def whole(path: Path) -> "FilePart":
+        return FilePart(path, partition_values(path))
+
+    def cut(self, wanted: Sequence[str], options: FormatOptions) -> list["FilePart"]:
+        """Into parts that can be read in any order, where that is possible."""
+        with _reading(self.path):
+            found = in_stretches(self.path, wanted, options) if format_of(self.path) == "delimited" else []
+        return [replace(self, stretch=stretch) for stretch in found] or [self]
+
+    def sheets(self, wanted: Sequence[str], options: FormatOptions) -> Iterator[Sheet]:
+        """In one or more chunks. `wanted` are names that the header is expected to hold."""
+        with _reading(self.path):
+            for sheet in self.stretch.sheets() if self.stretch else _file_sheets(self.path, wanted, options):
+                yield with_partition(sheet, self.partition)
 
 
-def _file_sheets(path: Path, wanted: Sequence[str], options: FormatOptions) -> Iterator[Sheet]:
-    kind = format_of(path)
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        if kind == "delimited":
-            chunks = DelimitedFile.sniff(path, wanted, options).sheets()
-            held = next(chunks)
-            for sheet in chunks:
-                yield held.tidied(last=False)
-                held = sheet
-            yield held.tidied(last=True)
-        elif kind == "parquet":
-            yield from parquet_sheets(path)
-        elif kind in _PACKAGES:
-            yield replace(frame_sheet(package_frame(path, kind, options.sheet), str(path)), from_file=True)
-        else:
-            yield workbook_sheet(path, wanted, options).tidied(last=True) if kind == "workbook" else matlab_sheet(path)
+        yield
     except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
         raise InputError(f"Cannot read {path}, which may be cut short or damaged: {error}") from None
+
+
+def _file_sheets(path: Path, wanted: Sequence[str], options: FormatOptions) -> Iterable[Sheet]:
+    kind = format_of(path)
+    if kind == "delimited":
+        return DelimitedFile.sniff(path, wanted, options).sheets()
+    if kind == "parquet":
+        return parquet_sheets(path)
+    if kind in _PACKAGES:
+        return [replace(frame_sheet(package_frame(path, kind, options.sheet), str(path)), from_file=True)]
+    return [workbook_sheet(path, wanted, options).tidied(last=True) if kind == "workbook" else matlab_sheet(path)]
 
 
 def with_partition(sheet: Sheet, partition: Partition) -> Sheet:

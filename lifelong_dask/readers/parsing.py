@@ -57,6 +57,9 @@ _BOOLEANS = {"true": "True", "false": "False"}
 _MOST_NUMBERED_CATEGORIES = 20
 _LARGEST = 1e100
 
+# By the kind of column: the decimal marks, or the date orders, that a file has shown.
+Evidence = dict[str, set[str]]
+
 
 def spells_missing(text: str) -> bool:
     return text.lower() in _MISSING
@@ -331,7 +334,7 @@ def infer_kind(tallies: Sequence[Tally], measured: bool = False) -> ColumnKind:
 
 
 def typed_columns(
-    readings: dict[str, Reading], kinds: dict[str, ColumnKind], evidence: dict[str, set[str]], local_time: str | None
+    readings: dict[str, Reading], kinds: dict[str, ColumnKind], evidence: Evidence, local_time: str | None
 ) -> dict[str, Column]:
     """`evidence` gathers the file's conventions over its columns and chunks, to settle a column that is ambiguous
     alone.

@@ -19,9 +19,9 @@ from lifelong_dask.options import ColumnOptions, FormatOptions
 from lifelong_dask.phrases import listing, plural
 from lifelong_dask.progress import step
 from lifelong_dask.readers.calendars import read_holidays
-from lifelong_dask.readers.formats import folder_tables, format_of, read_sheets, table_stem
+from lifelong_dask.readers.formats import FilePart, folder_tables, format_of, table_stem
 from lifelong_dask.readers.matlab import MATLAB_TARGET, MATLAB_TASK
-from lifelong_dask.readers.parsing import Reading, as_whole_numbers, infer_kind, task_ids, typed_columns
+from lifelong_dask.readers.parsing import Evidence, Reading, as_whole_numbers, infer_kind, task_ids, typed_columns
 from lifelong_dask.readers.sheet import Sheet
 from lifelong_dask.records.base import ColumnKind
 from lifelong_dask.records.prior import Form
@@ -39,7 +39,7 @@ class Chunk:
     sheet: Sheet
     options: FormatOptions
     source: int = 0
-    evidence: dict[str, set[str]] = field(default_factory=dict)
+    evidence: Evidence = field(default_factory=dict)
     _readings: dict[str, Reading] = field(default_factory=dict)
 
     def reading(self, name: str) -> Reading:
@@ -98,16 +98,30 @@ def table_files(locations: Iterable[str], notes: list[str]) -> list[Path]:
 def file_chunks(
     path: Path, wanted: Sequence[str], options: FormatOptions, notes: list[str], source: int = 0
 ) -> Iterator[Chunk]:
-    evidence: dict[str, set[str]] = {}
-    task = getattr(options, "task", None) or (wanted[0] if wanted else "")
-    rows = 0
-    with step(lambda: f"reading {path.name}" + f", {rows:,} rows so far" * bool(rows)):
-        for sheet in read_sheets(path, [*wanted, *task.split(",")] if "," in task else wanted, options):
+    return part_chunks(FilePart.whole(path), wanted, options, notes, source, {})
+
+
+def part_chunks(
+    part: FilePart, wanted: Sequence[str], options: FormatOptions, notes: list[str], source: int, evidence: Evidence
+) -> Iterator[Chunk]:
+    task, rows = _task_name(wanted, options), 0
+    with step(lambda: f"reading {part.path.name}" + f", {rows:,} rows so far" * bool(rows)):
+        for sheet in part.sheets(header_names(wanted, options), options):
             rows += len(sheet)
             for name in sheet.task_columns(task) if options.drop_rows_without_task else ():
                 sheet = sheet.without_empty(name)
             notes += sheet.notes
             yield Chunk(sheet, options, source, evidence)
+
+
+def _task_name(wanted: Sequence[str], options: FormatOptions) -> str:
+    return getattr(options, "task", None) or (wanted[0] if wanted else "")
+
+
+def header_names(wanted: Sequence[str], options: FormatOptions) -> Sequence[str]:
+    """With those of a task that several columns name together."""
+    task = _task_name(wanted, options)
+    return [*wanted, *task.split(",")] if "," in task else wanted
 
 
 def with_defaults(options: ColumnOptions, files: Sequence[Path], one_file_a_task: bool) -> ColumnOptions:
@@ -116,7 +130,7 @@ def with_defaults(options: ColumnOptions, files: Sequence[Path], one_file_a_task
         return options.model_copy(update={"task": MATLAB_TASK, "target": MATLAB_TARGET})
     if options.target and (options.task or one_file_a_task):
         return options
-    names = next(read_sheets(files[0], (), options)).names
+    names = next(FilePart.whole(files[0]).sheets((), options)).names
     needed = "--task COL and --target COL" if not (options.task or one_file_a_task) else "--target COL"
     raise InputError(f"A table needs {needed}. The columns of {files[0]} are {listing(names, 30)}.")
 

@@ -13,6 +13,8 @@ from distributed import LocalCluster, get_task_stream
 from lifelong_dask import LifelongRegressor, load
 from lifelong_dask.cluster import shuffle
 from lifelong_dask.cluster.workers import DaskWorkers
+from lifelong_dask.ingestion import sharding
+from lifelong_dask.readers import delimited
 from tests.helpers import COLUMNS, FIXED, ROOT, free_port, messy, quick_for, running, scores_of, synthetic
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
@@ -62,6 +64,59 @@ def test_out_of_core_ingest_equals_ingest_in_memory(cli, scheduler, out_of_core,
         small[key] for key in ("tasks", "rows", "data_hash")
     ]
     assert not list(Path("large/staging").iterdir())
+
+
+def _long_csv(monkeypatch, lines):
+    monkeypatch.setattr(delimited, "_CHUNK_BYTES", 1_000)
+    Path("table.csv").write_bytes("\r\n".join(["Sales report", "task;day;note;y", *lines, ""]).encode("cp1252"))
+
+
+# Only the first lines show that the day comes first and that a dot groups digits. Each key comes twice.
+_LINES = [f'caf\xe9 {row % 7};{13 + row}/01/2020;"a;b";{row},5' for row in range(10)]
+_LINES += [f'caf\xe9 {row % 7};0{1 + row % 9}/02/{2020 + row % 150};"a ""b""";1.{row:03}' for row in range(900)]
+_LINES += _LINES[10:400:3]
+
+
+@pytest.mark.parametrize("cell", ['"two\nlines"', "one line"])
+def test_workers_parse_a_long_csv_as_one_process_does(cli, scheduler, client, out_of_core, monkeypatch, cell):
+    lines = [
+        *_LINES,
+        f"other;01/01/2020;{cell};1",
+        *(line.replace(";1.", ";2.") for line in _LINES[10:99]),
+        "Total;;;7",
+    ]
+    _long_csv(monkeypatch, lines)
+    monkeypatch.setattr(sharding, "DECIDING_CELLS", 50)
+    options = ("table.csv", *COLUMNS, "--key", "day")
+    here = cli.json("ingest", *options, "--out", "here")
+    out_of_core()
+    with get_task_stream(client) as stream:
+        there = cli.json("ingest", *options, "--out", "there", "--scheduler", scheduler)
+    jobs = sum(str(task["key"]).startswith("parse") for task in stream.data)
+    assert jobs == 1 if "\n" in cell else jobs > 20
+    assert (there["rows"], there["data_hash"]) == (here["rows"], here["data_hash"])
+    assert len(here["notes"]) == 2
+    assert [note.replace(f"{Path.cwd()}/", "") for note in there["notes"]] == here["notes"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"), [("a;01/01/2020;x;many", "'many' is not a number"), ("a;1;2;3;4", "5 fields")]
+)
+def test_a_fault_far_down_a_csv_is_reported_with_its_line(cli, scheduler, out_of_core, monkeypatch, line, cause):
+    _long_csv(monkeypatch, [*_LINES[:100], "", *_LINES[100:700], line, *_LINES[700:]])
+    monkeypatch.setattr(sharding, "DECIDING_CELLS", 50)
+    out_of_core()
+    message = cli.refusal("ingest", "table.csv", *COLUMNS, "--out", "store", "--scheduler", scheduler)
+    assert "line 704" in message and cause in message
+
+
+def test_a_csv_that_only_the_driver_can_see_is_parsed_there(cli, scheduler, out_of_core):
+    """Each process has its own /proc/self."""
+    synthetic().to_csv("table.csv", index=False)
+    here = cli.json("ingest", "table.csv", *COLUMNS, "--out", "here")
+    out_of_core()
+    there = cli.json("ingest", "/proc/self/cwd/table.csv", *COLUMNS, "--out", "there", "--scheduler", scheduler)
+    assert there["data_hash"] == here["data_hash"]
 
 
 def test_the_shuffle_counts_the_pieces_that_workers_have_read(cli, scheduler, out_of_core, monkeypatch):
