@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from lifelong_dask.data.sources import total
 from lifelong_dask.errors import InputError
 from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.numerics.sums import total
 
 _COMPONENTS = 100
 

@@ -11,17 +11,18 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lifelong_dask.data.batch import Batch, Observations
-from lifelong_dask.data.sources import Census, MemoryTasks, batch_sum, total
+from lifelong_dask.data.sources import Census, MemoryTasks, batch_sum
 from lifelong_dask.data.statistics import Statistics
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
-from lifelong_dask.data.workers import InProcess, Workers
+from lifelong_dask.data.workers import IN_TURN, InProcess, Workers
 from lifelong_dask.encoding.data import Window, fitting_sample
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.portable import PortableStatistics, look_up
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.encoding.roles import usable_rows
 from lifelong_dask.numerics.arrays import Ints, Keys
+from lifelong_dask.numerics.sums import total
 from lifelong_dask.records.schema import Roles, Schema
 from lifelong_dask.store.blocks import read_block, read_roster
 from lifelong_dask.store.manifest import BlockRef
@@ -221,11 +222,11 @@ class StoredTasks:
     # Nothing asks twice here: grids are searched on a sample in memory.
     shared_sum = sum
 
-    def each(self, function: Callable[..., _Result], items: Sequence[Any]) -> list[_Result]:
+    def each(self, function: Callable[..., _Result], items: Sequence[Any], here: Workers = IN_TURN) -> list[_Result]:
         """The workers share the items or the blocks, whichever are more. The result is the same."""
         data = self._data
         if len(items) <= len(data.shards):
-            return [function(item, self) for item in items]
+            return here.map(function, items, self)
         return data.workers.map(function, items, StoredTasks(data.in_process(), self._encoding, self.census))
 
     def batches(self) -> Iterator[Batch]:

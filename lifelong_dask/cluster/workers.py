@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from lifelong_dask.computing import ProcessSetting
-from lifelong_dask.data.sources import total
 from lifelong_dask.data.workers import reduce_tree
 from lifelong_dask.errors import LifelongError
+from lifelong_dask.numerics.sums import total
 from lifelong_dask.progress import step
 
 _Result = TypeVar("_Result")
@@ -81,9 +81,11 @@ class DaskWorkers:
             return self.client.submit(call, *after, **options)
 
     def map(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> list[_Result]:
-        parts = [self.submit(function, item, *arguments) for item in items]
-        with counting_finished(parts):
-            return self._gather(parts)
+        """Each result leaves its worker when it is ready, so a worker's memory does not grow with the items."""
+        results: dict[int, _Result] = {}
+        with step(lambda: f"{len(results):,} of {len(items):,} parts"):
+            results.update(self.stream(function, [(item, *arguments) for item in items]))
+        return [results[place] for place in range(len(items))]
 
     def sum(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> _Result:
         # An item goes to the same worker in every pass, which may still hold it. An idle worker can take it over.
@@ -117,9 +119,10 @@ class DaskWorkers:
         try:
             while firsts or sent < len(calls):
                 # Asked each time, because workers come and go.
-                queue = _QUEUED_A_THREAD * self.threads
-                while sent < len(calls) and len(firsts) < queue:
-                    # Tasks shrink toward the end, so that the workers finish together.
+                threads = self.threads
+                queue = _QUEUED_A_THREAD * threads
+                # Toward the end tasks shrink, and wait here for a free thread, so that the workers finish together.
+                while sent < len(calls) and len(firsts) < (queue if len(calls) - sent > queue else threads):
                     batch = calls[sent : sent + max(1, min(size, (len(calls) - sent) // queue))]
                     call = _Call(_timed_calls, function, batch)
                     finishing.add(future := self._send(call, key=_key(function), priority=-sent))

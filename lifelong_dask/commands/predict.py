@@ -14,7 +14,6 @@ import pandas as pd
 from lifelong_dask.cluster.connection import Cluster, check_visible
 from lifelong_dask.cluster.shuffle import group_by_task
 from lifelong_dask.commands.options import PredictOptions
-from lifelong_dask.data.sources import total
 from lifelong_dask.data.table import Column, Rows, Table
 from lifelong_dask.encoding.novelty import surprise_notes
 from lifelong_dask.encoding.spelling import id_notes
@@ -28,6 +27,7 @@ from lifelong_dask.model.parts import explain_rows
 from lifelong_dask.model.totals import Sums, totals_frame
 from lifelong_dask.numerics.arrays import Floats, owners_of
 from lifelong_dask.numerics.compiling import interpreted
+from lifelong_dask.numerics.sums import total
 from lifelong_dask.phrases import plural
 from lifelong_dask.progress import step
 from lifelong_dask.readers.reader import reading_options

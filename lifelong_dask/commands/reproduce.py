@@ -11,8 +11,8 @@ from lifelong_dask.commands._results import Run, closing_view, write_results
 from lifelong_dask.commands._steps import Step, directly
 from lifelong_dask.commands.options import ReproduceOptions, RunOptions
 from lifelong_dask.commands.run import compute, exclusive, prepare
-from lifelong_dask.data.sources import total
 from lifelong_dask.errors import InputError
+from lifelong_dask.numerics.sums import total
 from lifelong_dask.phrases import number, plural, with_error
 from lifelong_dask.report import figures, page, paper
 from lifelong_dask.report.view import Grid, View

@@ -1,9 +1,9 @@
 """What a method sees of its tasks: a sum over batches, wherever those batches are."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
@@ -11,8 +11,10 @@ import numpy as np
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.clock import Clock
 from lifelong_dask.data.limits import USUAL_HORIZON
+from lifelong_dask.data.workers import IN_TURN, Workers
 from lifelong_dask.families.base import Family
 from lifelong_dask.numerics.arrays import Floats, Ints, Mask
+from lifelong_dask.numerics.sums import add, total
 
 _Sum = TypeVar("_Sum")
 _Result = TypeVar("_Result")
@@ -117,23 +119,14 @@ class TaskSource(Protocol):
     def shared_sum(self, term: Callable[..., _Sum], *arguments: Hashable) -> _Sum:
         """The same, for a term that other fits on these tasks are likely to ask for again."""
 
-    def each(self, function: Callable[..., _Result], items: Sequence[Any]) -> list[_Result]:
-        """`function(item, tasks)` for each item: fits that do not depend on each other, and may run side by side."""
+    def each(self, function: Callable[..., _Result], items: Sequence[Any], here: Workers = IN_TURN) -> list[_Result]:
+        """`function(item, tasks)` for each item: fits that do not depend on each other.
+
+        They run `here`, unless they are better spread over a cluster.
+        """
 
     def batches(self) -> Iterator[Batch]:
         """The batches one by one, for methods that are sequential by definition."""
-
-
-def add(left: Any, right: Any) -> Any:
-    """`left + right`, entry by entry for tuples."""
-    if not isinstance(left, tuple):
-        return left + right
-    sums = map(add, left, right)
-    return type(left)(*sums) if hasattr(left, "_fields") else tuple(sums)
-
-
-def total(parts: Iterable[_Sum]) -> _Sum:
-    return reduce(add, parts)
 
 
 def batch_sum(batch: Batch, term: Callable[..., _Sum], *arguments: Any) -> _Sum:
@@ -186,8 +179,8 @@ class MemoryTasks:
             self._sums[key] = add(self._earlier.shared_sum(term, *arguments), added) if self._earlier else added
         return self._sums[key]
 
-    def each(self, function: Callable[..., _Result], items: Sequence[Any]) -> list[_Result]:
-        return [function(item, self) for item in items]
+    def each(self, function: Callable[..., _Result], items: Sequence[Any], here: Workers = IN_TURN) -> list[_Result]:
+        return here.map(function, items, self)
 
     def batches(self) -> Iterator[Batch]:
         return self.batch.parts()
@@ -222,8 +215,8 @@ class ViewedTasks:
 
     shared_sum = sum
 
-    def each(self, function: Callable[..., _Result], items: Sequence[Any]) -> list[_Result]:
-        return [function(item, self) for item in items]
+    def each(self, function: Callable[..., _Result], items: Sequence[Any], here: Workers = IN_TURN) -> list[_Result]:
+        return here.map(function, items, self)
 
     def batches(self) -> Iterator[Batch]:
         view, *arguments = self._view

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from lifelong_dask.computing import computing
-from lifelong_dask.data.sources import total
+from lifelong_dask.data.limits import WIDE
 from lifelong_dask.numerics.boosting import lightgbm
+from lifelong_dask.numerics.sums import total
 from lifelong_dask.numerics.threads import side_by_side
 
 _Result = TypeVar("_Result")
@@ -37,6 +38,9 @@ class InProcess:
         return reduce_tree(self.map(function, items, *arguments), total)
 
 
+IN_TURN = InProcess()
+
+
 class _Threads(InProcess):
     """This process's cores, for fits that share little."""
 
@@ -53,6 +57,6 @@ class _Threads(InProcess):
         return side_by_side(call, items)
 
 
-def for_fits(rows: float) -> Workers:
-    """Where this process best makes several fits to so many rows."""
-    return _Threads() if rows >= _FEWEST_ROWS_FOR_THREADS else InProcess()
+def for_fits(rows: float, columns: int) -> Workers:
+    """Where this process best makes several fits to data of that size. Wide ones at once would take much memory."""
+    return _Threads() if rows >= _FEWEST_ROWS_FOR_THREADS and columns <= WIDE else IN_TURN

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from lifelong_dask.data.sources import MemoryTasks, TaskSource, total
+from lifelong_dask.data.sources import MemoryTasks, TaskSource
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
 from lifelong_dask.data.workers import InProcess, Workers
@@ -17,6 +17,7 @@ from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.encoding.roles import usable_rows
 from lifelong_dask.numerics.arrays import Ints, Keys
 from lifelong_dask.numerics.hashing import draw
+from lifelong_dask.numerics.sums import total
 from lifelong_dask.progress import step
 from lifelong_dask.records.schema import Roles
 

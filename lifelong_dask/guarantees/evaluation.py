@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.sources import total
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.encoder import Encoding
@@ -20,6 +19,7 @@ from lifelong_dask.model.model import Model
 from lifelong_dask.model.promise import promised_support
 from lifelong_dask.numerics.arrays import Floats, Ints, Mask, count_by_task, owners_of, places_within
 from lifelong_dask.numerics.hashing import draw
+from lifelong_dask.numerics.sums import total
 from lifelong_dask.prediction.predictive import Predictive, check_level
 from lifelong_dask.prediction.predictor import Predictor
 from lifelong_dask.prediction.scores import mean_by_task

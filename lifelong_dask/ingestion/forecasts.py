@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from lifelong_dask.data.sources import total
 from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.data import TaskData
 from lifelong_dask.methods.states import States
@@ -18,6 +17,7 @@ from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.model.model import Model
 from lifelong_dask.model.totals import Sums
 from lifelong_dask.numerics.arrays import Floats, Texts
+from lifelong_dask.numerics.sums import total
 
 # Bound the states that a worker holds, and the rows that are put in order here.
 _TASKS_AT_ONCE = 2_000

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from lifelong_dask.data.clock import Clock
 from lifelong_dask.data.limits import MAX_HORIZON, USUAL_HORIZON
-from lifelong_dask.data.sources import total
 from lifelong_dask.data.table import Column, spelled
 from lifelong_dask.data.task_names import split_ids
 from lifelong_dask.errors import InputError
@@ -18,6 +17,7 @@ from lifelong_dask.model.model import Model
 from lifelong_dask.model.outputs import output_columns
 from lifelong_dask.model.totals import Sums, total_keys, totals_frame
 from lifelong_dask.numerics.arrays import Floats, Ints
+from lifelong_dask.numerics.sums import total
 from lifelong_dask.phrases import listing, plural
 
 _ROWS_AT_ONCE = 200_000

@@ -123,8 +123,8 @@ class Learner:
     @cached_property
     def race(self) -> Race:
         workers = self._data.workers
-        if self._automatic and isinstance(workers, InProcess) and self.encoding.dim <= WIDE:
-            workers = for_fits(self._sample.rows)
+        if self._automatic and isinstance(workers, InProcess):
+            workers = for_fits(self._sample.rows, self.encoding.dim)
         return Race(Validation(self._sample, self.encoding.recipe, self._scheme), workers, self._automatic)
 
     def filled_in(self, method: Method) -> TaskData:

@@ -1,22 +1,23 @@
 """A stack whose members and weights have been chosen, and its fit to all tasks."""
 
+import operator
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.limits import WIDE
 from lifelong_dask.data.sources import TaskSource, ViewedTasks
 from lifelong_dask.data.table import Table
-from lifelong_dask.data.workers import InProcess, for_fits
+from lifelong_dask.data.workers import for_fits
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.errors import NUMERICAL_FAILURES, InputError
 from lifelong_dask.methods import registry
-from lifelong_dask.methods.base import COLD, Prior, Settings, Starts
+from lifelong_dask.methods.base import COLD, Effort, Prior, Settings, Starts
 from lifelong_dask.prediction.predictor import Predictor
 from lifelong_dask.progress import step
 from lifelong_dask.stacking.prior import Member, Mixings, StackPrior, reencoded
@@ -61,30 +62,30 @@ class Stack(Settings):
 
     def fit(self, tasks: TaskSource, starts: Starts = COLD) -> Prior:
         """A member that cannot be fitted to all tasks is dropped, unless it is the first."""
-        encoding = tasks.design.encoding
-        views = {self.members[0].recipe: (encoding, tasks)}
-        for recipe in dict.fromkeys(member.recipe for member in self.members[1:]).keys() - views.keys():
-            other = Encoding.of_table(recipe, _raw_table(tasks.sample.batch))
-            views[recipe] = other, _Reencoded(tasks, other)
-
-        def fitted(member: Candidate) -> Predictor | None:
-            encoding, view = views[member.recipe]
-            try:
-                with step(f"fitting {member.settings}"):
-                    return Predictor(
-                        encoding, member.settings.fit(view, Starts(effort=starts.effort._replace(member=True)))
-                    )
-            except (InputError, *NUMERICAL_FAILURES):
-                if member == self.members[0]:
-                    raise
-                return None
-
+        encodings = {self.members[0].recipe: tasks.design.encoding}
+        for recipe in dict.fromkeys(member.recipe for member in self.members[1:]).keys() - encodings.keys():
+            encodings[recipe] = Encoding.of_table(recipe, _raw_table(tasks.sample.batch))
         # The linear members go one after the other, since they share the first stages of their fits.
         linear = [member for member in self.members if member.settings.reads_coefficients]
         runs = [linear, *([member] for member in self.members if member not in linear)]
-        workers = for_fits(tasks.census.rows) if tasks.design.dim <= WIDE else InProcess()
-        found = workers.map(lambda run: {member: fitted(member) for member in run}, runs)
+        fits = [partial(self._fitted, encodings, starts.effort._replace(member=True), run) for run in runs]
+        found = tasks.each(operator.call, fits, for_fits(tasks.census.rows, tasks.design.dim))
         return self.assembled(list(map(ChainMap(*found).get, self.members)))
+
+    def _fitted(
+        self, encodings: Mapping[Recipe, Encoding], effort: Effort, members: Sequence[Candidate], tasks: TaskSource
+    ) -> dict[Candidate, Predictor]:
+        found = {}
+        for member in members:
+            encoding = encodings[member.recipe]
+            view = tasks if member.recipe == self.members[0].recipe else _Reencoded(tasks, encoding)
+            try:
+                with step(f"fitting {member.settings}"):
+                    found[member] = Predictor(encoding, member.settings.fit(view, Starts(effort=effort)))
+            except (InputError, *NUMERICAL_FAILURES):
+                if member == self.members[0]:
+                    raise
+        return found
 
     def assembled(self, fitted: Sequence[Predictor | None]) -> StackPrior:
         assert self.mixings

@@ -9,13 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from lifelong_dask.data.repeats import last_in_each_file
-from lifelong_dask.data.sources import total
 from lifelong_dask.data.summary import ColumnSummary
 from lifelong_dask.data.table import Rows, Table
 from lifelong_dask.data.workers import Workers
 from lifelong_dask.encoding.target import target_kind
 from lifelong_dask.errors import DamagedStoreError, InputError, LifelongError
 from lifelong_dask.numerics.arrays import Keys
+from lifelong_dask.numerics.sums import total
 from lifelong_dask.phrases import listing
 from lifelong_dask.records.schema import Schema
 from lifelong_dask.store.blocks import read_all_rows, read_roster, rows_per_block, write_blocks

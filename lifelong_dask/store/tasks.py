@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from lifelong_dask.data.sources import total
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.errors import InputError, LifelongError
+from lifelong_dask.numerics.sums import total
 from lifelong_dask.records.schema import Schema
 from lifelong_dask.store.blocks import FORMAT_VERSION
 from lifelong_dask.store.documents import sealed, unsealed

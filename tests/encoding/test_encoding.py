@@ -4,11 +4,11 @@ import pytest
 
 from lifelong_dask import DataWarning, InputError, LifelongRegressor
 from lifelong_dask.data import table as table_module
-from lifelong_dask.data.sources import total
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.portable import PortableStatistics, own_features
 from lifelong_dask.estimators.training import Training
+from lifelong_dask.numerics.sums import total
 from lifelong_dask.options import ColumnOptions
 from tests.helpers import FIXED, fit, messy, synthetic
 

@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.sources import Design, MemoryTasks, TaskSource, total
+from lifelong_dask.data.sources import Design, MemoryTasks, TaskSource
 from lifelong_dask.errors import InputError
 from lifelong_dask.families.base import Prediction, bounded_exp
 from lifelong_dask.methods.base import COLD, Settings, Starts
@@ -22,6 +22,7 @@ from lifelong_dask.methods.series.response import WIDEST_LOG
 from lifelong_dask.numerics.arrays import Floats, Mask
 from lifelong_dask.numerics.boosting import REPEATABLE, lightgbm, loaded_booster
 from lifelong_dask.numerics.quantiles import LEVELS, mean_of
+from lifelong_dask.numerics.sums import total
 from lifelong_dask.numerics.threads import lazy
 from lifelong_dask.records.prior import EpisodesRecord
 

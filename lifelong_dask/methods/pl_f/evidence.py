@@ -13,7 +13,6 @@ import numpy as np
 import scipy
 
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.sources import total
 from lifelong_dask.families.base import Family
 from lifelong_dask.families.normal import Normal
 from lifelong_dask.methods.pl_f.covariance import Covariance
@@ -24,6 +23,7 @@ from lifelong_dask.numerics import lanes
 from lifelong_dask.numerics.arrays import Floats, Ints, sum_by_task, times_own
 from lifelong_dask.numerics.compiling import kernel
 from lifelong_dask.numerics.kalman import Filter
+from lifelong_dask.numerics.sums import total
 
 
 class Nearby(NamedTuple):

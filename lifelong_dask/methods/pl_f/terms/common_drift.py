@@ -12,13 +12,14 @@ import numpy as np
 import scipy
 
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.sources import Design, total
+from lifelong_dask.data.sources import Design
 from lifelong_dask.methods.base import Parts, PriorSummary
 from lifelong_dask.methods.pl_f.blocks import StateBlock
 from lifelong_dask.methods.pl_f.parameters import Parameters, eta_gradient, modes_at
 from lifelong_dask.methods.pl_f.terms.base import FitSoFar, Refit, RefittedTerm, SharedSystem
 from lifelong_dask.methods.pl_f.trend_process import DampedTrend, TrendRecord, TrendScale
 from lifelong_dask.numerics.arrays import Floats, Ints
+from lifelong_dask.numerics.sums import total
 from lifelong_dask.records.base import Record
 from lifelong_dask.records.prior import Vector
 

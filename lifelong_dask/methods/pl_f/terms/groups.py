@@ -18,7 +18,7 @@ import pandas as pd
 import scipy
 
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.sources import Design, TaskSource, total
+from lifelong_dask.data.sources import Design, TaskSource
 from lifelong_dask.methods.base import Parts, PriorSummary
 from lifelong_dask.methods.pl_f.parameters import Parameters, eta_gradient, modes_at
 from lifelong_dask.methods.pl_f.terms.base import (
@@ -31,6 +31,7 @@ from lifelong_dask.methods.pl_f.terms.base import (
 )
 from lifelong_dask.numerics.arrays import Floats, Ints, Keys, count_by_task, owners_of, places_among
 from lifelong_dask.numerics.hashing import mix
+from lifelong_dask.numerics.sums import total
 from lifelong_dask.records.base import Record
 from lifelong_dask.records.prior import Vector
 

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.sources import Design, total
+from lifelong_dask.data.sources import Design
 from lifelong_dask.methods.base import Parts, PriorSummary
 from lifelong_dask.methods.pl_f.parameters import Parameters, modes_at
 from lifelong_dask.methods.pl_f.posterior import find_modes
@@ -20,6 +20,7 @@ from lifelong_dask.methods.pl_f.terms.base import ColumnTerm, FitSoFar
 from lifelong_dask.numerics.arrays import Floats, Keys, Mask
 from lifelong_dask.numerics.boosting import REPEATABLE, lightgbm, loaded_booster, split_columns
 from lifelong_dask.numerics.hashing import distinct_rows
+from lifelong_dask.numerics.sums import total
 from lifelong_dask.numerics.threads import lazy
 from lifelong_dask.progress import step
 from lifelong_dask.records.base import Record
