@@ -11,6 +11,9 @@ from lifelong_dask.data.table import Column, Table
 from lifelong_dask.numerics.arrays import Floats, Ints, owners_of
 from lifelong_dask.records.base import ColumnKind, Record
 
+# The first rows answer some questions for nearly every column, which saves a pass or a sort.
+_SETTLING_ROWS = 256
+
 
 class ColumnSummary(Record):
     kind: ColumnKind
@@ -40,16 +43,16 @@ class ColumnSummary(Record):
             counts: Any = None if len(used) > MAX_CATEGORIES else {column.labels[i]: int(tally[i]) for i in used}
             return ColumnSummary(kind="text", present=len(values), unique_in_tasks=unique, counts=counts)
         low, high = values.min(), values.max()
-        mean = low + (values - low).mean()
-        deviations = values - mean
-        between = values[np.argmax((values > low) & (values < high))]
+        deviations = values - low
+        mean = low + deviations.mean()
+        np.subtract(values, mean, out=deviations)
         return ColumnSummary(
             kind=column.kind,
             present=len(values),
             unique_in_tasks=unique,
             mean=mean,
-            squares=np.square(deviations).sum(),
-            values=tuple(sorted({low, between, high})),
+            squares=np.square(deviations, out=deviations).sum(),
+            values=tuple(sorted({low, _first_between(values, low, high), high})),
         )
 
     def weighted(self, column: Column, weights: Floats) -> "ColumnSummary":
@@ -94,14 +97,22 @@ class ColumnSummary(Record):
         return math.sqrt(self.squares / self.present) if len(self.values) > 1 else 0.0
 
 
+def _first_between(values: Floats, low: float, high: float) -> float:
+    """The very first value if there is none."""
+    for head in (values[:_SETTLING_ROWS], values):
+        if (inside := (head > low) & (head < high)).any():
+            return head[inside.argmax()]
+    return values[0]
+
+
 def _unique_in_tasks(values: np.ndarray, owners: Ints) -> bool:
-    # The first rows settle it for nearly every column, without a sort of them all.
-    for stop in (256, len(values)):
+    for stop in (_SETTLING_ROWS, len(values)):
         head, tasks = values[:stop], owners[:stop]
         if (head != np.rint(head)).any():
             return False
-        ordered = head[np.lexsort((head, tasks))]
-        if ((ordered[1:] == ordered[:-1]) & (tasks[1:] == tasks[:-1])).any():
+        same_task = tasks[1:] == tasks[:-1]
+        ordered = head[np.lexsort((head, tasks))] if (same_task & (head[1:] < head[:-1])).any() else head
+        if ((ordered[1:] == ordered[:-1]) & same_task).any():
             return False
     return True
 

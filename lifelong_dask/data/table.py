@@ -119,8 +119,7 @@ class Table(Memo):
         """Order tasks by id and rows by content, so that nothing depends on the order of the input."""
         tasks = tasks.compact()
         # Rounded values lead, so that a spreadsheet's loss of the last digit reorders nothing.
-        order = np.argsort(_content_order(row_keys(columns)))
-        order = order[np.argsort(_narrowest(tasks)[order], kind="stable")]
+        order = _by_task_and_key(tasks, _content_order(row_keys(columns)))
         sizes = np.bincount(tasks.values, minlength=len(tasks.labels))
         if len(sizes) and sizes.max() > MAX_TASK_ROWS:
             raise InputError(
@@ -221,9 +220,16 @@ def _content_order(keys: Keys) -> Keys:
     return (rounded & ~low) | (exact & low)
 
 
-def _narrowest(tasks: Column) -> NDArray[Any]:
-    # NumPy sorts 16-bit integers by radix, several times as fast.
-    return tasks.values.astype(np.uint16) if len(tasks.labels) < 2**16 else tasks.values
+def _by_task_and_key(tasks: Column, keys: Keys) -> Ints:
+    """One sort serves if the task's number takes the place of a key's last bits. Those then settle the few ties."""
+    bits = max(len(tasks.labels).bit_length(), 1)
+    leading = (tasks.values.astype(np.uint64) << np.uint64(64 - bits)) | (keys >> np.uint64(bits))
+    order = np.argsort(leading)
+    leading = leading[order]
+    equal = leading[1:] == leading[:-1]
+    tied = np.flatnonzero(np.append(equal, False) | np.append(False, equal))
+    order[tied] = order[tied][np.lexsort((keys[order[tied]], leading[tied]))]
+    return order
 
 
 @dataclass(frozen=True)

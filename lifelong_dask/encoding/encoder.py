@@ -284,13 +284,17 @@ class Encoding(EncodingRecord):
 
 
 def design_matrix(features: Sequence[Feature], columns: Mapping[str, Column], rows: int, intercept: bool) -> Floats:
-    X = np.empty((rows, sum(len(feature.terms) for feature in features) + intercept))
+    edges = np.cumsum([0, *(len(feature.terms) for feature in features)]).tolist()
+    X = np.empty((rows, edges[-1] + intercept))
     # A stretch of rows at a time, so that turning columns into rows stays in the cache and needs no second copy.
     step = 8_192
+    by_column = np.ones((X.shape[1], min(step, rows)))
     for first in range(0, rows, step):
         span = slice(first, first + step)
-        parts = [feature.encode(columns[feature.name].take(span)) for feature in features]
-        X[span] = np.concatenate([*parts, np.ones((int(intercept), len(X[span])))]).T
+        stretch = by_column[:, : len(X[span])]
+        for feature, top, bottom in zip(features, edges, edges[1:], strict=False):
+            feature.encode(columns[feature.name].take(span), stretch[top:bottom])
+        X[span] = stretch.T
     return X
 
 

@@ -48,20 +48,21 @@ class Feature(FeatureRecord):
     def each_level(self) -> Column:
         return Column("text", np.arange(len(self.levels), dtype=np.int32), np.array(self.levels, dtype=object))
 
-    def encode(self, column: Column) -> Floats:
+    def encode(self, column: Column, out: Floats | None = None) -> Floats:
         """A row for each term, with an entry for each row of the column."""
+        out = np.empty((len(self.terms), len(column.values))) if out is None else out
         if self.kind == "text":
-            return self._by_label([*column.labels, None]).T[:, column.values]
-        missing = np.isnan(column.values)
+            out[:] = self._by_label([*column.labels, None]).T[:, column.values]
+            return out
         value, *others = self.terms
-        encoded = (column.values - value.centre) * value.factor
+        np.subtract(column.values, value.centre, out=out[0])
+        out[0] *= value.factor
+        missing = np.isnan(column.values)
         if missing.any():
-            encoded[missing] = (value.mean - value.centre) * value.factor
-        return (
-            np.array([encoded, *((missing - term.centre) * term.factor for term in others)])
-            if others
-            else encoded[None]
-        )
+            out[0, missing] = (value.mean - value.centre) * value.factor
+        for row, term in enumerate(others, 1):
+            out[row] = (missing - term.centre) * term.factor
+        return out
 
     def from_terms_of(self, other: "Feature") -> Floats:
         """The matrix that takes [the other's terms, 1] to these terms.

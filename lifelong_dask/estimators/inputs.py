@@ -213,7 +213,7 @@ def given_ids(model: Model, X: Any, tasks: Any = None) -> Column | None:
         if not any(isinstance(name, str) and plain_name(name) in names for name in getattr(X, "columns", ())):
             return None
         tasks = model.form.task_column
-    return Column.of_text(ids_of(tasks, X, len(as_frame(X)[0])))
+    return ids_of(tasks, X, len(as_frame(X)[0]))
 
 
 def _check_index(values: pd.Series, name: str, X: Any) -> None:
@@ -247,13 +247,18 @@ def as_series(values: Any, name: str, rows: int, X: Any = None) -> pd.Series:
     return (values.astype(object) if isinstance(values.dtype, pd.CategoricalDtype) else values).infer_objects()
 
 
-def ids_of(tasks: Any, X: Any, rows: int) -> pa.Array:
+def ids_of(tasks: Any, X: Any, rows: int) -> Column:
     """`tasks` holds an id for each row, or names the column or columns of X that do."""
     if isinstance(tasks := task_argument(tasks, X), str):
         if not isinstance(X, pd.DataFrame):
             raise InputError("tasks can name a column only if X is a data frame. Give an id for each row.")
-        return task_ids(task_sheet(X, tasks), tasks)
-    return task_ids(series_sheet(as_series(tasks, "tasks", rows, X), "tasks", "The input"), "tasks")
+        return Column.of_text(task_ids(task_sheet(X, tasks), tasks))
+    series = as_series(tasks, "tasks", rows, X)
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iu":
+        # Each number is spelled once, and not once a row.
+        places, numbers = pd.factorize(series.to_numpy())
+        return Column.of_text(pa.array(numbers).cast(pa.string())).take(places)
+    return Column.of_text(task_ids(series_sheet(series, "tasks", "The input"), "tasks"))
 
 
 def target_column(y: pd.Series, kind: ColumnKind) -> Column:
@@ -333,7 +338,7 @@ def task_key(task: Any) -> str:
         return str(joined_ids([as_whole_numbers(pa.array([task_key(part)])) for part in task])[0])
     if type(task) is int or (isinstance(task, str) and task.isascii()):
         return str(task).strip()
-    return str(ids_of(pd.Series([task]), None, 1)[0])
+    return str(ids_of(pd.Series([task]), None, 1).labels[0])
 
 
 def one_task(rows: int) -> Column:

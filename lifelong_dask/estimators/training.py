@@ -71,7 +71,7 @@ class Training:
             and getattr(getattr(ordered, "dtype", None), "ordered", False)
         ):
             options = options.model_copy(update={"classes": tuple(map(cell_text, ordered.dtype.categories))})
-        ids = Column.of_text(ids_of(tasks, frame if isinstance(tasks, str) else X, len(frame)))
+        ids = ids_of(tasks, frame if isinstance(tasks, str) else X, len(frame))
         y = as_series(y, "y", len(frame), X)
         task = tasks if isinstance(tasks, str) else getattr(tasks, "name", None)
         task = task if isinstance(task, str) and task else "task"

@@ -52,11 +52,13 @@ class KnownTasks:
 
     def places(self, tasks: Texts) -> Ints:
         """Where each task is among the known ones, or −1."""
+        if not len(self):
+            return np.full(len(tasks), -1)
         if len(tasks) == 1 and tasks[0] in self.ids:
             # A service's usual call, for which building an index would cost more than the prediction.
             return np.array([self.ids.get_loc(tasks[0])])
         places = self.ids.get_indexer(pd.Index(tasks, dtype=object)).astype(np.int64)
-        if len(self) and len(missed := np.flatnonzero(places < 0)):
+        if len(missed := np.flatnonzero(places < 0)):
             # Ids that passed through floats: 7.0 is 7.
             others = [task[:-2] if task.endswith(".0") else f"{task}.0" for task in tasks[missed]]
             others = [other if other.removesuffix(".0").lstrip("-").isdigit() else "\0" for other in others]

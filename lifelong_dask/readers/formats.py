@@ -181,6 +181,9 @@ def _arrow_cells(array: pa.Array | pa.ChunkedArray) -> Cells:
 
 
 def _series_cells(series: Any) -> Cells:
+    # Arrow's own search for NaN is several times as slow.
+    if series.dtype == np.float64 and not np.isnan(values := series.to_numpy()).any():
+        return Cells(pa.array(values))
     try:
         return _arrow_cells(pa.array(series, from_pandas=True))
     except (pa.ArrowException, OverflowError):

@@ -94,7 +94,8 @@ def task_ids(sheet: Sheet, name: str) -> pa.Array:
     """Ids stay text: 007 is not 7, and NA can be a name."""
     if len(parts := sheet.task_columns(name, required=True)) > 1:
         return joined_ids([as_whole_numbers(task_ids(sheet, part)) for part in parts])
-    ids = _composed(trimmed(sheet.column(name).text()))
+    cells = sheet.column(name)
+    ids = cells.text() if pa.types.is_integer(cells.array.type) else _composed(trimmed(cells.text()))
     empty = pc.equal(ids, "").fill_null(True)
     if pc.any(empty).as_py():
         raise InputError(
@@ -257,6 +258,8 @@ class Reading:
         if convention is None and one is not other and (ambiguous := (one != other) & ~np.isnan(one)).any():
             convention = self._customary(kind, ambiguous)
         values = readings[convention or first]
+        if not self._options.missing and -_LARGEST <= values.min(initial=0) <= values.max(initial=0) <= _LARGEST:
+            return Column(kind, values)
         faults = (np.isnan(values) & self._filled) | (np.abs(values) > _LARGEST)
         # A code such as -999 that was declared missing.
         for code in (

@@ -125,7 +125,9 @@ def _in_one_stage(tasks: TaskSource, structure: Structure, kinds: Sequence[type[
     if terms := _proposals(kinds, problem, problem.unknowns.start(), Effort()):
         problem = Problem(tasks, problem.frame, replace(structure, terms=terms))
     if tasks.census.tasks <= _PILOT_FROM:
-        return _first_fit(problem, tolerance)
+        return _first_fit(
+            problem, tolerance, scaled=tolerance >= _ROUGH_TOLERANCE and tasks.census.tasks >= _PILOT_TASKS
+        )
     pilot = Problem(tasks.sample_of(_PILOT_TASKS), problem.frame, problem.structure)
     return maximise(*_extended(_first_fit(pilot, _ROUGH_TOLERANCE, scaled=True), tasks), tolerance)
 

@@ -90,6 +90,13 @@ class Problem:
         # Why the latest refit of a term stopped short, if it did.
         self.failure: str | None = None
 
+    @property
+    def needs_one_refit(self) -> bool:
+        """A sample has all but fixed the variances, and given those, one regression finds the rest."""
+        refitted = [term for term in self.structure.terms if isinstance(term, RefittedTerm)]
+        exact = self.unknowns.family.is_quadratic() and len(refitted) == 1 and refitted[0].refits_exactly
+        return exact and self.structure.settled and not self.structure.flat
+
     def scaled_start(self) -> Floats:
         """For a normal target, the best mean under the guessed variances, and then those scaled to its residuals."""
         unknowns = self.unknowns
@@ -150,6 +157,8 @@ class Problem:
     def evidence(self, vector: Floats, informative: bool = False) -> Evidence:
         """One pass over the tasks, with the derivatives in standardised units."""
         latest = self._latest
+        # The search then ends after a step or two, and its last pass can serve the prior too.
+        informative |= self.needs_one_refit
         if latest and np.array_equal(vector, latest[0]) and (latest[1].information.ndim or not informative):
             return latest[1]
         with np.errstate(all="ignore"):

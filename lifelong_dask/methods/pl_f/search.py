@@ -33,10 +33,11 @@ class Solution(NamedTuple):
 def maximise(problem: Problem, vector: Floats, tolerance: float, learning: bool = True) -> Solution:
     """Stops when a preconditioned gradient step promises fewer nats than `tolerance`."""
     has_refits = problem.structure.has_refits
+    refitting_rounds = 1 if problem.needs_one_refit else _REFITTING_ROUNDS
     iterations = 0
     rounds = _SHORT_ROUNDS if has_refits else _ROUNDS
     for turn, limit in enumerate((*(_BRIEF_ROUNDS if problem.structure.brief else rounds), 0)):
-        if has_refits and turn < _REFITTING_ROUNDS:
+        if has_refits and turn < refitting_rounds:
             vector = problem.refit_terms(vector)
         evidence = problem.evidence(vector, informative=True)
         if learning and turn < _LEARNING_ROUNDS:

@@ -165,6 +165,9 @@ class RefittedTerm(Term):
     While the rest is fitted, its probe stands for all of its uncertainty: own columns and states are for predictions.
     """
 
+    # Whether one refit solves its equations, and does not only come closer.
+    refits_exactly: ClassVar[bool] = False
+
     @abstractmethod
     def probe(self, batch: Batch) -> Floats:
         """A draw of the offset's error, independent between tasks.

@@ -53,6 +53,7 @@ class CommonDrift(RefittedTerm):
     draws: Floats | None = None
 
     form = "common drift"
+    refits_exactly = True
 
     @classmethod
     def is_wanted(cls, settings: Any, design: Design) -> bool:
