@@ -22,6 +22,8 @@ _REFITTING_ROUNDS = 13
 # For the many fits by which `auto` weighs its members.
 _BRIEF_ROUNDS = (3, 5, 8, 10)
 _PATIENCE = 150
+# A round that gains this share of the tolerance is the last.
+_STALLED = 0.1
 
 
 class Solution(NamedTuple):
@@ -34,7 +36,7 @@ def maximise(problem: Problem, vector: Floats, tolerance: float, learning: bool 
     """Stops when a preconditioned gradient step promises fewer nats than `tolerance`."""
     has_refits = problem.structure.has_refits
     refitting_rounds = 1 if problem.needs_one_refit else _REFITTING_ROUNDS
-    iterations = 0
+    iterations, before = 0, np.inf
     rounds = _SHORT_ROUNDS if has_refits else _ROUNDS
     for turn, limit in enumerate((*(_BRIEF_ROUNDS if problem.structure.brief else rounds), 0)):
         if has_refits and turn < refitting_rounds:
@@ -47,12 +49,16 @@ def maximise(problem: Problem, vector: Floats, tolerance: float, learning: bool 
         converged = bool(gradient @ gradient / 2 < search.tolerance)
         # With fewer rows than shared weights the likelihood has no maximum, and the noise runs down to its floor.
         converged |= iterations > _PATIENCE and problem.fits_exactly(vector)
-        if converged or not limit:
+        # Where the tasks' modes are hard to find, the gradient can promise what no step delivers.
+        stalled = abs(before - value) < _STALLED * search.tolerance
+        if converged or stalled or not limit:
             break
+        before = value
         with step(f"round {turn + 1}"):
             vector, steps = search.descend(limit)
         iterations += steps
-    reason = "a further step promised no gain" if converged else "the iteration limit was reached"
+    unfinished = "its steps ceased to gain" if stalled else "the iteration limit was reached"
+    reason = "a further step promised no gain" if converged else unfinished
     if problem.failure:
         converged, reason = False, problem.failure
     return Solution(problem, vector, ending(value, gradient, iterations, converged, reason))
