@@ -1,11 +1,13 @@
 """From shuffled Parquet to a prior and predictions, on two workers of 2 GB. Start-up is left out.
 
-`python -m benchmarks.scale [methods|flat|reducer|counts|workers|wide|series] [TASKS…]` runs one part.
+`python -m benchmarks.scale [methods|flat|reducer|counts|workers|wide|limited|series] [TASKS…]` runs one part.
 """
 
 import itertools
 import resource
+import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
 import threading
@@ -173,6 +175,8 @@ def flat(fewer: int = 10**6, more: int = 10**7) -> None:
             _stages(1_000, on)
             tables.append(pd.DataFrame(_stages(tasks, on)).T)
         print(tables[-1].round(2).to_string(), flush=True)
+    peaks = [table.loc["evaluate", "worker"] for table in tables]
+    target("a worker's peak memory in evaluate, more / fewer", peaks[1] / peaks[0], at_most=1.2)
     small, large = (table.drop("evaluate") for table in tables)
     target("time a task, more / fewer", large["seconds"].sum() / small["seconds"].sum() * fewer / more, at_most=1.3)
     target("a worker's peak memory, more / fewer", large["worker"].max() / small["worker"].max(), at_most=1.2)
@@ -233,6 +237,22 @@ def wide(features: int = 400) -> None:
     target("peak GB, with the caller's table", peak_bytes / 1e9, at_most=2)
 
 
+def limited(features: int = 250) -> None:
+    """The command `fit` on 100,000 rows in 1,250 tasks, with 4 GB of address space for each of its processes."""
+    with tempfile.TemporaryDirectory() as folder:
+        lifelong_dask.synth(Path(folder, "rows.parquet"), tasks=1_250, rows=80, dim=features)
+        command = f"{shlex.quote(sys.executable)} -m lifelong_dask fit rows.parquet --task task --target y --out p.json"
+        seconds, _ = timed(
+            subprocess.run,
+            f"ulimit -v 4000000; {command}",
+            shell=True,
+            cwd=folder,
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
+    print(f"{features} features within 4 GB: {seconds:.0f} s")
+
+
 def _monthly(first: int, series: int, months: range) -> pd.DataFrame:
     """The last four years of M3's monthly series, over and over, each time in another size and with more noise."""
     rng = np.random.default_rng(first)
@@ -283,7 +303,8 @@ def series(fewer: int = 10**5, more: int = 10**6) -> None:
 
 
 def main() -> None:
-    parts: dict[str, Any] = {part.__name__: part for part in (wide, methods, flat, reducer, counts, workers, series)}
+    listed = (wide, limited, methods, flat, reducer, counts, workers, series)
+    parts: dict[str, Any] = {part.__name__: part for part in listed}
     for name in sys.argv[1:2] or parts:
         parts[name](*map(int, sys.argv[2:]))
 

@@ -4,6 +4,7 @@ With the newest row first, tasks whose rows lie at the same distances share one 
 their lengths. On a regular grid that is all tasks.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from lifelong_dask.methods.series.dynamics import covariances, variograms
-from lifelong_dask.numerics.arrays import Floats, Ints, rows_of
+from lifelong_dask.numerics.arrays import Floats, Ints, owners_of, places_within, rows_of
 from lifelong_dask.numerics.compiling import kernel
 from lifelong_dask.numerics.triangular import factorise_each, invert_each, whiten_each
 
@@ -19,6 +20,8 @@ from lifelong_dask.numerics.triangular import factorise_each, invert_each, white
 JUMP = 100.0
 # Bounds the arrays of regimes by rows by tasks.
 _MOST_ENTRIES = 2**21
+# Bounds the factors of patterns that are worked on together, which should fit the processor's cache.
+_MOST_STACKED_ENTRIES = 2**17
 
 
 class Asked(NamedTuple):
@@ -49,7 +52,7 @@ def patterns(ages: Floats) -> Iterator[tuple[Floats, Ints]]:
     keys[~regular] = 1 + pd.factorize(np.array([row.tobytes() for row in ages[~regular]], dtype=object))[0]
     order = np.argsort(keys, kind="stable")
     for tasks in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else ():
-        pattern = np.fmax.reduce(ages[tasks], axis=0)
+        pattern = np.fmax.reduce(ages[tasks], axis=0) if len(tasks) > 1 else ages[tasks[0]]
         yield pattern[~np.isnan(pattern)], tasks
 
 
@@ -59,50 +62,83 @@ def condition(
     """`ages` and `changes` are of the rows before the newest, against that one."""
     count, queries = len(regimes) * (1 + 2 * jumps), len(asked.ahead) if asked else 0
     result = Conditioned(*np.zeros((2, count, len(ages))), *np.zeros((2, count, queries)))
-    for pattern, tasks in patterns(ages):
-        factors = factorise_each(covariances(regimes, -pattern, None, cycles))
-        inverses = invert_each(factors) if jumps else None
-        tasks = tasks[np.argsort(np.isnan(ages[tasks]).sum(axis=1))[::-1]]
-        for part in np.array_split(tasks, 1 + len(tasks) * factors[..., :1].size // _MOST_ENTRIES):
-            _fill(result, regimes, cycles, pattern, factors, inverses, part, changes[part, : len(pattern)], asked)
+    for times, tasks in _stacks(ages, len(regimes)):
+        length = times.shape[1]
+        factors = covariances(regimes, times, None, cycles).reshape(len(times) * len(regimes), length, length)
+        factorise_each(factors)
+        stack = _Stack(regimes, cycles, times, factors, invert_each(factors) if jumps else None)
+        for part in np.array_split(tasks, 1 + tasks.shape[1] * factors[..., :1].size // _MOST_ENTRIES, axis=1):
+            _fill(result, stack, part, changes[part, :length], asked)
     return result
 
 
-def _fill(
-    result: Conditioned,
-    regimes: Floats,
-    cycles: Sequence[float],
-    pattern: Floats,
-    factors: Floats,
-    inverses: Floats | None,
-    tasks: Ints,
-    changes: Floats,
-    asked: Asked | None,
-) -> None:
-    """For tasks of one pattern, the shortest first. Arrays are by version, regime, task and row."""
-    seen = ~np.isnan(changes)
-    sizes, versions = seen.sum(axis=1), 1 if inverses is None else 3
-    white = np.empty((versions, len(regimes), *changes.shape))
-    white[0] = np.nan_to_num(changes)
+def _stacks(ages: Floats, regimes: int) -> Iterator[tuple[Floats, Ints]]:
+    """Times of shape (patterns, rows), with tasks of shape (patterns, tasks), the shortest first.
+
+    A pattern comes alone with all its tasks. But those that only one task has come with others of their length, which
+    saves the many calls that irregular times would take.
+    """
+    lone: dict[int, list[int]] = defaultdict(list)
+    for pattern, tasks in patterns(ages):
+        if len(tasks) == 1:
+            lone[len(pattern)].append(tasks[0])
+        else:
+            yield -pattern[None], tasks[None, np.argsort(np.isnan(ages[tasks]).sum(axis=1))[::-1]]
+    for length, found in lone.items():
+        step = max(_MOST_STACKED_ENTRIES // (regimes * (length + 1) ** 2), 1)
+        for first in range(0, len(found), step):
+            tasks = np.array(found[first : first + step])
+            yield -ages[tasks, :length], tasks[:, None]
+
+
+class _Stack(NamedTuple):
+    """The first axis of the factors and their inverses runs over the patterns, and within each over the regimes."""
+
+    regimes: Floats
+    cycles: Sequence[float]
+    times: Floats
+    factors: Floats
+    inverses: Floats | None
+
+
+def _fill(result: Conditioned, stack: _Stack, tasks: Ints, changes: Floats, asked: Asked | None) -> None:
+    """Arrays are by version, factor, task and row."""
+    regimes, cycles, times, factors, inverses = stack
+    seen, versions, length = ~np.isnan(changes[0]), 1 if inverses is None else 3, times.shape[1]
+    white = np.empty((versions, len(factors), *seen.shape))
+    white[0] = np.repeat(np.nan_to_num(changes), len(regimes), axis=0) if len(times) > 1 else np.nan_to_num(changes)
     whiten_each(factors, white[0])
     white[0] *= seen
     log_density, squares, shifts = np.zeros((3, *white.shape[:3]))
     log_density[:] = -np.log(np.diagonal(factors, axis1=1, axis2=2)) @ seen.T
     squares[:] = np.einsum("ktn,ktn->kt", white[0], white[0])
     if inverses is not None:
-        room = np.empty((len(pattern), len(pattern))), np.empty((2, len(pattern)))
-        _take_out_shocks(inverses, white[0] @ inverses, sizes, white, log_density, squares, shifts, *room)
-    result.log_density[:, tasks], result.squares[:, tasks] = np.concatenate(log_density), np.concatenate(squares)
+        room = np.empty((length, length)), np.empty((2, length))
+        _take_out_shocks(inverses, white[0] @ inverses, seen.sum(axis=1), white, log_density, squares, shifts, *room)
+
+    def by_regime(values: Floats) -> Floats:
+        """From (versions, factors, tasks, …) to (versions × regimes, all patterns' tasks, …)."""
+        split = values.reshape(len(values), len(times), len(regimes), *values.shape[2:]).swapaxes(1, 2)
+        return split.reshape(len(values) * len(regimes), tasks.size, *values.shape[3:])
+
+    order = tasks.ravel()
+    result.log_density[:, order], result.squares[:, order] = by_regime(log_density), by_regime(squares)
     if asked is None:
         return
-    rows = rows_of(asked.starts, tasks)
-    owners = np.repeat(np.arange(len(tasks)), np.diff(asked.starts)[tasks])
-    times, places = np.unique(asked.ahead[rows], return_inverse=True)
-    cross = covariances(regimes, times, -pattern, cycles)
+    rows, counts = rows_of(asked.starts, order), np.diff(asked.starts)[order]
+    owners = owners_of(counts)
+    if len(times) == 1:
+        distinct, places = np.unique(asked.ahead[rows], return_inverse=True)
+        ahead = distinct[None]
+    else:
+        ahead, places = np.zeros((len(times), counts.max())), places_within(counts)
+        ahead[owners, places] = asked.ahead[rows]
+    cross = covariances(regimes, ahead, times, cycles).reshape(len(factors), ahead.shape[1], length)
     whiten_each(factors, cross)
     cross = cross.transpose(0, 2, 1)
-    variances = 2 * (regimes @ variograms(times, cycles))[:, None, :] - seen @ np.square(cross)
-    result.means[:, rows] = np.concatenate((white @ cross + shifts[..., None])[:, :, owners, places])
+    unconditional = 2 * (regimes @ variograms(ahead, cycles).swapaxes(0, 1)).reshape(len(factors), 1, ahead.shape[1])
+    variances = by_regime((unconditional - seen @ np.square(cross))[None])
+    result.means[:, rows] = by_regime(white @ cross + shifts[..., None])[:, owners, places]
     result.variances[:, rows] = np.tile(np.maximum(variances[:, owners, places], 0.0), (versions, 1))
 
 
@@ -161,4 +197,4 @@ def _take_out_shocks(
 
 def one_step_variances(regimes: Floats, cycles: Sequence[float], length: int) -> Floats:
     """Of a row, given a full window of rows before it."""
-    return factorise_each(covariances(regimes, np.arange(1.0, length), None, cycles))[:, -1, -1] ** 2
+    return factorise_each(covariances(regimes, np.arange(1.0, length)[None], None, cycles)[0])[:, -1, -1] ** 2

@@ -73,26 +73,33 @@ def variograms(lags: Floats, cycles: Sequence[float]) -> Floats:
 
 
 def covariances(regimes: Floats, first: Floats, second: Floats | None, cycles: Sequence[float]) -> Floats:
-    """Of shape (regimes, first, second), between rows less the newest one. Without `second`, among the first rows."""
-    others = first if second is None else second
+    """Between rows less the newest one, for several patterns of times. Without `second`, among the first rows.
+
+    The times have the shape (patterns, rows), and the result (patterns, regimes, first rows, second rows).
+    """
+    newest = np.zeros((len(first), 1))
+    left, right = (np.hstack([times, newest]) for times in (first, first if second is None else second))
+    apart = np.abs(left[:, :, None] - right[:, None, :])
     # Few of the lags are distinct.
-    places, lags = pd.factorize(np.abs(np.append(first, 0.0)[:, None] - np.append(others, 0.0)).ravel())
+    places, lags = pd.factorize(apart.ravel())
     # An unsigned index needs no check for its sign.
-    places = places.astype(np.uint32)
-    found = np.empty((len(regimes), len(first), len(others)))
-    noises = regimes[:, 0] * (second is None)
-    _from_variograms(regimes @ variograms(lags, cycles), places.reshape(len(first) + 1, -1), noises, found)
+    places = places.astype(np.uint32).reshape(apart.shape)
+    found = np.empty((len(first), len(regimes), left.shape[1] - 1, right.shape[1] - 1))
+    _from_variograms(regimes @ variograms(lags, cycles), places, regimes[:, 0] * (second is None), found)
     return found
 
 
 @kernel
 def _from_variograms(by_lag: Floats, places: np.ndarray, noises: Floats, out: Floats) -> None:
-    """The last row and column of `places` are the lags from the newest row."""
-    for regime in range(len(out)):
-        variogram, newest = by_lag[regime], places[out.shape[1]]
-        for row in range(out.shape[1]):
-            from_newest = variogram[places[row, out.shape[2]]]
-            for column in range(out.shape[2]):
-                out[regime, row, column] = from_newest + variogram[newest[column]] - variogram[places[row, column]]
-            if noises[regime]:
-                out[regime, row, row] += noises[regime]
+    """A pattern's last row and column of `places` are the lags from the newest row."""
+    patterns, regimes, rows, columns = out.shape
+    for pattern in range(patterns):
+        lags = places[pattern]
+        for regime in range(regimes):
+            variogram, matrix = by_lag[regime], out[pattern, regime]
+            for row in range(rows):
+                from_newest = variogram[lags[row, columns]]
+                for column in range(columns):
+                    matrix[row, column] = from_newest + variogram[lags[rows, column]] - variogram[lags[row, column]]
+                if noises[regime]:
+                    matrix[row, row] += noises[regime]
