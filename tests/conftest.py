@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -21,6 +22,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# As the command does. With all that the tests import, Python's usual search for garbage is slow.
+gc.set_threshold(200_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -38,6 +38,9 @@ _LOCAL_CONFIG = {
     # The sampling profiler and the 20 ms tick interrupt each process a hundred and fifty times a second.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
+    # With Dask's defaults, a shuffle's buffers alone can grow to over a gigabyte.
+    "distributed.p2p.comm.buffer": "32 MiB",
+    "distributed.p2p.storage.buffer": "32 MiB",
     "distributed.nanny.pre-spawn-environ": _WORKER_ENVIRONMENT,
 }
 

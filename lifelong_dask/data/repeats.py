@@ -48,9 +48,11 @@ def overlaps(table: Table) -> tuple[tuple[int, int, int, int], ...]:
     if table.sources.min() == table.sources.max():
         return ()
     identities = _identities(np.repeat(table.keys, table.sizes), table.columns, table.columns)
-    first_anywhere = _is_last(identities, -table.sources)
-    first_in_file = _is_last(identities + mix(table.sources.astype(np.uint64)), table.sources)
-    files, places = np.unique(table.sources, return_inverse=True)
+    first_anywhere = first_in_file = np.ones(table.rows, dtype=bool)
+    # Most tables repeat no row, and a plain sort shows that in a tenth of the time.
+    if not np.diff(np.sort(identities)).all():
+        first_anywhere = _is_last(identities, -table.sources)
+        first_in_file = _is_last(identities + mix(table.sources.astype(np.uint64)), table.sources)
     masks = (np.ones(table.rows), first_in_file & ~first_anywhere, ~first_in_file)
-    counts = np.column_stack([files, *(np.bincount(places, mask) for mask in masks)]).astype(np.int64)
-    return tuple(map(tuple, counts.tolist()))
+    counts = np.column_stack([np.bincount(table.sources, mask) for mask in masks]).astype(np.int64)
+    return tuple((file, rows, known, repeated) for file, (rows, known, repeated) in enumerate(counts.tolist()) if rows)

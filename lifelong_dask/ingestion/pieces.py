@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,22 +17,28 @@ from lifelong_dask.readers.reader import Chunk
 from lifelong_dask.records.schema import Schema
 
 _PIECE_CELLS = 4_000_000
+# However narrow a row is, it takes some hundred bytes on its way into the shuffle.
+_PIECE_ROWS = 300_000
 # A row group is read whole by one worker only up to this size.
 _LARGEST_GROUP_CELLS = 16_000_000
 
 
 @dataclass(frozen=True)
 class RowGroups:
+    """Some rows of consecutive row groups of a Parquet file."""
+
     path: str
-    groups: tuple[int, ...]
     schema: Schema
     options: FormatOptions
     source: int
     partition: Partition
+    groups: tuple[int, ...]
+    first: int
+    stop: int
 
     def __call__(self) -> Rows:
-        sheets = (with_partition(sheet, self.partition) for sheet in parquet_sheets(self.path, self.groups))
-        chunks = (Chunk(sheet, self.options, self.source) for sheet in sheets)
+        sheets = parquet_sheets(self.path, self.groups, self.first, self.stop)
+        chunks = (Chunk(with_partition(sheet, self.partition), self.options, self.source) for sheet in sheets)
         return Rows.concatenate([chunk.rows_for(self.schema) for chunk in chunks])
 
 
@@ -43,19 +50,25 @@ def row_group_pieces(path: Path, schema: Schema, options: FormatOptions, source:
     sizes = np.array([metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)])
     if not sizes.sum() or sizes.max() * metadata.num_columns > _LARGEST_GROUP_CELLS:
         return None
-    owners = (np.cumsum(sizes) - sizes) * metadata.num_columns // _PIECE_CELLS
-    runs = [np.flatnonzero(owners == owner) for owner in np.unique(owners[sizes > 0])]
-    return [
-        (
-            RowGroups(str(path.absolute()), tuple(run.tolist()), schema, options, source, partition_values(path)),
-            int(sizes[run].sum()),
-        )
-        for run in runs
-    ]
+    most = _piece_rows(metadata.num_columns)
+    piece = partial(RowGroups, str(path.absolute()), schema, options, source, partition_values(path))
+    pieces: list[tuple[Piece, int]] = []
+    owners = (np.cumsum(sizes) - sizes) // most
+    for run in (np.flatnonzero(owners == owner) for owner in np.unique(owners[sizes > 0])):
+        rows = int(sizes[run].sum())
+        step = -(-rows // max(round(rows / most), 1))
+        pieces += [
+            (piece(tuple(run.tolist()), first, first + step), min(step, rows - first)) for first in range(0, rows, step)
+        ]
+    return pieces
+
+
+def _piece_rows(columns: int) -> int:
+    return max(min(_PIECE_CELLS // columns, _PIECE_ROWS), 1)
 
 
 def spool(parts: Iterable[Rows], folder: str, kinds: Kinds) -> Iterator[tuple[Piece, int]]:
-    for number, batch in enumerate(_batches(parts, _PIECE_CELLS // len(kinds))):
+    for number, batch in enumerate(_batches(parts, _piece_rows(len(kinds)))):
         rows = Rows.concatenate(batch)
         yield Spooled.write(rows, f"{folder}/{number}.parquet", kinds), len(rows)
 

@@ -1,5 +1,6 @@
 """Files of every supported format, and data frames, as sheets of cells."""
 
+import sys
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -140,15 +141,18 @@ def with_partition(sheet: Sheet, partition: Partition) -> Sheet:
     return replace(sheet, names=[*sheet.names, *added], cells=[*sheet.cells, *cells])
 
 
-def parquet_sheets(path: Path | str, groups: Sequence[int] | None = None) -> Iterator[Sheet]:
+def parquet_sheets(
+    path: Path | str, groups: Sequence[int] | None = None, first: int = 0, stop: int = sys.maxsize
+) -> Iterator[Sheet]:
+    """Of those row groups, the rows from `first` up to `stop`."""
     # Arrow knows a column of pandas periods only once this is loaded, and otherwise gives their ordinals.
     import pandas.core.arrays.arrow.extension_types  # noqa: F401
 
     # In nanoseconds, Spark's timestamps beyond the year 2262 would wrap around.
     with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20, coerce_int96_timestamp_unit="us") as file:
-        done = sum(file.metadata.row_group(group).num_rows for group in range(groups[0] if groups else 0))
+        done = first + sum(file.metadata.row_group(group).num_rows for group in range(groups[0] if groups else 0))
         size = max(_BATCH_CELLS // max(file.metadata.num_columns, 1), 1)
-        batches = file.iter_batches(size, row_groups=groups, use_threads=False)
+        batches = _between(file.iter_batches(size, row_groups=groups, use_threads=False), first, stop)
         for batch in batches if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
             kept = [
                 place
@@ -159,6 +163,15 @@ def parquet_sheets(path: Path | str, groups: Sequence[int] | None = None) -> Ite
             cells = [_arrow_cells(batch.column(place)) for place in kept]
             yield Sheet(str(path), names, cells, np.arange(done, done + batch.num_rows))
             done += batch.num_rows
+
+
+def _between(batches: Iterable[pa.RecordBatch], first: int, stop: int) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        if first < len(batch):
+            yield batch[max(first, 0) : stop]
+        first, stop = first - len(batch), stop - len(batch)
+        if stop <= 0:
+            return
 
 
 def _arrow_cells(array: pa.Array | pa.ChunkedArray) -> Cells:

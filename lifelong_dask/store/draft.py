@@ -1,8 +1,9 @@
 """One writer's work on a store: blocks are written aside, joined to the old ones, and committed at once."""
 
 import contextlib
+import math
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from lifelong_dask.data.table import Rows, Table
 from lifelong_dask.data.workers import Workers
 from lifelong_dask.encoding.target import target_kind
 from lifelong_dask.errors import DamagedStoreError, InputError, LifelongError
-from lifelong_dask.numerics.arrays import Keys
+from lifelong_dask.numerics.arrays import Keys, places_among
 from lifelong_dask.numerics.sums import total
 from lifelong_dask.phrases import listing
 from lifelong_dask.records.schema import Schema
@@ -114,8 +115,7 @@ class Draft:
             for block, (keys_of_block, _) in zip(manifest.blocks, rosters, strict=True)
             if np.isin(keys_of_block, keys).any()
         ]
-        versions = workers.map(_Rewrite.apply, [_Rewrite(block, departed=keys) for block in touched], self.writer)
-        rewritten = {block.path: version for block, version in zip(touched, versions, strict=True)}
+        rewritten = self._rewritten(workers, [_Rewrite(block, departed=keys) for block in touched], 0)
         blocks = tuple(part for block in manifest.blocks for part in rewritten.get(block.path, [block]))
         if not blocks:
             raise InputError("That would leave the store with no rows.")
@@ -144,8 +144,19 @@ class Draft:
                 )
         for holder in np.unique(holders[moved]):
             rewrites[new[holder].path] = _Rewrite(new[holder], departed=arriving[moved & (holders == holder)])
-        versions = dict(zip(rewrites, workers.map(_Rewrite.apply, list(rewrites.values()), self.writer), strict=True))
+        versions = self._rewritten(workers, list(rewrites.values()), sum(block.rows for block in new))
         return [version for block in (*old, *new) for version in versions.get(block.path, [block])]
+
+    def _rewritten(self, workers: Workers, rewrites: Sequence["_Rewrite"], new_rows: int) -> dict[str, list[BlockRef]]:
+        """By the old block's path.
+
+        One more period has rows for every block. So several blocks share a reading of the new ones: as many as get
+        about a block of new rows, unless that would leave workers idle.
+        """
+        sharing = len(rewrites) * self.writer.block_rows // max(new_rows, 1)
+        step = max(min(sharing, math.isqrt(len(rewrites) // 2)), 1)
+        runs = [rewrites[first : first + step] for first in range(0, len(rewrites), step)]
+        return {path: blocks for run in workers.map(_rewrite, runs, self.writer) for path, blocks in run.items()}
 
     def _pack(self, workers: Workers, blocks: list[BlockRef]) -> list[BlockRef]:
         small = [block for block in blocks if block.rows * _MOST_SMALL_BLOCKS < 2 * self.writer.block_rows][
@@ -166,16 +177,27 @@ class _Rewrite:
     # Tasks whose rows went to another block.
     departed: Keys | tuple[()] = ()
 
-    def apply(self, writer: BlockWriter) -> list[BlockRef]:
+    def apply(self, writer: BlockWriter, arrived: Mapping[str, Table]) -> list[BlockRef]:
         table = writer.read(self.block)
         gone = np.isin(table.sources, self.dropped_sources)
         gone |= np.repeat(np.isin(table.keys, np.asarray(self.departed, dtype=np.uint64)), table.sizes)
-        arriving = [new.take(np.flatnonzero(np.isin(new.keys, table.keys))) for new in map(writer.read, self.newer)]
+        arriving = [_with_keys(arrived[block.path], table.keys) for block in self.newer]
         return writer.write(Table.merge([table.select_rows(~gone), *arriving]))
 
     @staticmethod
     def pack(blocks: Sequence[BlockRef], writer: BlockWriter) -> list[BlockRef]:
         return writer.write(Table.merge([writer.read(block) for block in blocks]))
+
+
+def _rewrite(rewrites: Sequence[_Rewrite], writer: BlockWriter) -> dict[str, list[BlockRef]]:
+    newer = {block.path: block for rewrite in rewrites for block in rewrite.newer}
+    rosters = [read_roster(rewrite.block, writer.root)[0] for rewrite in rewrites if rewrite.newer]
+    arrived = {path: _with_keys(writer.read(block), np.concatenate(rosters)) for path, block in newer.items()}
+    return {rewrite.block.path: rewrite.apply(writer, arrived) for rewrite in rewrites}
+
+
+def _with_keys(table: Table, keys: Keys) -> Table:
+    return table.take(np.flatnonzero(places_among(np.sort(keys), table.keys) < len(keys)))
 
 
 def settled(schema: Schema, target: ColumnSummary, before: ColumnSummary | None) -> Schema:

@@ -13,7 +13,7 @@ from distributed import LocalCluster, get_task_stream
 from lifelong_dask import LifelongRegressor, load
 from lifelong_dask.cluster import shuffle
 from lifelong_dask.cluster.workers import DaskWorkers
-from lifelong_dask.ingestion import sharding
+from lifelong_dask.ingestion import pieces, sharding
 from lifelong_dask.readers import delimited
 from tests.helpers import COLUMNS, FIXED, ROOT, free_port, messy, quick_for, running, scores_of, synthetic
 
@@ -50,7 +50,8 @@ def test_certifying_on_the_cluster_equals_certifying_in_memory(cli, scheduler):
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
-def test_out_of_core_ingest_equals_ingest_in_memory(cli, scheduler, out_of_core, suffix):
+def test_out_of_core_ingest_equals_ingest_in_memory(cli, scheduler, out_of_core, monkeypatch, suffix):
+    monkeypatch.setattr(pieces, "_PIECE_ROWS", 45)
     frame = messy(80)
     frame.to_parquet("table.parquet", row_group_size=100)
     frame.to_csv("table.csv", index=False)
@@ -136,7 +137,8 @@ def test_the_shuffle_counts_the_pieces_that_workers_have_read(cli, scheduler, ou
     assert list(map(len, counted)) == [3]
 
 
-def test_a_fault_found_on_a_worker_gets_the_same_message(cli, scheduler, out_of_core):
+def test_a_fault_found_on_a_worker_gets_the_same_message(cli, scheduler, out_of_core, monkeypatch):
+    monkeypatch.setattr(pieces, "_PIECE_ROWS", 25)
     frame = synthetic()
     frame.assign(task=frame["task"].mask(frame.index == 333)).to_parquet("table.parquet", row_group_size=100)
     out_of_core()

@@ -13,10 +13,23 @@ from filelock import FileLock
 from lifelong_dask.flows._tether import end
 
 from lifelong_dask import load
-from tests.helpers import COLUMNS, FIXED, LIFELONG, free_port, kill_tree, lifelong, running, synthetic, wait_until
+from tests.helpers import (
+    COLUMNS,
+    FIXED,
+    LIFELONG,
+    free_port,
+    kill_tree,
+    lifelong,
+    quick_for,
+    running,
+    synthetic,
+    wait_until,
+)
 
 
-def test_a_scheduled_update_publishes_each_new_file():
+@pytest.mark.parametrize("further", quick_for([False, True], False))
+def test_a_scheduled_update_publishes_each_new_file(further):
+    """`further` adds a second file and other commands, each of which takes a start of Prefect."""
     frame = synthetic()
     Path("inbox").mkdir()
     frame[:240].to_csv("inbox/first.csv", index=False)
@@ -33,29 +46,33 @@ def test_a_scheduled_update_publishes_each_new_file():
 
         wait_until(Path("prior.json").exists, 240)
         assert load("prior.json").n_tasks_ == 20
-        frame[240:].to_csv("inbox/second.csv", index=False)
-        wait_until(lambda: load("prior.json").n_tasks_ == 40, 240, pause=0.5)
-        wait_until(lambda: any("second.csv" in artifact["data"] for artifact in records("artifacts")), pause=0.5)
-        spans = sorted((run["start_time"], run["end_time"] or "9") for run in records("flow_runs") if run["run_count"])
-        assert len(spans) >= 2
-        assert all(end <= start for (_, end), (start, _) in itertools.pairwise(spans))
+        wait_until(lambda: any("first.csv" in artifact["data"] for artifact in records("artifacts")), pause=0.5)
+        wait_until(lambda: "Published." in Path("log").read_text())
+        if further:
+            frame[240:].to_csv("inbox/second.csv", index=False)
+            wait_until(lambda: load("prior.json").n_tasks_ == 40, 240, pause=0.5)
+            wait_until(lambda: any("second.csv" in artifact["data"] for artifact in records("artifacts")), pause=0.5)
+            spans = sorted(
+                (run["start_time"], run["end_time"] or "9") for run in records("flow_runs") if run["run_count"]
+            )
+            assert len(spans) >= 2
+            assert all(end <= start for (_, end), (start, _) in itertools.pairwise(spans))
 
-        twice = lifelong(*command[len(LIFELONG) :])
-        assert (twice.returncode, "running already" in twice.stderr) == (2, True), twice.stderr
+            twice = lifelong(*command[len(LIFELONG) :])
+            assert (twice.returncode, "running already" in twice.stderr) == (2, True), twice.stderr
 
-        # A second command attaches to the same server.
-        failed = lifelong(
-            "run", "synthetic", "--future", 999, "--out", "out", env=os.environ | {"PREFECT_API_URL": address}
-        )
-        assert (failed.returncode, failed.stderr.count("\n")) == (2, 1), failed.stderr
-        assert any(
-            run["state_type"] == "FAILED" and "none to observe" in run["state"]["message"]
-            for run in records("flow_runs")
-        )
+            # A second command attaches to the same server.
+            failed = lifelong(
+                "run", "synthetic", "--future", 999, "--out", "out", env=os.environ | {"PREFECT_API_URL": address}
+            )
+            assert (failed.returncode, failed.stderr.count("\n")) == (2, 1), failed.stderr
+            assert any(
+                run["state_type"] == "FAILED" and "none to observe" in run["state"]["message"]
+                for run in records("flow_runs")
+            )
 
         family = psutil.Process(server.pid).children(recursive=True)
         os.killpg(server.pid, signal.SIGINT)
-        assert "Published." in Path("log").read_text()
         assert server.wait(120) == 0, Path("log").read_text()
     assert [process for process in family if process.is_running() and process.status() != psutil.STATUS_ZOMBIE] == []
 

@@ -56,6 +56,17 @@ def test_appending_equals_ingesting_at_once(ingest, cli):
     np.testing.assert_allclose(scores_of("store.json", frame), scores_of("fresh.json", frame), atol=1e-6)
 
 
+def test_one_more_row_of_every_task_joins_its_block(cli):
+    frame = synthetic(tasks=40)
+    last = ~frame["task"].duplicated(keep="last")
+    for name, rows in (("all", frame), ("earlier", frame[~last]), ("last", frame[last])):
+        rows.to_parquet(f"{name}.parquet")
+    assert cli.json("ingest", "earlier.parquet", *COLUMNS, "--out", "store", "--block-rows", 48)["blocks"] >= 8
+    joined = cli.json("ingest", "last.parquet", "--out", "store", "--append", "--block-rows", 48)
+    whole = cli.json("ingest", "all.parquet", *COLUMNS, "--out", "whole")
+    assert (joined["tasks"], joined["data_hash"]) == (40, whole["data_hash"])
+
+
 def test_many_small_appends_are_packed_and_pruning_keeps_the_data(cli):
     frame = synthetic(tasks=20)
     for task, rows in frame.groupby("task"):

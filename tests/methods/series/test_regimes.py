@@ -103,3 +103,18 @@ def test_it_says_what_it_cannot_serve(cli):
     assert "needs --time" in cli.refusal("fit", "table.csv", *COLUMNS, "--method", "regimes", "--out", "p")
     with pytest.raises(InputError, match="never negative"):
         fit_panel(LifelongRegressor("regimes:scale=log", time="t"), panel())
+
+
+def test_tasks_with_irregular_times_are_conditioned_together_as_each_is_alone():
+    rng = np.random.default_rng(0)
+    regimes, sizes, counts = rng.uniform(0.01, 1, (3, len(COMPONENTS))), [6, 6, 6, 2, 2, 0], [1, 3, 0, 2, 1, 2]
+    ages = np.where(np.arange(6) < np.array(sizes)[:, None], rng.uniform(0.2, 3, (6, 6)).cumsum(axis=1), np.nan)
+    changes, starts = rng.normal(size=(6, 6)) + 0 * ages, np.cumsum([0, *counts])
+    ahead = rng.uniform(0.1, 5, starts[-1])
+    together = condition(regimes, (4.5,), ages, changes, Asked(ahead, starts), jumps=True)
+    alone = [
+        condition(regimes, (4.5,), ages[[task]], changes[[task]], Asked(times, np.array([0, len(times)])), jumps=True)
+        for task, times in enumerate(np.split(ahead, starts[1:-1]))
+    ]
+    for found, parts in zip(together, zip(*alone, strict=True), strict=True):
+        np.testing.assert_allclose(found, np.hstack(parts), atol=1e-10)
