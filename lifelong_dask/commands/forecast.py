@@ -8,11 +8,12 @@ from typing import Any, TypedDict
 import pandas as pd
 
 from lifelong_dask.cluster.connection import Cluster, check_visible
+from lifelong_dask.cluster.scratch import scratch_folder
 from lifelong_dask.commands.options import ForecastOptions
 from lifelong_dask.data.limits import USUAL_HORIZON
 from lifelong_dask.encoding.data import TaskData
 from lifelong_dask.errors import InputError
-from lifelong_dask.ingestion.dataset import opened, scratch_folder, with_known_tasks
+from lifelong_dask.ingestion.dataset import opened, with_known_tasks
 from lifelong_dask.ingestion.forecasts import Forecaster
 from lifelong_dask.ingestion.future import read_future
 from lifelong_dask.ingestion.later import later_rows

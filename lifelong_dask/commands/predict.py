@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 from lifelong_dask.cluster.connection import Cluster, check_visible
+from lifelong_dask.cluster.scratch import scratch_folder
 from lifelong_dask.cluster.shuffle import group_by_task
 from lifelong_dask.commands.options import PredictOptions
 from lifelong_dask.data.table import Column, Rows, Table
 from lifelong_dask.encoding.novelty import surprise_notes
 from lifelong_dask.encoding.spelling import id_notes
 from lifelong_dask.errors import InputError
-from lifelong_dask.ingestion.dataset import scratch_folder
 from lifelong_dask.ingestion.queries import PLACE, TOTAL, QueryFiles
 from lifelong_dask.model.arrivals import fresh_rows
 from lifelong_dask.model.model import Model

@@ -1,9 +1,8 @@
 """A source made ready to learn from: in memory if it fits, and otherwise as blocks on workers."""
 
 import hashlib
-import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from lifelong_dask.catalogue.download import cache_folder
 from lifelong_dask.catalogue.entries import PaperSetup, paper_setup
 from lifelong_dask.cluster.connection import Cluster, check_visible
+from lifelong_dask.cluster.scratch import scratch_folder
 from lifelong_dask.cluster.shards import Shard, StoredData, fill_statistics, shards_of, whole_table
 from lifelong_dask.data.repeats import keyed_rows
 from lifelong_dask.data.table import Table
@@ -36,7 +35,6 @@ from lifelong_dask.records.prior import Form
 from lifelong_dask.records.schema import Schema
 from lifelong_dask.store.blocks import read_block
 from lifelong_dask.store.draft import Draft
-from lifelong_dask.store.leftovers import temporary_folder
 from lifelong_dask.store.manifest import BlockRef
 from lifelong_dask.store.tasks import Store, manifest_address
 
@@ -163,11 +161,6 @@ def with_known_tasks(model: Model, data: TaskData) -> Model:
 
 def _known_tasks(table: Table, model: Model) -> KnownTasks:
     return model.observe(checked_table(table, model)).known
-
-
-def scratch_folder(cluster: Cluster) -> AbstractContextManager[str]:
-    """For other machines' workers it lies in the cache, which is likelier to be shared than /tmp."""
-    return temporary_folder(cache_folder() / "scratch" if cluster.attached else Path(tempfile.gettempdir()))
 
 
 @contextmanager

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from lifelong_dask.cluster.connection import Cluster
+from lifelong_dask.cluster.scratch import scratch_folder
 from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.data import TaskData
 from lifelong_dask.errors import InputError
 from lifelong_dask.guarantees.evaluation import TaskScores, score_tasks
-from lifelong_dask.ingestion.dataset import Dataset, scratch_folder
+from lifelong_dask.ingestion.dataset import Dataset
 from lifelong_dask.ingestion.inputs import Inputs
 from lifelong_dask.ingestion.sharding import shard
 from lifelong_dask.model.arrivals import checked_table

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+from lifelong_dask import LifelongRegressor
+from lifelong_dask.methods.pl_f.problem import Frame, Problem, Structure
+from lifelong_dask.methods.pl_f.search import maximise
+from lifelong_dask.methods.pl_f.terms.common_drift import CommonDrift
+from tests.helpers import fit_panel, panel, source_of
+
+
+def test_a_search_whose_steps_gain_nothing_ends_at_once_and_says_so():
+    rng, rounds = np.random.default_rng(0), []
+
+    class Misleading(Problem):
+        def loss(self, vector):
+            return 0.0, np.ones(len(vector))
+
+        def learn_precisions(self, vector, evidence):
+            rounds.append(vector)
+
+    tasks = source_of([(rng.normal(size=(8, 2)), rng.normal(size=8)) for _ in range(5)])
+    problem = Misleading(tasks, Frame.of(tasks), Structure())
+    ending = maximise(problem, problem.unknowns.start(), 1e-2).convergence
+    assert (len(rounds), ending.converged, ending.reason) == (2, False, "its steps ceased to gain")
+
+
+@pytest.mark.slow
+def test_after_a_sample_one_refit_of_the_common_drift_does_as_well_as_many(monkeypatch):
+    frame = panel(tasks=5_600, rows=5)
+    once = fit_panel(LifelongRegressor("pl-f", time="t", cv="holdout"), frame)
+    monkeypatch.setattr(CommonDrift, "refits_exactly", False)
+    often = fit_panel(LifelongRegressor("pl-f", time="t", cv="holdout"), frame)
+    assert once.log_likelihood_ == pytest.approx(often.log_likelihood_, abs=0.1)
+    np.testing.assert_allclose(once.predict(frame), often.predict(frame), atol=2e-3 * frame["y"].std())
