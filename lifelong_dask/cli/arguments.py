@@ -1,6 +1,7 @@
 """The argument parser, built from the settings classes."""
 
 import argparse
+from functools import cache
 from typing import Any, NoReturn
 
 from lifelong_dask._version import __version__
@@ -31,6 +32,7 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
 
+@cache
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="lifelong",

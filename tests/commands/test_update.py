@@ -235,6 +235,7 @@ def test_with_a_key_overlapping_exports_count_once(update, cli, scheduler, out_o
     assert cli.json("forget", "store", "--file", "b.csv", "--scheduler", scheduler)["store"]["data_hash"] == first
 
 
+@pytest.mark.slow
 def test_with_a_key_a_corrected_file_is_the_latest(update):
     frame = synthetic().assign(n=lambda rows: rows.index % 12)
     for name, value in (("a", 1.5), ("b", 2.5), ("a", 3.5)):

@@ -122,7 +122,7 @@ def test_doubling_the_exposure_doubles_the_prediction():
     assert np.mean((lower <= TABLE["count"]) & (TABLE["count"] <= upper)) > 0.88
 
 
-@pytest.mark.parametrize("family", quick_for(FAMILIES, "gaussian", "count", "binary", "ordinal"))
+@pytest.mark.parametrize("family", quick_for(FAMILIES, "gaussian", "count", "binary"))
 def test_every_family_with_every_part_saves_loads_and_adds_up(family):
     frame = panel(family, tasks=40, curve=2.5)
     model = fit_panel(estimator_for(family, "pl-f:trees=true:smooth=false", time="t", groups=["item", "region"]), frame)

@@ -6,7 +6,7 @@ from scipy.io import loadmat
 
 from lifelong_dask import LifelongClassifier, LifelongRegressor
 from lifelong_dask.methods.pl_l.objective import SubspaceObjective
-from tests.helpers import source_of
+from tests.helpers import quick_for, source_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
 
@@ -44,7 +44,7 @@ def test_pl_g(case, solver):
     np.testing.assert_allclose(mean, values["pl_g_prior_mean"], rtol=0, atol=1e-8 if name == "schools" else 1e-5)
 
 
-@pytest.mark.parametrize("solver", ["newton", "curvilinear"])
+@pytest.mark.parametrize("solver", quick_for(["newton", "curvilinear"], "newton"))
 def test_pl_l(case, solver):
     name, tasks, values = case
     model, objective = (

@@ -44,13 +44,14 @@ LIMITS = {
 }
 
 
-@pytest.mark.parametrize("name", quick_for(LIMITS, "iso-weeks", "steady-growth"))
+@pytest.mark.parametrize("name", quick_for(LIMITS, "steady-growth"))
 def test_the_error_is_about_that_of_the_noise(predicted, name):
     rows = predicted(name)
     assert np.sqrt(np.square(rows["error"]).mean()) < LIMITS[name]
     assert ("read as year, month" in rows.attrs["notes"]) == (name == "yyyymm")
 
 
+@pytest.mark.slow
 def test_a_new_level_is_followed(predicted):
     assert predicted("level-shift").query("task == 's00'")["prediction"].between(145, 155).all()
 

@@ -10,7 +10,7 @@ from lifelong_dask.methods.pl_f.problem import Frame, Problem, Structure
 from lifelong_dask.methods.pl_f.terms.curves import Curves
 from lifelong_dask.methods.registry import settings_of
 from lifelong_dask.model.explanation import describe
-from tests.helpers import batch_of, source_of, synthetic
+from tests.helpers import batch_of, quick_for, source_of, synthetic
 from tests.helpers import fit as fit_frame
 from tests.strategies import ragged_tasks
 
@@ -135,7 +135,7 @@ def test_intervals_cover_and_fit_each_task(support):
     assert support < 20 or np.corrcoef(widths, noise[200:])[0, 1] > 0.8
 
 
-@pytest.mark.parametrize("method", ["pl-f", "pl-g"])
+@pytest.mark.parametrize("method", quick_for(["pl-f", "pl-g"], "pl-f"))
 def test_probabilities_are_calibrated(method):
     frame = synthetic(tasks=500, rows=30, kind="classification", spread=1.0)
     model, said, seen = fit_frame(LifelongClassifier(method), frame.head(6000)), [], []
@@ -164,6 +164,7 @@ def test_one_row_tasks_do_not_make_the_noise_vanish():
     assert LifelongRegressor("pl-f:smooth=true").fit(X, y, tasks=ids).noise_variance_ > 0.01
 
 
+@pytest.mark.slow
 def test_a_categorys_standard_error_is_the_scatter_of_its_effect():
     found = []
     for seed in range(30):
