@@ -36,7 +36,7 @@ def maximise(problem: Problem, vector: Floats, tolerance: float, learning: bool 
     """Stops when a preconditioned gradient step promises fewer nats than `tolerance`."""
     has_refits = problem.structure.has_refits
     refitting_rounds = 1 if problem.needs_one_refit else _REFITTING_ROUNDS
-    iterations, before = 0, np.inf
+    iterations, before, gain = 0, np.inf, np.inf
     rounds = _SHORT_ROUNDS if has_refits else _ROUNDS
     for turn, limit in enumerate((*(_BRIEF_ROUNDS if problem.structure.brief else rounds), 0)):
         if has_refits and turn < refitting_rounds:
@@ -50,12 +50,13 @@ def maximise(problem: Problem, vector: Floats, tolerance: float, learning: bool 
         # With fewer rows than shared weights the likelihood has no maximum, and the noise runs down to its floor.
         converged |= iterations > _PATIENCE and problem.fits_exactly(vector)
         # Where the tasks' modes are hard to find, the gradient can promise what no step delivers.
-        stalled = abs(before - value) < _STALLED * search.tolerance
+        # A refit can also undo what the steps gained, so the round's change alone does not show a stall.
+        stalled = max(gain, abs(before - value)) < _STALLED * search.tolerance
         if converged or stalled or not limit:
             break
         before = value
         with step(f"round {turn + 1}"):
-            vector, steps = search.descend(limit)
+            vector, steps, gain = search.descend(limit)
         iterations += steps
     unfinished = "its steps ceased to gain" if stalled else "the iteration limit was reached"
     reason = "a further step promised no gain" if converged else unfinished
@@ -96,7 +97,8 @@ class _Preconditioned:
         width = len(self._mean_steps)
         return value, np.concatenate([gradient[:width] @ self._mean_steps, self._steps * gradient[width:]])
 
-    def descend(self, limit: int) -> tuple[Floats, int]:
+    def descend(self, limit: int) -> tuple[Floats, int, float]:
+        """The point reached, the number of steps, and the nats that they gained."""
         # SciPy's first trial step has length one; in these units that is a Fisher scoring step.
         length = float(np.linalg.norm(self.at_origin[1]))
         length = min(length, length / np.abs(self._steps * self.at_origin[1][len(self._mean_steps) :]).max(initial=1.0))
@@ -116,4 +118,4 @@ class _Preconditioned:
         result = scipy.optimize.minimize(
             loss, start, jac=True, method="L-BFGS-B", callback=stop_when_flat, options=options
         )
-        return self._vector(length * result.x), result.nit
+        return self._vector(length * result.x), result.nit, float(self.at_origin[0] - result.fun)
