@@ -80,35 +80,28 @@ def _climb(
     searching = np.ones(len(batch), dtype=bool)
     for step in range(steps):
         u, own_eta, dual, distance = point
-        log_joint = sum_by_task(terms.log_density, starts) - distance / 2
         precisions = np.maximum(terms.curvature, _LEAST_CURVATURE)
         covariance = Covariance(Z, precisions, starts, drift)
         goal_dual, goal_u = covariance.solve(own_eta + terms.slope / precisions)
         change = scores_by_task(Z, starts, goal_u) - own_eta
         if drift is not None:
             change += drift.times(goal_dual)
+        if family.is_quadratic():
+            point = _point(goal_u, own_eta + change, goal_dual, drift)
+            return point, weighted_derivatives(family, batch, offset + point.own_eta), covariance
         decrement = sum_by_task((terms.slope - dual) * change, starts)
-        lengths = (
-            np.ones(len(batch))
-            if family.is_quadratic()
-            else (searching & (decrement > family.tolerance)).astype(np.float64)
-        )
+        lengths = (searching & (decrement > family.tolerance)).astype(np.float64)
         if not lengths.any():
             return point, terms, covariance
+        log_joint = sum_by_task(terms.log_density, starts) - distance / 2
         rounding = _RESOLUTION * sum_by_task(np.abs(terms.log_density), starts)
         for halving in range(_MOST_HALVINGS + 1):
             by_row = np.repeat(lengths, batch.sizes)
             trial_u = u + lengths[:, None] * (goal_u - u)
-            trial = own_eta + by_row * change
-            terms = weighted_derivatives(family, batch, offset + trial)
-            trial_dual = dual + by_row * (goal_dual - dual)
-            distance = (
-                np.einsum("ij,ij->i", trial_u, trial_u) if drift is None else sum_by_task(trial_dual * trial, starts)
-            )
-            if family.is_quadratic():
-                break
+            point = _point(trial_u, own_eta + by_row * change, dual + by_row * (goal_dual - dual), drift)
+            terms = weighted_derivatives(family, batch, offset + point.own_eta)
             fell = (
-                ~(sum_by_task(terms.log_density, starts) - distance / 2 >= log_joint - rounding)
+                ~(sum_by_task(terms.log_density, starts) - point.distance / 2 >= log_joint - rounding)
                 & (decrement >= 1e-6)
                 & searching
             )
@@ -118,9 +111,6 @@ def _climb(
             searching &= ~fell | (halving < _MOST_HALVINGS - 1)
             lengths[fell] *= searching[fell] / (2 if halving < 4 else 8)
         searching &= decrement > rounding
-        point = Point(trial_u, trial, trial_dual, distance)
-        if family.is_quadratic():
-            return point, terms, covariance
         # Most tasks are done long before the last, so the others go on alone.
         tasks = np.flatnonzero(lengths)
         if _FEWEST_ROWS_TO_SPLIT < len(offset) > 3 * batch.sizes[tasks].sum():
@@ -134,6 +124,11 @@ def _climb(
                 array[index] = values
             return point, weighted_derivatives(family, batch, offset + point.own_eta), None
     return point, terms, None
+
+
+def _point(u: Floats, own_eta: Floats, dual: Floats, drift: StateSpace | None) -> Point:
+    distance = np.einsum("ij,ij->i", u, u) if drift is None else sum_by_task(dual * own_eta, drift.starts)
+    return Point(u, own_eta, dual, distance)
 
 
 def weighted_derivatives(family: Family, batch: Batch, eta: Floats) -> Derivatives:
