@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-import psutil
-
 
 @cache
 def _prefix() -> str:
@@ -30,6 +28,8 @@ def temporary_path(folder: Path, suffix: str = "") -> Path:
 def _sweep(folder: Path) -> None:
     """Once for each folder, since one may hold many files."""
     for path in folder.glob(f"{_prefix()}-[0-9]*-*"):
+        import psutil
+
         with contextlib.suppress(OSError, ValueError):
             if not psutil.pid_exists(int(path.name.split("-")[2])):
                 (shutil.rmtree if path.is_dir() else Path.unlink)(path)
