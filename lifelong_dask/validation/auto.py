@@ -27,8 +27,8 @@ from lifelong_dask.validation.folds import best_of
 from lifelong_dask.validation.members import FEWEST_TASKS, members
 from lifelong_dask.validation.race import Job, Race, jobs_of
 
-# A stack must lower the held-out loss by this share, or the best `pl-f` is kept: it is easier to read.
-_NEGLIGIBLE = 0.005
+# A model that is harder to read must lower the held-out loss by this share, or a squared error by twice as much.
+_NEGLIGIBLE = 0.002
 # Ridge with another family than the paper's is no closed form, so it gets a coarse grid.
 _COARSE_C = (0.1, 1.0, 10.0, 100.0)
 
@@ -107,11 +107,10 @@ def _choose(candidates: Sequence[Candidate], held: HeldOut, few_rows: int) -> Ca
     weights = np.sum([mixing.shares for mixing in mixings], axis=0)
     linear = [place for place, candidate in enumerate(candidates) if isinstance(candidate.settings, PLF)]
     alone = {place: held.only([place]).loss([Mixing(weights=(1.0,))] * len(mixings), counts) for place in linear}
-    least = min(alone.values(), default=np.inf)
-    # The plainer forms come first, and keep a near tie.
-    lead = next((place for place in alone if alone[place] * (1 - _NEGLIGIBLE) <= least), int(weights.argmax()))
+    # The first is the plainest, and keeps a near tie.
+    lead = min(alone, key=lambda place: alone[place] * (1 - _NEGLIGIBLE * (place == 0)), default=int(weights.argmax()))
     uncalibrated = [Mixing(weights=mixing.weights, mean_weights=mixing.mean_weights) for mixing in mixings]
-    if least * (1 - _NEGLIGIBLE) <= held.loss(uncalibrated, counts):
+    if alone.get(lead, np.inf) * (1 - _NEGLIGIBLE) <= held.loss(uncalibrated, counts):
         return candidates[lead]
     kept = [lead, *(place for place in np.argsort(-weights).tolist() if weights[place] and place != lead)]
     return Stack.of([candidates[place] for place in kept], restricted(mixings, kept), few_rows)
