@@ -5,12 +5,16 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 BENCHMARKS := arena panels totals monitoring protocol subspace mixed_speed model_speed ingest start scale peers uncertainty guarantees
 
-.PHONY: demo test lint test-slow test-s3 test-pages test-install test-lowest test-edges test-awkward reproduce benchmarks constraints $(BENCHMARKS:%=benchmark-%)
+.PHONY: demo test test-quick lint test-slow test-s3 test-pages test-install test-lowest test-edges test-awkward reproduce benchmarks constraints $(BENCHMARKS:%=benchmark-%)
 
 demo: $(VENV)/.examples
 	$(BIN)/lifelong run --config data/exam.toml
 
-test: lint
+# Side by side, since the linters use one core only.
+test: $(VENV)/.test
+	$(MAKE) --jobs 2 lint test-quick
+
+test-quick: $(VENV)/.test
 	@# Many tests start a process, and each would compile the sources again.
 	$(BIN)/python -m compileall -q lifelong_dask flows
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
