@@ -1,5 +1,6 @@
 """Ridge regression toward a prior vector, and the three baselines that are built on it."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,7 +10,7 @@ from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import Design, TaskSource
 from lifelong_dask.families.base import Prediction
 from lifelong_dask.methods.base import COLD, FINE_C, LeastSquaresPrior, Prior, PriorSummary, Settings, Starts
-from lifelong_dask.methods.pl_f.fit import without_transfer
+from lifelong_dask.methods.pl_f.without_transfer import without_transfer
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.records.prior import MeanRecord
 
@@ -61,9 +62,12 @@ class Ridge(Settings):
     """No transfer: every task is shrunk toward zero."""
 
     C: float = 1.0
+    # The paper's penalty grows with a task's rows, so its best C holds for one size of support. A prior's does not.
+    gaussian: bool = False
 
     method = "ridge"
     grids: ClassVar = {"C": FINE_C}
+    options: ClassVar[Mapping[str, Sequence[str | bool]]] = {"gaussian": (False, True)}
 
     @classmethod
     def check(cls, design: Design) -> None:
@@ -72,7 +76,7 @@ class Ridge(Settings):
             super().check(design)
 
     def fit(self, tasks: TaskSource, starts: Starts = COLD) -> Prior:
-        if not tasks.design.family.fits_by_least_squares():
+        if self.gaussian or not tasks.design.family.fits_by_least_squares():
             return without_transfer(tasks, self.C)
         return MeanPrior(np.zeros(tasks.design.dim), self.C)
 
@@ -81,6 +85,7 @@ class AdaptiveRidge(Ridge):
     """Every task is shrunk toward the mean of the observed tasks' ridge weights."""
 
     method = "arr"
+    options: ClassVar = {}
 
     def fit(self, tasks: TaskSource, starts: Starts = COLD) -> MeanPrior:
         return MeanPrior(tasks.shared_sum(_ridge_weights, self.C) / tasks.census.tasks, self.C)
@@ -90,6 +95,7 @@ class Pooled(Ridge):
     """One ridge model of all rows, which no task adapts."""
 
     method = "pooled"
+    options: ClassVar = {}
 
     def fit(self, tasks: TaskSource, starts: Starts = COLD) -> MeanPrior:
         moments = tasks.shared_sum(pooled_moments) / tasks.census.rows

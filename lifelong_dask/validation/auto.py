@@ -1,6 +1,7 @@
 """`auto`: fit a short list of members in each fold, and stack them by how they did on the rows held out."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from lifelong_dask.families.count import Count
 from lifelong_dask.families.heavy import Heavy
 from lifelong_dask.methods.base import FINE_C, Effort, Prior, Starts
 from lifelong_dask.methods.pl_f.fit import PLF
+from lifelong_dask.methods.pl_f.without_transfer import ridge_likelihood
 from lifelong_dask.methods.ridge import Ridge
 from lifelong_dask.numerics.arrays import Mask, owners_of
 from lifelong_dask.numerics.means import known_mean
@@ -155,8 +157,19 @@ def _from_few_tasks(race: Race, plain: Candidate) -> Decision:
         reason = "These few tasks show no common weights, so nothing is transferred."
     # Least squares would follow a wild target.
     recipe = plain.recipe if isinstance(plain.recipe.family, Heavy) else race.validation.recipe
-    ridge = best_ridge(race, recipe.changed(nonnegative=plain.recipe.nonnegative))
+    ridge = _alone(race, recipe.changed(nonnegative=plain.recipe.nonnegative, keeps_columns=False))
     return Decision(ridge, Measured.of(race, ridge), reason)
+
+
+def _alone(race: Race, recipe: Recipe) -> Candidate:
+    """With few tasks the likelihood tells C far better than the rows held out do."""
+    usual = recipe.standardize and recipe.intercept and recipe.family.fits_by_least_squares()
+    # A row is left out in closed form under the paper's ridge only.
+    if not usual or race.validation.scheme.kind == "loo":
+        return best_ridge(race, recipe)
+    sample = race.validation.sample
+    tasks = Encoding.of_table(recipe, sample).tasks(sample)
+    return Candidate(recipe, Ridge(max(FINE_C, key=partial(ridge_likelihood, tasks)), gaussian=True))
 
 
 def best_ridge(race: Race, recipe: Recipe) -> Candidate:

@@ -7,7 +7,7 @@ import numpy as np
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.methods.base import PAPER_C
 from lifelong_dask.methods.registry import AUTO, Method
-from lifelong_dask.methods.ridge import Pooled
+from lifelong_dask.methods.ridge import Pooled, Ridge
 from lifelong_dask.numerics.means import known_mean, mean_and_error
 from lifelong_dask.phrases import number, plural, with_error
 from lifelong_dask.prediction.scores import proper_loss
@@ -64,7 +64,8 @@ def _baselines(race: Race, chosen: Candidate) -> list[Candidate]:
     recipe = chosen.recipe.changed(keeps_columns=False)
     pooled = [Candidate(recipe, Pooled(C)) for C in PAPER_C]
     serves = recipe.family.fits_by_least_squares() and not recipe.roles.groups
-    return [best_ridge(race, recipe), *([best_among(race, pooled, race.folds[:2])] if serves else [])]
+    alone = [] if isinstance(chosen.settings, Ridge) else [best_ridge(race, recipe)]
+    return [*alone, *([best_among(race, pooled, race.folds[:2])] if serves else [])]
 
 
 def _weights_sentence(chosen: Candidate) -> str:

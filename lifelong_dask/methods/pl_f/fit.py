@@ -1,6 +1,5 @@
 """PL-F: the mean and the covariance of the tasks' weights, by penalised maximum likelihood."""
 
-import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,12 +18,11 @@ from lifelong_dask.methods.pl_f.problem import Frame, Problem, Structure, shared
 from lifelong_dask.methods.pl_f.search import Solution, maximise
 from lifelong_dask.methods.pl_f.terms.base import ColumnTerm, Term
 from lifelong_dask.methods.pl_f.terms.registry import STAGES, Stage
-from lifelong_dask.methods.pl_f.terms.weights import Weights
 from lifelong_dask.numerics.arrays import Floats
 
 # In nats: for a final fit, for one that only compares candidates, and for plain maximum likelihood.
 _TOLERANCE = 1e-2
-_ROUGH_TOLERANCE = 1.0
+ROUGH_TOLERANCE = 1.0
 _FLAT_TOLERANCE = 1e-7
 # A doubtful term is kept only if it raises the log likelihood by this much.
 _LEAST_TERM_GAIN = 4.0
@@ -90,7 +88,7 @@ class PLF(Settings):
         if self.covariance == "intercept" and design.intercept is None:
             raise InputError("With covariance=intercept only the intercept varies, so there must be one.")
         structure = Structure(self.hyperprior == "flat", self.covariance, brief=all(effort))
-        tolerance = _FLAT_TOLERANCE if structure.flat else _ROUGH_TOLERANCE if any(effort) else _TOLERANCE
+        tolerance = _FLAT_TOLERANCE if structure.flat else ROUGH_TOLERANCE if any(effort) else _TOLERANCE
         wanted = (tuple(kind for kind in stage if kind.is_wanted(self, design)) for stage in STAGES)
         stages = tuple(filter(None, wanted))
         kinds = [kind for stage in stages for kind in stage]
@@ -99,7 +97,7 @@ class PLF(Settings):
             fit = _in_one_stage(tasks, structure, kinds, tolerance)
         else:
             # Other terms than shared columns change the variances so much that a close first fit would be wasted.
-            first_tolerance = _ROUGH_TOLERANCE * (1 if all(issubclass(kind, ColumnTerm) for kind in kinds) else 10)
+            first_tolerance = ROUGH_TOLERANCE * (1 if all(issubclass(kind, ColumnTerm) for kind in kinds) else 10)
             sample = tasks.sample
             if effort.member and design.period:
                 # Only all tasks show all levels of a grouping.
@@ -126,10 +124,10 @@ def _in_one_stage(tasks: TaskSource, structure: Structure, kinds: Sequence[type[
         problem = Problem(tasks, problem.frame, replace(structure, terms=terms))
     if tasks.census.tasks <= _PILOT_FROM:
         return _first_fit(
-            problem, tolerance, scaled=tolerance >= _ROUGH_TOLERANCE and tasks.census.tasks >= _PILOT_TASKS
+            problem, tolerance, scaled=tolerance >= ROUGH_TOLERANCE and tasks.census.tasks >= _PILOT_TASKS
         )
     pilot = Problem(tasks.sample_of(_PILOT_TASKS), problem.frame, problem.structure)
-    return maximise(*_extended(_first_fit(pilot, _ROUGH_TOLERANCE, scaled=True), tasks), tolerance)
+    return maximise(*_extended(_first_fit(pilot, ROUGH_TOLERANCE, scaled=True), tasks), tolerance)
 
 
 def _first_fit(problem: Problem, tolerance: float, scaled: bool = False) -> Solution:
@@ -171,7 +169,7 @@ def _staged(
     problem, vector = _extended(before, terms=(*before.problem.structure.terms, *added))
     initial = [term.initial_weight for term in added if isinstance(term, ColumnTerm) for _ in range(shared_width(term))]
     vector[before.problem.unknowns.width : problem.unknowns.width] = initial
-    fit = maximise(problem, vector, _ROUGH_TOLERANCE)
+    fit = maximise(problem, vector, ROUGH_TOLERANCE)
     for term in () if any(effort) else added:
         fit = _better_of_with_and_without(term, fit, before)
     return fit
@@ -187,7 +185,7 @@ def _better_of_with_and_without(term: Term, fit: Solution, before: Solution) -> 
     # Without the term, the model starts from the earlier variances and the present shared effects.
     problem, vector = _extended(before, terms=others(fit.problem.structure.terms))
     vector[: problem.unknowns.width] = fit.vector[: problem.unknowns.width]
-    without = maximise(problem, vector, _ROUGH_TOLERANCE)
+    without = maximise(problem, vector, ROUGH_TOLERANCE)
     return fit if _log_likelihood(fit) > _log_likelihood(without) + _LEAST_TERM_GAIN else without
 
 
@@ -204,35 +202,8 @@ def _log_likelihood(fit: Solution) -> float:
 def _on_all_tasks(fit: Solution, tasks: TaskSource, tolerance: float) -> Solution:
     problem = fit.problem
     if tasks.census.tasks == problem.tasks.census.tasks:
-        return fit if tolerance >= _ROUGH_TOLERANCE else maximise(*_extended(fit), tolerance)
+        return fit if tolerance >= ROUGH_TOLERANCE else maximise(*_extended(fit), tolerance)
     terms = tuple(term.widened_to(tasks, problem.scale) for term in problem.terms(fit.vector))
     # What is left to gain is spread over all tasks, so the more there are, the less a nat matters to each.
     tolerance *= 1.0 if problem.structure.flat else max(1.0, tasks.census.tasks / 100)
     return maximise(*_extended(fit, tasks, terms=terms, settled=True), tolerance)
-
-
-def without_transfer(tasks: TaskSource, C: float) -> Prior:
-    """Ridge for the families that least squares does not serve: each task's slopes are N(0, C/100) on their own.
-
-    Only what ridge has from its encoding is shared: the target's level and spread, and the family's shape.
-    """
-    return OneVsRest.of(tasks.each(operator.call, class_fits(partial(_ridge_prior, C=C), tasks.design.family)))
-
-
-def _ridge_prior(tasks: TaskSource, C: float) -> GaussianPrior:
-    design = tasks.design
-    level, scale = tasks.sample.batch.cached(_level_only, tasks.sample)
-    slopes = np.diag(scale * math.sqrt(C / 100) / np.where(design.spreads > 0, design.spreads, np.inf))
-    weights = Weights(level.weights.mean, np.hstack([slopes[:, design.spreads > 0], level.weights.root]))
-    return replace(level, terms=(weights, *level.terms[1:]))
-
-
-def _level_only(batch: Batch, sample: MemoryTasks) -> tuple[GaussianPrior, float]:
-    design = sample.design
-    if design.intercept is None:
-        raise InputError(f"With the family {design.family.name}, ridge needs an intercept.")
-    means = np.where(np.arange(design.dim) == design.intercept, design.means, 0.0)
-    level = replace(design, means=means, spreads=np.zeros(design.dim))
-    problem = Problem(MemoryTasks(batch, level), Frame.of(sample), Structure())
-    fit = maximise(problem, problem.unknowns.start(), _ROUGH_TOLERANCE)
-    return problem.prior(fit.vector, fit.convergence), problem.scale
