@@ -175,7 +175,7 @@ def test_every_family_runs_through_the_commands_and_the_cluster(cli, scheduler, 
 def test_auto_gives_the_same_trees_on_workers(client):
     frame = panel(tasks=50, drift=0.0, curve=3.0)
     here, there = (fit_panel(LifelongRegressor(), frame, client=own) for own in (None, client))
-    assert "trees" in here.method_
+    assert "trees=true" in str(here.choice_)
     assert here.choice_ == there.choice_
     np.testing.assert_allclose(outputs(here, frame), outputs(there, frame), atol=1e-6)
 
