@@ -17,7 +17,7 @@ from lifelong_dask.families.base import Family
 from lifelong_dask.families.normal import Normal
 from lifelong_dask.methods.pl_f.covariance import Covariance
 from lifelong_dask.methods.pl_f.parameters import Parameters, modes_at
-from lifelong_dask.methods.pl_f.posterior import leverages, skew_correction
+from lifelong_dask.methods.pl_f.posterior import Mode, leverages, skew_correction
 from lifelong_dask.methods.pl_f.terms.base import RefittedTerm, Term
 from lifelong_dask.numerics import lanes
 from lifelong_dask.numerics.arrays import Floats, Ints, sum_by_task, times_own
@@ -122,8 +122,14 @@ def _dispersion(distances: Floats, sizes: Floats) -> Floats:
     return np.array([np.square(distances - sizes).sum() - 2 * sizes.sum(), sizes @ (sizes + 2.0)])
 
 
+def laplace_likelihood(batch: Batch, family: Family, mode: Mode) -> float:
+    """ln p(y | mode) − ½ (the mode's squared distance) − ½ ln det ΨW, which is exact for a normal target."""
+    constant = batch.rows.targets().weight @ family.log_constant(batch.y)
+    return float(mode.log_joint.sum() + constant - mode.covariance.half_log_det())
+
+
 def _from_rows(batch: Batch, at: Parameters, nearby: Nearby, informative: bool) -> Evidence:
-    """Laplace's approximation, ln p(y | mode) − ½ (the mode's squared distance) − ½ ln det ΨW, and its exact gradient.
+    """Laplace's approximation and its exact gradient.
 
     The gradient has a part with the modes held fixed, and a part that follows them: a mode that moves changes
     its rows' curvature W. Rasmussen and Williams (2006), section 5.5.1. The refitted terms' uncertainty costs a
@@ -132,7 +138,7 @@ def _from_rows(batch: Batch, at: Parameters, nearby: Nearby, informative: bool) 
     mode = modes_at(batch, at)
     covariance = mode.covariance
     weight = batch.rows.targets().weight
-    value = mode.log_joint.sum() + weight @ at.family.log_constant(batch.y) - covariance.half_log_det()
+    value = laplace_likelihood(batch, at.family, mode)
     leverage = leverages(mode)
     # The gradient in Z is a sum of products of a vector over the rows and a vector over each task's effects.
     products: list[tuple[Floats, Floats]] = []
@@ -140,7 +146,7 @@ def _from_rows(batch: Batch, at: Parameters, nearby: Nearby, informative: bool) 
     if at.refitted_terms:
         probe = total(batch.latest(_probes, at.refitted_terms))
         probed, probed_u = covariance.solve(probe)
-        value -= probe @ probed / 2
+        value -= float(probe @ probed) / 2
         leverage += probed**2 / covariance.precisions
         products.append((probed, probed_u))
     following: Floats = np.zeros(len(weight))

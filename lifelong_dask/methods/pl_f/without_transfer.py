@@ -12,6 +12,7 @@ from lifelong_dask.data.sources import MemoryTasks, TaskSource
 from lifelong_dask.errors import InputError
 from lifelong_dask.families.gaussian import Gaussian
 from lifelong_dask.methods.base import Prior
+from lifelong_dask.methods.pl_f.evidence import laplace_likelihood
 from lifelong_dask.methods.pl_f.fit import ROUGH_TOLERANCE
 from lifelong_dask.methods.pl_f.one_vs_rest import OneVsRest, class_fits
 from lifelong_dask.methods.pl_f.parameters import Parameters, modes_at
@@ -34,8 +35,7 @@ def ridge_likelihood(tasks: MemoryTasks, C: float) -> float:
     """The log marginal likelihood under that prior, for a family with one linear predictor."""
     prior, batch = _ridge_prior(tasks, C), tasks.batch
     mode = modes_at(batch, Parameters(prior.family, prior.weights.mean, prior.weights.root, (Exposure(),)))
-    constant = batch.rows.targets().weight @ prior.family.log_constant(batch.y)
-    return float(mode.log_joint.sum() + constant - mode.covariance.half_log_det())
+    return laplace_likelihood(batch, prior.family, mode)
 
 
 def _ridge_prior(tasks: TaskSource, C: float) -> GaussianPrior:
