@@ -22,8 +22,10 @@ test-quick: $(VENV)/.test
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	@# The linter must find the flows where they are installed.
-	rm -rf build/layers && mkdir -p build/layers && cp -R lifelong_dask build/layers && cp -R flows build/layers/lifelong_dask
+	@# The linter must find the flows where they are installed. Only sources are copied: the tests write bytecode meanwhile.
+	rm -rf build/layers && mkdir -p build/layers
+	find lifelong_dask flows -name __pycache__ -prune -o -name '*.py' -print | tar -cf - -T - | tar -xf - -C build/layers
+	mv build/layers/flows build/layers/lifelong_dask
 	cd build/layers && $(abspath $(BIN))/lint-imports --config ../../pyproject.toml --no-cache
 	$(BIN)/mypy
 
