@@ -203,6 +203,8 @@ class StoredData:
 
 
 class StoredTasks:
+    in_memory = False
+
     def __init__(self, data: StoredData, encoding: Encoding, census: Census) -> None:
         self._data = data
         self._encoding = encoding

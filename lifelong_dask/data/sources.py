@@ -100,6 +100,8 @@ class Census:
 
 
 class TaskSource(Protocol):
+    in_memory: bool
+
     @property
     def design(self) -> Design: ...
 
@@ -135,6 +137,8 @@ def batch_sum(batch: Batch, term: Callable[..., _Sum], *arguments: Any) -> _Sum:
 
 class MemoryTasks:
     """Tasks in one batch in memory, optionally as the continuation of a smaller set."""
+
+    in_memory = True
 
     def __init__(
         self,
@@ -201,6 +205,7 @@ class ViewedTasks:
         self._view = (view, *arguments)
         self.design = design
         self.census = tasks.census
+        self.in_memory = tasks.in_memory
 
     @property
     def sample(self) -> MemoryTasks:

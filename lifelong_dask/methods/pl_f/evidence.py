@@ -136,6 +136,8 @@ def _from_rows(batch: Batch, at: Parameters, nearby: Nearby, informative: bool) 
     further ½ pᵀΨ⁻¹p, where p is their probe.
     """
     mode = modes_at(batch, at)
+    if at.latest_modes is not None and np.isfinite(mode.eta).all():
+        at.latest_modes[batch] = mode.eta
     covariance = mode.covariance
     weight = batch.rows.targets().weight
     value = laplace_likelihood(batch, at.family, mode)

@@ -21,6 +21,8 @@ class Parameters:
     mean: Floats = field(compare=False)
     root: Floats = field(compare=False)
     terms: tuple[Term, ...] = field(compare=False)
+    # For batches in memory: η at the modes of the search's latest pass, from where the next are soon found.
+    latest_modes: dict[Batch, Floats] | None = field(default=None, compare=False)
     # Lets a worker see that a call is about the same parameters as the last.
     token: uuid.UUID = field(default_factory=uuid.uuid4)
 
@@ -71,7 +73,8 @@ def _widened(batch: Batch, terms: tuple[ColumnTerm, ...]) -> Batch:
 
 
 def modes_at(batch: Batch, at: Parameters) -> Mode:
-    return find_modes(at.family, batch, at.own_columns(batch), at.offset(batch), at.blocks.state_space(batch))
+    near = at.latest_modes.get(batch) if at.latest_modes else None
+    return find_modes(at.family, batch, at.own_columns(batch), at.offset(batch), at.blocks.state_space(batch), near)
 
 
 def eta_gradient(batch: Batch, at: Parameters, mode: Mode) -> Floats:

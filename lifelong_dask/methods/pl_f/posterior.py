@@ -7,7 +7,7 @@ import numpy as np
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.families.base import Derivatives, Family
 from lifelong_dask.methods.pl_f.covariance import Covariance
-from lifelong_dask.numerics.arrays import Floats, rows_of, scores_by_task, sum_by_task
+from lifelong_dask.numerics.arrays import Floats, Ints, rows_of, scores_by_task, sum_by_task
 from lifelong_dask.numerics.kalman import StateSpace
 
 _MOST_STEPS = 60
@@ -43,25 +43,22 @@ class Mode(NamedTuple):
     log_joint: Floats
     distance: Floats
 
-    @property
-    def point(self) -> Point:
-        return Point(self.u, self.own_eta, self.slope, self.distance)
-
 
 def find_modes(
-    family: Family, batch: Batch, Z: Floats, offset: Floats, drift: StateSpace | None = None, start: Point | None = None
+    family: Family, batch: Batch, Z: Floats, offset: Floats, drift: StateSpace | None = None, near: Floats | None = None
 ) -> Mode:
     """The mode of u ~ N(0, I) in each task, where η = offset + Zu + drift and y ~ family(η).
 
     Z has shape (rows, q) and the offset (rows,). A Newton step is a weighted regression on the working residuals
     Zu + ℓ′/W, with precisions W = −ℓ″. A task whose log joint density would fall takes half the step. The search
-    begins at the prior's mean, or at the mode under another offset.
+    begins at the prior's mean, or with a step from `near`, which is η at the mode under other parameters.
 
     Rasmussen and Williams (2006), section 3.4.
     """
-    point = start or Point(
-        np.zeros((len(batch), Z.shape[1])), np.zeros(len(offset)), np.zeros(len(offset)), np.zeros(len(batch))
-    )
+    if near is None or family.is_quadratic():
+        point = Point(np.zeros((len(batch), Z.shape[1])), *np.zeros((2, len(offset))), np.zeros(len(batch)))
+    else:
+        point = _step_from(near, family, batch, Z, offset, drift)
     point, terms, covariance = _climb(family, batch, Z, offset, drift, point, _MOST_STEPS)
     if (information := family.information(terms.curvature)) is not terms.curvature:
         information = information * batch.rows.targets().weight
@@ -69,6 +66,27 @@ def find_modes(
         covariance = Covariance(Z, np.maximum(information, _LEAST_CURVATURE), batch.starts, drift)
     log_joint = sum_by_task(terms.log_density, batch.starts) - point.distance / 2
     return Mode(point.u, offset + point.own_eta, point.own_eta, terms.slope, covariance, log_joint, point.distance)
+
+
+def _step_from(
+    near: Floats, family: Family, batch: Batch, Z: Floats, offset: Floats, drift: StateSpace | None
+) -> Point:
+    """Where rows pin η down, it moves little with the parameters. A task that lands badly takes the prior's mean."""
+    terms = weighted_derivatives(family, batch, near)
+    precisions = np.maximum(terms.curvature, _LEAST_CURVATURE)
+    dual, u = Covariance(Z, precisions, batch.starts, drift).solve(near - offset + terms.slope / precisions)
+    point = _point(u, _own_eta(Z, batch.starts, u, dual, drift), dual, drift)
+    here, at_mean = (weighted_derivatives(family, batch, eta).log_density for eta in (offset + point.own_eta, offset))
+    worse = ~(sum_by_task(here - at_mean, batch.starts) > point.distance / 2)
+    by_row = np.repeat(worse, batch.sizes)
+    for array, places in zip(point, (worse, by_row, by_row, worse), strict=True):
+        array[places] = 0.0
+    return point
+
+
+def _own_eta(Z: Floats, starts: Ints, u: Floats, dual: Floats, drift: StateSpace | None) -> Floats:
+    own_eta = scores_by_task(Z, starts, u)
+    return own_eta if drift is None else own_eta + drift.times(dual)
 
 
 def _climb(
@@ -83,9 +101,7 @@ def _climb(
         precisions = np.maximum(terms.curvature, _LEAST_CURVATURE)
         covariance = Covariance(Z, precisions, starts, drift)
         goal_dual, goal_u = covariance.solve(own_eta + terms.slope / precisions)
-        change = scores_by_task(Z, starts, goal_u) - own_eta
-        if drift is not None:
-            change += drift.times(goal_dual)
+        change = _own_eta(Z, starts, goal_u, goal_dual, drift) - own_eta
         if family.is_quadratic():
             point = _point(goal_u, own_eta + change, goal_dual, drift)
             return point, weighted_derivatives(family, batch, offset + point.own_eta), covariance

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import Design, TaskSource
 from lifelong_dask.families.normal import Normal
 from lifelong_dask.methods.base import Effort
@@ -87,6 +88,8 @@ class Problem:
         # The intercept's hyperprior is weak and fixed. The slopes' and the terms' are learned.
         self.precisions = np.full(len(columns), 1e-8 if structure.flat else 0.25 / self.unknowns.unit**2)
         self._latest: tuple[Floats, Evidence] | None = None
+        # On a cluster, a worker's memory of them would make the result depend on which worker had the block.
+        self._latest_modes: dict[Batch, Floats] | None = {} if tasks.in_memory else None
         # Why the latest refit of a term stopped short, if it did.
         self.failure: str | None = None
 
@@ -123,6 +126,8 @@ class Problem:
         start[:width] = vector[:width]
         start[self.unknowns.width :][:rest] = vector[other.unknowns.width :][:rest]
         self.precisions[:width] = other.precisions[:width]
+        if other.tasks is self.tasks and other._latest_modes:
+            self._latest_modes = dict(other._latest_modes)
         return start
 
     def terms(self, vector: Floats) -> tuple[Term, ...]:
@@ -136,6 +141,7 @@ class Problem:
             self._origin + self._basis @ vector[: unknowns.width],
             self._spread @ unknowns.root(vector),
             (Exposure(), *self.terms(vector)),
+            self._latest_modes,
         )
 
     def so_far(self, vector: Floats, effort: Effort) -> FitSoFar:

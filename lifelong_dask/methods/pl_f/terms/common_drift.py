@@ -222,5 +222,7 @@ def _normal_equations(batch: Batch, at: Parameters, knots: Floats) -> tuple[Floa
         return mode.covariance.information(columns), eta_gradient(part, at, mode) @ columns
 
     parts = -(-len(batch.y) * (len(at.mean) + len(knots)) // _MOST_ENTRIES)
+    if parts == 1:
+        return of_part(batch)
     edges = np.unique(np.searchsorted(batch.starts, np.linspace(0, len(batch.y), parts + 1)))
     return total(of_part(batch.between(first, last)) for first, last in itertools.pairwise(edges.tolist()))
