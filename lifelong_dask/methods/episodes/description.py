@@ -137,9 +137,11 @@ class Description(DescriptionRecord):
                 np.maximum(level[:, 0], self.usual_size / 10) if amount else np.ones(len(level))
             )
         if self.form == "rate":
-            # One made-up row of the usual size keeps a task of zeros finite.
-            unit = ((total + self.usual_size) / (nonzero + 1))[:, 0]
-            rate = (total + self.usual_size / 4) / np.where(count > 0, exposure * (1 + 1 / divisor), 1.0)
+            # One made-up event of the usual size keeps a task of zeros finite. It joins a geometric mean, or it would
+            # swamp a task whose events are far smaller than most.
+            own_size = np.where(total > 0, total, self.usual_size) / np.where(total > 0, nonzero, 1.0)
+            unit = (own_size * (self.usual_size / own_size) ** (1 / (nonzero + 1)))[:, 0]
+            rate = (total + unit[:, None] / 4) / np.where(count > 0, exposure * (1 + 1 / divisor), 1.0)
             start = np.log(rate[:, 0] / unit) + query.rows.targets().offset
             features += [np.log(unit)[:, None], start[:, None], nonzero / divisor]
             return Described(np.hstack(features), start, unit, reach)
