@@ -9,7 +9,8 @@ from lifelong_dask.numerics.arrays import Floats, Ints, owners_of
 # In spreads from the median, and as a multiple of the distance of the farthest ordinary row.
 _FAR = 10.0
 _GAP = 3.0
-_FEWEST_ROWS = 30
+# With fewer, a wild row would move the deciles that it is measured against.
+_FEWEST_ROWS = 12
 
 
 def wild_rows(table: Table, target: str, summary: Summary | None = None) -> Ints:

@@ -71,6 +71,7 @@ def auto(race: Race, summary: Summary) -> Decision:
     notes = tuple(
         f"auto left out {member}. {race.failures[member]}" for member in affordable if member not in survivors
     )
+    survivors, held = _without_twins(survivors, held)
     chosen = _choose(survivors, held, validation.few_rows)
     measured = _cross_fitted(race, survivors, held)
     reason = ""
@@ -101,6 +102,15 @@ def held_out(race: Race, candidates: Sequence[Candidate], folds: Sequence[int]) 
     if not parts:
         raise InputError("No row could be held out, so auto cannot weigh its members. Name a method, such as pl-f.")
     return survivors, HeldOut.concatenate(parts)
+
+
+def _without_twins(candidates: Sequence[Candidate], held: HeldOut) -> tuple[list[Candidate], HeldOut]:
+    """Where no trees were worth growing, a member equals another, and would take a second share and a second fit."""
+    means = np.moveaxis(held.forecasts.means, -1, 0)
+    kept = [
+        place for place, own in enumerate(means) if not any(np.allclose(own, other, 1e-9, 0) for other in means[:place])
+    ]
+    return [candidates[place] for place in kept], held.only(kept)
 
 
 def _choose(candidates: Sequence[Candidate], held: HeldOut, few_rows: int) -> Candidate:

@@ -59,8 +59,7 @@ def members(validation: Validation, summary: Summary) -> list[Candidate]:
         found += [_linear(favourite, sample, "intercept", trees=True)] * trees
         # With few tasks the weights stay near equal, so further forms of one model would outvote all others.
         if sample.rows <= _FEW_ROWS and len(sample) >= FEWEST_TASKS:
-            found += [*smooth, _linear(favourite.changed(time_line=False), sample, "intercept")]
-            found += [_linear(other, sample, "intercept") for other in others]
+            found += [*smooth, *(_linear(other, sample, "intercept") for other in others)]
     else:
         found = [_linear(favourite, sample, "full"), *[_linear(richer, sample, "intercept", trees=True)] * trees]
         found += [*flexible * narrow, *smooth, _linear(richer if narrow else favourite, sample, "diagonal")]

@@ -1,14 +1,16 @@
 import numpy as np
+import pandas as pd
 import pytest
 import scipy
 
+from lifelong_dask import DataWarning, LifelongRegressor
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.methods.episodes.fit import Episodes
 from lifelong_dask.methods.pl_f.fit import PLF
 from lifelong_dask.stacking.mixing import NORMAL_SCORES, Forecasts
 from lifelong_dask.stacking.settings import Candidate
 from lifelong_dask.stacking.weighing import HeldOut
-from lifelong_dask.validation.auto import _choose
+from lifelong_dask.validation.auto import _choose, _without_twins
 
 
 @pytest.mark.parametrize(
@@ -29,3 +31,21 @@ def test_a_simpler_model_is_kept_only_if_it_loses_next_to_nothing(plain, curved,
     recipe = Recipe(features=(), target="y")
     members = [Candidate(recipe, settings) for settings in (PLF(), PLF(smooth=True), Episodes())]
     assert str(_choose(members, held, few_rows=0).settings) == chosen
+
+
+def test_a_member_that_equals_an_earlier_one_counts_once():
+    means = np.random.default_rng(0).normal(size=(20, 2))[:, [0, 1, 0]]
+    told = Forecasts(means, means[:, None] + NORMAL_SCORES[:, None])
+    held = HeldOut.of(told, np.zeros(20), np.ones(20), np.arange(20), 0, np.zeros(20, dtype=int))
+    kept, rest = _without_twins(["plain", "naive", "no trees grew"], held)
+    assert kept == ["plain", "naive"]
+    np.testing.assert_array_equal(rest.forecasts.means, means[:, :2])
+
+
+def test_one_wild_row_among_twenty_is_named_and_not_followed():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"task": np.repeat([0, 1], 10), "x": rng.normal(size=20)})
+    y = np.append(2000.0, rng.normal(1, 0.3, 19))
+    with pytest.warns(DataWarning, match="2,?000"):
+        model = LifelongRegressor().fit(frame, y, "task")
+    np.testing.assert_allclose(model.predict(frame), 1, atol=0.6)
