@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from lifelong_dask.data.outliers import wild_rows
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.encoding.encoder import Encoding
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.errors import InputError
 from lifelong_dask.families.binary import Binary
 from lifelong_dask.families.count import Count
+from lifelong_dask.families.gaussian import Gaussian
 from lifelong_dask.families.heavy import Heavy
 from lifelong_dask.methods.base import FINE_C, Effort, Prior, Starts
 from lifelong_dask.methods.pl_f.fit import PLF
@@ -165,8 +167,10 @@ def _from_few_tasks(race: Race, plain: Candidate) -> Decision:
         if _share_weights(encoding, prior, 0.01 if len(sample) > 2 else 1e-4):
             return Decision(plain, Measured.of(race, plain))
         reason = "These few tasks show no common weights, so nothing is transferred."
-    # Least squares would follow a wild target.
     recipe = plain.recipe if isinstance(plain.recipe.family, Heavy) else race.validation.recipe
+    # Least squares would follow a wild target.
+    if isinstance(recipe.family, Gaussian) and not recipe.roles.family and len(wild_rows(sample, recipe.target)):
+        recipe = recipe.changed(family_name="heavy")
     ridge = _alone(race, recipe.changed(nonnegative=plain.recipe.nonnegative, keeps_columns=False))
     return Decision(ridge, Measured.of(race, ridge), reason)
 
