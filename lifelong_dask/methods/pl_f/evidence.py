@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.batch import Batch, Observations
 from lifelong_dask.families.base import Family
 from lifelong_dask.families.normal import Normal
 from lifelong_dask.methods.pl_f.covariance import Covariance
@@ -63,12 +63,38 @@ class Evidence(NamedTuple):
 def batch_evidence(batch: Batch, at: Parameters, nearby: "Nearby", informative: bool) -> Evidence:
     family = at.family
     if not isinstance(family, Normal) or at.varying_terms or at.refitted_terms:
-        return _from_rows(batch, at, nearby, informative)
+        return total(_from_rows(part, at, nearby, informative) for part in batch.small_parts())
     wide = at.widened(batch)
     if family.link != "identity":
         wide = wide.latest(_responses, replace(family, noise=0.0))
     evidence = _from_statistics(wide, at.mean, at.root, family.noise)
     return evidence._replace(by_shape=evidence.by_shape * nearby.log_noise_slope)
+
+
+def filtered_evidence(batch: Batch, at: Parameters) -> Evidence:
+    """For unweighted rows of a normal target, while the noise and the terms stay as they are.
+
+    The drift is then filtered out once, and all passes work on the statistics of what is left. This is for very many
+    tasks, beside which the few nats of the refitted terms' uncertainty are left out.
+    """
+    filtered, half_log_det = batch.latest(_filtered, at.family, at.terms)
+    evidence = _from_statistics(filtered, at.mean, at.root, 1.0)
+    return evidence._replace(log_likelihood=evidence.log_likelihood - half_log_det)
+
+
+def _filtered(batch: Batch, family: Normal, terms: tuple[Term, ...]) -> tuple[Batch, float]:
+    """Rows whose errors are independent and of variance 1, and ½ ln det of the covariance that they had."""
+    at = Parameters(family, np.empty(0), np.empty((0, 0)), terms)
+    parts, half_log_det = [], 0.0
+    for part in batch.small_parts():
+        space = at.blocks.state_space(part)
+        assert space
+        kalman = Filter(space, np.full(len(part.y), 1 / family.noise))
+        y = family.response(part.y) - at.terms_offset(part)
+        parts.append(kalman.whiten(np.column_stack([at.widened(part).X, y]))[0])
+        half_log_det -= np.log(kalman.roots).sum()
+    rows = np.concatenate(parts)
+    return Batch.of_rows(Observations(rows[:, :-1], rows[:, -1]), batch.sizes), half_log_det
 
 
 def _responses(batch: Batch, family: Normal) -> Batch:

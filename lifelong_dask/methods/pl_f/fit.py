@@ -14,7 +14,7 @@ from lifelong_dask.errors import InputError
 from lifelong_dask.methods.base import COLD, Effort, Part, Prior, Settings, Starts
 from lifelong_dask.methods.pl_f.one_vs_rest import OneVsRest, class_fits
 from lifelong_dask.methods.pl_f.prior import GaussianPrior
-from lifelong_dask.methods.pl_f.problem import Frame, Problem, Structure, shared_width
+from lifelong_dask.methods.pl_f.problem import MANY_TASKS, Frame, Problem, Structure, shared_width
 from lifelong_dask.methods.pl_f.search import Solution, maximise
 from lifelong_dask.methods.pl_f.terms.base import ColumnTerm, Term
 from lifelong_dask.methods.pl_f.terms.registry import STAGES, Stage
@@ -26,9 +26,7 @@ ROUGH_TOLERANCE = 1.0
 _FLAT_TOLERANCE = 1e-7
 # A doubtful term is kept only if it raises the log likelihood by this much.
 _LEAST_TERM_GAIN = 4.0
-# With more tasks than this, even a plain fit starts from the fit to a sample.
-_MANY_TASKS = 20_000
-# With fewer, but more than this, a smaller sample pays.
+# With more tasks than this, but not very many, a small sample pays.
 _PILOT_FROM = 3_000
 _PILOT_TASKS = 500
 # Drifts are slow to fit, so for a member of a stack they are learned from about this many rows.
@@ -93,7 +91,7 @@ class PLF(Settings):
         stages = tuple(filter(None, wanted))
         kinds = [kind for stage in stages for kind in stage]
         at_once = all(issubclass(kind, ColumnTerm) and kind.joins_at_once for kind in kinds)
-        if at_once and tasks.census.tasks <= _MANY_TASKS:
+        if at_once and tasks.census.tasks <= MANY_TASKS:
             fit = _in_one_stage(tasks, structure, kinds, tolerance)
         else:
             # Other terms than shared columns change the variances so much that a close first fit would be wasted.

@@ -55,11 +55,11 @@ class Parameters:
 
     def offset(self, batch: Batch) -> Floats:
         """All of η but the tasks' own parts."""
-        offset = self.widened(batch).X @ self.mean
-        for term in self.terms:
-            if not isinstance(term, ColumnTerm):
-                offset += term.offset(batch)
-        return offset
+        return self.widened(batch).X @ self.mean + self.terms_offset(batch)
+
+    def terms_offset(self, batch: Batch) -> Floats | float:
+        """The part of that which does not depend on the mean weights."""
+        return sum(term.offset(batch) for term in self.terms if not isinstance(term, ColumnTerm))
 
 
 def is_varying(term: Term) -> bool:

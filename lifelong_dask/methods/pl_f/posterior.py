@@ -56,7 +56,8 @@ def find_modes(
     Rasmussen and Williams (2006), section 3.4.
     """
     if near is None or family.is_quadratic():
-        point = Point(np.zeros((len(batch), Z.shape[1])), *np.zeros((2, len(offset))), np.zeros(len(batch)))
+        tasks, rows = len(batch), len(offset)
+        point = Point(np.zeros((tasks, Z.shape[1])), np.zeros(rows), np.zeros(rows), np.zeros(tasks))
     else:
         point = _step_from(near, family, batch, Z, offset, drift)
     point, terms, covariance = _climb(family, batch, Z, offset, drift, point, _MOST_STEPS)

@@ -55,9 +55,9 @@ class _Outlook(NamedTuple):
     # The part of that mean which is the same for all tasks.
     shared: Floats
     Z: Floats
-    # From the task's latest time to each row: the state's transition, and its error's covariance there.
+    # From the task's latest time to each row: the state's transition, and the covariance that it gains.
     transitions: Floats
-    covariances: Floats
+    innovations: Floats
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class GaussianPrior(Prior[Posteriors]):
         reach = np.einsum("i,rij->rj", blocks.loading, T)
         mean += scores_by_task(reach, batch.starts, states.hidden)
         Z = Z + times_own(reach, batch.starts, states.loadings)
-        return _Outlook(mean, shared, Z, T, T @ states.covariances[owners] @ T.transpose(0, 2, 1) + Q)
+        return _Outlook(mean, shared, Z, T, Q)
 
     def update(self, states: Posteriors, rows: Batch) -> Posteriors:
         """Exact for a normal target, in one call or in many. Otherwise each call ends in a normal approximation."""
@@ -177,8 +177,9 @@ class GaussianPrior(Prior[Posteriors]):
         time = rows.rows.time
         if time is None or not outlook.transitions.size:
             return None
-        initial = states.covariances.copy()
-        initial[rows.sizes > 0] = outlook.covariances[rows.starts[:-1][rows.sizes > 0]]
+        initial, shown = states.covariances.copy(), rows.sizes > 0
+        T, Q = outlook.transitions[rows.starts[:-1][shown]], outlook.innovations[rows.starts[:-1][shown]]
+        initial[shown] = T @ initial[shown] @ T.transpose(0, 2, 1) + Q
         T, Q = self._blocks.between(time - rows.gaps, time)
         return StateSpace(self._blocks.loading, T, Q, np.arange(len(time)), initial, rows.starts)
 
@@ -189,9 +190,11 @@ class GaussianPrior(Prior[Posteriors]):
         """The posterior mean and variance of each row's η."""
         outlook = self._outlook(states, query)
         variance = np.einsum("ij,ij->i", outlook.Z, outlook.Z)
-        if outlook.covariances.size:
+        if outlook.transitions.size:
             loading = np.array(self._blocks.loading)
-            variance += outlook.covariances.reshape(len(variance), -1) @ np.outer(loading, loading).ravel()
+            reach = np.einsum("i,rij->rj", loading, outlook.transitions)
+            variance += np.einsum("ri,rij,rj->r", reach, states.covariances[owners_of(query.sizes)], reach)
+            variance += outlook.innovations.reshape(len(variance), -1) @ np.outer(loading, loading).ravel()
         for error in (error for term in self.terms for error in term.shared_errors(query)):
             variance += error.deviations**2
         return outlook.mean, np.maximum(variance, 0.0)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,14 @@ from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import Design, TaskSource
 from lifelong_dask.families.normal import Normal
 from lifelong_dask.methods.base import Effort
-from lifelong_dask.methods.pl_f.evidence import SHAPE_STEP, TERM_STEP, Evidence, Nearby, batch_evidence
+from lifelong_dask.methods.pl_f.evidence import (
+    SHAPE_STEP,
+    TERM_STEP,
+    Evidence,
+    Nearby,
+    batch_evidence,
+    filtered_evidence,
+)
 from lifelong_dask.methods.pl_f.hyperprior import Unknowns
 from lifelong_dask.methods.pl_f.parameters import Parameters, is_varying
 from lifelong_dask.methods.pl_f.prior import GaussianPrior
@@ -21,6 +29,8 @@ from lifelong_dask.methods.pl_f.terms.weights import Weights
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.records.prior import Convergence
 
+# With more tasks than this, even a plain fit starts from the fit to a sample.
+MANY_TASKS = 20_000
 _MOST_DF = 1e6
 # In standardised weights. A larger change comes from rounding, as where rows have no noise and huge weights.
 _LARGEST_CHANGE = 1e3
@@ -100,6 +110,14 @@ class Problem:
         exact = self.unknowns.family.is_quadratic() and len(refitted) == 1 and refitted[0].refits_exactly
         return exact and self.structure.settled and not self.structure.flat
 
+    @cached_property
+    def _holds_noise(self) -> bool:
+        """Among very many drifting tasks. The noise is hard to tell from the drift, and the sample has set both."""
+        varying = list(filter(is_varying, self.structure.terms))
+        only_drift = bool(varying) and not any(term.own_size for term in varying)
+        many = self.tasks.census.tasks > MANY_TASKS and self.structure.settled and not self.structure.flat
+        return many and only_drift and self.unknowns.family.is_quadratic() and not self.tasks.sample.batch.weighted
+
     def scaled_start(self) -> Floats:
         """For a normal target, the best mean under the guessed variances, and then those scaled to its residuals."""
         unknowns = self.unknowns
@@ -168,7 +186,10 @@ class Problem:
         if latest and np.array_equal(vector, latest[0]) and (latest[1].information.ndim or not informative):
             return latest[1]
         with np.errstate(all="ignore"):
-            raw = self.tasks.sum(batch_evidence, self.parameters(vector), self._nearby(vector), informative)
+            if self._holds_noise:
+                raw = self.tasks.sum(filtered_evidence, self.parameters(vector))
+            else:
+                raw = self.tasks.sum(batch_evidence, self.parameters(vector), self._nearby(vector), informative)
             information = self._basis.T @ raw.information @ self._basis if raw.information.ndim else raw.information
             evidence = raw._replace(
                 by_mean=raw.by_mean @ self._basis, by_root=self._spread.T @ raw.by_root, information=information
@@ -201,6 +222,8 @@ class Problem:
         if (self.structure.searched or self.structure.has_refits) and self.unknowns.is_absurd(vector):
             return 1e100, np.zeros(len(vector))
         value, gradient = self.unknowns.log_posterior(vector, self.precisions, *self.evidence(vector)[:4])
+        if self._holds_noise:
+            self.unknowns.shape(gradient)[:] = 0.0
         # A trial step far out can overflow. The line search must see that as a bad point.
         finite = np.isfinite(value) and np.isfinite(gradient).all()
         return (-value, -gradient) if finite else (1e100, np.zeros(len(vector)))

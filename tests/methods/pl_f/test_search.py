@@ -32,3 +32,15 @@ def test_after_a_sample_one_refit_of_the_common_drift_does_as_well_as_many(monke
     often = fit_panel(LifelongRegressor("pl-f", time="t", cv="holdout"), frame)
     assert once.log_likelihood_ == pytest.approx(often.log_likelihood_, abs=0.1)
     np.testing.assert_allclose(once.predict(frame), often.predict(frame), atol=2e-3 * frame["y"].std())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["gaussian", "positive"])
+def test_among_many_tasks_the_noise_of_the_sample_does_as_well_as_that_of_all(monkeypatch, family):
+    frame = panel(family, tasks=5_600, rows=5)
+    free = fit_panel(LifelongRegressor("pl-f", time="t", cv="holdout", family=family), frame)
+    monkeypatch.setattr("lifelong_dask.methods.pl_f.problem.MANY_TASKS", 5_000)
+    held = fit_panel(LifelongRegressor("pl-f", time="t", cv="holdout", family=family), frame)
+    # It leaves out what the common drift's uncertainty costs, which is about a nat for each time.
+    assert 0 < held.log_likelihood_ - free.log_likelihood_ < 2 * frame["t"].nunique()
+    np.testing.assert_allclose(held.predict(frame), free.predict(frame), atol=0.02 * frame["y"].std(), rtol=0.01)

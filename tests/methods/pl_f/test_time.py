@@ -11,7 +11,7 @@ from lifelong_dask.data.batch import Batch, Observations
 from lifelong_dask.estimators.training import Training
 from lifelong_dask.families.gaussian import Gaussian
 from lifelong_dask.guarantees.gate import suspicion
-from lifelong_dask.methods.pl_f.evidence import Nearby, batch_evidence
+from lifelong_dask.methods.pl_f.evidence import Nearby, batch_evidence, filtered_evidence
 from lifelong_dask.methods.pl_f.fit import PLF
 from lifelong_dask.methods.pl_f.parameters import Parameters
 from lifelong_dask.methods.pl_f.prior import GaussianPrior
@@ -47,6 +47,9 @@ def test_the_filter_equals_a_dense_gaussian_process(seed):
     at = Parameters(Gaussian(0.2), mean, root, (Drift(drift),))
     evidence = batch_evidence(support, at, Nearby((), (), 1.0), False)
     assert evidence.log_likelihood == pytest.approx(multivariate_normal(X[:11] @ mean, V).logpdf(y[:11]), abs=1e-8)
+    filtered = filtered_evidence(support, at)
+    for name in ("log_likelihood", "by_mean", "by_root", "dispersion"):
+        np.testing.assert_allclose(getattr(filtered, name), getattr(evidence, name), atol=1e-8)
 
     prior = GaussianPrior((Weights(mean, root), Drift(drift)), 1e6, 0.0, family=Gaussian(0.2))
     means, variances = prior.moments(prior.adapt(support), query)
