@@ -205,22 +205,12 @@ class Batch(Memo):
     def parts(self) -> Iterator["Batch"]:
         return (self.between(*span) for span in self.spans())
 
-    def small_parts(self) -> list["Batch"]:
-        """For work on the rows. They are kept, so that what they compute serves the next pass too."""
-        # A batch that held itself would not be freed at once.
-        return self.cached(_views) or [self]
-
     def select_rows(self, keep: Mask) -> "Batch":
         """The same tasks with some of their rows, possibly none."""
         return Batch.of_rows(self.rows.take(keep), count_by_task(keep, self.starts))
 
     def scores(self, weights: Floats) -> Floats:
         return scores_by_task(self.X, self.starts, np.ascontiguousarray(weights))
-
-
-def _views(batch: Batch) -> list[Batch]:
-    spans = batch.spans(small=True)
-    return [batch.between(*span) for span in spans] if len(spans) > 1 else []
 
 
 class _View(Batch):

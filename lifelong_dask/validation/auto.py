@@ -108,10 +108,11 @@ def held_out(race: Race, candidates: Sequence[Candidate], folds: Sequence[int]) 
 
 def _without_twins(candidates: Sequence[Candidate], held: HeldOut) -> tuple[list[Candidate], HeldOut]:
     """Where no trees were worth growing, a member equals another, and would take a second share and a second fit."""
-    means = np.moveaxis(held.forecasts.means, -1, 0)
-    kept = [
-        place for place, own in enumerate(means) if not any(np.allclose(own, other, 1e-9, 0) for other in means[:place])
-    ]
+
+    def are_twins(one: int, other: int) -> bool:
+        return all(np.allclose(array[..., one], array[..., other], 1e-9, 0) for array in held.forecasts)
+
+    kept = [place for place in range(len(candidates)) if not any(are_twins(place, other) for other in range(place))]
     return [candidates[place] for place in kept], held.only(kept)
 
 

@@ -63,7 +63,7 @@ class Evidence(NamedTuple):
 def batch_evidence(batch: Batch, at: Parameters, nearby: "Nearby", informative: bool) -> Evidence:
     family = at.family
     if not isinstance(family, Normal) or at.varying_terms or at.refitted_terms:
-        return total(_from_rows(part, at, nearby, informative) for part in batch.small_parts())
+        return _from_rows(batch, at, nearby, informative)
     wide = at.widened(batch)
     if family.link != "identity":
         wide = wide.latest(_responses, replace(family, noise=0.0))
@@ -86,7 +86,7 @@ def _filtered(batch: Batch, family: Normal, terms: tuple[Term, ...]) -> tuple[Ba
     """Rows whose errors are independent and of variance 1, and ½ ln det of the covariance that they had."""
     at = Parameters(family, np.empty(0), np.empty((0, 0)), terms)
     parts, half_log_det = [], 0.0
-    for part in batch.small_parts():
+    for part in (batch.between(*span) for span in batch.spans(small=True)):
         space = at.blocks.state_space(part)
         assert space
         kalman = Filter(space, np.full(len(part.y), 1 / family.noise))

@@ -85,7 +85,7 @@ class PLF(Settings):
         design = tasks.design
         if self.covariance == "intercept" and design.intercept is None:
             raise InputError("With covariance=intercept only the intercept varies, so there must be one.")
-        structure = Structure(self.hyperprior == "flat", self.covariance, brief=all(effort))
+        structure = Structure(self.hyperprior == "flat", self.covariance, brief=all(effort), warm=effort.member)
         tolerance = _FLAT_TOLERANCE if structure.flat else ROUGH_TOLERANCE if any(effort) else _TOLERANCE
         wanted = (tuple(kind for kind in stage if kind.is_wanted(self, design)) for stage in STAGES)
         stages = tuple(filter(None, wanted))

@@ -8,7 +8,7 @@ import numpy as np
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.families.base import Family
 from lifelong_dask.methods.pl_f.blocks import Blocks
-from lifelong_dask.methods.pl_f.posterior import Mode, find_modes, leverages, skew_correction
+from lifelong_dask.methods.pl_f.posterior import Mode, find_modes, leverages, skew_correction, step_from
 from lifelong_dask.methods.pl_f.terms.base import ColumnTerm, RefittedTerm, Term
 from lifelong_dask.numerics.arrays import Floats
 
@@ -73,8 +73,9 @@ def _widened(batch: Batch, terms: tuple[ColumnTerm, ...]) -> Batch:
 
 
 def modes_at(batch: Batch, at: Parameters) -> Mode:
+    given = at.family, batch, at.own_columns(batch), at.offset(batch), at.blocks.state_space(batch)
     near = at.latest_modes.get(batch) if at.latest_modes else None
-    return find_modes(at.family, batch, at.own_columns(batch), at.offset(batch), at.blocks.state_space(batch), near)
+    return find_modes(*given, None if near is None else step_from(near, *given))
 
 
 def eta_gradient(batch: Batch, at: Parameters, mode: Mode) -> Floats:

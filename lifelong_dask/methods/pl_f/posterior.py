@@ -43,23 +43,25 @@ class Mode(NamedTuple):
     log_joint: Floats
     distance: Floats
 
+    @property
+    def point(self) -> Point:
+        return Point(self.u, self.own_eta, self.slope, self.distance)
+
 
 def find_modes(
-    family: Family, batch: Batch, Z: Floats, offset: Floats, drift: StateSpace | None = None, near: Floats | None = None
+    family: Family, batch: Batch, Z: Floats, offset: Floats, drift: StateSpace | None = None, start: Point | None = None
 ) -> Mode:
     """The mode of u ~ N(0, I) in each task, where η = offset + Zu + drift and y ~ family(η).
 
     Z has shape (rows, q) and the offset (rows,). A Newton step is a weighted regression on the working residuals
     Zu + ℓ′/W, with precisions W = −ℓ″. A task whose log joint density would fall takes half the step. The search
-    begins at the prior's mean, or with a step from `near`, which is η at the mode under other parameters.
+    begins at the prior's mean, or at a point that is likely to be nearer.
 
     Rasmussen and Williams (2006), section 3.4.
     """
-    if near is None or family.is_quadratic():
-        tasks, rows = len(batch), len(offset)
-        point = Point(np.zeros((tasks, Z.shape[1])), np.zeros(rows), np.zeros(rows), np.zeros(tasks))
-    else:
-        point = _step_from(near, family, batch, Z, offset, drift)
+    point = start or Point(
+        np.zeros((len(batch), Z.shape[1])), np.zeros(len(offset)), np.zeros(len(offset)), np.zeros(len(batch))
+    )
     point, terms, covariance = _climb(family, batch, Z, offset, drift, point, _MOST_STEPS)
     if (information := family.information(terms.curvature)) is not terms.curvature:
         information = information * batch.rows.targets().weight
@@ -69,10 +71,11 @@ def find_modes(
     return Mode(point.u, offset + point.own_eta, point.own_eta, terms.slope, covariance, log_joint, point.distance)
 
 
-def _step_from(
-    near: Floats, family: Family, batch: Batch, Z: Floats, offset: Floats, drift: StateSpace | None
-) -> Point:
-    """Where rows pin η down, it moves little with the parameters. A task that lands badly takes the prior's mean."""
+def step_from(near: Floats, family: Family, batch: Batch, Z: Floats, offset: Floats, drift: StateSpace | None) -> Point:
+    """A start for the search: Newton's step from `near`, which is η at the mode under other parameters.
+
+    Where rows pin η down, it moves little with the parameters. A task that lands badly takes the prior's mean.
+    """
     terms = weighted_derivatives(family, batch, near)
     precisions = np.maximum(terms.curvature, _LEAST_CURVATURE)
     dual, u = Covariance(Z, precisions, batch.starts, drift).solve(near - offset + terms.slope / precisions)

@@ -48,6 +48,8 @@ class Structure:
     settled: bool = False
     # Whether its search gets a few steps only.
     brief: bool = False
+    # Whether each pass looks for the tasks' modes from those of the last. That is quicker, but moves the last digits.
+    warm: bool = False
 
     @property
     def searched(self) -> tuple[Term, ...]:
@@ -98,8 +100,9 @@ class Problem:
         # The intercept's hyperprior is weak and fixed. The slopes' and the terms' are learned.
         self.precisions = np.full(len(columns), 1e-8 if structure.flat else 0.25 / self.unknowns.unit**2)
         self._latest: tuple[Floats, Evidence] | None = None
-        # On a cluster, a worker's memory of them would make the result depend on which worker had the block.
-        self._latest_modes: dict[Batch, Floats] | None = {} if tasks.in_memory else None
+        # On a cluster, a worker's memory of the modes would make the result depend on which worker had the block.
+        warm = structure.warm and tasks.in_memory and not design.family.is_quadratic()
+        self._latest_modes: dict[Batch, Floats] | None = {} if warm else None
         # Why the latest refit of a term stopped short, if it did.
         self.failure: str | None = None
 

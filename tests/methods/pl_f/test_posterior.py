@@ -3,7 +3,7 @@ import pytest
 
 from lifelong_dask.data.batch import Batch, Observations
 from lifelong_dask.families.binary import Binary
-from lifelong_dask.methods.pl_f.posterior import find_modes
+from lifelong_dask.methods.pl_f.posterior import find_modes, step_from
 
 
 class Counting(Binary):
@@ -27,7 +27,8 @@ def test_the_modes_do_not_depend_on_where_their_search_begins(separated, distanc
     batch, Z = separated
     cold = find_modes(Binary(), batch, Z, np.zeros(60))
     near = cold.eta + distance * np.random.default_rng(1).normal(size=60)
-    warm = find_modes(Binary(), batch, Z, np.zeros(60), near=near)
+    given = Binary(), batch, Z, np.zeros(60), None
+    warm = find_modes(*given, step_from(near, *given))
     np.testing.assert_allclose(warm.u, cold.u, atol=1e-5)
     np.testing.assert_allclose(warm.log_joint, cold.log_joint, rtol=1e-9)
 
@@ -35,9 +36,9 @@ def test_the_modes_do_not_depend_on_where_their_search_begins(separated, distanc
 def test_the_modes_under_nearby_parameters_save_most_steps(separated):
     batch, Z = separated
     before = find_modes(Binary(), batch, Z, np.zeros(60)).eta
-    steps = []
-    for near in (None, before):
+    given, steps = (Counting(), batch, 1.05 * Z, np.full(60, 0.02), None), []
+    for warm in (False, True):
         Counting.calls.clear()
-        find_modes(Counting(), batch, 1.05 * Z, np.full(60, 0.02), near=near)
+        find_modes(*given, step_from(before, *given) if warm else None)
         steps.append(len(Counting.calls))
     assert steps[1] < steps[0] / 2

@@ -4,7 +4,7 @@ It is the process of `trend_process`, with values at up to a few hundred knots a
 """
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -221,9 +221,6 @@ def _normal_equations(batch: Batch, at: Parameters, knots: Floats) -> tuple[Floa
         columns[rows, len(at.mean) + left + 1] = share
         return mode.covariance.information(columns), eta_gradient(part, at, mode) @ columns
 
-    def pieces(whole: Batch) -> Iterator[Batch]:
-        count = -(-len(whole.y) * (len(at.mean) + len(knots)) // _MOST_ENTRIES)
-        edges = np.unique(np.searchsorted(whole.starts, np.linspace(0, len(whole.y), count + 1)))
-        return itertools.starmap(whole.between, itertools.pairwise(edges.tolist()))
-
-    return total(of_part(piece) for part in batch.small_parts() for piece in pieces(part))
+    parts = -(-len(batch.y) * (len(at.mean) + len(knots)) // _MOST_ENTRIES)
+    edges = np.unique(np.searchsorted(batch.starts, np.linspace(0, len(batch.y), parts + 1)))
+    return total(of_part(batch.between(first, last)) for first, last in itertools.pairwise(edges.tolist()))

@@ -177,7 +177,7 @@ class _FoldLearner:
         self._fit = fit
         self._held = held
         # Not the whole mode: its covariance holds a matrix for each task.
-        self._eta, self._slope, self._diagonal = fit.mode.eta, fit.mode.slope, fit.diagonal
+        self._point, self._diagonal = fit.mode.point, fit.diagonal
         self.trend = np.zeros(len(held))
         self.booster = lightgbm().Booster(
             _SETTINGS | {"learning_rate": rate}, fit.data.subset(np.flatnonzero(~held).tolist(), _SETTINGS)
@@ -189,7 +189,7 @@ class _FoldLearner:
         # Within a stage, each row is an observation of the trend with the precision that the task's other rows leave
         # it.
         precisions = np.maximum(self._diagonal[training] * fit.scale**2, 1e-4)
-        slopes = self._slope[training] * fit.scale
+        slopes = self._point.dual[training] * fit.scale
         start = self.trend[training]
         done = self.booster.current_iteration()
         for _ in range(_STAGE):
@@ -200,9 +200,9 @@ class _FoldLearner:
             )
         covariance = fit.mode.covariance
         mode = find_modes(
-            fit.family, fit.batch, covariance.Z, fit.offset + fit.scale * self.trend, covariance.drift, self._eta
+            fit.family, fit.batch, covariance.Z, fit.offset + fit.scale * self.trend, covariance.drift, self._point
         )
-        self._eta, self._slope = mode.eta, mode.slope
+        self._point = mode.point
         if not fit.family.is_quadratic():
             self._diagonal = mode.covariance.inverse_diagonal()
         held_tasks = self._held[fit.batch.starts[:-1]]
