@@ -37,7 +37,6 @@ class Candidate(NamedTuple):
         words |= dict.fromkeys(("month", "position", "sin"), "seasons")
         chosen = [recipe.family_name] if recipe.family_name and not (recipe.roles.family or recipe.classes) else []
         parts = [*chosen, *dict.fromkeys(words[how.transform] for how in recipe.derived if how.transform in words)]
-        parts += ["no line in time"] * (not recipe.time_line)
         return f"{self.settings} ({', '.join(parts)})" if parts else str(self.settings)
 
 
