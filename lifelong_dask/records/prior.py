@@ -108,6 +108,8 @@ class EpisodesRecord(_PriorRecord):
     spread: Array
     keys: Array
     errors: Array
+    # For a naive rule on classes: the made-up rows of each class that join a task's own.
+    made_up: Array | None = None
 
 
 _Single = (

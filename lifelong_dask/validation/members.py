@@ -77,9 +77,11 @@ def _linear(recipe: Recipe, sample: Table, covariance: str, smooth: bool = False
 
 def _flexible(recipe: Recipe, sample: Table, summary: Summary, support: int | None) -> list[Candidate]:
     """The members that are no linear model."""
+    roles = recipe.roles
+    rules = ["mean", *["last"] * bool(roles.time)]
     if recipe.classes:
-        return [Candidate(recipe, Episodes(support=support))]
-    y, roles = sample.columns[recipe.target].values, recipe.roles
+        return [Candidate(recipe, each) for each in (Episodes(support=support), *map(Naive, rules))]
+    y = sample.columns[recipe.target].values
     amount = summary.columns[recipe.target].values[0] >= 0 and y.any()
     found = []
     if roles.time and not roles.weight:
@@ -91,8 +93,7 @@ def _flexible(recipe: Recipe, sample: Table, summary: Summary, support: int | No
     scales = ["identity"] * (not roles.exposure)
     if amount:
         scales += ["rate" if recipe.family.name == "count" or np.mean(y == 0) > _MANY_ZEROS else "log"]
-    seasonal = bool(recipe.clock and recipe.clock.cycles)
-    rules = ["mean", *["last"] * bool(roles.time), *["season"] * seasonal]
+    rules += ["season"] * bool(recipe.clock and recipe.clock.cycles)
     return found + [
         Candidate(recipe, each) for each in (*(Episodes(scale, support) for scale in scales), *map(Naive, rules))
     ]

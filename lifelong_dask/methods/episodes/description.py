@@ -107,6 +107,11 @@ class Description(DescriptionRecord):
         windows = tuple(self.reader.update(window, rows) for window in states.windows if self.reader)
         return Tallies(states.weights, states.sizes + rows.mass, rows.last_times(states.latest), sums, newest, windows)
 
+    def classes_shown(self, states: Tallies) -> Floats:
+        """Of shape (tasks, classes): how often a task showed each, or under the rule "last" which it showed last."""
+        dim, outputs = self.pooled.shape
+        return np.nan_to_num((states.newest if self.start == "last" else states.sums)[:, dim : dim + outputs])
+
     def describe(self, states: Tallies, query: Batch) -> Described:
         owners, (dim, outputs) = owners_of(query.sizes), self.pooled.shape
         edges = np.cumsum([1, dim - 1, outputs, outputs, outputs, 1, 1])

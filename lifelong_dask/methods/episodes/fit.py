@@ -19,7 +19,7 @@ from lifelong_dask.methods.episodes.cutting import cut_at_random, cut_in_time
 from lifelong_dask.methods.episodes.description import Described, Description, Form, Start, Tallies
 from lifelong_dask.methods.series.quantile_prior import QuantilePrior
 from lifelong_dask.methods.series.response import WIDEST_LOG
-from lifelong_dask.numerics.arrays import Floats, Mask
+from lifelong_dask.numerics.arrays import Floats, Mask, owners_of
 from lifelong_dask.numerics.boosting import REPEATABLE, lightgbm, loaded_booster
 from lifelong_dask.numerics.quantiles import LEVELS, mean_of
 from lifelong_dask.numerics.sums import total
@@ -29,6 +29,8 @@ from lifelong_dask.records.prior import EpisodesRecord
 # Query rows in all episodes, for a final fit and for one that only weighs the member.
 _MOST_ROWS = 40_000
 _MOST_ROUGH_ROWS = 10_000
+_MOST_NAIVE_ROWS = 2_500
+_MADE_UP_ROWS = np.geomspace(0.01, 100, 17)
 _FOLDS = 5
 _MOST_TREES = 250
 _FARTHEST = 12.0
@@ -70,8 +72,12 @@ class EpisodesPrior(QuantilePrior[Tallies]):
 
     def predict(self, states: Tallies, query: Batch) -> Prediction:
         learned, description = self.learned, self.description
-        told = description.describe(states, query)
         outputs = description.pooled.shape[1]
+        if learned.made_up is not None:
+            chances = _shares(description.classes_shown(states), learned.made_up)[owners_of(query.sizes)]
+            log_odds = np.log(chances) if outputs > 2 else scipy.special.logit(chances[:, 1])
+            return Prediction(log_odds, chances @ np.linspace(-1, 1, outputs), chances)
+        told = description.describe(states, query)
         found = np.zeros((len(query.y), outputs) if outputs > 2 else len(query.y))
         if self._boosters and len(query.y):
             by_booster = (booster.predict(told.features, raw_score=True, num_threads=1) for booster in self._boosters)
@@ -126,7 +132,7 @@ class Episodes(Settings):
 
 @dataclass(frozen=True)
 class Naive(Settings):
-    """A task's last value, its value a cycle ago, or its mean."""
+    """A task's last value, its value a cycle ago, or its mean. For classes, its last one or their shares."""
 
     rule: str = "mean"
 
@@ -137,25 +143,53 @@ class Naive(Settings):
     @classmethod
     def check(cls, design: Design) -> None:
         if design.classes:
-            raise InputError("The naive rules are for a numeric target.")
+            raise InputError("naive can be named for a numeric target only. For classes, auto tries it.")
 
     def fit(self, tasks: TaskSource, starts: Starts = COLD) -> EpisodesPrior:
         if self.rule != "mean" and tasks.design.clock is None:
             raise InputError(f"naive:rule={self.rule} needs --time.")
-        return _fit(tasks.sample, "identity", cast(Start, self.rule), None, _MOST_ROUGH_ROWS // 4)
+        if tasks.design.classes:
+            return _fit_shares(tasks.sample, cast(Start, self.rule))
+        return _fit(tasks.sample, "identity", cast(Start, self.rule), None, _MOST_NAIVE_ROWS)
+
+
+def _episodes(
+    sample: MemoryTasks, description: Description, support: int | None, most_rows: int
+) -> tuple[Tallies, Batch]:
+    """What each episode has shown, and the rows that it asks about."""
+    if sample.design.clock:
+        length = description.reader.length if description.reader else 40
+        shown, query = cut_in_time(sample.batch, support, sample.design.horizon, length, most_rows)
+    else:
+        shown, query = cut_at_random(sample.batch, support, most_rows)
+    return description.update(description.begin(len(shown)), shown), query
+
+
+def _fit_shares(sample: MemoryTasks, start: Start) -> EpisodesPrior:
+    """The made-up rows have the classes' shares in all tasks, and their number is the best on episodes."""
+    description = Description.of(sample, "classes", start)
+    states, query = _episodes(sample, description, None, _MOST_NAIVE_ROWS)
+    shown, met = description.classes_shown(states)[owners_of(query.sizes)], description.responses(query)
+    usual = _shares(description.responses(sample.batch).sum(axis=0), np.ones(met.shape[1]))
+
+    def log_loss(made_up: Floats) -> float:
+        return -float(np.vdot(met, np.log(_shares(shown, made_up))))
+
+    made_up, none = min(np.outer(_MADE_UP_ROWS, usual), key=log_loss), np.empty(0)
+    learned = EpisodesRecord(description=description, boosters=(), spread=none, keys=none, errors=none, made_up=made_up)
+    return EpisodesPrior(learned, description)
+
+
+def _shares(counts: Floats, made_up: Floats) -> Floats:
+    return (counts + made_up) / (counts.sum(axis=-1, keepdims=True) + made_up.sum())
 
 
 def _fit(sample: MemoryTasks, form: Form, start: Start, support: int | None, most_rows: int) -> EpisodesPrior:
-    batch, design = sample.batch, sample.design
     if form in ("log", "rate") and not Description.of(sample, "identity", start).response.is_amount:
         raise InputError(f"episodes:scale={form} needs a target that is never negative, and not always zero.")
     description = Description.of(sample, form, start)
-    if design.clock:
-        length = description.reader.length if description.reader else 40
-        shown, query = cut_in_time(batch, support, design.horizon, length, most_rows)
-    else:
-        shown, query = cut_at_random(batch, support, most_rows)
-    told = description.describe(description.update(description.begin(len(shown)), shown), query)
+    states, query = _episodes(sample, description, support, most_rows)
+    told = description.describe(states, query)
     if form == "classes":
         labels = np.maximum(query.y, 0)
     elif form == "rate":
