@@ -444,7 +444,7 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
     support
         What a new task will adapt on, which validation imitates: a share below 1, or a number of rows.
     cv, cv_over, folds
-        "kfold", "holdout" or "loo", over "tasks" or "rows".
+        "kfold", "holdout" or "loo", over "tasks" or "rows". For the default of 5 folds, "auto" takes 3.
     random_state
         Decides the validation's splits. None draws from NumPy's global generator.
     time, horizon

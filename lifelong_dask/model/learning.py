@@ -52,8 +52,8 @@ from lifelong_dask.validation.search import choose
 from lifelong_dask.validation.splits import Support
 
 _MOST_NAMED = 10
-# With a time, `auto` fits each member in backtests too.
-_MOST_TIMED_FOLDS = 3
+# Three folds weigh `auto`'s members as well as the usual five. With a time it takes no more, since it has backtests.
+_AUTO_FOLDS = 3
 _CENSORED_NOTE = (
     "Censored rows were filled in from the model, and predictions are of the uncensored target. The losses on held-out "
     "rows rest on those filled-in values, so this prior promises none."
@@ -82,8 +82,8 @@ def learn(data: TaskData, recipe: Recipe, request: Request) -> Model:
     method, scheme = request
     if method.name == AUTO and scheme.support is None:
         scheme = replace(scheme, support=Support(varied=True))
-    if method.name == AUTO and recipe.roles.time:
-        scheme = replace(scheme, folds=min(scheme.folds, _MOST_TIMED_FOLDS))
+    if method.name == AUTO and (recipe.roles.time or scheme.folds == Scheme.folds):
+        scheme = replace(scheme, folds=min(scheme.folds, _AUTO_FOLDS))
     # The allocators keep the room that reading and searching took, which can be twice the size of the data.
     pa.default_memory_pool().release_unused()
     learner = Learner(data, recipe, scheme, method)
