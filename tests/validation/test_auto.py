@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import scipy
 
-from lifelong_dask import DataWarning, LifelongRegressor
+from lifelong_dask import DataWarning, LifelongClassifier, LifelongRegressor, load
 from lifelong_dask.encoding.recipe import Recipe
 from lifelong_dask.methods.episodes.fit import Episodes
 from lifelong_dask.methods.pl_f.fit import PLF
@@ -49,3 +49,16 @@ def test_one_wild_row_among_twenty_is_named_and_not_followed():
     with pytest.warns(DataWarning, match="2,?000"):
         model = LifelongRegressor().fit(frame, y, "task")
     np.testing.assert_allclose(model.predict(frame), 1, atol=0.6)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_task_of_one_class_keeps_it_by_the_naive_rule(classes, tmp_path):
+    frame = pd.DataFrame({"task": np.repeat(np.arange(12), 10), "x": np.random.default_rng(0).normal(size=120)})
+    y = frame["task"] % classes
+    with pytest.warns(DataWarning, match="one class"):
+        model = LifelongClassifier().fit(frame[["x"]], y, frame["task"])
+    chances = model.predict_proba(frame[["x"]], frame["task"])
+    assert "naive" in model.method_
+    assert chances[np.arange(len(y)), y].min() > 0.98
+    model.save(tmp_path / "model.json", keep_tasks=True)
+    np.testing.assert_allclose(load(tmp_path / "model.json").predict_proba(frame[["x"]], frame["task"]), chances)
