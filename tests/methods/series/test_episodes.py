@@ -24,6 +24,7 @@ def test_a_small_rate_stays_small_among_large_ones():
 def test_the_last_class_gets_the_chance_with_which_classes_persist():
     tasks, rows, staying = 200, 20, 0.9
     y = np.cumprod(np.random.default_rng(0).choice([1.0, -1.0], (tasks, rows), p=[staying, 1 - staying]), axis=1)
+    y[::2] *= -1  # Otherwise most tasks start in the same class.
     owners, times = np.indices(y.shape).reshape(2, -1)
     seen = Observations(np.ones((y.size, 1)), y.ravel(), time=times.astype(float), task=owners.astype(np.uint64))
     batch = Batch.of_rows(seen, np.full(tasks, rows))
