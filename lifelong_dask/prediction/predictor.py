@@ -83,6 +83,13 @@ class Predictor:
         steps = 1 + np.minimum(steps_ahead(states, query, widening.step), _FARTHEST_WIDENED)
         return prediction.widened(np.array(widening.factors)[case] * steps ** np.array(widening.powers)[case])
 
+    def doubt_of_categories(self, prediction: Prediction, query: Batch) -> Floats | None:
+        """The standard deviation that unseen categories add to each row's target, in the user's units."""
+        if prediction.variance is None or query.rows.novelty is None or self.encoding.recipe.classes:
+            return None
+        deviations = np.sqrt(query.rows.novelty[:, :-1] @ self._novelty_variances[:-1])
+        return deviations * (prediction.mean if self.family.link == "log" else 1.0) * self.encoding.unit
+
     @lazy
     def _novelty_variances(self) -> Floats:
         """Of η. An unseen category's effect varies as the seen ones do. A trend may go on bending beyond the data."""

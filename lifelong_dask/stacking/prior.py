@@ -1,7 +1,7 @@
 """A stack as a prior. Rows come in the first member's encoding, and each other member encodes them again."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -91,8 +91,11 @@ class StackPrior(Prior[StackStates]):
 
     def predict(self, states: StackStates, query: Batch) -> Prediction:
         by_member = [predictor.predict(state, batch) for predictor, state, batch in self._each(states, query)]
-        forecasts = Forecasts.join([Forecasts.of(predictive) for predictive in by_member], -1)
         first = by_member[0]
+        # Only a linear member knows how far categories differ, and so how far off an unseen one may be.
+        doubt = self.members[0].predictor.doubt_of_categories(first.encoded, query)
+        by_member = [replace(own, doubt=doubt) if own.encoded.variance is None else own for own in by_member]
+        forecasts = Forecasts.join([Forecasts.of(predictive) for predictive in by_member], -1)
         kinds = kinds_of(states.sizes, query, first.encoding, self.few_rows)
         mean, quantiles = (np.empty(array.shape[:-1]) for array in forecasts)
         for kind in np.unique(kinds).tolist():
