@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from lifelong_dask.data.summary import Summary
+from lifelong_dask.families.heavy import Heavy
 from lifelong_dask.methods.base import PAPER_C
 from lifelong_dask.methods.registry import AUTO, Method
 from lifelong_dask.methods.ridge import Pooled, Ridge
@@ -62,8 +63,10 @@ def _tuned(race: Race, method: Method, dim: int) -> Decision:
 def _baselines(race: Race, chosen: Candidate) -> list[Candidate]:
     """No transfer, and one model for all tasks."""
     recipe = chosen.recipe.changed(keeps_columns=False)
-    pooled = [Candidate(recipe, Pooled(C)) for C in PAPER_C]
-    serves = recipe.family.fits_by_least_squares() and not recipe.roles.groups
+    # `auto` may have chosen heavy tails for a target that least squares can still pool.
+    plain = race.validation.recipe.changed(keeps_columns=False) if isinstance(recipe.family, Heavy) else recipe
+    pooled = [Candidate(plain, Pooled(C)) for C in PAPER_C]
+    serves = plain.family.fits_by_least_squares() and not plain.roles.groups
     alone = [] if isinstance(chosen.settings, Ridge) else [best_ridge(race, recipe)]
     return [*alone, *([best_among(race, pooled, race.folds[:2])] if serves else [])]
 
