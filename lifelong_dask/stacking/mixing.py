@@ -53,6 +53,8 @@ def mixed(forecasts: Forecasts, mixing: Mixing) -> tuple[Floats, Floats]:
     # Where events are rare, a member that always says zero can decide all quantiles, and leave the mean outside them.
     if (outside := (mean < quantiles[:, 0]) | (mean > quantiles[:, -1])).any():
         quantiles[outside] = _quantiles(forecasts.take(outside), mean_weights, mixing)
+    # The guards of the mean and of the quantiles can still side with different members.
+    quantiles[:, 0], quantiles[:, -1] = np.minimum(quantiles[:, 0], mean), np.maximum(quantiles[:, -1], mean)
     return mean, quantiles
 
 

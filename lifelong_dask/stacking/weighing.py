@@ -60,11 +60,7 @@ class HeldOut(NamedTuple):
         scales: Floats = np.ones(len(y))
         if not forecasts.of_classes:
             # From the forecasts and not from the targets, or the scores would favour whoever forecasts small ones.
-            widths = (forecasts.quantiles[:, -2] - forecasts.quantiles[:, 1]) / np.ptp(NORMAL_SCORES[1:-1])
-            # A count that is nearly always zero has no spread between those quantiles, but a mean.
-            widths = np.maximum(widths, np.abs(forecasts.means - forecasts.quantiles[:, MEDIAN]))
-            # Members with one noise for all tasks can be far too wide for a small task, and be the majority.
-            widths = np.minimum(np.median(widths, axis=1), _WIDER * np.quantile(widths, 0.25, axis=1, method="lower"))
+            widths = _usual_widths(forecasts, rounding=1e-14 * np.abs(y).max(initial=0.0))
             scales = np.bincount(tasks, widths * shares)[tasks].astype(np.float64)
             scales = np.where(scales > 0, scales, scales.mean() or 1.0)
             low, high = forecasts.means.min(axis=1), forecasts.means.max(axis=1)
@@ -95,6 +91,20 @@ class HeldOut(NamedTuple):
             of(whole, self.shares)(np.ones(1))[0] for of in (_quantile_loss, _deviance if counts else _squared_error)
         )
         return float(np.exp(sum(losses) / 2))
+
+
+def _usual_widths(forecasts: Forecasts, rounding: float) -> Floats:
+    """The standard deviation of each row, by the members that give it one."""
+    widths = (forecasts.quantiles[:, -2] - forecasts.quantiles[:, 1]) / np.ptp(NORMAL_SCORES[1:-1])
+    # A count that is nearly always zero has no spread between those quantiles, but a mean.
+    widths = np.sort(np.maximum(widths, np.abs(forecasts.means - forecasts.quantiles[:, MEDIAN])), axis=1)
+    rows, last = np.arange(len(widths)), widths.shape[1] - 1
+    # A naive rule can be certain of a zero. As a scale, that would let one task decide all weights.
+    first = np.minimum(np.count_nonzero(widths <= rounding, axis=1), last)
+    median = (widths[rows, (first + last) // 2] + widths[rows, (first + last + 1) // 2]) / 2
+    # Members with one noise for all tasks can be far too wide for a small task, and be the majority.
+    usual = np.minimum(median, _WIDER * widths[rows, first + (last - first) // 4])
+    return np.where(usual > rounding, usual, 0.0)
 
 
 def learn_mixings(held: HeldOut, counts: bool = False) -> tuple[Mixing, Mixing, Mixing]:
