@@ -119,7 +119,7 @@ def test_one_wild_member_moves_the_stack_little():
     assert quantiles.max() < 16
 
 
-@pytest.mark.parametrize("seed", quick_for([*range(28), 101, 164, 351], *range(7)))
+@pytest.mark.parametrize("seed", quick_for([*range(28), 101, 164, 351, 484], *range(7)))
 def test_an_awkward_panel_gives_sane_predictions_or_a_refusal(seed):
     found = awkward.outcome(seed)
     assert found == "refused" or found < 10
