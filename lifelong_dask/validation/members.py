@@ -80,7 +80,9 @@ def _flexible(recipe: Recipe, sample: Table, summary: Summary, support: int | No
     roles = recipe.roles
     rules = ["mean", *["last"] * bool(roles.time)]
     if recipe.classes:
-        return [Candidate(recipe, each) for each in (Episodes(support=support), *map(Naive, rules))]
+        # Without a time, the shares of a task's classes say no more than the intercepts of `pl-f` do.
+        naive = map(Naive, rules if roles.time else ())
+        return [Candidate(recipe, each) for each in (Episodes(support=support), *naive)]
     y = sample.columns[recipe.target].values
     amount = summary.columns[recipe.target].values[0] >= 0 and y.any()
     found = []

@@ -54,11 +54,11 @@ def test_one_wild_row_among_twenty_is_named_and_not_followed():
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_task_of_one_class_keeps_it_by_the_naive_rule(classes, tmp_path):
     frame = pd.DataFrame({"task": np.repeat(np.arange(12), 10), "x": np.random.default_rng(0).normal(size=120)})
-    y = frame["task"] % classes
+    y, X = frame["task"] % classes, frame[["x"]].assign(t=frame.index % 10)
     with pytest.warns(DataWarning, match="one class"):
-        model = LifelongClassifier().fit(frame[["x"]], y, frame["task"])
-    chances = model.predict_proba(frame[["x"]], frame["task"])
+        model = LifelongClassifier(time="t").fit(X, y, frame["task"])
+    chances = model.predict_proba(X, frame["task"])
     assert "naive" in model.method_
     assert chances[np.arange(len(y)), y].min() > 0.98
     model.save(tmp_path / "model.json", keep_tasks=True)
-    np.testing.assert_allclose(load(tmp_path / "model.json").predict_proba(frame[["x"]], frame["task"]), chances)
+    np.testing.assert_allclose(load(tmp_path / "model.json").predict_proba(X, frame["task"]), chances)
