@@ -107,14 +107,15 @@ def _gives_away(column: Column, target: Column, classes: bool) -> bool:
 
 def _missing_code(values: Floats) -> float | None:
     """An extreme such as −999, 9999 or −200 that recurs, with a gap between it and the rest."""
-    levels, counts = np.unique(values, return_counts=True)
-    if len(levels) < 8:
-        return None
-    for code, count, rest in ((levels[0], counts[0], levels[1:]), (levels[-1], counts[-1], levels[:-1])):
-        gap = np.abs(rest - code).min()
+    for code in (values.min(), values.max()) if len(values) else ():
+        coded = values == code
+        if np.count_nonzero(coded) < 2 or not re.fullmatch(r"-?9{2,}\d?(\.9+)?|-\d0+|-[19]", f"{code:.10g}"):
+            continue
+        rest = np.unique(values[~coded])
+        if len(rest) < 7:
+            return None
         sign_differs = code < 0 <= rest.min()
-        spelled_so = re.fullmatch(r"-?9{2,}\d?(\.9+)?|-\d0+|-[19]", f"{code:.10g}")
-        if spelled_so and count > 1 and gap > (10 * np.median(np.diff(rest)) if sign_differs else np.ptp(rest) / 2):
+        if np.abs(rest - code).min() > (10 * np.median(np.diff(rest)) if sign_differs else np.ptp(rest) / 2):
             return float(code)
     return None
 
