@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from pydantic import Field
 
 from lifelong_dask.data.limits import MAX_CATEGORIES
@@ -111,8 +112,9 @@ def _unique_in_tasks(values: np.ndarray, owners: Ints) -> bool:
         if (head != np.rint(head)).any():
             return False
         same_task = tasks[1:] == tasks[:-1]
-        ordered = head[np.lexsort((head, tasks))] if (same_task & (head[1:] < head[:-1])).any() else head
-        if ((ordered[1:] == ordered[:-1]) & same_task).any():
+        if (same_task & (head[1:] < head[:-1])).any():
+            head = np.sort(tasks * len(head) + pd.factorize(head)[0])
+        if ((head[1:] == head[:-1]) & same_task).any():
             return False
     return True
 

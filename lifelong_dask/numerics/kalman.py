@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lifelong_dask.numerics.arrays import Floats, Ints
+from lifelong_dask.numerics.arrays import Floats, Ints, rows_of, starts_of
 from lifelong_dask.numerics.compiling import kernel
 
 # A tuple's length is known when a kernel is compiled, which lets the loops over a small state unroll.
@@ -25,6 +25,10 @@ class StateSpace(NamedTuple):
     steps: Ints
     initial: Floats  # the covariance at each task's first row, (tasks, k, k)
     starts: Ints
+
+    def take(self, tasks: Ints) -> "StateSpace":
+        steps, sizes = self.steps[rows_of(self.starts, tasks)], np.diff(self.starts)[tasks]
+        return self._replace(steps=steps, initial=self.initial[tasks], starts=starts_of(sizes))
 
     def times(self, vector: Floats) -> Floats:
         """The covariance matrix of what the rows observe of the state, times a vector."""
@@ -44,12 +48,12 @@ class Filter:
     """For rows that observe the state with noise of the given precisions. Their covariance is LDLᵀ."""
 
     def __init__(self, space: StateSpace, precisions: Floats) -> None:
-        h, T, Q, steps, initial, starts = space
+        h, T, _, steps, initial, starts = space
         self._k = k = len(h)
         gains = np.empty((len(precisions), k))
         self.roots = np.empty(len(precisions))
         self.final_covariances = initial.copy()
-        _gains(h, T, Q, steps, starts, precisions, gains, self.roots, self.final_covariances, np.empty((k, k)))
+        _gains(*space, precisions, gains, self.roots, self.final_covariances, np.empty((k, k)))
         self._filter = h, T, steps, starts, gains, self.roots
 
     def whiten(self, columns: Floats) -> tuple[Floats, Floats]:
@@ -73,11 +77,27 @@ class Filter:
 
 
 @kernel
+def _is_like_the_last(task: int, steps: Ints, initial: Floats, starts: Ints, precisions: Floats) -> bool:
+    size = starts[task + 1] - starts[task]
+    if task == 0 or size != starts[task] - starts[task - 1]:
+        return False
+    for row in range(starts[task], starts[task + 1]):
+        if precisions[row] != precisions[row - size] or steps[row] != steps[row - size]:
+            return False
+    for i in range(initial.shape[1]):
+        for j in range(initial.shape[2]):
+            if initial[task, i, j] != initial[task - 1, i, j]:
+                return False
+    return True
+
+
+@kernel
 def _gains(
     h: Loading,
     T: Floats,
     Q: Floats,
     steps: Ints,
+    initial: Floats,
     starts: Ints,
     precisions: Floats,
     gains: Floats,
@@ -88,6 +108,17 @@ def _gains(
     """Fills the gains and the roots, and takes each task's covariance P from its first row to its last."""
     k = len(h)
     for task in range(len(P)):
+        # In a regular panel, one task's recursion serves all.
+        if _is_like_the_last(task, steps, initial, starts, precisions):
+            size = starts[task + 1] - starts[task]
+            for row in range(starts[task], starts[task + 1]):
+                roots[row] = roots[row - size]
+                for i in range(k):
+                    gains[row, i] = gains[row - size, i]
+            for i in range(k):
+                for j in range(k):
+                    P[task, i, j] = P[task - 1, i, j]
+            continue
         for row in range(starts[task], starts[task + 1]):
             if row > starts[task]:
                 step = steps[row]

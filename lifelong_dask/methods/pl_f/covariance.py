@@ -5,10 +5,12 @@ the drift, and the rest goes through a q × q matrix K, so the cost is linear in
 """
 
 import numpy as np
+import scipy
 
 from lifelong_dask.numerics import cholesky
-from lifelong_dask.numerics.arrays import Floats, Ints, cross_products, times_own
+from lifelong_dask.numerics.arrays import Floats, Ints, cross_products, owners_of, rows_of, times_own
 from lifelong_dask.numerics.compiling import kernel
+from lifelong_dask.numerics.hashing import mix
 from lifelong_dask.numerics.kalman import Filter, StateSpace
 from lifelong_dask.numerics.threads import lazy
 
@@ -64,6 +66,32 @@ class Covariance:
         whitened = self.whiten(X)
         explained = cross_products(self.explained, X, self.starts).reshape(-1, X.shape[1])
         return whitened.T @ whitened - explained.T @ explained
+
+    def information_with(self, X: Floats, H: "scipy.sparse.csr_array", time: Floats) -> Floats:
+        """As `information` of [X H], for many sparse columns H that are functions of the time alone."""
+        sizes, count = np.diff(self.starts), H.shape[1]
+        whitened = self.whiten(X)
+        across = H.T @ self.whiten_transposed(whitened)
+        given_u = np.block([[whitened.T @ whitened, across.T], [across, self._information_given_u(H, time)]])
+        places = H.indices + count * np.repeat(owners_of(sizes), np.diff(H.indptr))
+        by_task = scipy.sparse.csr_array((H.data, places, H.indptr), (len(time), count * len(sizes)))
+        of_H = (by_task.T @ self.explained).reshape(len(sizes), count, self.Z.shape[1]).transpose(0, 2, 1)
+        explained = np.concatenate([cross_products(self.explained, X, self.starts), of_H], axis=2)
+        explained = explained.reshape(-1, len(given_u))
+        return given_u - explained.T @ explained
+
+    def _information_given_u(self, H: "scipy.sparse.csr_array", time: Floats) -> Floats:
+        """Tasks with the same times and precisions, as in most panels, add the same. One of each kind is filtered."""
+        if self.drift is None:
+            return (H.T @ (H * self.precisions[:, None])).toarray()
+        keys = np.cumsum(mix(mix(time.view(np.uint64)) ^ self.precisions.view(np.uint64)))
+        kinds = np.diff(np.append(np.uint64(0), keys)[self.starts])
+        _, tasks, counts = np.unique(kinds, return_index=True, return_counts=True)
+        rows = rows_of(self.starts, tasks)
+        repeats = np.repeat(counts, np.diff(self.starts)[tasks])
+        columns = (H[rows] * np.sqrt(repeats)[:, None]).toarray()
+        whitened = Filter(self.drift.take(tasks), self.precisions[rows]).whiten(columns)[0]
+        return whitened.T @ whitened
 
 
 @kernel

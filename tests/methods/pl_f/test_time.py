@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
 from scipy.stats import multivariate_normal
 
 from lifelong_dask import DataWarning, LifelongRegressor, load, open_store
@@ -11,6 +12,7 @@ from lifelong_dask.data.batch import Batch, Observations
 from lifelong_dask.estimators.training import Training
 from lifelong_dask.families.gaussian import Gaussian
 from lifelong_dask.guarantees.gate import suspicion
+from lifelong_dask.methods.pl_f.covariance import Covariance
 from lifelong_dask.methods.pl_f.evidence import Nearby, batch_evidence, filtered_evidence
 from lifelong_dask.methods.pl_f.fit import PLF
 from lifelong_dask.methods.pl_f.parameters import Parameters
@@ -28,6 +30,28 @@ pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
 @pytest.fixture(scope="module")
 def drifting():
     return fit_panel(LifelongRegressor("pl-f", time="t", support=4), panel(tasks=60))
+
+
+@pytest.mark.parametrize("drifts", [True, False])
+def test_only_tasks_with_the_same_times_and_precisions_share_their_filter(drifts):
+    rng = np.random.default_rng(0)
+    drift = DampedTrend(*rng.uniform(0.1, 1.0, 4), step=1.7)
+    # Twins side by side and apart, and tasks that differ from the one before in precisions, gaps, start or size.
+    times = [[0, 1, 2], [0, 1, 2], [0, 1, 2], [0, 1, 2], [0, 2, 3], [1, 3, 4], [], [4], [1, 1, 2, 4], [0, 1, 2]]
+    time, sizes = np.concatenate(times).astype(float), np.array([len(task) for task in times])
+    precisions = np.full(len(time), 2.0)
+    precisions[7] = 5.0
+    X, Z = rng.normal(size=(2, len(time), 2))
+    H = np.maximum(1 - np.abs(time[:, None] - [0, 2, 4]) / 2, 0)
+    batch = Batch.of_rows(Observations(X, np.zeros(len(time)), time=time), sizes)
+    at = Parameters(Gaussian(1.0), np.zeros(2), np.eye(2), (Drift(drift),) if drifts else ())
+
+    covariance = Covariance(Z, precisions, batch.starts, at.blocks.state_space(batch))
+
+    task = np.repeat(np.arange(len(sizes)), sizes)
+    dense = (Z @ Z.T + drifts * dense_covariance(drift, time, time)) * (task[:, None] == task) + np.diag(1 / precisions)
+    both = np.hstack([X, H])
+    assert covariance.information_with(X, csr_array(H), time) == pytest.approx(both.T @ np.linalg.solve(dense, both))
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -214,12 +214,11 @@ def _normal_equations(batch: Batch, at: Parameters, knots: Floats) -> tuple[Floa
     def of_part(part: Batch) -> tuple[Floats, Floats]:
         mode = modes_at(part, at)
         left, share = _between(part, knots)
-        rows = np.arange(len(left))
-        columns = np.zeros((len(left), len(at.mean) + len(knots)))
-        columns[:, : len(at.mean)] = at.widened(part).X
-        columns[rows, len(at.mean) + left] = 1 - share
-        columns[rows, len(at.mean) + left + 1] = share
-        return mode.covariance.information(columns), eta_gradient(part, at, mode) @ columns
+        shares, places = np.column_stack([1 - share, share]).ravel(), np.column_stack([left, left + 1]).ravel()
+        H = scipy.sparse.csr_array((shares, places, np.arange(0, len(places) + 1, 2)), (len(left), len(knots)))
+        X, by_eta = at.widened(part).X, eta_gradient(part, at, mode)
+        assert part.rows.time is not None
+        return mode.covariance.information_with(X, H, part.rows.time), np.append(by_eta @ X, by_eta @ H)
 
     parts = -(-len(batch.y) * (len(at.mean) + len(knots)) // _MOST_ENTRIES)
     edges = np.unique(np.searchsorted(batch.starts, np.linspace(0, len(batch.y), parts + 1)))
