@@ -11,6 +11,14 @@ from lifelong_dask.families.normal import Normal
 from lifelong_dask.numerics.arrays import Floats, Mask
 
 
+def small_amount(y: Floats) -> float:
+    """Says how far below the other amounts a zero lies: their smallest, or a larger one the more zeros there are.
+
+    Many zeros far below all else would be most of what a model of the logarithms sees.
+    """
+    return float(np.quantile(y[y > 0], np.mean(y == 0), method="lower"))
+
+
 @dataclass(frozen=True)
 class Positive(Normal):
     # Where the family was chosen and not asked for, a later row may be zero. It then counts as this.

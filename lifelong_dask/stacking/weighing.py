@@ -25,14 +25,17 @@ from lifelong_dask.stacking.mixing import (
 _PRIOR_TASKS = 0.5
 # A member with less weight is dropped, which saves its fit and its part of every task's state.
 _LEAST_WEIGHT = 0.05
-# A target counts as at most this many of its task's standard deviations from the members' middle.
+# A target counts as at most this many of its task's scales beyond the quartiles of the members' means.
 _FARTHEST = 8.0
 # In the weights for one kind of row, all rows of the other kinds together count this much.
 _BORROWED = 0.3
 # Weights are learned from at most this many rows.
 _MOST_ROWS = 5_000
-# A task's scale is the members' median spread, but at most this many times their lower quartile.
+# A task's spread is the members' median one, but at most this many times their lower quartile.
 _WIDER = 6.0
+# A task on which the members disagree is harder than each of them thinks, so the distance between their quartiles
+# joins its scale. But only up to this many spreads, or members that are far off in a small task would not be noticed.
+_MOST_APART = 2.0
 # Held-out rows draw a quantile in by half as much as they ask for, if this many tasks are expected beyond it.
 _TASKS_TO_NARROW = 4
 _SCORED_LEVELS = slice(3, -3, 2)
@@ -46,7 +49,7 @@ class HeldOut(NamedTuple):
     forecasts: Forecasts
     # In the user's units, or the place of the class.
     y: Floats
-    # A row's share of its task's rows, and the standard deviation that the members expect in its task.
+    # A row's share of its task's rows, and the size of error that the members' spreads and differences suggest there.
     shares: Floats
     scales: Floats
     # The place of the row's task in the sample, of its fold, and of its kind among a stack's mixings.
@@ -61,9 +64,10 @@ class HeldOut(NamedTuple):
         if not forecasts.of_classes:
             # From the forecasts and not from the targets, or the scores would favour whoever forecasts small ones.
             widths = _usual_widths(forecasts, rounding=1e-14 * np.abs(y).max(initial=0.0))
-            scales = np.bincount(tasks, widths * shares)[tasks].astype(np.float64)
+            low, high = np.quantile(forecasts.means, (0.25, 0.75), axis=1)
+            spreads, apart = (np.bincount(tasks, sizes * shares) for sizes in (widths, high - low))
+            scales = np.hypot(spreads, np.minimum(apart, _MOST_APART * spreads))[tasks]
             scales = np.where(scales > 0, scales, scales.mean() or 1.0)
-            low, high = forecasts.means.min(axis=1), forecasts.means.max(axis=1)
             y = np.clip(y, low - _FARTHEST * scales, high + _FARTHEST * scales)
         return HeldOut(forecasts, y, shares, scales, tasks, np.full(len(y), fold), kinds)
 
@@ -160,6 +164,11 @@ def _quantile_loss(held: HeldOut, shares: Floats) -> Loss:
 
 def _squared_error(held: HeldOut, shares: Floats) -> Loss:
     errors = (held.forecasts.means - held.y[:, None]) / held.scales[:, None]
+    # What surprised all tasks after an origin is one event, so it counts as one task's error. Otherwise the weights
+    # would go to whichever members happened to lean its way.
+    for rows in (held.folds == fold for fold in np.unique(held.folds[held.kinds > 0])):
+        common = np.average(errors[rows], axis=0, weights=shares[rows])
+        errors[rows] -= (1 - len(np.unique(held.tasks[rows])) ** -0.5) * common
     gram = errors.T @ (errors * shares[:, None]) + 1e-12
 
     def loss(weights: Floats) -> tuple[float, Floats]:

@@ -8,6 +8,7 @@ from lifelong_dask.data.outliers import wild_rows
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
 from lifelong_dask.encoding.recipe import Recipe
+from lifelong_dask.families.positive import small_amount
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.records.encoding import Derived
 
@@ -47,8 +48,7 @@ def families(recipe: Recipe, sample: Table, summary: Summary) -> list[Recipe]:
     if whole and (least == 0 or np.median(y) < _LARGE_COUNT):
         other = amount.changed(family_name="count", least_target=0.0)
     else:
-        # A zero among amounts counts as half the smallest of them.
-        other = amount.changed(family_name="positive", least_target=(least or y[y > 0].min()) / 2)
+        other = amount.changed(family_name="positive", least_target=(least or small_amount(y)) / 2)
     skewed = skewness > _SKEWED and (least == 0 or abs(_skewness(np.log(y))) < skewness)
     return [other, heavy] if wild else [other, recipe] if skewed or (whole and least == 0) else [recipe, other]
 

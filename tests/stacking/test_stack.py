@@ -142,3 +142,15 @@ def test_auto_holds_its_place_on_public_tables(name, best, allowed):
     model.fit(episode.observed[problem.columns], episode.observed[problem.target], problem.task)
     model = model.observe(episode.support[problem.columns], episode.support[problem.target])
     assert problem.loss(episode, model.predict(episode.query[problem.columns])) < allowed * best
+
+
+def test_many_zeros_and_one_tiny_amount_leave_the_mean_of_a_logarithmic_member_its_order_of_magnitude():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"task": np.repeat(np.arange(60), 10), "t": np.tile(np.arange(10), 60)})
+    sizes = 10 ** rng.uniform(3, 6, 60)
+    y = sizes[frame["task"]] * rng.gamma(2, 0.5, len(frame)) * (rng.random(len(frame)) < 0.7)
+    y[0] = 0.5
+    linear = LifelongRegressor(time="t", budget=1).fit(frame, y, "task")
+    assert linear.family_ == "positive"
+    predicted = linear.predict(pd.DataFrame({"task": np.arange(60), "t": 10}))
+    assert 1 / 3 < predicted.sum() / (0.7 * sizes.sum()) < 3

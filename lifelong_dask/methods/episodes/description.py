@@ -79,6 +79,12 @@ class Description(DescriptionRecord):
         y, offset = self.response.target(batch), batch.rows.targets().offset
         return (y if self.form == "identity" else self.response.logarithm(y) - offset)[:, None]
 
+    @property
+    def _usual_change(self) -> float:
+        """From one row to the next, in units of z."""
+        relative = self.form == "identity" and self.response.is_amount
+        return self.usual_deviation * (self.usual_size if relative else 1.0)
+
     def _guess(self, batch: Batch) -> Floats:
         return batch.X @ self.pooled[:-1] + self.pooled[-1]
 
@@ -118,23 +124,24 @@ class Description(DescriptionRecord):
         count, X, z, residual, square, total, nonzero, exposure = np.split(states.sums[owners], edges, axis=1)
         _, last_X, last_z, last_residual, *_ = np.split(states.newest[owners], edges, axis=1)
         divisor, guess = np.where(count > 0, count, np.nan), self._guess(query)
-        features = [query.X, query.X - X / divisor, count]
+        features = [query.X, _rounded(query.X - X / divisor), _rounded(count)]
         if query.rows.offset is not None:
-            features += [query.rows.offset[:, None] - np.log(exposure / divisor)]
+            features += [_rounded(query.rows.offset[:, None] - np.log(exposure / divisor))]
         for place, keys in enumerate(self.levels):
             assert query.rows.groups is not None
             features.insert(place, places_among(keys, query.rows.groups[:, place])[:, None].astype(np.float64))
         if query.rows.time is not None:
-            features += [query.X - last_X]
+            features += [_rounded(query.X - last_X)]
         level = guess + residual / (count + 1)
         reach = np.log1p(count)
         if self.reader:
             told, start, unit, reach = self._from_window(self.reader, states.windows[0], query)
-            features += [told, ((last_residual - residual / divisor) / unit[:, None])]
+            features += [told, _rounded((last_residual - residual / divisor) / unit[:, None])]
             level = np.where(np.isnan(start), level[:, 0], start)[:, None]
         else:
-            features += [guess, level, z / divisor, residual / divisor, square / divisor - (residual / divisor) ** 2]
-            features += [last_z, last_residual] if query.rows.time is not None else []
+            features += [_rounded(part, self._usual_change) for part in (guess, level, z / divisor, residual / divisor)]
+            features += [_rounded(square / divisor - (residual / divisor) ** 2, self._usual_change**2)]
+            features += [last_z, _rounded(last_residual)] if query.rows.time is not None else []
             if self.start == "mean":
                 level = np.where(count > 0, z / divisor, guess)
             amount = self.form == "identity" and self.response.is_amount
@@ -146,9 +153,9 @@ class Description(DescriptionRecord):
             # swamp a task whose events are far smaller than most.
             own_size = np.where(total > 0, total, self.usual_size) / np.where(total > 0, nonzero, 1.0)
             unit = (own_size * (self.usual_size / own_size) ** (1 / (nonzero + 1)))[:, 0]
-            rate = (total + unit[:, None] / 4) / np.where(count > 0, exposure * (1 + 1 / divisor), 1.0)
-            start = np.log(rate[:, 0] / unit) + query.rows.targets().offset
-            features += [np.log(unit)[:, None], start[:, None], nonzero / divisor]
+            rate = (total + unit[:, None] / 4) / (exposure * (1 + 1 / divisor))
+            start = np.where(count > 0, np.log(rate), guess)[:, 0] + query.rows.targets().offset - np.log(unit)
+            features += [_rounded(np.column_stack([np.log(unit), start, nonzero / divisor]))]
             return Described(np.hstack(features), start, unit, reach)
         return Described(np.hstack(features), level[:, 0], unit, np.column_stack([reach, np.log(unit)]))
 
@@ -203,12 +210,9 @@ class Description(DescriptionRecord):
             np.fmin.reduce(Z, axis=1),
             known_mean(np.diff(Z[:, :12], axis=1) ** 2, axis=1),
         ]
-        by_task += [
-            level,
-            np.log(unit),
-            level / unit,
-            known_mean(np.where(np.isnan(Z), np.nan, windows.targets == 0)[:, :24], axis=1),
-        ]
+        zeros = known_mean(np.where(np.isnan(Z), np.nan, windows.targets == 0)[:, :24], axis=1)
+        sized = [_rounded(level, self._usual_change), *map(_rounded, (np.log(unit), level / unit, zeros))]
+        of_tasks = np.column_stack([*map(_rounded, by_task), *sized])
         by_cycle = np.array([mean(turn * season, (turn + 1) * season)[owners] for turn in range(len(seasons))])
         shapes = seasons - by_cycle
         by_row = [
@@ -225,7 +229,12 @@ class Description(DescriptionRecord):
         reach = np.column_stack(
             [np.log(np.maximum(np.abs(np.nan_to_num(ahead)), 1.0)), np.log1p(filled[owners]), filled[owners] == 0]
         )
-        return np.column_stack([np.column_stack(by_task)[owners], *by_row]), start, unit[owners], reach
+        return np.column_stack([of_tasks[owners], *map(_rounded, by_row)]), start, unit[owners], reach
+
+
+def _rounded(feature: Floats, unit: float = 1.0) -> Floats:
+    """Trees would split on the last bits of values that should be equal, and those differ between processors."""
+    return (feature / unit).round(9) * unit
 
 
 def _lower_median(values: Floats) -> Floats:

@@ -48,7 +48,8 @@ _Boosted = tuple[list[str], Floats, Mask]
 _OBJECTIVES: dict[str, dict[str, Any]] = {
     "identity": {"objective": "huber", "alpha": 1.0, "metric": "l1", "extra_trees": True},
     "log": {"objective": "huber", "alpha": 1.0, "metric": "l1"},
-    "rate": {"objective": "poisson"},
+    # Where a first guess is far too low, Newton's step overshoots without bound.
+    "rate": {"objective": "poisson", "max_delta_step": 1.0},
 }
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import Design
 from lifelong_dask.families.base import Prediction, bounded_exp
+from lifelong_dask.families.positive import small_amount
 from lifelong_dask.numerics.arrays import Floats
 from lifelong_dask.records.series import ResponseRecord
 
@@ -19,9 +20,8 @@ class Response(ResponseRecord):
         y = plain.target(batch)
         if y.min() < 0 or not y.any():
             return plain
-        # Where there are zeros, the smallest amount that was seen says how far below the others a zero lies.
-        smallest = float(y[y > 0].min())
-        shift, least = (0.0, smallest / 2) if y.min() > 0 else (max(smallest, np.median(y[y > 0]) / 1e4), 0.0)
+        small = small_amount(y)
+        shift, least = (0.0, small / 2) if y.min() > 0 else (max(small, np.median(y[y > 0]) / 1e4), 0.0)
         return plain.model_copy(update={"shift": shift, "least": least})
 
     @property
