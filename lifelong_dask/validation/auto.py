@@ -65,7 +65,8 @@ def auto(race: Race, summary: Summary) -> Decision:
     listed = members(validation, summary)
     folds = [index for index in [*race.folds, *race.backtests] if validation.fold(index).trials]
     if not folds or (len(validation.sample) < FEWEST_TASKS and not race.backtests):
-        return _from_few_tasks(race, listed[0])
+        decision = _from_few_tasks(race, listed[0])
+        return decision._replace(reason=f"{decision.reason} {_NONE_TO_SPARE}".strip())
     affordable = listed[: max(validation.scheme.budget // len(folds), 1)]
     survivors, held = held_out(race, affordable, folds)
     if len(validation.sample) < FEWEST_TASKS and (later := np.isin(held.folds, race.backtests)).any():
@@ -84,6 +85,7 @@ def auto(race: Race, summary: Summary) -> Decision:
 
 
 _ONLY_VARIATION = "The tasks show no common weights, so any gain comes from learning how they vary."
+_NONE_TO_SPARE = "All rows had a part in this choice, so its loss may be a little too low."
 
 
 def held_out(race: Race, candidates: Sequence[Candidate], folds: Sequence[int]) -> tuple[list[Candidate], HeldOut]:

@@ -44,6 +44,7 @@ def test_without_transfer_there_are_still_intervals():
     model = fit(LifelongRegressor(), frame)
     widths = [np.ptp(model.adapt(frame.head(n), frame["y"].head(n)).predict_interval(frame.head(1))) for n in (0, 16)]
     assert "nothing is transferred" in model.choice_
+    assert "may be a little too low" in model.choice_
     assert widths[0] > 1.3 * widths[1] > 0
 
 
