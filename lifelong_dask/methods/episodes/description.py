@@ -212,7 +212,7 @@ class Description(DescriptionRecord):
         ]
         zeros = known_mean(np.where(np.isnan(Z), np.nan, windows.targets == 0)[:, :24], axis=1)
         sized = [_rounded(level, self._usual_change), *map(_rounded, (np.log(unit), level / unit, zeros))]
-        of_tasks = np.column_stack([*map(_rounded, by_task), *sized])
+        of_tasks = np.column_stack([_rounded(np.column_stack(by_task)), *sized])
         by_cycle = np.array([mean(turn * season, (turn + 1) * season)[owners] for turn in range(len(seasons))])
         shapes = seasons - by_cycle
         by_row = [
