@@ -136,7 +136,7 @@ def _climb(
         if _FEWEST_ROWS_TO_SPLIT < len(offset) > 3 * batch.sizes[tasks].sum():
             rows = rows_of(starts, tasks)
             part = Batch.of_rows(batch.rows.take(rows), batch.sizes[tasks])
-            space = drift and drift._replace(steps=drift.steps[rows], initial=drift.initial[tasks], starts=part.starts)
+            space = drift and drift.take(tasks)
             places = (tasks, rows, rows, tasks)
             begun = Point._make(array[index] for array, index in zip(point, places, strict=True))
             ended = _climb(family, part, Z[rows], offset[rows], space, begun, steps - step - 1)[0]
