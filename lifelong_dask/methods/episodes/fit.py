@@ -33,14 +33,17 @@ _MOST_NAIVE_ROWS = 2_500
 _MADE_UP_ROWS = np.geomspace(0.01, 100, 17)
 _FOLDS = 5
 _MOST_TREES = 250
+_LEAVES = 20
 _FARTHEST = 12.0
 _ROWS_A_BIN = 300
 _MOST_BINS = 12
 _SETTINGS = {
-    "num_leaves": 20,
     "min_data_in_leaf": 20,
     "feature_fraction": 0.5,
     "max_bin": 63,
+    # Sorting all rows to place so few bins would take a fifth of the time.
+    "bin_construct_sample_cnt": 3_000,
+    "feature_pre_filter": False,
     "lambda_l2": 1.0,
     **REPEATABLE,
 }
@@ -224,23 +227,21 @@ def _boost(description: Description, told: Described, labels: Floats, query: Bat
     tasks = np.unique(query.rows.task, return_inverse=True)[1]
     # With few tasks, episodes are held out instead.
     folds = (tasks if tasks.max() + 1 >= _FOLDS else np.repeat(np.arange(len(query)), query.sizes)) % _FOLDS
-    outputs, rough = description.pooled.shape[1], most_rows < _MOST_ROWS
-    of_classes: dict[str, Any] = (
-        {"objective": "multiclass", "num_class": outputs} if outputs > 2 else {"objective": "binary"}
-    )
-    settings = (
-        _SETTINGS
-        | _OBJECTIVES.get(description.form, of_classes)
-        | {"boost_from_average": description.form == "classes"}
-    )
-    settings |= {"learning_rate": (0.12 if description.form in ("identity", "log") else 0.08) * (2 if rough else 1)}
+    rough = most_rows < _MOST_ROWS
+    # More rows bear larger trees and longer steps, and then half as many trees do as well.
+    pace = 2.0 if rough else 1 + min(len(labels) / _MOST_ROWS, 1.0) ** 2
+    settings = _SETTINGS | _objective(description) | {"boost_from_average": description.form == "classes"}
+    settings |= {
+        "learning_rate": (0.12 if description.form in ("identity", "log") else 0.08) * pace ** (1 if rough else 0.75),
+        "num_leaves": _LEAVES if rough else round(_LEAVES * pace),
+    }
     data = lightgbm().Dataset(
         told.features,
         labels,
         weight=query.rows.weight,
         init_score=told.start if description.form == "rate" else None,
         categorical_feature=list(range(len(description.levels))),
-        params=settings | {"feature_pre_filter": False},
+        params=settings,
     )
     boosters, found, scored = [], np.zeros(len(labels)), np.zeros(len(labels), dtype=bool)
     for fold in range(int(np.clip(most_rows // len(labels), 1, 1 if rough else 3))):
@@ -248,19 +249,21 @@ def _boost(description: Description, told: Described, labels: Floats, query: Bat
         if held.all() or not held.any():
             continue
         training, checking = (data.subset(np.flatnonzero(rows).tolist()) for rows in (~held, held))
-        stop = lightgbm().early_stopping(8 if rough else 15, verbose=False)
-        booster = lightgbm().train(
-            settings | {"feature_pre_filter": False},
-            training,
-            _MOST_TREES // (1 + 2 * rough),
-            [checking],
-            callbacks=[stop],
-        )
+        stop = lightgbm().early_stopping(round(15 / pace), verbose=False)
+        trees = _MOST_TREES // 3 if rough else round(_MOST_TREES / pace)
+        booster = lightgbm().train(settings, training, trees, [checking], callbacks=[stop])
         boosters.append(booster.model_to_string())
         if description.form != "classes":
             found[held] = booster.predict(told.features[held], raw_score=True, num_threads=1)
         scored |= held
     return boosters, found, scored if scored.any() else ~scored
+
+
+def _objective(description: Description) -> dict[str, Any]:
+    if description.form != "classes":
+        return _OBJECTIVES[description.form]
+    classes = description.pooled.shape[1]
+    return {"objective": "multiclass", "num_class": classes} if classes > 2 else {"objective": "binary"}
 
 
 def _with_constant(columns: Floats) -> Floats:
