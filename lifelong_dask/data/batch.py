@@ -83,7 +83,14 @@ class Observations(NamedTuple):
         return Targets(self.y, offset, np.ones(rows) if self.weight is None else self.weight)
 
     def take(self, rows: Ints | Mask | slice) -> "Observations":
-        return Observations._make(None if array is None else array[rows] for array in self)
+        if not isinstance(rows, slice) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
+        return Observations._make(None if array is None else _taken(array, rows) for array in self)
+
+
+def _taken(array: Any, rows: Any) -> Any:
+    """For a matrix of few columns, `take` is several times as quick as an index."""
+    return array.take(rows, axis=0) if isinstance(array, np.ndarray) and not isinstance(rows, slice) else array[rows]
 
 
 class Batch(Memo):

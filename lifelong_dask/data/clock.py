@@ -68,4 +68,6 @@ class Clock(ClockRecord):
 
 def _months(seconds: Floats) -> Any:
     """Since January 1970. An hour's grace keeps a midnight that a change of the clocks has moved in its month."""
-    return (seconds + HOUR).astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
+    # The calendar is slow, and few of the times are distinct.
+    places, distinct = pd.factorize(seconds.ravel() + HOUR, use_na_sentinel=False)
+    return distinct.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)[places].reshape(seconds.shape)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lifelong_dask.data.table import Column, Table
-from lifelong_dask.numerics.arrays import Floats, Ints, count_by_task, owners_of, sum_by_task
+from lifelong_dask.numerics.arrays import Floats, Ints, count_by_task, starts_of, sum_by_task
 from lifelong_dask.records.base import ColumnKind
 
 _LABELS = "labels"
@@ -51,18 +51,20 @@ class Profile:
     def updated(self, table: Table, name: str) -> "Profile":
         """After these rows of the same tasks."""
         column, tasks = table.columns[name], len(table)
-        sizes = count_by_task(~column.missing, table.starts)
-        owners, starts = owners_of(sizes), np.append(0, np.cumsum(sizes))
-        joined = Column.concatenate([self.latest, column.take(~column.missing)])
-        values = joined.values[tasks:]
-        before = np.where(np.diff(owners, prepend=-1) == 0, np.arange(len(owners)) + tasks - 1, owners)
-        changed = (values != joined.values[before]) & ~joined.missing[before]
+        sizes, missing = table.sizes, column.missing
+        if missing.any():
+            sizes, column = count_by_task(~missing, table.starts), column.take(~missing)
+        starts, joined = starts_of(sizes), Column.concatenate([self.latest, column])
+        values, shown = joined.values[tasks:], np.flatnonzero(sizes)
+        # A task's first row is compared with its latest one from before.
+        changed = values != joined.values[tasks - 1 : -1]
+        changed[starts[shown]] = (values[starts[shown]] != joined.values[shown]) & ~self.latest.missing[shown]
         count, changes, mean, squares = self.tallies.T
         total = np.maximum(count + sizes, 1)
         if column.kind == "number":
-            shift = sum_by_task(values - mean[owners], starts) / total
-            squares = squares + sum_by_task(np.square(values - (mean + shift)[owners]), starts) + count * shift**2
+            shift = sum_by_task(values - np.repeat(mean, sizes), starts) / total
             mean = mean + shift
+            squares = squares + sum_by_task(np.square(values - np.repeat(mean, sizes)), starts) + count * shift**2
         latest = joined.take(np.where(sizes > 0, tasks + starts[1:] - 1, np.arange(tasks))).compact()
         return Profile(
             latest, np.column_stack([count + sizes, changes + count_by_task(changed, starts), mean, squares])

@@ -13,6 +13,8 @@ _SHARES = np.diff((LEVELS[1:] + LEVELS[:-1]) / 2, prepend=0.0, append=1.0)
 
 def interpolated(quantiles: Floats, wanted: Floats, levels: Floats = LEVELS) -> Floats:
     """At other levels, of shape (w,) or (rows, w). Lines in the normal scores, so a normal distribution is exact."""
+    if np.array_equal(wanted, levels):
+        return quantiles
     known, asked = scipy.special.ndtri(levels), scipy.special.ndtri(wanted)
     left = np.clip(np.searchsorted(known, asked) - 1, 0, len(known) - 2)
     share = (asked - known[left]) / (known[left + 1] - known[left])

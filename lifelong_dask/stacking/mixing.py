@@ -17,7 +17,7 @@ TAIL_LEVELS = (0.005, 0.025, 0.975, 0.995)
 
 
 class Forecasts(NamedTuple):
-    """Arrays by row, with the members along the last axis."""
+    """Arrays by row, with the members along the last axis. In memory they come first, which is quicker to mix."""
 
     # (rows, members), or for classes their probabilities, (rows, classes, members).
     means: Floats
@@ -32,10 +32,16 @@ class Forecasts(NamedTuple):
 
     @staticmethod
     def join(parts: Sequence["Forecasts"], axis: int) -> "Forecasts":
-        return Forecasts._make(np.concatenate(arrays, axis=axis) for arrays in zip(*parts, strict=True))
+        """Of further rows along axis 0, or further members along −1."""
+        by_array = ([_members_first(array) for array in arrays] for arrays in zip(*parts, strict=True))
+        return Forecasts._make(_members_last(np.concatenate(arrays, axis=axis + 1)) for arrays in by_array)
 
     def take(self, rows: Ints | Mask) -> "Forecasts":
-        return Forecasts(self.means[rows], self.quantiles[rows])
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return Forecasts._make(_members_last(_members_first(array).take(rows, axis=1)) for array in self)
+
+    def only(self, members: Ints | Mask | list[int]) -> "Forecasts":
+        return Forecasts._make(_members_last(_members_first(array)[members]) for array in self)
 
     @property
     def of_classes(self) -> bool:
@@ -67,40 +73,50 @@ def _quantiles(forecasts: Forecasts, weights: Floats, mixing: Mixing) -> Floats:
 
 def median_and_offsets(forecasts: Forecasts, weights: Floats) -> tuple[Floats, Floats]:
     """The members' mean quantiles. Where their medians disagree, as they do far ahead, that widens the rest."""
-    reach = _deviations(forecasts, weights)[:, None] * np.maximum(np.abs(NORMAL_SCORES), 1)
-    by_member, weights = _guarded(forecasts.quantiles, weights, reach)
-    quantiles = by_member @ weights
+    means, by_member = map(_members_first, forecasts.only(weights > 0))
+    weights = weights[weights > 0]
+    reach = _deviations(means, by_member, weights)[:, None] * np.maximum(np.abs(NORMAL_SCORES), 1)
+    by_member = _guarded(by_member, weights, reach)
+    quantiles = np.tensordot(weights, by_member, 1)
     median = quantiles[:, MEDIAN]
-    disagreement = np.sqrt(np.square(by_member[:, MEDIAN] - median[:, None]) @ weights)
+    disagreement = np.sqrt(weights @ np.square(by_member[..., MEDIAN] - median))
     return median, np.sign(NORMAL_SCORES) * np.hypot(quantiles - median[:, None], disagreement[:, None] * NORMAL_SCORES)
 
 
 def _guarded_mean(forecasts: Forecasts, weights: Floats) -> Floats:
-    return np.matmul(*_guarded(forecasts.means, weights, _deviations(forecasts, weights)))
+    means, quantiles = map(_members_first, forecasts.only(weights > 0))
+    weights = weights[weights > 0]
+    return weights @ _guarded(means, weights, _deviations(means, quantiles, weights))
 
 
-def _guarded(values: Floats, weights: Floats, reach: Floats) -> tuple[Floats, Floats]:
-    """The values and weights of the members that have any, each kept within reach of their weighted median.
+def _members_first(values: Floats) -> Floats:
+    return values.transpose(-1, *range(values.ndim - 1))
+
+
+def _members_last(values: Floats) -> Floats:
+    return values.transpose(*range(1, values.ndim), 0)
+
+
+def _guarded(by_member: Floats, weights: Floats, reach: Floats) -> Floats:
+    """Each member's values, kept within reach of their weighted median.
 
     A member that did well on the rows held out can still extrapolate wildly on a new one. It then moves little.
     """
-    middle = _weighted_median(values, weights)
-    return np.clip(values[..., weights > 0], (middle - reach)[..., None], (middle + reach)[..., None]), weights[
-        weights > 0
-    ]
+    middle = _weighted_median(by_member, weights)
+    return np.clip(by_member, middle - reach, middle + reach)
 
 
-def _deviations(forecasts: Forecasts, weights: Floats) -> Floats:
+def _deviations(means: Floats, quantiles: Floats, weights: Floats) -> Floats:
     """The standard deviation that the members expect of each row."""
-    means, quantiles = forecasts
-    deviations = _weighted_median((quantiles[:, -2] - quantiles[:, 1]) / np.ptp(NORMAL_SCORES[1:-1]), weights)
+    deviations = _weighted_median((quantiles[..., -2] - quantiles[..., 1]) / np.ptp(NORMAL_SCORES[1:-1]), weights)
     # A count that is nearly always zero has no spread between those quantiles, but a mean.
-    return np.maximum(deviations, _weighted_median(np.abs(means - quantiles[:, MEDIAN]), weights))
+    return np.maximum(deviations, _weighted_median(np.abs(means - quantiles[..., MEDIAN]), weights))
 
 
-def _weighted_median(values: Floats, weights: Floats) -> Floats:
-    """Along the last axis: the least value that has half of the weight at or below it."""
-    by_member, weights = np.moveaxis(values, -1, 0)[weights > 0], weights[weights > 0]
+def _weighted_median(by_member: Floats, weights: Floats) -> Floats:
+    """The least value that has half of the weight at or below it."""
+    if len(by_member) == 1:
+        return by_member[0]
     median = by_member.max(axis=0)
     # With so few members, comparing all pairs is quicker than sorting each row.
     for member in by_member:

@@ -80,7 +80,7 @@ class HeldOut(NamedTuple):
         return HeldOut._make([self.forecasts.take(rows), *(array[rows] for array in self[1:])])
 
     def only(self, members: Sequence[int]) -> "HeldOut":
-        return self._replace(forecasts=Forecasts._make(array[..., list(members)] for array in self.forecasts))
+        return self._replace(forecasts=self.forecasts.only(list(members)))
 
     def loss(self, mixings: Sequence[Mixing], counts: bool) -> float:
         """The log loss. Or the geometric mean of the quantile loss and the root of the mean's loss."""

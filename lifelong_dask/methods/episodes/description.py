@@ -1,5 +1,6 @@
 """What the trees are told about a query row and its task's earlier rows, in the task's own units."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -10,7 +11,7 @@ from lifelong_dask.data.sources import MemoryTasks
 from lifelong_dask.methods.series.response import Response
 from lifelong_dask.methods.series.window import Reader, Windows
 from lifelong_dask.methods.states import States
-from lifelong_dask.numerics.arrays import Floats, cross_products, owners_of, places_among, places_within
+from lifelong_dask.numerics.arrays import Floats, Ints, cross_products, owners_of, places_among, places_within
 from lifelong_dask.numerics.means import known_mean
 from lifelong_dask.records.series import DescriptionRecord
 
@@ -121,8 +122,10 @@ class Description(DescriptionRecord):
     def describe(self, states: Tallies, query: Batch) -> Described:
         owners, (dim, outputs) = owners_of(query.sizes), self.pooled.shape
         edges = np.cumsum([1, dim - 1, outputs, outputs, outputs, 1, 1])
-        count, X, z, residual, square, total, nonzero, exposure = np.split(states.sums[owners], edges, axis=1)
-        _, last_X, last_z, last_residual, *_ = np.split(states.newest[owners], edges, axis=1)
+        count, X, z, residual, square, total, nonzero, exposure = np.split(
+            states.sums.take(owners, axis=0), edges, axis=1
+        )
+        _, last_X, last_z, last_residual, *_ = np.split(states.newest.take(owners, axis=0), edges, axis=1)
         divisor, guess = np.where(count > 0, count, np.nan), self._guess(query)
         features = [query.X, _rounded(query.X - X / divisor), _rounded(count)]
         if query.rows.offset is not None:
@@ -190,9 +193,7 @@ class Description(DescriptionRecord):
         seasons = _earlier_seasons(Z, windows.periods, owners, ahead, cycle)
         effect = reader.effect(query)
 
-        def mean(first: int, last: int | None) -> Floats:
-            return known_mean(Z[:, first:last], axis=1)
-
+        mean = _means_by_age(Z, filled)
         spans = [
             (0, 2),
             (0, 3),
@@ -210,7 +211,7 @@ class Description(DescriptionRecord):
             np.fmin.reduce(Z, axis=1),
             known_mean(np.diff(Z[:, :12], axis=1) ** 2, axis=1),
         ]
-        zeros = known_mean(np.where(np.isnan(Z), np.nan, windows.targets == 0)[:, :24], axis=1)
+        zeros = known_mean(np.where(np.isnan(Z[:, :24]), np.nan, windows.targets[:, :24] == 0), axis=1)
         sized = [_rounded(level, self._usual_change), *map(_rounded, (np.log(unit), level / unit, zeros))]
         of_tasks = np.column_stack([_rounded(np.column_stack(by_task)), *sized])
         by_cycle = np.array([mean(turn * season, (turn + 1) * season)[owners] for turn in range(len(seasons))])
@@ -229,12 +230,24 @@ class Description(DescriptionRecord):
         reach = np.column_stack(
             [np.log(np.maximum(np.abs(np.nan_to_num(ahead)), 1.0)), np.log1p(filled[owners]), filled[owners] == 0]
         )
-        return np.column_stack([of_tasks[owners], *map(_rounded, by_row)]), start, unit[owners], reach
+        return np.hstack([of_tasks.take(owners, axis=0), _rounded(np.array(by_row)).T]), start, unit[owners], reach
 
 
 def _rounded(feature: Floats, unit: float = 1.0) -> Floats:
     """Trees would split on the last bits of values that should be equal, and those differ between processors."""
     return (feature / unit).round(9) * unit
+
+
+def _means_by_age(Z: Floats, filled: Ints) -> Callable[[int, int | None], Floats]:
+    """Each task's mean over any stretch of its window, and NaN where that lies beyond its rows."""
+    sums, tasks = np.zeros((len(Z), Z.shape[1] + 1)), np.arange(len(Z))
+    np.cumsum(Z, axis=1, out=sums[:, 1:])
+
+    def mean(first: int, last: int | None) -> Floats:
+        begin, end = np.minimum(filled, first), filled if last is None else np.minimum(filled, last)
+        return (sums[tasks, end] - sums[tasks, begin]) / np.where(end > begin, end - begin, np.nan)
+
+    return mean
 
 
 def _lower_median(values: Floats) -> Floats:

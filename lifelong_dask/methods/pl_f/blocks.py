@@ -40,6 +40,22 @@ class StateBlock(NamedTuple):
         return np.maximum(until - np.maximum(since, self.shared_from), 0.0)
 
 
+class Moves(NamedTuple):
+    """The distinct ways in which rows' states move, and which of them is each row's."""
+
+    transitions: Floats  # T, (ways, k, k)
+    innovations: Floats  # Q, (ways, k, k)
+    steps: Ints
+
+    def of(self, rows: Ints | slice = slice(None)) -> tuple[Floats, Floats]:
+        """T and Q for each of these rows."""
+        return self.transitions.take(self.steps[rows], axis=0), self.innovations.take(self.steps[rows], axis=0)
+
+    def reach(self, loading: Loading) -> Floats:
+        """What each state before the move adds to each row's η."""
+        return (np.array(loading) @ self.transitions).take(self.steps, axis=0)
+
+
 class Blocks:
     def __init__(self, blocks: Iterable[StateBlock | None]) -> None:
         # Saved states rely on this order.
@@ -56,22 +72,29 @@ class Blocks:
     def initial(self) -> Floats:
         return self._joined([block.initial[None] for block in self._blocks], 1)[0]
 
-    def between(self, since: Floats, until: Floats) -> tuple[Floats, Floats]:
-        """T and Q of shape (n, k, k), from each time to the other. `since` is −∞ for a task without rows."""
-        moves = []
-        for block in self._blocks:
-            places, distinct = pd.factorize(block.gaps(since, until))
-            moves.append([matrices[places] for matrices in block.process.discretised(distinct)])
-        return self._joined([T for T, _ in moves], len(until)), self._joined([Q for _, Q in moves], len(until))
+    def between(self, since: Floats, until: Floats) -> Moves:
+        """From each time to the other. `since` is −∞ for a task without rows."""
+        gaps = [block.gaps(since, until) for block in self._blocks]
+        steps = pd.factorize(gaps[0])[0]
+        for further in (each for each in gaps[1:] if each.any()):
+            places, distinct = pd.factorize(further)
+            steps = pd.factorize(steps * len(distinct) + places)[0]
+        examples = np.zeros(steps.max(initial=-1) + 1, dtype=np.int64)
+        examples[steps] = np.arange(len(steps))
+        return self._moves([each[examples] for each in gaps], steps)
 
     def state_space(self, batch: Batch) -> StateSpace | None:
         """For tasks that have shown no earlier rows, and blocks that are not shared."""
         if not self.size:
             return None
         gaps, steps = batch.cached(_distinct_gaps)
-        moves = [block.process.discretised(gaps) for block in self._blocks]
-        T, Q = (self._joined(list(diagonal), len(gaps)) for diagonal in zip(*moves, strict=True))
-        return StateSpace(self.loading, T, Q, steps, np.tile(self.initial(), (len(batch), 1, 1)), batch.starts)
+        moves = self._moves([gaps] * len(self._blocks), steps)
+        return StateSpace(self.loading, *moves, np.tile(self.initial(), (len(batch), 1, 1)), batch.starts)
+
+    def _moves(self, gaps: list[Floats], steps: Ints) -> Moves:
+        by_block = [block.process.discretised(each) for block, each in zip(self._blocks, gaps, strict=True)]
+        T, Q = (self._joined(list(diagonal), len(gaps[0])) for diagonal in zip(*by_block, strict=True))
+        return Moves(T, Q, steps.astype(np.int64, copy=False))
 
     def _joined(self, diagonal: list[Floats], count: int) -> Floats:
         if len(diagonal) == 1:
@@ -84,4 +107,4 @@ class Blocks:
 
 def _distinct_gaps(batch: Batch) -> tuple[Floats, Ints]:
     places, gaps = pd.factorize(batch.gaps)
-    return gaps, places.astype(np.int64)
+    return gaps, places

@@ -43,7 +43,7 @@ def state_errors(blocks: Blocks, latest: Floats, covariances: Floats, query: Bat
     for turn in range(query.sizes.max(initial=0)):
         rows = order[turns == turn]
         tasks = owners[rows]
-        T, Q = blocks.between(since[tasks], time[rows])
+        T, Q = blocks.between(since[tasks], time[rows]).of()
         for block, span in blocks:
             Q[:, span, span] *= block.shared_from is None
         steps = draws.normals(query.task_keys[tasks], blocks.size, "steps", turn)

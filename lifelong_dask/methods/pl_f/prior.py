@@ -12,7 +12,7 @@ from lifelong_dask.families.base import Family, Prediction
 from lifelong_dask.families.normal import Normal
 from lifelong_dask.families.registry import family_of, family_record
 from lifelong_dask.methods.base import Errors, Parts, Prior, PriorSummary
-from lifelong_dask.methods.pl_f.blocks import Blocks
+from lifelong_dask.methods.pl_f.blocks import Blocks, Moves
 from lifelong_dask.methods.pl_f.drawing import state_errors, weight_errors
 from lifelong_dask.methods.pl_f.posterior import find_modes, leverages, skew_correction
 from lifelong_dask.methods.pl_f.propagation import propagate
@@ -55,9 +55,8 @@ class _Outlook(NamedTuple):
     # The part of that mean which is the same for all tasks.
     shared: Floats
     Z: Floats
-    # From the task's latest time to each row: the state's transition, and the covariance that it gains.
-    transitions: Floats
-    innovations: Floats
+    # From the task's latest time to each row, if there is a hidden state.
+    moves: Moves | None
 
 
 @dataclass(frozen=True)
@@ -120,14 +119,13 @@ class GaussianPrior(Prior[Posteriors]):
             Z = times_own(Z, batch.starts, states.roots.astype(np.float64, copy=False))
         blocks = self._blocks
         if batch.rows.time is None or not blocks.size:
-            nothing = np.empty((len(mean), 0, 0))
-            return _Outlook(mean, shared, Z, nothing, nothing)
-        owners = owners_of(batch.sizes)
-        T, Q = blocks.between(states.latest[owners], batch.rows.time)
-        reach = np.einsum("i,rij->rj", blocks.loading, T)
-        mean += scores_by_task(reach, batch.starts, states.hidden)
-        Z = Z + times_own(reach, batch.starts, states.loadings)
-        return _Outlook(mean, shared, Z, T, Q)
+            return _Outlook(mean, shared, Z, None)
+        moves = blocks.between(np.repeat(states.latest, batch.sizes), batch.rows.time)
+        if states.sizes.any():
+            reach = moves.reach(blocks.loading)
+            mean += scores_by_task(reach, batch.starts, states.hidden)
+            Z = Z + times_own(reach, batch.starts, states.loadings)
+        return _Outlook(mean, shared, Z, moves)
 
     def update(self, states: Posteriors, rows: Batch) -> Posteriors:
         """Exact for a normal target, in one call or in many. Otherwise each call ends in a normal approximation."""
@@ -158,12 +156,11 @@ class GaussianPrior(Prior[Posteriors]):
             + sum_by_task(mode.slope**2 / covariance.precisions, rows.starts),
             level_sums=states.level_sums + np.column_stack([sum_by_task(each, rows.starts) for each in by_row]),
         )
-        if covariance.filter is None:
+        if covariance.filter is None or outlook.moves is None:
             return states
         filtered = covariance.filter.whiten(np.column_stack([outlook.Z, residuals]))[1]
-        moved = np.where(
-            (rows.sizes > 0)[:, None, None], outlook.transitions[rows.starts[1:] - 1], np.eye(self._blocks.size)
-        )
+        to_last, _ = outlook.moves.of(rows.starts[1:] - 1)
+        moved = np.where((rows.sizes > 0)[:, None, None], to_last, np.eye(self._blocks.size))
         loadings = moved @ states.loadings - filtered[:, :, :-1]
         hidden = moved @ states.hidden[:, :, None] + filtered[:, :, -1:] + loadings @ shift[:, :, None]
         return replace(
@@ -175,13 +172,12 @@ class GaussianPrior(Prior[Posteriors]):
 
     def _state_space(self, states: Posteriors, rows: Batch, outlook: _Outlook) -> StateSpace | None:
         time = rows.rows.time
-        if time is None or not outlook.transitions.size:
+        if time is None or outlook.moves is None or not len(time):
             return None
         initial, shown = states.covariances.copy(), rows.sizes > 0
-        T, Q = outlook.transitions[rows.starts[:-1][shown]], outlook.innovations[rows.starts[:-1][shown]]
+        T, Q = outlook.moves.of(rows.starts[:-1][shown])
         initial[shown] = T @ initial[shown] @ T.transpose(0, 2, 1) + Q
-        T, Q = self._blocks.between(time - rows.gaps, time)
-        return StateSpace(self._blocks.loading, T, Q, np.arange(len(time)), initial, rows.starts)
+        return StateSpace(self._blocks.loading, *self._blocks.between(time - rows.gaps, time), initial, rows.starts)
 
     def scores(self, states: Posteriors, query: Batch) -> Floats:
         return self._outlook(states, query).mean
@@ -190,11 +186,11 @@ class GaussianPrior(Prior[Posteriors]):
         """The posterior mean and variance of each row's η."""
         outlook = self._outlook(states, query)
         variance = np.einsum("ij,ij->i", outlook.Z, outlook.Z)
-        if outlook.transitions.size:
-            loading = np.array(self._blocks.loading)
-            reach = np.einsum("i,rij->rj", loading, outlook.transitions)
-            variance += np.einsum("ri,rij,rj->r", reach, states.covariances[owners_of(query.sizes)], reach)
-            variance += outlook.innovations.reshape(len(variance), -1) @ np.outer(loading, loading).ravel()
+        if moves := outlook.moves:
+            loading = self._blocks.loading
+            reach = moves.reach(loading)
+            variance += np.einsum("ri,rij,rj->r", reach, np.repeat(states.covariances, query.sizes, axis=0), reach)
+            variance += (moves.innovations @ loading @ loading)[moves.steps]
         for error in (error for term in self.terms for error in term.shared_errors(query)):
             variance += error.deviations**2
         return outlook.mean, np.maximum(variance, 0.0)

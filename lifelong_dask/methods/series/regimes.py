@@ -96,7 +96,7 @@ class RegimesPrior(QuantilePrior[Windows]):
         change = (weights * found.means).sum(axis=0)
         spread = np.sqrt((weights * (scales[:, owners] * found.variances + (found.means - change) ** 2)).sum(axis=0))
         dfs, places = np.unique(df, return_inverse=True)
-        offsets = spread[:, None] * scipy.special.stdtrit(dfs[:, None], LEVELS)[places[owners]]
+        offsets = spread[:, None] * scipy.special.stdtrit(dfs[:, None], LEVELS).take(places[owners], axis=0)
         if learned.logarithmic:
             offsets = WIDEST_LOG * np.tanh(offsets / WIDEST_LOG)
         values = (histories.newest[owners] + change)[:, None] + offsets

@@ -32,7 +32,8 @@ def shared_effect(effects: SharedEffectsRecord, batch: Batch) -> Floats:
     for place, grouping in enumerate(effects.groupings):
         if len(grouping.keys) and batch.rows.groups is not None:
             weights = np.vstack([grouping.weights, np.zeros(batch.dim)])
-            effect += np.einsum("ij,ij->i", batch.X, weights[places_among(grouping.keys, batch.rows.groups[:, place])])
+            levels = places_among(grouping.keys, batch.rows.groups[:, place])
+            effect += np.einsum("ij,ij->i", batch.X, weights.take(levels, axis=0))
     return effect
 
 
@@ -53,7 +54,7 @@ def fit_shared_effects(batch: Batch, response: Floats) -> SharedEffectsRecord:
             if len(keys) * len(used) ** 2 <= _MOST_ENTRIES:
                 rest = y - parts.sum(axis=0) + parts[place]
                 weights[place] = _shrunk(X * roots[:, None], rest * roots, codes)
-                parts[place] = np.einsum("ij,ij->i", X, weights[place][codes])
+                parts[place] = np.einsum("ij,ij->i", X, weights[place].take(codes, axis=0))
     shared, *by_level = (each @ np.eye(batch.dim)[used] for each in weights)
     groupings = [
         LevelWeightsRecord(keys=keys[keys > 0], weights=each[keys > 0])
@@ -72,7 +73,7 @@ def _robust_roots(residuals: Floats, batch: Batch) -> Floats:
 
 def _shrunk(X: Floats, y: Floats, codes: Ints) -> Floats:
     """Each level's weights, for rows with noise of variance 1. MacKay's updates find each column's variance."""
-    rows = np.column_stack([X, y])[np.argsort(codes, kind="stable")]
+    rows = np.column_stack([X, y]).take(np.argsort(codes, kind="stable"), axis=0)
     products = cross_products(rows, rows, starts_of(np.bincount(codes)))
     grams, crosses = products[:, :-1, :-1], products[:, :-1, -1:]
     # At the start a weight may be as large as the noise.

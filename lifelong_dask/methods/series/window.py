@@ -73,11 +73,11 @@ class Reader(ReaderRecord):
         places = np.arange(self.length)
         new = places < rows.sizes[:, None]
         newest_first = (rows.starts[1:, None] - 1 - places)[new]
-        kept = np.maximum(places - rows.sizes[:, None], 0)
+        old, kept = ~new, places < self.length - rows.sizes[:, None]
 
-        def shifted(window: Floats, values: Floats) -> Floats:
-            window = np.take_along_axis(window, kept, axis=1)
-            window[new] = values[newest_first]
+        def shifted(before: Floats, values: Floats) -> Floats:
+            window = np.empty(new.shape)
+            window[new], window[old] = values[newest_first], before[kept]
             return window
 
         return Windows(
