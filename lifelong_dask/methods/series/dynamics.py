@@ -73,24 +73,30 @@ def variograms(lags: Floats, cycles: Sequence[float]) -> Floats:
 
 
 def covariances(regimes: Floats, first: Floats, second: Floats | None, cycles: Sequence[float]) -> Floats:
-    """Between rows less the newest one, for several patterns of times. Without `second`, among the first rows.
+    """Between rows less the newest one, for several patterns of times.
 
-    The times have the shape (patterns, rows), and the result (patterns, regimes, first rows, second rows).
+    The times have the shape (patterns, rows), and the result (patterns, regimes, first rows, second rows). Without
+    `second` it is among the first rows, and only the lower triangles are filled.
     """
     newest = np.zeros((len(first), 1))
     left, right = (np.hstack([times, newest]) for times in (first, first if second is None else second))
     apart = np.abs(left[:, :, None] - right[:, None, :])
-    # Few of the lags are distinct.
-    places, lags = pd.factorize(apart.ravel())
-    # An unsigned index needs no check for its sign.
-    places = places.astype(np.uint32).reshape(apart.shape)
+    places, lags = _distinct(apart)
     found = np.empty((len(first), len(regimes), left.shape[1] - 1, right.shape[1] - 1))
-    _from_variograms(regimes @ variograms(lags, cycles), places, regimes[:, 0] * (second is None), found)
+    _from_variograms(regimes @ variograms(lags, cycles), places, regimes[:, 0].copy(), second is None, found)
     return found
 
 
+def _distinct(lags: Floats) -> tuple[np.ndarray, Floats]:
+    """Each lag's place among the few distinct ones. It is unsigned, and so needs no check for its sign."""
+    if (longest := lags.max()) < lags.size and ((whole := lags.astype(np.uint32)) == lags).all():
+        return whole, np.arange(longest + 1)
+    places, distinct = pd.factorize(lags.ravel())
+    return places.astype(np.uint32).reshape(lags.shape), distinct
+
+
 @kernel
-def _from_variograms(by_lag: Floats, places: np.ndarray, noises: Floats, out: Floats) -> None:
+def _from_variograms(by_lag: Floats, places: np.ndarray, noises: Floats, square: bool, out: Floats) -> None:
     """A pattern's last row and column of `places` are the lags from the newest row."""
     patterns, regimes, rows, columns = out.shape
     for pattern in range(patterns):
@@ -99,7 +105,7 @@ def _from_variograms(by_lag: Floats, places: np.ndarray, noises: Floats, out: Fl
             variogram, matrix = by_lag[regime], out[pattern, regime]
             for row in range(rows):
                 from_newest = variogram[lags[row, columns]]
-                for column in range(columns):
+                for column in range(row + 1 if square else columns):
                     matrix[row, column] = from_newest + variogram[lags[rows, column]] - variogram[lags[row, column]]
-                if noises[regime]:
+                if square:
                     matrix[row, row] += noises[regime]

@@ -87,13 +87,7 @@ class Trees(ColumnTerm):
         return ((1, 1.0),)
 
     def shared_columns(self, batch: Batch) -> Floats:
-        assert batch.rows.task is not None
-        folds = np.searchsorted(np.array(self.edges, dtype=np.uint64), batch.rows.task)
-        trend = np.empty(len(folds))
-        for fold in np.unique(folds):
-            distinct, places = distinct_rows(batch.X[folds == fold])
-            trend[folds == fold] = self._loaded[fold].predict(distinct, num_threads=1)[places]
-        return trend[:, None]
+        return batch.per_row(_out_of_fold, self)[:, None]
 
     def _mean(self, batch: Batch, **options: bool) -> Floats:
         # In a panel many rows are alike, and trees are slow to ask.
@@ -122,6 +116,16 @@ class Trees(ColumnTerm):
     def summarise(self, summary: PriorSummary) -> PriorSummary:
         split_on = {column for text in self.boosters for column in split_columns(text)}
         return summary.with_trend(split_on, abs(self.weight) * self.size)
+
+
+def _out_of_fold(batch: Batch, trees: Trees) -> Floats:
+    assert batch.rows.task is not None
+    folds = np.searchsorted(np.array(trees.edges, dtype=np.uint64), batch.rows.task)
+    trend = np.empty(len(folds))
+    for fold in np.unique(folds):
+        distinct, places = distinct_rows(batch.X[folds == fold])
+        trend[folds == fold] = trees._loaded[fold].predict(distinct, num_threads=1)[places]
+    return trend
 
 
 def boost(batch: Batch, at: Parameters, scale: float, rough: bool) -> Trees | None:
