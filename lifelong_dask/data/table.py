@@ -127,8 +127,7 @@ class Table(Memo):
                 f"{MAX_TASK_ROWS:,}. Check the task column, or sample that task's rows."
             )
         sources = np.zeros(len(order), dtype=np.int32) if sources is None else sources[order]
-        taken = on_threads(lambda column: column.take(order), columns.values(), len(order))
-        return Table(tasks.labels, sizes, dict(zip(columns, taken, strict=True)), sources)
+        return Table(tasks.labels, sizes, _reordered(columns, order), sources)
 
     @staticmethod
     def concatenate(tables: Sequence["Table"]) -> "Table":
@@ -199,8 +198,9 @@ class Table(Memo):
         order = np.argsort(owners * len(distinct) + ranks)
         if ((np.diff(values[order]) == 0) & (np.diff(owners) == 0)).any():
             order = np.lexsort((_content_order(self._varying_keys()), values, owners))
-        columns = {name: column.take(order) for name, column in self.columns.items()}
-        return Table(self.tasks, self.sizes, columns, self.sources[order], self.known_statistics)
+        return Table(
+            self.tasks, self.sizes, _reordered(self.columns, order), self.sources[order], self.known_statistics
+        )
 
     def _varying_keys(self) -> Keys:
         keys = np.zeros((2, self.rows), dtype=np.uint64)
@@ -213,6 +213,11 @@ class Table(Memo):
     def fingerprint(self) -> int:
         """A hash of the content that adds over tables modulo 2⁶⁴, so it ignores how tasks are sharded."""
         return int(mix(row_keys(self.columns)[1] ^ np.repeat(self.keys, self.sizes)).sum())
+
+
+def _reordered(columns: Mapping[str, Column], order: Ints) -> dict[str, Column]:
+    taken = on_threads(lambda column: column.take(order), columns.values(), len(order))
+    return dict(zip(columns, taken, strict=True))
 
 
 def _content_order(keys: Keys) -> Keys:

@@ -4,7 +4,6 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
-from lifelong_dask.computing import computing
 from lifelong_dask.data.limits import WIDE
 from lifelong_dask.numerics.boosting import lightgbm
 from lifelong_dask.numerics.sums import total
@@ -49,12 +48,7 @@ class _Threads(InProcess):
         for name in ("numba", "scipy.optimize"):
             importlib.import_module(name)
         lightgbm()
-
-        def call(item: Any) -> _Result:
-            with computing():
-                return function(item, *arguments)
-
-        return side_by_side(call, items)
+        return list(side_by_side(lambda item: function(item, *arguments), items))
 
 
 def for_fits(rows: float, columns: int) -> Workers:

@@ -22,6 +22,7 @@ from lifelong_dask.errors import InputError
 from lifelong_dask.families.base import Prediction
 from lifelong_dask.families.binary import Binary
 from lifelong_dask.numerics.arrays import Floats, owners_of
+from lifelong_dask.numerics.threads import part_by_part
 from lifelong_dask.records.base import ColumnKind
 from lifelong_dask.records.encoding import EncodingRecord, Term
 
@@ -240,8 +241,9 @@ class Encoding(EncodingRecord):
 
     def _statistics_by_parts(self, table: Table) -> Statistics:
         """So that a method that needs only the statistics never holds the whole design matrix."""
-        spans = self.batch(table).spans()
-        return Statistics.gather((self._statistics_of(table.between(*span)) for span in spans), table.sizes, self.dim)
+        spans = self.batch(table).spans(small=True)
+        parts = part_by_part(lambda span: self._statistics_of(table.between(*span)), spans)
+        return Statistics.gather(parts, table.sizes, self.dim)
 
     def _statistics_of(self, table: Table) -> Statistics:
         return Batch.of_rows(self.observations(table.columns, table.rows), table.sizes).statistics

@@ -23,7 +23,7 @@ from lifelong_dask.model.dependence import joint_ranks, shock_moves
 from lifelong_dask.model.known import KnownTasks
 from lifelong_dask.numerics.arrays import Floats, Ints, Keys, Texts
 from lifelong_dask.numerics.hashing import text_keys
-from lifelong_dask.numerics.threads import lazy
+from lifelong_dask.numerics.threads import lazy, part_by_part
 from lifelong_dask.phrases import listing
 from lifelong_dask.prediction.predictive import Predictive
 from lifelong_dask.prediction.predictor import Predictor
@@ -181,7 +181,8 @@ class Model:
         table = usable_rows(table, recipe.target, recipe.roles)
         if not len(table):
             return self
-        parts = (self._updated(table.between(*span)) for span in self.encoding.batch(table).spans(small=True))
+        spans = self.encoding.batch(table).spans(small=True)
+        parts = part_by_part(lambda span: self._updated(table.between(*span)), spans)
         known = self.known.updated(table, States.gather(parts, len(table)), self.profiled, self._shown_rows(table))
         keys = np.unique(keyed_rows(table, self.form.key)) if self.has_key(table) else self.seen[:0]
         return replace(self, known=known, seen=np.insert(self.seen, np.searchsorted(self.seen, keys), keys))

@@ -3,9 +3,11 @@
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar, cast
+
+from lifelong_dask.computing import computing
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -27,16 +29,28 @@ def usable_cores() -> int:
 
 def on_threads(function: Callable[[_Item], _Result], items: Iterable[_Item], values: int) -> list[_Result]:
     """`values` says how much work there is."""
-    return list(map(function, items)) if values < _FEWEST_VALUES else side_by_side(function, items)
+    return list((map if values < _FEWEST_VALUES else side_by_side)(function, items))
 
 
-def side_by_side(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+def part_by_part(function: Callable[[_Item], _Result], parts: Sequence[_Item]) -> Iterator[_Result]:
+    """For like parts of one batch. The first is done alone, so that the threads find what all share at hand."""
+    yield from map(function, parts[:1])
+    yield from (side_by_side if len(parts) > 2 else map)(function, parts[1:])
+
+
+def side_by_side(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
     if (cores := usable_cores()) == 1:
-        return list(map(function, items))
+        yield from map(function, items)
+        return
     # It holds NumPy's handling of errors.
     context = contextvars.copy_context()
+
+    def call(item: _Item) -> _Result:
+        with computing():
+            return context.copy().run(function, item)
+
     with ThreadPoolExecutor(cores) as pool:
-        return list(pool.map(lambda item: context.copy().run(function, item), items))
+        yield from pool.map(call, items)
 
 
 class lazy(Generic[_Result]):

@@ -56,6 +56,7 @@ _BOOLEANS = {"true": "True", "false": "False"}
 # A few numbers among words are categories ("1", "2", "3+"); more than this many are a numeric column.
 _MOST_NUMBERED_CATEGORIES = 20
 _LARGEST = 1e100
+_FIRST_DIGIT_DATE = 190001
 
 # By the kind of column: the decimal marks, or the date orders, that a file has shown.
 Evidence = dict[str, set[str]]
@@ -174,6 +175,9 @@ class Reading:
     def holds_digit_dates(self) -> bool:
         """Whether it is the time, and every cell is a month or a day such as 202301 or 20230131."""
         if not self._is_time or self._typed_date or not self._filled.any():
+            return False
+        # It takes long to spell out many numbers.
+        if self._typed_number and np.nanmax(self.numbers["."]) < _FIRST_DIGIT_DATE:
             return False
         return (
             any(matches(self._distinct.dictionary, pattern).all() for pattern in DIGIT_DATES)

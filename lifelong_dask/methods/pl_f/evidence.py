@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from lifelong_dask.data.batch import Batch, Observations
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.statistics import Statistics
 from lifelong_dask.families.base import Family
 from lifelong_dask.families.normal import Normal
 from lifelong_dask.methods.pl_f.covariance import Covariance
@@ -24,6 +25,7 @@ from lifelong_dask.numerics.arrays import Floats, Ints, sum_by_task, times_own
 from lifelong_dask.numerics.compiling import kernel
 from lifelong_dask.numerics.kalman import Filter
 from lifelong_dask.numerics.sums import total
+from lifelong_dask.numerics.threads import part_by_part
 
 
 class Nearby(NamedTuple):
@@ -83,18 +85,19 @@ def filtered_evidence(batch: Batch, at: Parameters) -> Evidence:
 
 
 def _filtered(batch: Batch, family: Normal, terms: tuple[Term, ...]) -> tuple[Batch, float]:
-    """Rows whose errors are independent and of variance 1, and ½ ln det of the covariance that they had."""
+    """The statistics of the whitened rows, and ½ ln det of the covariance that their errors had."""
     at = Parameters(family, np.empty(0), np.empty((0, 0)), terms)
-    parts, half_log_det = [], 0.0
-    for part in (batch.between(*span) for span in batch.spans(small=True)):
-        space = at.blocks.state_space(part)
+
+    def of_part(span: tuple[int, int]) -> tuple[Statistics, float]:
+        space = at.blocks.state_space(part := batch.between(*span))
         assert space
         kalman = Filter(space, np.full(len(part.y), 1 / family.noise))
         y = family.response(part.y) - at.terms_offset(part)
-        parts.append(kalman.whiten(np.column_stack([at.widened(part).X, y]))[0])
-        half_log_det -= np.log(kalman.roots).sum()
-    rows = np.concatenate(parts)
-    return Batch.of_rows(Observations(rows[:, :-1], rows[:, -1]), batch.sizes), half_log_det
+        rows = kalman.whiten(np.column_stack([at.widened(part).X, y]))[0]
+        return Statistics.of(rows[:, :-1], rows[:, -1], part.starts), -np.log(kalman.roots).sum()
+
+    statistics, half_log_dets = zip(*part_by_part(of_part, batch.spans(small=True)), strict=True)
+    return Batch.of_statistics(Statistics.concatenate(statistics), batch.sizes), sum(half_log_dets)
 
 
 def _responses(batch: Batch, family: Normal) -> Batch:

@@ -20,6 +20,7 @@ from lifelong_dask.methods.pl_f.terms.base import FitSoFar, Refit, RefittedTerm,
 from lifelong_dask.methods.pl_f.trend_process import DampedTrend, TrendRecord, TrendScale
 from lifelong_dask.numerics.arrays import Floats, Ints
 from lifelong_dask.numerics.sums import total
+from lifelong_dask.numerics.threads import part_by_part
 from lifelong_dask.records.base import Record
 from lifelong_dask.records.prior import Vector
 
@@ -222,4 +223,4 @@ def _normal_equations(batch: Batch, at: Parameters, knots: Floats) -> tuple[Floa
 
     parts = -(-len(batch.y) * (len(at.mean) + len(knots)) // _MOST_ENTRIES)
     edges = np.unique(np.searchsorted(batch.starts, np.linspace(0, len(batch.y), parts + 1)))
-    return total(of_part(batch.between(first, last)) for first, last in itertools.pairwise(edges.tolist()))
+    return total(part_by_part(lambda span: of_part(batch.between(*span)), list(itertools.pairwise(edges.tolist()))))
