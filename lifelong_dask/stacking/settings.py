@@ -23,7 +23,7 @@ from lifelong_dask.progress import step
 from lifelong_dask.stacking.prior import Member, Mixings, StackPrior, reencoded
 
 # A member that counts for less is fitted as roughly as when it was weighed. The stack would hardly gain from more.
-_MINOR_SHARE = 0.2
+_MINOR_SHARE = 0.1
 
 
 class Candidate(NamedTuple):

@@ -34,6 +34,7 @@ _MADE_UP_ROWS = np.geomspace(0.01, 100, 17)
 _FOLDS = 5
 _MOST_TREES = 250
 _LEAVES = 20
+_BINNED_ROWS = 3_000
 _FARTHEST = 12.0
 _ROWS_A_BIN = 300
 _MOST_BINS = 12
@@ -41,8 +42,6 @@ _SETTINGS = {
     "min_data_in_leaf": 20,
     "feature_fraction": 0.5,
     "max_bin": 63,
-    # Sorting all rows to place so few bins would take a fifth of the time.
-    "bin_construct_sample_cnt": 3_000,
     "feature_pre_filter": False,
     "lambda_l2": 1.0,
     **REPEATABLE,
@@ -201,7 +200,9 @@ def _fit(sample: MemoryTasks, form: Form, start: Start, support: int | None, mos
     else:
         labels = (description.responses(query)[:, 0] - told.start) / told.unit
     without_trees: _Boosted = [], np.zeros(len(labels)), np.ones(len(labels), dtype=bool)
-    boosters, found, scored = _boost(description, told, labels, query, most_rows) if start == "level" else without_trees
+    boosters, found, scored = (
+        _boost(description, told, labels, query, most_rows, len(sample.batch.y)) if start == "level" else without_trees
+    )
     spread: Floats = np.empty(0)
     keys, errors = _error_table(np.zeros(1), np.ones(1))
     if form == "rate":
@@ -221,20 +222,26 @@ def _fit(sample: MemoryTasks, form: Form, start: Start, support: int | None, mos
     return EpisodesPrior(learned, description)
 
 
-def _boost(description: Description, told: Described, labels: Floats, query: Batch, most_rows: int) -> _Boosted:
+def _boost(
+    description: Description, told: Described, labels: Floats, query: Batch, most_rows: int, distinct_rows: int
+) -> _Boosted:
     """A booster for each of as many folds of the tasks as the work allows, and their outputs on the rows held out."""
     assert query.rows.task is not None
     tasks = np.unique(query.rows.task, return_inverse=True)[1]
     # With few tasks, episodes are held out instead.
     folds = (tasks if tasks.max() + 1 >= _FOLDS else np.repeat(np.arange(len(query)), query.sizes)) % _FOLDS
     rough = most_rows < _MOST_ROWS
-    # More rows bear larger trees and longer steps, and then half as many trees do as well.
-    pace = 2.0 if rough else 1 + min(len(labels) / _MOST_ROWS, 1.0) ** 2
+    # More rows bear larger trees and longer steps, and then half as many trees do as well. Episodes can repeat a row,
+    # which counts twice at most.
+    pace = 2.0 if rough else 1 + min(min(len(labels), 2 * distinct_rows) / _MOST_ROWS, 1.0) ** 2
     settings = _SETTINGS | _objective(description) | {"boost_from_average": description.form == "classes"}
     settings |= {
         "learning_rate": (0.12 if description.form in ("identity", "log") else 0.08) * pace ** (1 if rough else 0.75),
         "num_leaves": _LEAVES if rough else round(_LEAVES * pace),
     }
+    if description.reader:
+        # Sorting all values of a series' many lags, to place so few bins, would take a fifth of the time.
+        settings["bin_construct_sample_cnt"] = _BINNED_ROWS
     data = lightgbm().Dataset(
         told.features,
         labels,
