@@ -26,6 +26,8 @@ _WORKER_ENVIRONMENT = {
     # With Dask's default, glibc maps every array over 128 kB afresh, and page faults take a fifth of the time.
     "MALLOC_TRIM_THRESHOLD_": 2**27,
     "MALLOC_MMAP_THRESHOLD_": 2**25,
+    # One heap, so that the thread that computes can use the room that a shuffle's threads have freed.
+    "MALLOC_ARENA_MAX": 1,
     "OMP_NUM_THREADS": 1,
     "MKL_NUM_THREADS": 1,
     "OPENBLAS_NUM_THREADS": 1,

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lifelong_dask.cluster.workers import DaskWorkers
-from lifelong_dask.computing import ProcessSetting
+from lifelong_dask.computing import ProcessSetting, release_freed_memory
 from lifelong_dask.data.table import Column, Rows
 from lifelong_dask.numerics.hashing import text_keys
 from lifelong_dask.progress import step
@@ -130,7 +130,15 @@ def group_by_task(
         with _counting_reads(workers.client, token) as reads:
             parts = futures_of(answers := workers.client.persist(answers))
             with step(lambda: _stage(len(reads), len(pieces), parts)):
-                return [answer for part in workers.client.gather(parts) for answer in part["result"]]
+                finished = workers.client.gather(parts)
+    workers.client.run(_give_room_back, on_error="ignore")
+    return [answer for part in finished for answer in part["result"]]
+
+
+def _give_room_back() -> None:
+    """The allocators would keep what the shuffle's many small buffers took."""
+    pa.default_memory_pool().release_unused()
+    release_freed_memory()
 
 
 @contextmanager
