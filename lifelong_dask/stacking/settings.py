@@ -22,9 +22,6 @@ from lifelong_dask.prediction.predictor import Predictor
 from lifelong_dask.progress import step
 from lifelong_dask.stacking.prior import Member, Mixings, StackPrior, reencoded
 
-# A member that counts for less is fitted as roughly as when it was weighed. The stack would hardly gain from more.
-_MINOR_SHARE = 0.1
-
 
 class Candidate(NamedTuple):
     """An encoding with its family, and a method with its settings."""
@@ -81,20 +78,13 @@ class Stack(Settings):
         for member in members:
             encoding = encodings[member.recipe]
             view = tasks if member.recipe == self.members[0].recipe else _Reencoded(tasks, encoding)
-            own = effort._replace(rough=True) if self._is_minor(member) else effort
             try:
                 with step(f"fitting {member.settings}"):
-                    found[member] = Predictor(encoding, member.settings.fit(view, Starts(effort=own)))
+                    found[member] = Predictor(encoding, member.settings.fit(view, Starts(effort=effort)))
             except (InputError, *NUMERICAL_FAILURES):
                 if member == self.members[0]:
                     raise
         return found
-
-    def _is_minor(self, member: Candidate) -> bool:
-        """Never a linear member: its rough fit sees only a sample's levels of the groupings."""
-        assert self.mixings
-        share = max(mixing.shares[self.members.index(member)] for mixing in self.mixings)
-        return share < _MINOR_SHARE and not member.settings.reads_coefficients
 
     def assembled(self, fitted: Sequence[Predictor | None]) -> StackPrior:
         assert self.mixings

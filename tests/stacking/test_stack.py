@@ -4,15 +4,9 @@ import pytest
 
 from benchmarks.arena.tables import problems
 from lifelong_dask import DataWarning, InputError, LifelongRegressor, load
-from lifelong_dask.catalogue.synthetic import Environment
-from lifelong_dask.encoding.encoder import Encoding
-from lifelong_dask.encoding.recipe import Recipe
-from lifelong_dask.methods.episodes.fit import Naive
-from lifelong_dask.methods.pl_f.fit import PLF
 from lifelong_dask.methods.series.regimes import Regimes
 from lifelong_dask.records.prior import Mixing
 from lifelong_dask.stacking.mixing import NORMAL_SCORES, Forecasts, mixed
-from lifelong_dask.stacking.settings import Candidate, Stack
 from lifelong_dask.stacking.weighing import HeldOut, learn_mixings
 from tests import awkward
 from tests.helpers import COLUMNS, estimator_for, fit_panel, outputs, panel, quick_for
@@ -113,20 +107,6 @@ def test_threads_give_the_same_stack(monkeypatch):
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
         found.append(outputs(fit_panel(LifelongRegressor(time="t", folds=2, budget=20), frame), frame))
     np.testing.assert_array_equal(*found)
-
-
-@pytest.mark.parametrize(("shares", "rough"), [((0.05, 0.05, 0.05), True), ((0.05, 0.05, 0.3), False)])
-def test_a_member_is_fitted_roughly_only_if_it_counts_little_for_every_kind_of_row(monkeypatch, shares, rough):
-    def watched(self, tasks, starts):
-        efforts.append(starts.effort.rough)
-        return fit(self, tasks, starts)
-
-    efforts, fit, table = [], Naive.fit, Environment(tasks=6, rows=8, dim=1).table().group()
-    monkeypatch.setattr(Naive, "fit", watched)
-    members = [Candidate(Recipe(target="y", features=("x1",)), settings) for settings in (PLF(), Naive())]
-    recipe, stack = Stack.of(members, tuple(Mixing(weights=(1 - share, share)) for share in shares), 0)
-    stack.fit(Encoding.of_table(recipe, table).tasks(table))
-    assert efforts == [rough]
 
 
 def test_one_wild_member_moves_the_stack_little():

@@ -5,7 +5,7 @@ trees, the first guess is a naive rule. Quantiles come from the errors on tasks 
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 import scipy
@@ -32,8 +32,6 @@ _MOST_ROUGH_ROWS = 10_000
 _MOST_NAIVE_ROWS = 2_500
 _MADE_UP_ROWS = np.geomspace(0.01, 100, 17)
 _FOLDS = 5
-_MOST_TREES = 250
-_LEAVES = 20
 _BINNED_ROWS = 3_000
 _FARTHEST = 12.0
 _ROWS_A_BIN = 300
@@ -53,6 +51,19 @@ _OBJECTIVES: dict[str, dict[str, Any]] = {
     # Where a first guess is far too low, Newton's step overshoots without bound.
     "rate": {"objective": "poisson", "max_delta_step": 1.0},
 }
+
+
+class _Growth(NamedTuple):
+    """How much is spent on trees. `step` multiplies the learning rate."""
+
+    boosters: int
+    most_trees: int
+    patience: int
+    leaves: int
+    step: float
+
+
+_ROUGH_GROWTH = _Growth(boosters=1, most_trees=83, patience=8, leaves=20, step=2.0)
 
 
 @dataclass(frozen=True)
@@ -200,9 +211,8 @@ def _fit(sample: MemoryTasks, form: Form, start: Start, support: int | None, mos
     else:
         labels = (description.responses(query)[:, 0] - told.start) / told.unit
     without_trees: _Boosted = [], np.zeros(len(labels)), np.ones(len(labels), dtype=bool)
-    boosters, found, scored = (
-        _boost(description, told, labels, query, most_rows, len(sample.batch.y)) if start == "level" else without_trees
-    )
+    growth = _ROUGH_GROWTH if most_rows < _MOST_ROWS else _growth(len(labels), len(sample.batch.y))
+    boosters, found, scored = _boost(description, told, labels, query, growth) if start == "level" else without_trees
     spread: Floats = np.empty(0)
     keys, errors = _error_table(np.zeros(1), np.ones(1))
     if form == "rate":
@@ -222,22 +232,29 @@ def _fit(sample: MemoryTasks, form: Form, start: Start, support: int | None, mos
     return EpisodesPrior(learned, description)
 
 
-def _boost(
-    description: Description, told: Described, labels: Floats, query: Batch, most_rows: int, distinct_rows: int
-) -> _Boosted:
+def _growth(asked_rows: int, distinct_rows: int) -> _Growth:
+    """More rows bear larger trees and longer steps, and then half as many trees do as well."""
+    # Episodes can ask about a row many times. It counts twice at most.
+    pace = float(np.interp(min(asked_rows, 2 * distinct_rows), (_MOST_ROUGH_ROWS, _MOST_ROWS), (1, 2)))
+    return _Growth(
+        boosters=int(np.clip(_MOST_ROWS // max(asked_rows, 1), 1, 3)),
+        most_trees=round(250 / pace),
+        patience=round(15 / pace),
+        leaves=round(20 * pace),
+        step=pace**0.75,
+    )
+
+
+def _boost(description: Description, told: Described, labels: Floats, query: Batch, growth: _Growth) -> _Boosted:
     """A booster for each of as many folds of the tasks as the work allows, and their outputs on the rows held out."""
     assert query.rows.task is not None
     tasks = np.unique(query.rows.task, return_inverse=True)[1]
     # With few tasks, episodes are held out instead.
     folds = (tasks if tasks.max() + 1 >= _FOLDS else np.repeat(np.arange(len(query)), query.sizes)) % _FOLDS
-    rough = most_rows < _MOST_ROWS
-    # More rows bear larger trees and longer steps, and then half as many trees do as well. Episodes can repeat a row,
-    # which counts twice at most.
-    pace = 2.0 if rough else 1 + min(min(len(labels), 2 * distinct_rows) / _MOST_ROWS, 1.0) ** 2
     settings = _SETTINGS | _objective(description) | {"boost_from_average": description.form == "classes"}
     settings |= {
-        "learning_rate": (0.12 if description.form in ("identity", "log") else 0.08) * pace ** (1 if rough else 0.75),
-        "num_leaves": _LEAVES if rough else round(_LEAVES * pace),
+        "learning_rate": (0.12 if description.form in ("identity", "log") else 0.08) * growth.step,
+        "num_leaves": growth.leaves,
     }
     if description.reader:
         # Sorting all values of a series' many lags, to place so few bins, would take a fifth of the time.
@@ -251,14 +268,13 @@ def _boost(
         params=settings,
     )
     boosters, found, scored = [], np.zeros(len(labels)), np.zeros(len(labels), dtype=bool)
-    for fold in range(int(np.clip(most_rows // len(labels), 1, 1 if rough else 3))):
+    for fold in range(growth.boosters):
         held = folds == fold
         if held.all() or not held.any():
             continue
-        training, checking = (data.subset(np.flatnonzero(rows).tolist()) for rows in (~held, held))
-        stop = lightgbm().early_stopping(round(15 / pace), verbose=False)
-        trees = _MOST_TREES // 3 if rough else round(_MOST_TREES / pace)
-        booster = lightgbm().train(settings, training, trees, [checking], callbacks=[stop])
+        training, checking = (data.subset(np.flatnonzero(part).tolist()) for part in (~held, held))
+        stop = lightgbm().early_stopping(growth.patience, verbose=False)
+        booster = lightgbm().train(settings, training, growth.most_trees, [checking], callbacks=[stop])
         boosters.append(booster.model_to_string())
         if description.form != "classes":
             found[held] = booster.predict(told.features[held], raw_score=True, num_threads=1)
