@@ -61,6 +61,8 @@ class _Growth(NamedTuple):
     patience: int
     leaves: int
     step: float
+    # The bins are placed by a sample of so many rows, or else by all.
+    binned_rows: int | None = None
 
 
 _ROUGH_GROWTH = _Growth(boosters=1, most_trees=83, patience=8, leaves=20, step=2.0)
@@ -212,6 +214,9 @@ def _fit(sample: MemoryTasks, form: Form, start: Start, support: int | None, mos
         labels = (description.responses(query)[:, 0] - told.start) / told.unit
     without_trees: _Boosted = [], np.zeros(len(labels)), np.ones(len(labels), dtype=bool)
     growth = _ROUGH_GROWTH if most_rows < _MOST_ROWS else _growth(len(labels), len(sample.batch.y))
+    if description.reader and len(sample.batch.y) > 2 * _BINNED_ROWS:
+        # Sorting all values of a series' many lags, to place so few bins, would take a fifth of the time.
+        growth = growth._replace(binned_rows=_BINNED_ROWS)
     boosters, found, scored = _boost(description, told, labels, query, growth) if start == "level" else without_trees
     spread: Floats = np.empty(0)
     keys, errors = _error_table(np.zeros(1), np.ones(1))
@@ -256,9 +261,8 @@ def _boost(description: Description, told: Described, labels: Floats, query: Bat
         "learning_rate": (0.12 if description.form in ("identity", "log") else 0.08) * growth.step,
         "num_leaves": growth.leaves,
     }
-    if description.reader:
-        # Sorting all values of a series' many lags, to place so few bins, would take a fifth of the time.
-        settings["bin_construct_sample_cnt"] = _BINNED_ROWS
+    if growth.binned_rows:
+        settings["bin_construct_sample_cnt"] = growth.binned_rows
     data = lightgbm().Dataset(
         told.features,
         labels,
