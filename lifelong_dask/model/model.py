@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.limits import WIDE
 from lifelong_dask.data.repeats import keyed_rows
 from lifelong_dask.data.table import Column, Table
 from lifelong_dask.encoding.encoder import Encoding
@@ -182,7 +183,9 @@ class Model:
         if not len(table):
             return self
         spans = self.encoding.batch(table).spans(small=True)
-        parts = part_by_part(lambda span: self._updated(table.between(*span)), spans)
+        # Wide states are where a fit's memory peaks, and each thread would add a heap of its own.
+        each = map if self.encoding.dim > WIDE else part_by_part
+        parts = each(lambda span: self._updated(table.between(*span)), spans)
         known = self.known.updated(table, States.gather(parts, len(table)), self.profiled, self._shown_rows(table))
         keys = np.unique(keyed_rows(table, self.form.key)) if self.has_key(table) else self.seen[:0]
         return replace(self, known=known, seen=np.insert(self.seen, np.searchsorted(self.seen, keys), keys))
