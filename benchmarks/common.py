@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 import psutil
 
-from lifelong_dask.cluster.connection import Cluster
-from lifelong_dask.commands._planning import make_plan
-from lifelong_dask.commands.options import RunOptions
-from lifelong_dask.computing import computing
-from lifelong_dask.experiment.plan import Plan
-from lifelong_dask.ingestion.dataset import Dataset, opened
+from lifelong_dask.app.commands.options import RunOptions
+from lifelong_dask.app.inputs.dataset import Dataset, opened
+from lifelong_dask.app.protocol.planning import make_plan
+from lifelong_dask.core.computing import computing
+from lifelong_dask.evaluate.experiment.plan import Plan
+from lifelong_dask.io.cluster.connection import Cluster
 
 _Result = TypeVar("_Result")
 

@@ -11,23 +11,23 @@ import pyarrow as pa
 
 import lifelong_dask
 from benchmarks.common import catalogued, target
-from lifelong_dask.catalogue.synthetic import Environment
-from lifelong_dask.computing import computing
+from lifelong_dask.core.computing import computing
+from lifelong_dask.core.numerics.arrays import Floats
+from lifelong_dask.core.numerics.concentration import capped_mean
+from lifelong_dask.core.records.base import TaskKind
+from lifelong_dask.core.records.schema import Roles
+from lifelong_dask.data.encoding.raw_tasks import MemoryData, Shuffle
+from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.table import Column, Table
-from lifelong_dask.encoding.data import MemoryData, Shuffle
-from lifelong_dask.encoding.recipe import Recipe
-from lifelong_dask.guarantees.certification import held_out_losses
-from lifelong_dask.guarantees.online import OnlineLearner
-from lifelong_dask.guarantees.sections import gain_section, loss_section
-from lifelong_dask.methods.registry import Method
-from lifelong_dask.model.learning import Learner, Request, learn
-from lifelong_dask.numerics.arrays import Floats
-from lifelong_dask.numerics.concentration import capped_mean
-from lifelong_dask.prediction.scores import MSE, proper_loss
-from lifelong_dask.records.base import TaskKind
-from lifelong_dask.records.schema import Roles
-from lifelong_dask.validation.folds import Scheme
-from lifelong_dask.validation.splits import FirstRows, RandomRows, Support, splitter_for
+from lifelong_dask.evaluate.bounds.certification import held_out_losses
+from lifelong_dask.evaluate.bounds.online import OnlineLearner
+from lifelong_dask.evaluate.bounds.sections import gain_section, loss_section
+from lifelong_dask.io.catalogue.synthetic import Environment
+from lifelong_dask.models.prediction.scores import MSE, proper_loss
+from lifelong_dask.models.registry import Method
+from lifelong_dask.train.learning import Learner, Request, learn
+from lifelong_dask.train.validation.folds import Scheme
+from lifelong_dask.train.validation.splits import FirstRows, RandomRows, Support, splitter_for
 
 
 def population(kind: TaskKind, tasks: int) -> tuple[Floats, Floats]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.common import one_core, target, timed
 from lifelong_dask import LifelongRegressor
-from lifelong_dask.catalogue.synthetic import Environment
+from lifelong_dask.io.catalogue.synthetic import Environment
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ from scipy.special import kl_div
 
 from benchmarks.common import one_core, target, timed
 from lifelong_dask import LifelongClassifier, LifelongRegressor
-from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.core.numerics.arrays import Floats
 
 
 def _table(tasks: int, rows: int, dim: int, seed: int = 0) -> tuple[pd.DataFrame, Floats]:

@@ -17,8 +17,8 @@ import pandas as pd
 
 from benchmarks.common import one_core, target
 from lifelong_dask import LifelongRegressor
-from lifelong_dask.numerics.arrays import Floats
-from lifelong_dask.numerics.quantiles import pinball
+from lifelong_dask.core.numerics.arrays import Floats
+from lifelong_dask.core.numerics.quantiles import pinball
 
 DECILES = np.arange(1, 10) / 10
 FOLDER = Path(os.environ.get("LIFELONG_PANELS", "data/panels"))

@@ -21,7 +21,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from threadpoolctl import threadpool_limits
 
 from benchmarks.splits import DATASETS, FEW_ROWS, Split
-from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.core.numerics.arrays import Floats
 
 _OURS = ("auto", "pl-f")
 

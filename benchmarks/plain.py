@@ -10,12 +10,12 @@ from scipy.optimize import minimize
 from scipy.special import ndtr
 from scipy.stats import rankdata
 
+from lifelong_dask.core.numerics.arrays import Floats
+from lifelong_dask.core.numerics.hashing import shuffled_positions
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.experiment.repeat import Repeat
-from lifelong_dask.methods.base import PAPER_C
-from lifelong_dask.numerics.arrays import Floats
-from lifelong_dask.numerics.hashing import shuffled_positions
-from lifelong_dask.validation.splits import positions, row_folds, split_table
+from lifelong_dask.evaluate.experiment.repeat import Repeat
+from lifelong_dask.models.base import PAPER_C
+from lifelong_dask.train.validation.splits import positions, row_folds, split_table
 
 Task = tuple[Floats, Floats]
 Operator = Callable[[Task, float], tuple[Floats, Floats]]

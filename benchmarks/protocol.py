@@ -9,11 +9,11 @@ import numpy as np
 
 from benchmarks import plain
 from benchmarks.common import catalogued, one_core, target, timed
-from lifelong_dask.cluster.connection import Cluster
-from lifelong_dask.cluster.repeats import Experiment, fan_out_repeats, whole_repeat
-from lifelong_dask.computing import computing
-from lifelong_dask.experiment.repeat import Repeat
-from lifelong_dask.options import ClusterOptions
+from lifelong_dask.app.protocol.fan_out import Experiment, fan_out_repeats, whole_repeat
+from lifelong_dask.core.computing import computing
+from lifelong_dask.core.options import ClusterOptions
+from lifelong_dask.evaluate.experiment.repeat import Repeat
+from lifelong_dask.io.cluster.connection import Cluster
 
 _SPEED_UPS = {"schools": 30, "landmine": 5, "animals": 5}
 _REPEATS = 2

@@ -26,9 +26,9 @@ import zarr
 
 import lifelong_dask
 from benchmarks.common import target, timed
-from lifelong_dask.cluster.connection import Cluster
-from lifelong_dask.options import ClusterOptions
-from lifelong_dask.store.tasks import Store
+from lifelong_dask.core.options import ClusterOptions
+from lifelong_dask.io.cluster.connection import Cluster
+from lifelong_dask.io.store.tasks import Store
 
 _PL_G = "pl-g:C=1:sigma=10"
 _COLUMNS = {"task": "task", "target": "y"}

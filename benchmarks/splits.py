@@ -10,11 +10,11 @@ import pandas as pd
 
 from benchmarks import plain
 from lifelong_dask import LifelongClassifier, LifelongRegressor
-from lifelong_dask.catalogue.entries import CATALOGUE
+from lifelong_dask.core.numerics.arrays import Floats, Mask
+from lifelong_dask.core.options import ColumnOptions
 from lifelong_dask.data.table import Rows
-from lifelong_dask.numerics.arrays import Floats, Mask
-from lifelong_dask.options import ColumnOptions
-from lifelong_dask.readers.reader import file_chunks, infer_schema, schema_rows, wanted_names
+from lifelong_dask.io.catalogue.entries import CATALOGUE
+from lifelong_dask.io.readers.reader import file_chunks, infer_schema, schema_rows, wanted_names
 
 DATASETS = ("schools", "landmine", "exam", "hsb", "contraception")
 FEW_ROWS = {name: 40 if name == "landmine" else 10 for name in DATASETS}

@@ -8,11 +8,11 @@ import pymanopt
 from pymanopt import optimizers
 
 from benchmarks.common import catalogued, one_core, target, timed
+from lifelong_dask.core.numerics.arrays import Floats
 from lifelong_dask.data.sources import TaskSource
-from lifelong_dask.methods.pl_l.fit import PLL, spectral_start
-from lifelong_dask.methods.pl_l.objective import SubspaceObjective
-from lifelong_dask.methods.registry import Method
-from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.models.paper.pl_l.fit import PLL, spectral_start
+from lifelong_dask.models.paper.pl_l.objective import SubspaceObjective
+from lifelong_dask.models.registry import Method
 
 # For one fit by pymanopt. Its trust regions need far less; its conjugate gradients would run for minutes.
 _MOST_SECONDS = 1.5

@@ -9,8 +9,8 @@ import pandas as pd
 
 from benchmarks.common import target
 from benchmarks.splits import FEW_ROWS, Data, Split
-from lifelong_dask.catalogue.synthetic import Environment
-from lifelong_dask.numerics.means import mean_and_error
+from lifelong_dask.core.numerics.means import mean_and_error
+from lifelong_dask.io.catalogue.synthetic import Environment
 
 _SEEDS = range(30)
 

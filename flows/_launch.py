@@ -7,8 +7,8 @@ from lifelong_dask.flows.reproduce import reproduce_flow
 from lifelong_dask.flows.run import run_flow
 from lifelong_dask.flows.update import update_flow
 
-from lifelong_dask.errors import CheckFailed
-from lifelong_dask.options import Options
+from lifelong_dask.core.errors import CheckFailed
+from lifelong_dask.core.options import Options
 
 FLOWS: dict[str, Any] = {"run": run_flow, "reproduce": reproduce_flow, "update": update_flow}
 

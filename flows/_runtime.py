@@ -17,12 +17,12 @@ from prefect.cache_policies import NO_CACHE
 from prefect.runtime import deployment
 from prefect.settings import get_current_settings
 
-from lifelong_dask.commands.registry import COMMANDS
-from lifelong_dask.computing import computing
-from lifelong_dask.errors import InputError
-from lifelong_dask.phrases import printable
-from lifelong_dask.report.terminal import markdown
-from lifelong_dask.store.files import write_whole
+from lifelong_dask.app.commands.registry import COMMANDS
+from lifelong_dask.app.report.terminal import markdown
+from lifelong_dask.core.computing import computing
+from lifelong_dask.core.errors import InputError
+from lifelong_dask.core.phrases import printable
+from lifelong_dask.io.store.files import write_whole
 
 _Result = TypeVar("_Result")
 _LISTED = "source_list"

@@ -30,11 +30,11 @@ from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 from pydantic import ValidationError
 
-from lifelong_dask.catalogue.entries import CATALOGUE
-from lifelong_dask.commands.options import ScheduleOptions
-from lifelong_dask.errors import InputError
-from lifelong_dask.options import Options
-from lifelong_dask.store.files import absolute
+from lifelong_dask.app.commands.options import ScheduleOptions
+from lifelong_dask.core.errors import InputError
+from lifelong_dask.core.options import Options
+from lifelong_dask.io.catalogue.entries import CATALOGUE
+from lifelong_dask.io.store.files import absolute
 
 _ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 # For the runner to pause the schedule and cancel its run. If the server is gone too, it would try for minutes.

@@ -12,7 +12,7 @@ import httpx
 from lifelong_dask.flows._runtime import first_start_lock, prefect_ready
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
-from lifelong_dask.errors import InputError, LifelongError
+from lifelong_dask.core.errors import InputError, LifelongError
 
 _USUAL_PORT = 4200
 

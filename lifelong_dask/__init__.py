@@ -7,11 +7,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from lifelong_dask._version import __version__
-from lifelong_dask.errors import DamagedStoreError, DataWarning, InputError, LifelongError
+from lifelong_dask.core.errors import DamagedStoreError, DataWarning, InputError, LifelongError
 
 if TYPE_CHECKING:
-    from lifelong_dask._convergence import ConvergenceWarning
-    from lifelong_dask.api import (
+    from lifelong_dask.app.api import (
         backtest,
         certify,
         evaluate,
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
         update,
         verify,
     )
-    from lifelong_dask.estimators import (
+    from lifelong_dask.app.estimators import (
         LifelongClassifier,
         LifelongRegressor,
         TaskClassifier,
@@ -42,6 +41,7 @@ if TYPE_CHECKING:
         few_shot_scorer,
         load,
     )
+    from lifelong_dask.core.convergence import ConvergenceWarning
 
 __all__ = [
     "ConvergenceWarning",

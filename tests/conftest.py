@@ -9,8 +9,8 @@ from typing import NamedTuple
 import pytest
 from hypothesis import HealthCheck, settings
 
-from lifelong_dask.cli.main import main
-from lifelong_dask.computing import computing
+from lifelong_dask.app.cli.main import main
+from lifelong_dask.core.computing import computing
 from tests.helpers import ROOT, free_port, running, wait_until
 
 settings.register_profile(

@@ -13,11 +13,11 @@ import pytest
 from scipy.linalg import expm, solve_continuous_lyapunov
 
 from lifelong_dask import LifelongClassifier, LifelongRegressor, load
-from lifelong_dask.catalogue.synthetic import Environment
 from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.families.binary import Binary
+from lifelong_dask.data.families.gaussian import Gaussian
 from lifelong_dask.data.sources import Design, MemoryTasks
-from lifelong_dask.families.binary import Binary
-from lifelong_dask.families.gaussian import Gaussian
+from lifelong_dask.io.catalogue.synthetic import Environment
 
 ROOT = Path(__file__).parents[1]
 LIFELONG = [sys.executable, "-m", "lifelong_dask"]

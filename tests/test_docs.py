@@ -13,12 +13,13 @@ import pytest
 import yaml
 
 from lifelong_dask import LifelongRegressor
-from lifelong_dask.cli.arguments import build_parser
-from lifelong_dask.commands.registry import COMMANDS
+from lifelong_dask.app.cli.arguments import build_parser
+from lifelong_dask.app.commands.registry import COMMANDS
+from lifelong_dask.data.families import base as family_base
 from lifelong_dask.data.sources import MemoryTasks
-from lifelong_dask.families import base as family_base
-from lifelong_dask.methods import registry, ridge
-from lifelong_dask.methods.pl_f.fit import PLF
+from lifelong_dask.models import registry
+from lifelong_dask.models.mixed.fit import PLF
+from lifelong_dask.models.paper import ridge
 from tests.helpers import ROOT, fit, source_of, synthetic
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

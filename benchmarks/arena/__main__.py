@@ -15,7 +15,7 @@ from benchmarks.arena.peers import Prepared, peers_for
 from benchmarks.arena.tables import Episode, Problem, problems
 from benchmarks.common import one_core, target
 from lifelong_dask import LifelongClassifier, LifelongRegressor
-from lifelong_dask.numerics.arrays import Floats
+from lifelong_dask.core.numerics.arrays import Floats
 
 _SPLITS = 3
 _PEER_SECONDS = "peers' seconds"

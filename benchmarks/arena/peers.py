@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.arena.tables import Episode, Problem
-from lifelong_dask.numerics.arrays import Floats, Ints
+from lifelong_dask.core.numerics.arrays import Floats, Ints
 
 _TREES: dict[str, Any] = {
     "learning_rate": 0.05,

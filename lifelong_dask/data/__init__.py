@@ -1,3 +1,1 @@
-"""Raw tables, batches of encoded tasks, their statistics, and sources that sum over them. Private."""
-
-__all__: list[str] = []
+"""Raw tables, the panel that they form in time, their encoding, and the target's families."""

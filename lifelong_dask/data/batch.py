@@ -6,9 +6,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
-from lifelong_dask.data.statistics import Spectrum, Statistics
-from lifelong_dask.families.base import Targets
-from lifelong_dask.numerics.arrays import (
+from lifelong_dask.core.numerics.arrays import (
     Floats,
     Ints,
     Keys,
@@ -18,7 +16,9 @@ from lifelong_dask.numerics.arrays import (
     starts_of,
     sum_by_task,
 )
-from lifelong_dask.numerics.threads import lazy
+from lifelong_dask.core.numerics.threads import lazy
+from lifelong_dask.data.families.base import Targets
+from lifelong_dask.data.statistics import Spectrum, Statistics
 
 _Result = TypeVar("_Result")
 # Bounds every array of shape (tasks, d, d).

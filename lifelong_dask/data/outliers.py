@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from lifelong_dask.core.numerics.arrays import Floats, Ints, owners_of
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
-from lifelong_dask.numerics.arrays import Floats, Ints, owners_of
 
 # In spreads from the median, and as a multiple of the distance of the farthest ordinary row.
 _FAR = 10.0

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
+from lifelong_dask.core.limits import USUAL_HORIZON
+from lifelong_dask.core.numerics.arrays import Floats, Ints, Mask
+from lifelong_dask.core.numerics.sums import add, total
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.clock import Clock
-from lifelong_dask.data.limits import USUAL_HORIZON
+from lifelong_dask.data.families.base import Family
+from lifelong_dask.data.panel.frequency import Clock
 from lifelong_dask.data.workers import IN_TURN, Workers
-from lifelong_dask.families.base import Family
-from lifelong_dask.numerics.arrays import Floats, Ints, Mask
-from lifelong_dask.numerics.sums import add, total
 
 _Sum = TypeVar("_Sum")
 _Result = TypeVar("_Result")

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from lifelong_dask.numerics.arrays import Floats, Ints, cross_products, owners_of, rows_of, starts_of
-from lifelong_dask.numerics.compiling import kernel
+from lifelong_dask.core.numerics.arrays import Floats, Ints, cross_products, owners_of, rows_of, starts_of
+from lifelong_dask.core.numerics.compiling import kernel
 
 # A column with less than this share of its squared length left is a combination of earlier ones.
 _RANK_TOLERANCE = 1e-14

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from lifelong_dask.data.limits import MAX_CATEGORIES
+from lifelong_dask.core.limits import MAX_CATEGORIES
+from lifelong_dask.core.numerics.arrays import Floats, Ints, owners_of
+from lifelong_dask.core.records.base import ColumnKind, Record
 from lifelong_dask.data.table import Column, Table
-from lifelong_dask.numerics.arrays import Floats, Ints, owners_of
-from lifelong_dask.records.base import ColumnKind, Record
 
 # The first rows answer some questions for nearly every column, which saves a pass or a sort.
 _SETTLING_ROWS = 256

@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from lifelong_dask.core.errors import InputError, unknown
+from lifelong_dask.core.limits import MAX_TASK_ROWS
+from lifelong_dask.core.numerics.arrays import Ints, Keys, Mask, Texts, count_by_task, owners_of, rows_of, starts_of
+from lifelong_dask.core.numerics.hashing import add_cell_keys, mix, text_keys
+from lifelong_dask.core.numerics.threads import on_threads
+from lifelong_dask.core.records.base import ColumnKind
 from lifelong_dask.data.batch import Memo
-from lifelong_dask.data.limits import MAX_TASK_ROWS
 from lifelong_dask.data.statistics import Statistics
-from lifelong_dask.errors import InputError, unknown
-from lifelong_dask.numerics.arrays import Ints, Keys, Mask, Texts, count_by_task, owners_of, rows_of, starts_of
-from lifelong_dask.numerics.hashing import add_cell_keys, mix, text_keys
-from lifelong_dask.numerics.threads import on_threads
-from lifelong_dask.records.base import ColumnKind
 
 
 @dataclass(frozen=True)

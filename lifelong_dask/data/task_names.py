@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lifelong_dask.numerics.arrays import Texts
+from lifelong_dask.core.numerics.arrays import Texts
 
 
 def joined_ids(parts: Sequence[pa.Array]) -> pa.Array:

@@ -4,10 +4,10 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
-from lifelong_dask.data.limits import WIDE
-from lifelong_dask.numerics.boosting import lightgbm
-from lifelong_dask.numerics.sums import total
-from lifelong_dask.numerics.threads import side_by_side
+from lifelong_dask.core.limits import WIDE
+from lifelong_dask.core.numerics.boosting import lightgbm
+from lifelong_dask.core.numerics.sums import total
+from lifelong_dask.core.numerics.threads import side_by_side
 
 _Result = TypeVar("_Result")
 _FAN_IN = 16

@@ -17,8 +17,8 @@ import numpy as np
 import pandas as pd
 
 import lifelong_dask
-from lifelong_dask.cli.arguments import build_parser
-from lifelong_dask.cli.main import main
+from lifelong_dask.app.cli.arguments import build_parser
+from lifelong_dask.app.cli.main import main
 
 HERE = Path(__file__).parent
 KINDS = {"regression": "LifelongRegressor", "classification": "LifelongClassifier"}

@@ -1,0 +1,1 @@
+"""The ways to call the product: commands, functions and estimators, with their reports."""

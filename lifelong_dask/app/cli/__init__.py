@@ -1,0 +1,1 @@
+"""Arguments in, a command called, a result shown."""

@@ -1,0 +1,1 @@
+"""One module a command: its work, its typed result and its view."""

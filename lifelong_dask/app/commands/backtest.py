@@ -1,0 +1,91 @@
+"""`lifelong backtest`: forecasts from past origins, beside the actual rows and the naive rules."""
+
+import pandas as pd
+
+from lifelong_dask.app.commands.options import BacktestOptions
+from lifelong_dask.app.inputs.dataset import Dataset, opened
+from lifelong_dask.app.report.view import Grid, View
+from lifelong_dask.core.errors import InputError
+from lifelong_dask.core.phrases import plural
+from lifelong_dask.data.table import Column
+from lifelong_dask.data.task_names import split_ids
+from lifelong_dask.evaluate.backtest import NAIVE_RULES, Backtest, backtest_rows, summarised
+from lifelong_dask.io.cluster.connection import Cluster
+from lifelong_dask.io.store.files import check_output
+from lifelong_dask.io.store.spreadsheets import write_table
+from lifelong_dask.predict.forecast.series import shown_times
+from lifelong_dask.train.learning import Request
+
+
+class Backtested(Backtest):
+    origins: int
+    out: str | None
+    notes: list[str]
+
+
+def execute(settings: BacktestOptions) -> Backtested:
+    request = Request.of(settings)
+    if settings.out:
+        check_output(settings.out, *settings.source)
+    with Cluster(settings) as cluster, opened(settings, cluster) as dataset:
+        table = dataset.in_memory().collect()
+        frames = list(backtest_rows(table, dataset.recipe, request, settings.origins, settings.level))
+    if not frames:
+        raise InputError("No task has rows both before and after an origin, so there is nothing to score.")
+    rows = pd.concat(frames, ignore_index=True)
+    if settings.out:
+        write_table(settings.out, [_as_written(rows, dataset)])
+    return {**summarised(rows, settings.level), "origins": len(frames), "out": settings.out, "notes": dataset.notes}
+
+
+def _as_written(rows: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
+    time = dataset.recipe.roles.time or ""
+    times = {
+        name: shown_times(Column(dataset.store.schema.kinds[time], rows[name].to_numpy()))
+        for name in ("time", "origin")
+    }
+    ours = {"origin": times["origin"], **rows[["ahead", "actual", "prediction", "median", "lower", "upper"]]}
+    ours |= {f"naive_{rule}": rows[rule] for rule in NAIVE_RULES if rule in rows}
+    theirs = split_ids(rows["task"].to_numpy(), dataset.form.task_names) | {time: times["time"]}
+    return pd.concat([pd.DataFrame(theirs), pd.DataFrame(ours)], axis="columns")
+
+
+def _shown(value: float | None, form: str) -> str:
+    return "" if value is None else format(value, form)
+
+
+def view(result: Backtested) -> View:
+    text = f"From {plural(result['origins'], 'origin')}, on {plural(result['rows'], 'row')} "
+    text += f"of {plural(result['tasks'], 'task')}"
+    if result["wape"] is not None:
+        rule = min(result["naive"], key=lambda name: result["naive"][name]["wape"] or 0.0)
+        text += (
+            f", the forecasts were off by {result['wape']:.1%} of the actual total. The best naive rule "
+            f"({NAIVE_RULES[rule]}) was off by {result['naive'][rule]['wape']:.1%}"
+        )
+    yield f"{text}."
+    if result["coverage"] is not None:
+        yield f"The {result['level']:.0%} intervals held {result['coverage']:.1%} of the rows."
+    lines = [
+        [
+            str(figures.get("ahead", "all")),
+            *map(
+                _shown,
+                (figures[name] for name in ("mase", "wape", "pinball", "coverage")),
+                (".3f", ".1%", ".3f", ".0%"),
+            ),
+            *(_shown(errors["mase"], ".3f") for errors in figures["naive"].values()),
+        ]
+        for figures in [*result["by_distance"], dict(result)]
+    ]
+    header = [
+        "ahead",
+        "MASE",
+        "WAPE",
+        "pinball",
+        "coverage",
+        *(f"MASE of {NAIVE_RULES[rule]}" for rule in result["naive"]),
+    ]
+    yield Grid("By distance ahead (lower is better, but for coverage)", header, lines, ())
+    if result["out"]:
+        yield f"The forecasts are in {result['out']}"

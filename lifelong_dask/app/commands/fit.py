@@ -1,0 +1,34 @@
+"""`lifelong fit`: learn a prior from a source, and save it."""
+
+from dataclasses import replace
+
+from lifelong_dask.app.commands._descriptions import PriorInfo, prior_info, prior_view
+from lifelong_dask.app.commands.options import FitOptions
+from lifelong_dask.app.inputs.dataset import opened
+from lifelong_dask.io.cluster.connection import Cluster
+from lifelong_dask.io.store import priors
+from lifelong_dask.io.store.files import check_output
+from lifelong_dask.io.store.spreadsheets import write_csv
+from lifelong_dask.train.learning import Request
+
+
+def execute(settings: FitOptions) -> PriorInfo:
+    request = Request.of(settings)
+    priors.check_destination(settings.out)
+    if settings.task_models:
+        check_output(settings.task_models, settings.out, *settings.source)
+    with Cluster(settings) as cluster, opened(settings, cluster) as dataset:
+        model = dataset.learn(request, cluster, settings.keep_tasks)
+        model = replace(model, options=settings.learning_options())
+        if settings.task_models:
+            tables = dataset.data(cluster, request).tables()
+            frames = (
+                model.without_tasks().observe(table).task_coefficients().reset_index(allow_duplicates=True)
+                for table in tables
+            )
+            write_csv(settings.task_models, frames)
+    priors.save(model, settings.out, settings.keep_tasks)
+    return {**prior_info(model, settings.out), "notes": [*dataset.notes, *model.warnings]}
+
+
+view = prior_view

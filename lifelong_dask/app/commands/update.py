@@ -1,0 +1,213 @@
+"""`lifelong update`: take in an inbox's new files, refit, and publish the prior."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NotRequired, TypedDict
+
+from lifelong_dask.app.commands._descriptions import PriorInfo, StoreInfo, prior_info, prior_view, store_info
+from lifelong_dask.app.commands._steps import Step, directly
+from lifelong_dask.app.commands.options import UpdateOptions
+from lifelong_dask.app.inputs.dataset import Dataset
+from lifelong_dask.app.report.view import Grid, View
+from lifelong_dask.app.updating.extension import still_serves
+from lifelong_dask.app.updating.review import suspects
+from lifelong_dask.core.errors import CheckFailed, InputError, LifelongError
+from lifelong_dask.core.options import ColumnOptions, LearningOptions
+from lifelong_dask.core.phrases import plural
+from lifelong_dask.evaluate.monitor.gate import decline
+from lifelong_dask.io.cluster.connection import Cluster
+from lifelong_dask.io.ingestion.inbox import Arrivals, scan
+from lifelong_dask.io.ingestion.inputs import Inputs, file_options
+from lifelong_dask.io.ingestion.sharding import Ingested, shard
+from lifelong_dask.io.store import priors
+from lifelong_dask.io.store.files import absolute
+from lifelong_dask.io.store.history import History
+from lifelong_dask.io.store.tasks import Store
+from lifelong_dask.models.registry import AUTO
+from lifelong_dask.predict.model import Model
+from lifelong_dask.train.learning import Request
+
+_MOST_CAUSES = 5
+_EXTENDED = "The new rows passed the checks. The model still suits them, so it is kept. --search fits it anew."
+# The store keeps the others, and a file of holidays may be gone by the next update.
+_KEPT = {*LearningOptions.model_fields, *ColumnOptions.model_fields} - {"task", "target", "key", "holidays"}
+
+
+class Updated(TypedDict):
+    published: bool
+    # Whether the published prior was fitted anew, and not only brought up to the new periods.
+    refitted: bool
+    # Why the prior was or was not published.
+    reason: str
+    held_back: bool
+    added: list[str]
+    replaced: list[str]
+    waiting: list[str]
+    skipped: list[dict[str, str]]
+    blocks_computed: int
+    notes: list[str]
+    store: NotRequired[StoreInfo]
+    prior: NotRequired[PriorInfo]
+    kept_as: NotRequired[str]
+
+
+def continued(settings: UpdateOptions) -> tuple[UpdateOptions, list[str]]:
+    """With the published prior's settings for those that were not given, and a note if it has not kept them."""
+    if not priors.is_prior(settings.prior):
+        return settings, []
+    published = priors.load(settings.prior, with_tasks=False)
+    kept, notes = published.options, []
+    if kept is None:
+        searched = published.choice and len(published.choice.compared) > 1
+        kept = (
+            {}
+            if searched
+            else {
+                "method": published.settings.method
+                if published.choice and published.settings.grids
+                else published.method
+            }
+        )
+        if not settings.model_fields_set & LearningOptions.model_fields.keys():
+            method = kept.get("method", "auto")
+            notes = [f"{settings.prior} did not keep its settings, so this uses {method} with the default validation."]
+    return UpdateOptions.checked(**kept | settings.model_dump(exclude_unset=True)), notes
+
+
+def check(settings: UpdateOptions) -> None:
+    Request.of(settings)
+    priors.check_destination(settings.prior)
+    if not Path(settings.inbox).is_dir():
+        raise InputError(f"The inbox {settings.inbox} is not a folder.")
+    if Path(absolute(settings.store)).is_relative_to(absolute(settings.inbox)):
+        raise InputError("The store cannot lie inside the inbox, where its own files would be taken for new ones.")
+    if store := Store.latest(settings.store):
+        file_options(settings, (), True, store)
+    elif not settings.target:
+        raise InputError("A new store needs --target COL, and --task COL unless each file is a task.")
+
+
+def execute(settings: UpdateOptions, step: Step = directly) -> Updated:
+    check(settings)
+    settings, notes = continued(settings)
+    history = History(settings.prior)
+    with history.locked(), Cluster(settings) as cluster:
+        store = Store.latest(settings.store)
+        arrivals = step("scan the inbox", scan, Path(settings.inbox), settings, store, settings.prior, settings.settle)
+        result: Updated = {
+            "published": False,
+            "refitted": False,
+            "reason": "Nothing new, so the prior is as it was.",
+            "held_back": False,
+            "added": [],
+            "replaced": [],
+            "waiting": list(map(str, arrivals.waiting)),
+            "skipped": [{"file": str(path), "cause": cause} for path, cause in arrivals.rejected.items()],
+            "blocks_computed": 0,
+            "notes": [*notes, *arrivals.notes],
+        }
+        if arrivals.ready:
+            taken: Ingested = step("shard", _take_in, settings, arrivals, store, cluster)
+            store = taken.store
+            result |= {"added": list(map(str, taken.added)), "replaced": list(map(str, taken.replaced))}
+            result["notes"] += taken.notes
+        if store is None:
+            if arrivals.rejected:
+                raise InputError(f"No file of the inbox could be taken in. {next(iter(arrivals.rejected.values()))}")
+            return result
+        result["store"] = store_info(store)
+        return _refit(result, Dataset.of(store, settings, []), settings, history, cluster, step)
+
+
+def _refit(
+    result: Updated, dataset: Dataset, settings: UpdateOptions, history: History, cluster: Cluster, step: Step
+) -> Updated:
+    request = Request.of(settings)
+    version = history.published()
+    keep_tasks = settings.keep_tasks or bool(version and priors.keeps_tasks(settings.prior))
+    origin = dataset.origin(request, keep_tasks)
+    published = priors.load(settings.prior, with_tasks=False) if version else None
+    # Judged by the prior itself, so that a run which died between commit and publication is made good.
+    if published and published.origin == origin and not settings.search:
+        return result
+    gate = None if settings.force else published
+    if (
+        gate
+        and version != (last := history.versions()[-1])
+        and priors.load(history.address(last), False).origin == origin
+    ):
+        return {**result, "reason": f"Nothing new since the rollback to version {version}. --force publishes anew."}
+    if gate and (causes := step("check the new rows", suspects, dataset.store, gate)):
+        return _held_back(result, " ".join(causes[:_MOST_CAUSES]))
+    if gate and _may_extend(gate, origin, request, settings):
+        data = dataset.data(cluster, request)
+        if step("check the prior", still_serves, gate, dataset, data):
+            model = step("extend", dataset.extended, gate, data, request, keep_tasks)
+            kept = step("publish", history.publish, priors.to_bytes(model, keep_tasks))
+            result |= {"prior": prior_info(model, settings.prior), "kept_as": kept}
+            return {**result, "published": True, "reason": _EXTENDED}
+    result["blocks_computed"] = step("statistics", dataset.compute_statistics, cluster.workers_for(dataset.cells))
+    model = step("fit", dataset.learn, request, cluster, keep_tasks)
+    model = replace(model, options=settings.model_dump(mode="json", include=_KEPT, exclude_unset=True))
+    if gate and (cause := decline(gate, model)):
+        return _held_back(result, f"The new prior is clearly worse: {cause}.")
+    kept = step("publish", history.publish, priors.to_bytes(model, keep_tasks))
+    result["notes"] += [*dataset.notes, *model.warnings]
+    if published and published.certificate:
+        result["notes"].append(
+            "The earlier prior's certificate is dropped: it does not hold for this one. It stays with "
+            f"version {version} "
+            "in the history, and `lifelong certify` makes a new one."
+        )
+    reason = (
+        "Published with --force."
+        if settings.force
+        else "The new rows passed the checks."
+        if gate
+        else "It is the first."
+    )
+    result |= {"prior": prior_info(model, settings.prior), "kept_as": kept}
+    return {**result, "published": True, "refitted": True, "reason": reason}
+
+
+def _may_extend(published: Model, origin: str, request: Request, settings: UpdateOptions) -> bool:
+    """An origin ends in a fingerprint of what was asked for."""
+    same_request = (published.origin or "").rpartition("-")[2] == origin.rpartition("-")[2]
+    return same_request and request.method.name == AUTO and not settings.search
+
+
+def _held_back(result: Updated, cause: str) -> Updated:
+    advice = "Correct the file, take it out with `lifelong forget STORE --file PATH`, or publish with --force."
+    return {**result, "held_back": True, "reason": f"Held back, and the published prior stays. {cause} {advice}"}
+
+
+def failure(result: Updated) -> LifelongError | None:
+    return CheckFailed(result["reason"]) if result["held_back"] else None
+
+
+def _take_in(settings: UpdateOptions, arrivals: Arrivals, store: Store | None, cluster: Cluster) -> Ingested:
+    options = file_options(settings, arrivals.ready, True, store)
+    inputs = Inputs(
+        Path(settings.inbox).resolve().name,
+        options,
+        arrivals.ready,
+        schema=arrivals.schema,
+        inbox=str(Path(settings.inbox).resolve()),
+    )
+    return shard(inputs, absolute(settings.store), store, cluster, settings.block_rows)
+
+
+def view(result: Updated) -> View:
+    outcomes = {"added": result["added"], "replaced": result["replaced"], "waiting": result["waiting"]}
+    files = [[outcome, file, ""] for outcome, paths in outcomes.items() for file in paths]
+    files += [["skipped", entry["file"], entry["cause"]] for entry in result["skipped"]]
+    if files:
+        yield Grid("Inbox", ["outcome", "file", "cause"], files, (0, 1, 2))
+    if not result["published"]:
+        # The command line gives the reason for holding back as its error.
+        yield "The prior was held back." if result["held_back"] else result["reason"]
+        return
+    if computed := result["blocks_computed"]:
+        yield f"Computed the statistics of {computed:,} of {plural(result['store']['blocks'], 'block')}."
+    yield f"Published a new prior, which is kept as {Path(result['kept_as']).name}. {result['reason']}"
+    yield from prior_view(result["prior"])

@@ -1,0 +1,156 @@
+"""The support and query files of `predict`, as one stream of typed rows."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from lifelong_dask.core.errors import InputError
+from lifelong_dask.core.options import QueryOptions
+from lifelong_dask.core.phrases import listing
+from lifelong_dask.core.records.schema import Schema
+from lifelong_dask.data.table import Column, Rows
+from lifelong_dask.io.cluster.shuffle import Kinds, Piece
+from lifelong_dask.io.ingestion.pieces import spool
+from lifelong_dask.io.readers.formats import estimated_cells
+from lifelong_dask.io.readers.parsing import trimmed
+from lifelong_dask.io.readers.reader import Chunk, file_chunks, table_files
+from lifelong_dask.io.store.blocks import read_block
+from lifelong_dask.io.store.manifest import BlockRef
+from lifelong_dask.io.store.tasks import Store
+from lifelong_dask.predict.model import Model
+from lifelong_dask.predict.totals import total_keys
+
+# Support and query rows travel together. This column holds a query row's place, and NaN for a support row.
+PLACE = "\0place"
+# With totals: which one a query row belongs to.
+TOTAL = "\0total"
+
+
+class QueryFiles:
+    """The support and query files as one stream of typed rows."""
+
+    def __init__(
+        self, model: Model, settings: QueryOptions, added: tuple[str, ...], total_by: Sequence[str] | None
+    ) -> None:
+        self._total_by = total_by
+        self._added = added
+        self._model = model
+        self._settings = settings
+        self._task = settings.task or model.form.task_column
+        self._target = model.encoding.target
+        self.notes: list[str] = []
+        self._features: Kinds = model.encoding.kinds
+        self._weight = model.encoding.recipe.roles.weight
+        self._answers: Kinds = {
+            name: kind for name, kind in model.encoding.labelled_kinds.items() if name not in self._features
+        } | ({self._weight: "number"} if self._weight else {})
+        self.kinds: Kinds = self._features | self._answers | {PLACE: "number"}
+        self.kinds |= {} if total_by is None else {TOTAL: "text"}
+        if Path(settings.query).is_dir():
+            raise InputError(f"{settings.query} is a folder; the query must be one file.")
+        (self._query,) = table_files([settings.query], self.notes)
+        self.store = Store.latest(settings.support) if settings.support else None
+        self._files = table_files([settings.support], self.notes) if settings.support and not self.store else []
+        self.cells = sum(map(estimated_cells, [self._query, *self._files])) + (self.store.cells if self.store else 0)
+        self.query_rows = 0
+
+    def _chunks(self, path: Path) -> Iterator[Chunk]:
+        return file_chunks(path, [self._task, *self.kinds, *(self._total_by or ())], self._settings, self.notes)
+
+    def query_chunks(self) -> Iterator[Chunk]:
+        return self._chunks(self._query)
+
+    def _task_of(self, chunk: Chunk) -> str | None:
+        return self._task if self._settings.task or chunk.sheet.task_columns(self._task) else None
+
+    def pieces(self, folder: str) -> list[tuple[Piece, int]]:
+        """For workers, with their numbers of rows. Files are spooled to the folder, and a store is read where it is."""
+        blocks = [] if self._one_task else self._blocks()
+        return [*blocks, *spool(self.rows(with_support=not blocks), folder, self.kinds)]
+
+    def rows(self, with_support: bool = True) -> Iterator[Rows]:
+        """A file without the task column is about one task, so the other file may name no more than one."""
+        anonymous, names = False, set[str]()
+        for rows in itertools.chain(self._support() if with_support else (), self._queries()):
+            if len(rows) and rows.tasks[0].as_py() == "":
+                anonymous = True
+            elif len(names) < 2:
+                names.update(pc.unique(rows.tasks)[:2].to_pylist())
+            if anonymous and len(names) > 1:
+                raise InputError(
+                    f"One file has no column {self._task!r}, but the other has several tasks "
+                    f"({listing(sorted(names), 2)}). "
+                    "Add the column, or name it with --task."
+                )
+            yield replace(rows, tasks=pc.utf8_slice_codeunits(rows.tasks, 0, 0)) if self._one_task else rows
+        if anonymous and not names:
+            self.notes.append(
+                f"There is no column {self._task!r}, so all rows count as one task. --task names another column."
+            )
+        if not self.query_rows:
+            raise InputError(f"{self._query} has a header but no rows.")
+
+    @cached_property
+    def _one_task(self) -> bool:
+        lacking = [self._task_of(next(self._chunks(path))) is None for path in (self._query, *self._files[:1])]
+        return lacking[0] or (len(self._files) == 1 and lacking[1] and not Path(self._settings.support or "").is_dir())
+
+    def _blocks(self) -> list[tuple[Piece, int]]:
+        if (store := self.store) is None:
+            return []
+        if unfit := store.schema.unfit(self._model.encoding.labelled_kinds):
+            raise InputError(
+                f"The store {store.root} lacks the prior's columns {listing(unfit)}, or has other types for them."
+            )
+        read = partial(_stored_support, self._model.without_tasks(), self.kinds, store.root, store.schema)
+        return [(partial(read, block), block.rows) for block in store.blocks]
+
+    def _support(self) -> Iterator[Rows]:
+        kinds = self._model.encoding.labelled_kinds
+        yield from (read() for read, _ in self._blocks())
+        for path in self._files:
+            for chunk in self._chunks(path):
+                # In a folder, a file without the task column is the task of its name.
+                only_task = None if Path(self._settings.support or "").is_dir() else ""
+                weighted = self._weight and chunk.sheet.find(self._weight) is not None
+                rows = chunk.rows(self._task_of(chunk), kinds | self._answers if weighted else kinds, only_task)
+                yield _placed(self._model, self.kinds, rows, np.nan, chunk.sheet.where)
+
+    def _queries(self) -> Iterator[Rows]:
+        for chunk in self.query_chunks():
+            if taken := [name for name in self._added if name in chunk.sheet.names and self._total_by is None]:
+                raise InputError(f"{self._query} has a column {taken[0]!r} already, which the output adds. Rename it.")
+            rows = chunk.rows(self._task_of(chunk), self._features, "")
+            if self._total_by is not None:
+                cells = [trimmed(chunk.sheet.column(name).text()) for name in self._total_by]
+                rows.columns[TOTAL] = total_keys(cells, len(rows))
+            yield _placed(self._model, self.kinds, rows, self.query_rows + np.arange(len(rows)), chunk.sheet.where)
+            self.query_rows += len(rows)
+
+
+def _stored_support(model: Model, kinds: Kinds, root: str, schema: Schema, block: BlockRef) -> Rows:
+    rows = Rows.of_table(read_block(block, root, schema))
+    rows = replace(rows, columns={name: rows.columns[name] for name in kinds if name in rows.columns})
+    return _placed(model, kinds, rows, np.nan, lambda name, _: f"{root}, column {name!r}")
+
+
+def _placed(model: Model, kinds: Kinds, rows: Rows, places: Any, where: Callable[[str, int], str]) -> Rows:
+    """Checked, and with all columns: a query row has no target, and a row without a weight counts once."""
+    count = len(rows)
+    columns = {
+        name: Column.blank(kind, count)
+        for name, kind in model.encoding.labelled_kinds.items()
+        if name not in rows.columns
+    }
+    columns[TOTAL] = Column.blank("text", count)
+    columns[PLACE] = Column("number", np.zeros(count) + places)
+    if weight := model.encoding.recipe.roles.weight:
+        columns[weight] = Column("number", np.ones(count))
+    columns |= model.checked(rows.columns, where)
+    return replace(rows, columns={name: columns[name] for name in kinds})

@@ -1,0 +1,1 @@
+"""A run of the evaluation protocol: its plan, its fan-out over workers, and its folder."""

@@ -1,0 +1,168 @@
+"""What a model has learned, as paragraphs and tables."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lifelong_dask.app.report.view import Grid, View
+from lifelong_dask.core.phrases import listing, number, plural, several, with_error
+from lifelong_dask.data.encoding.derived import MONTHS, WEEKDAYS
+from lifelong_dask.models.ensemble.prior import StackPrior
+from lifelong_dask.models.prediction.scores import SCORES
+from lifelong_dask.predict.explain.effects import effect_table, outcome
+from lifelong_dask.predict.explain.explanation import Explanation, describe
+from lifelong_dask.predict.model import Model
+
+_MOST_EFFECTS = 40
+_MOST_SENTENCES = 10
+
+
+def _in_calendar_order(effects: Sequence[Any]) -> list[Any]:
+    """Months and weekdays are encoded as any text is, by the alphabet."""
+    names = [f"month={month}" for month in MONTHS] + [f"weekday={day}" for day in np.roll(WEEKDAYS, 3)]
+    firsts: dict[tuple[object, str], int] = {}
+    keys = []
+    for place, effect in enumerate(effects):
+        column, _, level = effect["term"].rpartition(": ")
+        if level in names:
+            keys.append((firsts.setdefault((effect.get("label"), column), place), names.index(level)))
+        else:
+            keys.append((place, 0))
+    return [effects[place] for place in sorted(range(len(effects)), key=keys.__getitem__)]
+
+
+def effects_view(effects: Sequence[Any], curved: Sequence[str], link: str, noun: str = "task") -> View:
+    # A season's waves mean nothing one by one.
+    effects = [effect for effect in effects if not re.search(r": (sin|cos) of the ", effect["term"])]
+    # Nor does an intercept, which is for a row of zeros, where a column lies far from zero.
+    effects = [effect for effect in effects if effect["term"] != "(intercept)"] or effects
+    shown = _in_calendar_order(effects[-_MOST_EFFECTS:])
+    title = "Weights" if len(shown) == len(effects) else f"The last {len(shown)} weights (--json has all)"
+    title += "" if link == "identity" else f", on the scale of the {link}"
+    rows = [
+        [
+            f"{effect['label']}: {effect['term']}" if "label" in effect else effect["term"],
+            with_error(effect["shared"], effect["error"]),
+            # A zero is the model's form, and no finding.
+            number(effect["between_tasks"], 3) if effect["between_tasks"] else "not estimated",
+        ]
+        for effect in shown
+    ]
+    yield Grid(title, ["column", "shared", f"sd between {several(noun)}"], rows)
+    if curved:
+        yield (
+            f"All {several(noun)} share a curved trend in {listing(curved)}. A weight is the "
+            "average slope of the column's whole effect, within a standard deviation of its mean. "
+            "`lifelong explain PRIOR --out page.html` draws it."
+        )
+
+
+class Explained(Explanation):
+    # What the user would call a task, and what the effects are on.
+    task_noun: str
+    outcome: str
+    # The clearest effects, the largest first.
+    sentences: list[str]
+    method_in_words: str
+
+
+def explained(model: Model) -> Explained:
+    return {
+        **describe(model),
+        "task_noun": model.form.noun,
+        "outcome": outcome(model),
+        "sentences": headlines(model),
+        "method_in_words": method_in_words(model),
+    }
+
+
+def headlines(model: Model) -> list[str]:
+    """A sentence for each column, and for a season or a category one for its highest and its lowest value."""
+    table = effect_table(model, 0.95)
+    table = table[table["label"] == model.output_labels[-1]] if "label" in table else table
+    ends = table.groupby(["column", "kind"], sort=False)["estimate"]
+    table = table.loc[list(dict.fromkeys([*ends.idxmax(), *ends.idxmin()]))]
+    clearness = (table["estimate"].abs() / table["error"]).groupby([table["column"], table["kind"]]).transform("max")
+    return table["words"][clearness.sort_values(ascending=False, kind="stable").index].tolist()[:_MOST_SENTENCES]
+
+
+def method_in_words(model: Model) -> str:
+    noun = model.form.noun
+    words = {
+        "pl-f": f"a regression that adapts to each {noun}",
+        "regimes": f"smoothing of each {noun}'s own history",
+        "episodes": f"trees that learned from the other {several(noun)}",
+        "naive": f"a simple rule such as the {noun}'s last value",
+    }
+    source = f"It was learned from {plural(model.rows, 'row')} of {plural(model.tasks, noun)}."
+    if not isinstance(stack := model.prior, StackPrior):
+        return f"The model is {words.get(model.settings.method, f'the method {model.method}')}. {source}"
+    methods = [re.split("[: ]", member.name)[0] for member in stack.members]
+    shares = pd.Series(np.mean([mixing.shares for mixing in stack.mixings], axis=0)).groupby(methods).sum()
+    parts = [f"{words[method]} ({share:.0%})" for method, share in shares.sort_values(ascending=False).items() if share]
+    return f"The model averages {'; '.join(parts)}. Those shares did best on rows that it had not seen. {source}"
+
+
+def explanation_view(result: Explained) -> View:
+    yield from answer_view(result)
+    yield from details_view(result)
+
+
+def answer_view(result: Explained) -> View:
+    yield from result["sentences"] or [f"No column has an effect on {result['outcome']} that could be stated."]
+    if any("(" in sentence for sentence in result["sentences"]):
+        yield "In brackets are 95% limits. Each effect holds the other columns still, and need not be a cause."
+
+
+def details_view(result: Explained) -> View:
+    noun = result["task_noun"]
+    if result["outcome"] != result["target"]:
+        yield f"The weights are on {result['outcome']}."
+    yield from effects_view(result["effects"], result["curved"], result["link"], noun)
+    if shares := result["variance_shares"]:
+        yield Grid(
+            "Where the variance lies",
+            ["level", "share"],
+            [[_in_words(name, noun), f"{share:.1%}"] for name, share in shares.items()],
+        )
+    if result["standard_deviations"]:
+        yield (
+            "Standard deviations: "
+            + ", ".join(
+                f"{_in_words(name, noun)} {number(deviation, 3)}"
+                for name, deviation in result["standard_deviations"].items()
+            )
+            + "."
+        )
+    if (worth := result["rows_to_outweigh_prior"]) is not None:
+        yield f"After {plural(math.ceil(worth), 'row')}, a new {noun}'s own data outweighs the prior on its level."
+    if result["metric"]:
+        rows = [[f"{line['support']:g}", number(line["loss"])] for line in result["loss_by_support"]]
+        yield Grid(
+            f"On held-out {several(noun)} (each line scores other rows, so it is noisy)",
+            ["support rows", SCORES[result["metric"]].title],
+            rows,
+            (),
+        )
+    if unusual := result["unusual_tasks"]:
+        yield Grid(
+            f"The most unusual of {plural(result['known_tasks'], f'known {noun}')}",
+            [noun, "rows", "level against the prior", "distance in sd"],
+            [
+                [task["task"], f"{task['rows']:g}", with_error(task["level"], task["error"]), f"{task['distance']:.1f}"]
+                for task in unusual
+            ],
+        )
+        yield f"A level is what is left after the columns' effects, so a {noun} can be large and yet ordinary."
+    else:
+        yield f"The prior holds nothing about single {several(noun)}. With --keep-tasks it shows which are unusual."
+    yield result["method_in_words"]
+    yield f"In full: {result['method']} with the family {result['family']}. {result['choice'] or ''}".strip()
+
+
+def _in_words(part: str, noun: str) -> str:
+    return several(noun) + part.removeprefix("tasks") if part.startswith("tasks' ") else part

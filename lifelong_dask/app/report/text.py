@@ -1,0 +1,42 @@
+"""A view as text that prints in a terminal and draws its tables in a notebook."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from lifelong_dask.app.report.terminal import plain_text
+from lifelong_dask.app.report.view import Grid
+
+
+class Summarised(str):
+    _parts: Sequence[str | Grid] = ()
+
+    @staticmethod
+    def of(view: Iterable[str | Grid]) -> "Summarised":
+        parts = list(view)
+        text = Summarised(plain_text(parts))
+        text._parts = parts
+        return text
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return html(self._parts)
+
+
+def html(parts: Iterable[str | Grid]) -> str:
+    pieces = []
+    for part in parts:
+        if isinstance(part, str):
+            pieces.append(f"<p>{escape(part)}</p>")
+            continue
+        rows = _row("th", part.header, part) + "".join(_row("td", row, part) for row in part.rows)
+        pieces += [f"<h3>{escape(part.title)}</h3>"] * bool(part.title)
+        pieces.append(f'<div class="scroll"><table>{rows}</table></div>')
+    return "\n".join(pieces)
+
+
+def _row(tag: str, cells: Sequence[str], grid: Grid) -> str:
+    kinds = ["text" if place in grid.text else "number" for place in range(len(cells))]
+    inner = "".join(f'<{tag} class="{kind}">{escape(cell)}</{tag}>' for kind, cell in zip(kinds, cells, strict=True))
+    return f"<tr>{inner}</tr>"

@@ -1,0 +1,62 @@
+"""How a prior did on later rows, as paragraphs and tables."""
+
+from lifelong_dask.app.report.view import Grid, View
+from lifelong_dask.core.phrases import number, plural, several
+from lifelong_dask.evaluate.monitor.evaluation import Evaluation
+from lifelong_dask.evaluate.monitor.issued import Issued
+from lifelong_dask.models.prediction.scores import SCORES
+
+
+def _errors(target: str, share: float | None, bias: float | None) -> str:
+    if share is None or bias is None:
+        return ""
+    lean = f"{abs(bias):.0%} too {'high' if bias > 0 else 'low'}" if abs(bias) >= 0.005 else "right"
+    return f" Errors are {share:.0%} of {target}, and in total the predictions are {lean}."
+
+
+def verdict_view(result: Evaluation, issued: Issued | None) -> View:
+    if cause := result["alarm_cause"]:
+        periods = result["alarm_after_periods"]
+        after = plural(periods, "period") if periods else plural(result["alarm_after_tasks"] or 0, result["task_noun"])
+        fault = "loss was clearly above the promise" if cause == "loss" else cause.replace(" too", " were clearly too")
+        verdict = f"No longer good: the ALARM rang after {after}, since the {fault}."
+    elif result["alarm_could_ring"]:
+        verdict = "Still good: the alarm has not rung."
+    else:
+        verdict = "Too early to tell: on these rows the alarm could not have rung."
+    yield verdict + _errors(result["target"], result["error_share"], result["bias"])
+    if result["coverage"] is not None:
+        yield f"The {result['level']:.0%} intervals hold {result['coverage']:.1%} of the rows."
+    if issued:
+        text = f"Of the issued forecasts, {issued['rows']:,} have an actual row and {issued['unmatched']:,} have none."
+        text += _errors(result["target"], issued["error_share"], issued["bias"])
+        yield text + ("" if issued["coverage"] is None else f" Their limits hold {issued['coverage']:.1%} of the rows.")
+
+
+def findings_view(result: Evaluation) -> View:
+    title, noun = SCORES[result["metric"]].title, result["task_noun"]
+    worst = result["worst_tasks"]
+    shares = ["" if task["error_share"] is None else f"{task['error_share']:.0%}" for task in worst]
+    rows = [
+        [task["task"], f"{task['rows']:g}", number(task["loss"]), share]
+        for task, share in zip(worst, shares, strict=True)
+    ]
+    header = [noun, "rows", title, *["error / actual"] * any(shares)]
+    yield Grid(f"The worst {several(noun)} for their size", header, [row[: len(header)] for row in rows])
+    if shifts := result["shifted_columns"]:
+        rows = [[shift["column"], shift["description"]] for shift in shifts]
+        yield Grid("Columns that have shifted", ["column", "now"], rows, (0, 1))
+    text = f"On {plural(result['rows'], 'row')} of {plural(result['tasks'], noun)}, the {title} is "
+    text += f"{number(result['loss'])}."
+    if result["expected_loss"] is not None:
+        text += (
+            f" Validation promised {number(result['expected_loss'])}. Learning each {noun} alone, from these rows "
+            f"only, gives {number(result['baseline_loss'])}. If nothing has changed, the alarm rings with a "
+            f"chance of at most {result['false_alarm_rate']:.0%}, however often you look."
+        )
+    yield text
+
+
+def evaluation_view(result: Evaluation, issued: Issued | None) -> View:
+    yield from verdict_view(result, issued)
+    yield from findings_view(result)

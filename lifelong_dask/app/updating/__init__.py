@@ -1,0 +1,1 @@
+"""The steps of `update` that consult the published prior."""

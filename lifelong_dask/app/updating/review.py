@@ -1,0 +1,42 @@
+"""Scoring the published prior on the files that it has not learned from."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from lifelong_dask.data.table import Table
+from lifelong_dask.evaluate.monitor.gate import suspicion
+from lifelong_dask.io.store.blocks import read_block
+from lifelong_dask.io.store.tasks import Store
+from lifelong_dask.predict.model import Model
+
+# A file is judged by this many of its rows or tasks, or a block more.
+_ENOUGH_TASKS = 2_000
+_ENOUGH_ROWS = 20_000
+
+
+def suspects(store: Store, published: Model) -> list[str]:
+    """A sentence on each file that looks wrong."""
+    if store.schema.unfit(published.encoding.labelled_kinds):
+        return []
+    learned = set(published.files)
+    pending = {source.number: source for source in store.manifest.sources if source.short_hash not in learned}
+    unlearned = list(pending)
+    parts: dict[int, list[tuple[Table, Table]]] = defaultdict(list)
+    findings = []
+    last_block = {number: block.path for block in store.blocks for number in block.sources}
+    for block in store.blocks:
+        if not (wanted := [number for number in block.sources if number in pending]):
+            continue
+        table = read_block(block, store.root, store.schema)
+        for number in wanted:
+            rows = table.select_rows(table.sources == number)
+            rows = rows.between(0, min(len(rows), _ENOUGH_TASKS))
+            same = table.take(np.flatnonzero(np.isin(table.keys, rows.keys)))
+            parts[number].append((rows, same.select_rows(~np.isin(same.sources, unlearned))))
+            tasks, count = np.sum([(len(part), part.rows) for part, _ in parts[number]], axis=0)
+            if last_block[number] == block.path or tasks >= _ENOUGH_TASKS or count >= _ENOUGH_ROWS:
+                path = pending.pop(number).path
+                if cause := suspicion(published, *map(Table.concatenate, zip(*parts.pop(number), strict=True))):
+                    findings.append(f"{path}: {cause}.")
+    return findings

@@ -1,3 +1,0 @@
-"""Data sets that are known by name, their downloads, and synthetic environments. Private."""
-
-__all__: list[str] = []

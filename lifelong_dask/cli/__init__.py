@@ -1,3 +1,0 @@
-"""Arguments in, a command called, a result shown. Private."""
-
-__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""What every other part needs: errors, options, stored records and numerical kernels."""

@@ -1,0 +1,1 @@
+"""Compiled kernels, linear algebra and counter-based randomness."""

@@ -1,0 +1,30 @@
+"""LightGBM, which is loaded only when trees are used, and its text format for a fitted booster."""
+
+import re
+from typing import Any
+
+from lifelong_dask.core.errors import LifelongError
+from lifelong_dask.core.records.boosters import trees_only
+
+# The same trees on any machine, and no output.
+REPEATABLE = {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbose": -1}
+
+
+def lightgbm() -> Any:
+    try:
+        import lightgbm
+    except OSError as error:
+        raise LifelongError(
+            f"Trees need LightGBM, which cannot load ({error}). Install the OpenMP library: libgomp1 on Debian and "
+            "Ubuntu, libomp on macOS."
+        ) from None
+    return lightgbm
+
+
+def loaded_booster(text: str) -> Any:
+    return lightgbm().Booster(model_str=trees_only(text))
+
+
+def split_columns(text: str) -> set[int]:
+    """The columns that a booster splits on. Read from its text, since describing a prior should not load LightGBM."""
+    return {int(column) for line in re.findall(r"^split_feature=(.*)$", text, re.MULTILINE) for column in line.split()}

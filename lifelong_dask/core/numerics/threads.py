@@ -1,0 +1,65 @@
+"""Threads for bulk work, which NumPy, Arrow, LightGBM and the kernels do without the interpreter's lock."""
+
+import contextvars
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Generic, TypeVar, cast
+
+from lifelong_dask.core.computing import computing
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+_FEWEST_VALUES = 100_000
+_MOST_THREADS = 8
+
+
+def usable_cores() -> int:
+    """Off the main thread, as on a Dask worker, the other cores have work of their own.
+
+    So they have where OMP_NUM_THREADS is low, which is how joblib and batch systems say so.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    return max(min(cores, int(allowed) if allowed.isdecimal() else cores, _MOST_THREADS), 1)
+
+
+def on_threads(function: Callable[[_Item], _Result], items: Iterable[_Item], values: int) -> list[_Result]:
+    """`values` says how much work there is."""
+    return list((map if values < _FEWEST_VALUES else side_by_side)(function, items))
+
+
+def part_by_part(function: Callable[[_Item], _Result], parts: Sequence[_Item]) -> Iterator[_Result]:
+    """For like parts of one batch. The first is done alone, so that the threads find what all share at hand."""
+    yield from map(function, parts[:1])
+    yield from (side_by_side if len(parts) > 2 else map)(function, parts[1:])
+
+
+def side_by_side(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    if (cores := usable_cores()) == 1:
+        yield from map(function, items)
+        return
+    # It holds NumPy's handling of errors.
+    context = contextvars.copy_context()
+
+    def call(item: _Item) -> _Result:
+        with computing():
+            return context.copy().run(function, item)
+
+    with ThreadPoolExecutor(cores) as pool:
+        yield from pool.map(call, items)
+
+
+class lazy(Generic[_Result]):
+    """`cached_property` without the one lock for all instances that it has before Python 3.12."""
+
+    def __init__(self, compute: Callable[[Any], _Result]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> _Result:
+        if instance is None:
+            return cast(_Result, self)
+        return cast(_Result, vars(instance).setdefault(self._compute.__name__, self._compute(instance)))

@@ -1,0 +1,90 @@
+"""Which raw columns a data set has, and what each is for."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import Field
+
+from lifelong_dask.core.records.base import ColumnKind, FamilyName, Record, TaskKind
+
+
+class Holidays(Record):
+    """A country or region that the `holidays` package knows, or a table's days since 1970 with their names."""
+
+    code: str | None = None
+    days: tuple[tuple[int, str], ...] = ()
+
+
+class Roles(Record):
+    """What columns are for, beside task, target and features, and what the user said of the target."""
+
+    time: str | None = None
+    # How many rows ahead the user predicts.
+    horizon: int | None = None
+    exposure: str | None = None
+    weight: str | None = None
+    groups: tuple[str, ...] = ()
+    family: FamilyName | None = None
+    # The labels of the classes, in their order.
+    classes: tuple[str, ...] = ()
+    # Rows in a cycle.
+    season: int | None = None
+    holidays: Holidays | None = None
+    # True where the target is only a lower limit.
+    censored: str | None = None
+    # Features with which no prediction may fall, or rise.
+    increasing: tuple[str, ...] = ()
+    decreasing: tuple[str, ...] = ()
+    # Pairs of a feature and a grouping by which its effect varies.
+    slopes: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def directions(self) -> dict[str, int]:
+        return dict.fromkeys(self.increasing, 1) | dict.fromkeys(self.decreasing, -1)
+
+    @property
+    def columns(self) -> list[str]:
+        return [*filter(None, (self.time, self.exposure, self.weight, self.censored)), *self.groups]
+
+
+class Schema(Record):
+    name: str
+    # None if each file is a task.
+    task: str | None
+    target: str
+    kinds: dict[str, ColumnKind]
+    # None until the target has shown more than one value.
+    kind: TaskKind | None = None
+    # Whether the features were asked for by name, in which case none is taken for a row id.
+    listed: bool = False
+    # What --missing and --categorical said, which holds for later files too.
+    missing: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    # The catalogue entry that the data came from.
+    catalogue: str | None = None
+    # As it was given, or as the first files showed it.
+    date_order: Literal["dmy", "mdy"] | None = None
+    roles: Roles = Field(default_factory=Roles)
+    # Columns that identify a row within its task, and those of them that were not asked for as features.
+    key: tuple[str, ...] = ()
+    key_only: tuple[str, ...] = ()
+    # Whether ids and categories such as 1.0 are read as 1. A store of format 1 keeps them as they are spelled.
+    whole_numbers: bool = False
+    # The columns that name a task together, if `task` lists several.
+    task_parts: tuple[str, ...] = ()
+    # The time column, if its dates are the wall clock's. Other dates, and those of formats 1 and 2, are in UTC.
+    local_time: str | None = None
+    # Whether the time was written as digits alone, such as 202301.
+    digit_dates: bool = False
+
+    @property
+    def features(self) -> list[str]:
+        return [name for name in self.kinds if name not in (self.target, *self.roles.columns, *self.key_only)]
+
+    @property
+    def wanted(self) -> list[str]:
+        return [*filter(None, [self.task]), *self.kinds]
+
+    def unfit(self, kinds: Mapping[str, ColumnKind]) -> list[str]:
+        """Those of the columns that it lacks, or has with another type."""
+        return [name for name, kind in kinds.items() if self.kinds.get(name) != kind]

@@ -1,0 +1,1 @@
+"""Raw columns to a design matrix, learned from training tasks."""

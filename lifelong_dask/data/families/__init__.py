@@ -1,0 +1,1 @@
+"""The distributions that a target can have, one a file."""

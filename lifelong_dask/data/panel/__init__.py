@@ -1,0 +1,1 @@
+"""What a table of series means: its frequency, seasonal periods and holidays."""

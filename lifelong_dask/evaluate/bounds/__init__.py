@@ -1,0 +1,1 @@
+"""Bounds, and the certificates that are built from them."""

@@ -1,0 +1,1 @@
+"""The repeated evaluation protocol, and what its repeats add up to."""

@@ -1,0 +1,1 @@
+"""A prior in service: its errors on later rows, the alarm, and the gate before an update."""

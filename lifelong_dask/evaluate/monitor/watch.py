@@ -1,0 +1,90 @@
+"""The two watches behind the alarm: on the tasks' losses, and on where rows fall in their predictive distributions."""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from lifelong_dask.core.numerics.arrays import Floats, Ints, owners_of
+from lifelong_dask.data.table import Table
+from lifelong_dask.evaluate.monitor.alarm import first_alarm, log_evidence, log_evidence_of_shift
+from lifelong_dask.models.prediction.ranks import normal_scores, one_step_forecasts
+from lifelong_dask.models.states import States
+from lifelong_dask.predict.model import Model
+from lifelong_dask.train.calibration.reference_scores import ASSUMED, calibrated
+from lifelong_dask.train.validation.validation_loss import PROMISE_DELTA
+
+# The chance of a false alarm. Half of it allows for validation's own error, and each watch has a quarter.
+FALSE_ALARM = 2 * PROMISE_DELTA
+WATCH_ALPHA = FALSE_ALARM / 4
+_MOST_PERIODS = 600
+
+Cause = Literal["loss", "forecasts too low", "forecasts too high", "intervals too narrow"]
+_SHIFTED: tuple[Cause, ...] = ("forecasts too low", "forecasts too high", "intervals too narrow")
+
+
+class Alarm(NamedTuple):
+    cause: Cause | None
+    after_tasks: int | None
+    after_periods: int | None
+    # Whether it would have rung if these rows had been as bad as rows can be.
+    could_ring: bool
+
+
+def cluster_sums(model: Model, table: Table, states: States, ahead: Ints) -> pd.DataFrame:
+    """Of the rows from `ahead` = 0 on, by period, or without a time by task: their number, and their scores' sums."""
+    batch, clock = model.encoding.batch(table), model.encoding.recipe.clock
+    scores = np.full(table.rows, np.nan)
+    if batch.rows.time is None:
+        query, owners = batch.select_rows(ahead >= 0), owners_of(table.sizes)
+        scores[ahead >= 0] = normal_scores(model.predictor.predict(states, query), query)
+        keys = {"file": np.minimum.reduceat(table.sources, table.starts[:-1])[owners], "task": table.tasks[owners]}
+    else:
+        for rows, predictive, query in one_step_forecasts(model.predictor, states, batch, ahead, _MOST_PERIODS):
+            scores[rows] = normal_scores(predictive, query)
+        keys = {"period": np.rint(clock.periods(batch.rows.time)) if clock else batch.rows.time}
+    z = calibrated(scores, model.usual_scores or ASSUMED)
+    frame = pd.DataFrame({**keys, "rows": 1.0, "high": z, "far": _farness(z)})
+    return frame[~np.isnan(scores)].groupby(list(keys)).sum()
+
+
+def _farness(z: Floats) -> Floats:
+    """Standard normal if z is, and high where z lies far out on either side."""
+    return scipy.special.ndtri(np.maximum(1 - 2 * scipy.special.ndtr(-np.abs(z)), 0.005))
+
+
+def loss_evidence(tasks: pd.DataFrame, worst_case: bool = False) -> Floats:
+    """Tasks are independent only within the period of training, so later rows are left to the other watch."""
+    losses = tasks["cap"] if worst_case else np.minimum(tasks["loss"], tasks["cap"])
+    return log_evidence(np.where(tasks["later"], tasks["bound"], losses), tasks["bound"].to_numpy())
+
+
+def shift_evidence(model: Model, clusters: pd.DataFrame) -> Floats:
+    """Of shape (causes, clusters). The causes share the stake."""
+    rows, usual = clusters["rows"].to_numpy(), model.usual_scores or ASSUMED
+    sums = np.array([clusters["high"], -clusters["high"], clusters["far"]])
+    return np.array([log_evidence_of_shift(each / rows, rows, usual) for each in sums]) - math.log(len(sums))
+
+
+def watch(model: Model, tasks: pd.DataFrame, clusters: pd.DataFrame) -> Alarm:
+    if not model.promise and not model.usual_scores:
+        return Alarm(None, None, None, False)
+    if model.promise and (after := first_alarm(loss_evidence(tasks), WATCH_ALPHA)):
+        return Alarm("loss", after, None, True)
+    evidence = shift_evidence(model, clusters)
+    if after := first_alarm(np.logaddexp.reduce(evidence), WATCH_ALPHA):
+        cause = _SHIFTED[int(evidence[:, after - 1].argmax())]
+        return (
+            Alarm(cause, len(tasks), after, True)
+            if "period" in clusters.index.names
+            else Alarm(cause, after, None, True)
+        )
+    highest = calibrated(np.full(len(clusters), np.inf), model.usual_scores or ASSUMED)
+    worst = clusters.assign(high=highest * clusters["rows"], far=_farness(highest) * clusters["rows"])
+    possible = [
+        np.logaddexp.reduce(shift_evidence(model, worst)),
+        *([loss_evidence(tasks, True)] if model.promise else []),
+    ]
+    return Alarm(None, None, None, any(first_alarm(each, WATCH_ALPHA) for each in possible))

@@ -1,3 +1,0 @@
-"""Bounds, and the certificates that are built from them. Private."""
-
-__all__: list[str] = []

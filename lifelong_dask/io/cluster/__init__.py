@@ -1,0 +1,1 @@
+"""Dask: connecting, sums over blocks and the fan-out of repeats."""

@@ -1,0 +1,217 @@
+"""Starting a local Dask cluster or attaching to one, and making sure that its workers can do the job."""
+
+import logging
+import os
+import pkgutil
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.machinery import ModuleSpec
+from typing import Any, Self
+
+from lifelong_dask._version import __version__
+from lifelong_dask.core.computing import ProcessSetting
+from lifelong_dask.core.errors import InputError, LifelongError
+from lifelong_dask.core.options import ClusterOptions
+from lifelong_dask.core.phrases import listing
+from lifelong_dask.core.progress import step
+from lifelong_dask.data.workers import InProcess, Workers
+from lifelong_dask.io.cluster.workers import DaskWorkers
+from lifelong_dask.io.store.files import file_system
+
+_DEFAULT_BUDGET_BYTES = 150_000_000
+_WORKER_WAIT_SECONDS = 600
+_LOST_SCHEDULER = ("CommClosedError", "FutureCancelledError", "FuturesCancelledError", "ClosedClientError")
+_WORKER_ENVIRONMENT = {
+    # With Dask's default, glibc maps every array over 128 kB afresh, and page faults take a fifth of the time.
+    "MALLOC_TRIM_THRESHOLD_": 2**27,
+    "MALLOC_MMAP_THRESHOLD_": 2**25,
+    # One heap, so that the thread that computes can use the room that a shuffle's threads have freed.
+    "MALLOC_ARENA_MAX": 1,
+    "OMP_NUM_THREADS": 1,
+    "MKL_NUM_THREADS": 1,
+    "OPENBLAS_NUM_THREADS": 1,
+}
+_LOCAL_CONFIG = {
+    # A heavy block may hold a worker for minutes, and that is no sign of its death.
+    "distributed.scheduler.worker-ttl": None,
+    # A paused worker waits for memory that only its own work could free. Without the pause it ends, or is ended.
+    "distributed.worker.memory.pause": False,
+    # The sampling profiler and the 20 ms tick interrupt each process a hundred and fifty times a second.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    # With Dask's defaults, a shuffle's buffers alone can grow to over a gigabyte.
+    "distributed.p2p.comm.buffer": "32 MiB",
+    "distributed.p2p.storage.buffer": "32 MiB",
+    "distributed.nanny.pre-spawn-environ": _WORKER_ENVIRONMENT,
+}
+
+
+class Cluster:
+    """Connects on first use, so that small jobs start nothing."""
+
+    def __init__(self, options: ClusterOptions, client: Any = None) -> None:
+        if options.scheduler and (options.workers or options.memory_limit):
+            raise InputError("--workers and --memory-limit size a local cluster, so they do not go with --scheduler.")
+        self._options = options
+        self._given = client
+        self._stack = ExitStack()
+        self._memory_limit = _bytes(options.memory_limit, "--memory-limit") if options.memory_limit else None
+        self._dask: DaskWorkers | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        lost = self._dask is not None and self._dask.client.status != "running"
+        self._stack.close()
+        name = getattr(error[0], "__name__", "")
+        if name in _LOST_SCHEDULER or (
+            lost and isinstance(error[1], Exception) and not isinstance(error[1], LifelongError)
+        ):
+            raise LifelongError(
+                "The connection to the Dask scheduler was lost. What was committed is whole, and the same command goes "
+                "on from there."
+            ) from None
+        if name == "KilledWorker":
+            raise LifelongError(
+                "Workers died again and again on the same piece of work, most likely for lack of memory. "
+                "Raise --memory-limit, or ingest with a smaller --block-rows."
+            ) from None
+
+    def fits_in_memory(self, cells: int) -> bool:
+        """Whether one process may hold data of this many cells, with the several copies that work makes."""
+        given = os.environ.get("LIFELONG_MEMORY_BUDGET")
+        budget = _bytes(given, "LIFELONG_MEMORY_BUDGET") if given else _DEFAULT_BUDGET_BYTES
+        return 8 * cells <= min(budget, (self._memory_limit or sys.maxsize) // 12)
+
+    @property
+    def attached(self) -> bool:
+        return bool(self._given or self._options.scheduler)
+
+    def needs_workers(self, cells: int, sequential: bool = False) -> bool:
+        """The one decision between memory and cluster: workers serve if they were asked for or the data is large.
+
+        Sequential work gains nothing from them, so it stays in memory whenever it can.
+        """
+        requested = self.attached or self._options.workers or self._memory_limit
+        return bool(requested and not sequential) or not self.fits_in_memory(cells)
+
+    def workers_for(self, cells: int) -> Workers:
+        return self.dask() if self.needs_workers(cells) else InProcess()
+
+    def dask(self) -> DaskWorkers:
+        if self._dask is None:
+            with step("waiting for workers"):
+                client = self._given or self._stack.enter_context(self._connect())
+                _check_versions(client)
+            self._dask = DaskWorkers(client)
+        return self._dask
+
+    @contextmanager
+    def _connect(self) -> Iterator[Any]:
+        import dask
+        from distributed import Client, LocalCluster
+
+        if address := self._options.scheduler:
+            try:
+                client = Client(address, set_as_default=False)
+            except (OSError, ValueError, TypeError) as error:
+                raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
+            with client:
+                yield client
+            return
+        with _local_settings:
+            local = LocalCluster(
+                n_workers=self._options.workers or dask.system.CPU_COUNT,
+                threads_per_worker=1,
+                memory_limit=self._memory_limit or "auto",
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                worker_dashboard_address=None,
+                silence_logs=logging.CRITICAL,
+            )
+            with local, Client(local, set_as_default=False) as client:
+                yield client
+
+
+@ProcessSetting
+@contextmanager
+def _local_settings() -> Iterator[None]:
+    """Dask passes settings to its workers through this process's environment, and leaves them there."""
+    import dask
+    from distributed.utils import silence_logging_cmgr
+
+    names = (*_WORKER_ENVIRONMENT, "PYTHONHASHSEED", "DASK_PARENT", "__DASK_PARENT_PID")
+    before = {name: os.environ.get(name) for name in names}
+    try:
+        # The scheduler appends to this list in place.
+        routes = {"distributed.scheduler.http.routes": list(dask.config.get("distributed.scheduler.http.routes"))}
+        with (
+            dask.config.set(_LOCAL_CONFIG | routes),
+            silence_logging_cmgr(logging.CRITICAL),
+            _main_not_imported_by_workers(),
+        ):
+            yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
+
+
+@contextmanager
+def _main_not_imported_by_workers() -> Iterator[None]:
+    """A spawned process runs its parent's script again, unless that script's name is plain `__main__`.
+
+    Workers need nothing from it, so users need no `if __name__ == "__main__"` guard.
+    """
+    main = sys.modules["__main__"]
+    spec, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = spec
+
+
+def _bytes(size: str, name: str) -> int:
+    from dask.utils import parse_bytes
+
+    try:
+        if (count := parse_bytes(size)) > 0:
+            return int(count)
+    except ValueError:
+        pass
+    raise InputError(f"{name} must be a size such as 2GB, not {size!r}.")
+
+
+def _check_versions(client: Any) -> None:
+    try:
+        # An adaptive cluster starts workers only when it has work.
+        client.submit(abs, 0, pure=False).result(timeout=_WORKER_WAIT_SECONDS)
+    except TimeoutError:
+        raise LifelongError(f"No worker joined the Dask scheduler within {_WORKER_WAIT_SECONDS} seconds.") from None
+    # A function of the standard library, which a worker can unpickle whatever it has installed.
+    found = client.run(pkgutil.resolve_name, "lifelong_dask._version:__version__", on_error="return")
+    for worker, version in found.items():
+        if version != __version__:
+            has = f"version {version}" if isinstance(version, str) else "no working copy"
+            raise InputError(
+                f"The worker {worker} has {has} of lifelong-dask, and this machine has version {__version__}. "
+                "Install the same version everywhere."
+            )
+
+
+def check_visible(workers: Workers, location: str) -> None:
+    if not isinstance(workers, DaskWorkers):
+        return
+    seen = workers.client.run(_exists, location, on_error="return")
+    if blind := [worker for worker, answer in seen.items() if answer is not True]:
+        raise InputError(
+            f"The workers {listing(blind, 3)} cannot see {location}. Use a path that every machine mounts at "
+            "the same place, or a store on a URL such as s3://bucket/store, with credentials on the workers."
+        )
+
+
+def _exists(location: str) -> bool:
+    fs, path = file_system(location)
+    return bool(fs.exists(path))

@@ -1,0 +1,180 @@
+"""Sharding table files, or another store, into a store."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from lifelong_dask.core.errors import InputError
+from lifelong_dask.core.options import DEFAULT_BLOCK_ROWS
+from lifelong_dask.core.phrases import listing, plural
+from lifelong_dask.core.progress import step
+from lifelong_dask.data.duplicates import last_in_each_file
+from lifelong_dask.data.encoding.spelling import id_notes
+from lifelong_dask.data.table import Column, Rows
+from lifelong_dask.data.workers import InProcess
+from lifelong_dask.io.cluster.connection import Cluster, check_visible
+from lifelong_dask.io.cluster.shuffle import Piece, group_by_task
+from lifelong_dask.io.ingestion.inputs import Inputs, continued
+from lifelong_dask.io.ingestion.pieces import row_group_pieces
+from lifelong_dask.io.ingestion.spooling import Spooler
+from lifelong_dask.io.readers.formats import estimated_cells
+from lifelong_dask.io.readers.reader import DECIDING_CELLS, Chunk, file_chunks, infer_schema, schema_rows, wanted_names
+from lifelong_dask.io.readers.sheet import TOTAL
+from lifelong_dask.io.store.blocks import read_all_rows
+from lifelong_dask.io.store.draft import BlockWriter, Draft
+from lifelong_dask.io.store.ledger import Ledger, stamp
+from lifelong_dask.io.store.manifest import BlockRef
+from lifelong_dask.io.store.tasks import Store, check_new_store
+
+# A shuffle loses the order of a file's rows, which decides between equal keys. This column carries it.
+_ORDER = "\0order"
+_BLOCKS = TypeAdapter(list[BlockRef])
+
+
+@dataclass(frozen=True)
+class Ingested:
+    store: Store
+    added: Sequence[Path] = ()
+    replaced: Sequence[Path] = ()
+    notes: list[str] = field(default_factory=list)
+
+
+def shard(
+    inputs: Inputs, root: str, earlier: Store | None, cluster: Cluster, block_rows: int = DEFAULT_BLOCK_ROWS
+) -> Ingested:
+    if earlier is None:
+        check_new_store(root)
+    if inputs.store:
+        if earlier:
+            raise InputError("A store can be copied to a new place, but not appended to another store.")
+        return Ingested(_copy(inputs.store, root, cluster, block_rows))
+    options, notes = inputs.options, list(inputs.notes)
+    ledger = Ledger.of(earlier, inputs.files, options.task is None, inputs.inbox, inputs.named)
+    notes += ledger.notes()
+    inbox = inputs.inbox or (earlier.manifest.inbox if earlier else None)
+    if earlier and continued(earlier.schema, options).key != earlier.schema.key:
+        raise InputError(f"{root} was made with another key. To change it, ingest all files anew.")
+    if earlier and not ledger.fresh:
+        kept = continued(earlier.schema, options)
+        # A new name must be recorded, or a later change to the file would be added beside its rows.
+        if ledger.renamed or ledger.replaced or kept.roles != earlier.schema.roles:
+            with Draft(root, earlier, kept, block_rows) as draft:
+                workers = cluster.workers_for(earlier.cells)
+                earlier = draft.commit(workers, [], list(ledger.sources.values()), ledger.replaced, inbox=inbox)
+        return Ingested(earlier, notes=notes)
+    cells = sum(map(estimated_cells, ledger.fresh.values()))
+    small = cluster.fits_in_memory(cells)
+    schema = continued(earlier.schema, options) if earlier else inputs.schema
+    wanted = schema.wanted if schema else wanted_names(options)
+    # Large files are read again from their start, and give their notes then.
+    stream: Iterator[Chunk] = itertools.chain.from_iterable(
+        file_chunks(path, wanted, options, notes if small else [], number) for number, path in ledger.fresh.items()
+    )
+    if schema is None:
+        schema, stream = infer_schema(stream, options, inputs.name, math.inf if small else DECIDING_CELLS)
+        schema = schema.model_copy(update={"catalogue": inputs.catalogue})
+    with Draft(root, earlier, schema, block_rows) as draft:
+        if small:
+            table = last_in_each_file(
+                Rows.concatenate([schema_rows(chunk, schema, notes) for chunk in stream]), schema.key
+            ).group()
+            if totals := list(filter(TOTAL.fullmatch, table.tasks)):
+                notes.append(f"{listing(totals, 3)} was read as a task. If those rows are subtotals, remove them.")
+            notes += id_notes(table.tasks)
+            with step("writing blocks"):
+                blocks = draft.writer.write(table)
+        else:
+            del stream
+            check_visible(cluster.dask(), draft.staging)
+            direct = {number: row_group_pieces(path, schema, options, number) for number, path in ledger.fresh.items()}
+            for number in filter(direct.get, direct):
+                check_visible(cluster.dask(), str(ledger.fresh[number].absolute()))
+            others = {number: path for number, path in ledger.fresh.items() if not direct[number]}
+            spooled = Spooler(schema, options, draft.staging).pieces(others, cluster.dask(), notes)
+            blocks = _shuffle_into_blocks(
+                [*(p for pieces in direct.values() for p in pieces or ()), *spooled], draft.writer, cluster
+            )
+        for number, path in ledger.fresh.items():
+            if stamp(path) != ledger.sources[number].stamp:
+                raise InputError(f"{path} changed while it was being read. Run the command again once it is complete.")
+        workers = cluster.workers_for(earlier.cells) if earlier else InProcess()
+        check_visible(workers, draft.staging)
+        store = draft.commit(workers, blocks, list(ledger.sources.values()), ledger.replaced, inbox=inbox)
+    notes += _overlap_notes(store, ledger.fresh)
+    added = [path for path in ledger.fresh.values() if path not in ledger.changed]
+    return Ingested(
+        store,
+        added,
+        ledger.changed,
+        list(dict.fromkeys(notes)),
+    )
+
+
+@dataclass(frozen=True)
+class _WriteBlocks:
+    writer: BlockWriter
+
+    def __call__(self, rows: Rows) -> str:
+        if _ORDER in rows.columns:
+            rows = rows.take(np.argsort(rows.columns.pop(_ORDER).values))
+        return _BLOCKS.dump_json(self.writer.write_rows(rows)).decode()
+
+
+@dataclass(frozen=True)
+class _Numbered:
+    piece: Piece
+    number: int
+
+    def __call__(self) -> Rows:
+        rows = self.piece()
+        order = Column("number", self.number * 2.0**32 + np.arange(len(rows)))
+        return replace(rows, columns=rows.columns | {_ORDER: order})
+
+
+def _overlap_notes(store: Store, fresh: Mapping[int, Path]) -> Iterator[str]:
+    counts = {number: np.zeros(3, dtype=np.int64) for number in fresh}
+    for block in store.blocks:
+        for number, *sources in block.overlaps or [(block.sources[0], block.rows, 0, 0)]:
+            if number in counts:
+                counts[number] += sources
+    for number, totals in counts.items():
+        rows, known, repeated = totals.tolist()
+        # In a table with few distinct rows, equal ones are ordinary, and a file then repeats its own too.
+        if known >= max(3, rows / 20, 3 * repeated):
+            yield (
+                f"{fresh[number]} repeats {known:,} of its {plural(rows, 'row')} from earlier files, and they count "
+                "twice. If exports overlap, ingest anew with --key, which keeps each row once."
+            )
+
+
+def _shuffle_into_blocks(pieces: Sequence[tuple[Piece, int]], writer: BlockWriter, cluster: Cluster) -> list[BlockRef]:
+    if not pieces:
+        return []
+    partitions = -(-sum(rows for _, rows in pieces) // writer.block_rows)
+    readers = [piece for piece, _ in pieces]
+    kinds = dict(writer.schema.kinds)
+    if writer.schema.key:
+        readers = [_Numbered(piece, number) for number, piece in enumerate(readers)]
+        kinds[_ORDER] = "number"
+    answers = group_by_task(cluster.dask(), readers, kinds, partitions, _WriteBlocks(writer), writer.token)
+    return [block for answer in answers for block in _BLOCKS.validate_json(answer)]
+
+
+def _copy(source: Store, root: str, cluster: Cluster, block_rows: int) -> Store:
+    workers = cluster.workers_for(source.cells)
+    with Draft(root, None, source.schema, block_rows) as draft:
+        check_visible(workers, source.root)
+        check_visible(workers, draft.staging)
+        copies = workers.map(_copy_block, source.blocks, source.root, draft.writer)
+        return draft.commit(
+            workers, list(itertools.chain(*copies)), source.manifest.sources, truth=source.manifest.truth
+        )
+
+
+def _copy_block(block: BlockRef, root: str, writer: BlockWriter) -> list[BlockRef]:
+    return writer.write(read_all_rows(block, root, writer.schema))

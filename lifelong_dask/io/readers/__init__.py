@@ -1,0 +1,1 @@
+"""Users' files and data frames as typed columns."""

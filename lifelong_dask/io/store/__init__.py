@@ -1,0 +1,1 @@
+"""What is kept on disk: tasks, statistics, priors and results."""

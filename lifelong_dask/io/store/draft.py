@@ -1,0 +1,235 @@
+"""One writer's work on a store: blocks are written aside, joined to the old ones, and committed at once."""
+
+import contextlib
+import math
+import uuid
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from lifelong_dask.core.errors import DamagedStoreError, InputError, LifelongError
+from lifelong_dask.core.numerics.arrays import Keys, places_among
+from lifelong_dask.core.numerics.sums import total
+from lifelong_dask.core.phrases import listing
+from lifelong_dask.core.records.schema import Schema
+from lifelong_dask.data.duplicates import last_in_each_file
+from lifelong_dask.data.encoding.target import target_kind
+from lifelong_dask.data.summary import ColumnSummary
+from lifelong_dask.data.table import Rows, Table
+from lifelong_dask.data.workers import Workers
+from lifelong_dask.io.store.blocks import read_all_rows, read_roster, rows_per_block, write_blocks
+from lifelong_dask.io.store.files import file_system, names_in, remove
+from lifelong_dask.io.store.manifest import BlockRef, Manifest, SourceFile
+from lifelong_dask.io.store.tasks import Store
+
+# Small blocks are packed together once there are this many.
+_MOST_SMALL_BLOCKS = 16
+
+
+@dataclass(frozen=True)
+class BlockWriter:
+    """The part of a draft that goes to workers."""
+
+    root: str
+    schema: Schema
+    block_rows: int
+    token: str
+
+    def write(self, table: Table) -> list[BlockRef]:
+        return write_blocks(self.root, self.schema, table, self.block_rows, self.token) if len(table) else []
+
+    def write_rows(self, rows: Rows) -> list[BlockRef]:
+        return self.write(last_in_each_file(rows, self.schema.key).group())
+
+    def read(self, block: BlockRef) -> Table:
+        return read_all_rows(block, self.root, self.schema)
+
+
+class Draft:
+    """On leaving, removes whatever it wrote that no manifest names."""
+
+    def __init__(self, root: str, earlier: Store | None, schema: Schema, block_rows: int) -> None:
+        self.writer = BlockWriter(root, schema, rows_per_block(schema, block_rows), uuid.uuid4().hex[:12])
+        self.staging = f"{root}/staging/{self.writer.token}"
+        self._earlier = earlier
+        self._committed: Store | None = None
+
+    def __enter__(self) -> Self:
+        fs, path = file_system(self.staging)
+        fs.makedirs(path, exist_ok=True)
+        fs.pipe_file(f"{path}/writer", b"")
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._clear()
+        # A prune may have taken its files away, which would be reported as damage.
+        if isinstance(error[1], OSError | DamagedStoreError) and self._earlier:
+            self._earlier.check_latest()
+
+    def _clear(self) -> None:
+        root = self.writer.root
+        with contextlib.suppress(OSError, LifelongError):
+            store = self._committed or Store.latest(root)
+            kept = {block.path for block in store.blocks} if store else set()
+            remove(self.staging)
+            for name in names_in(f"{root}/blocks"):
+                if name.startswith(self.writer.token) and f"blocks/{name}" not in kept:
+                    remove(f"{root}/blocks/{name}")
+            fs, path = file_system(root)
+            for folder in (f"{path}/staging", f"{path}/blocks", path) if "://" not in root and not store else ():
+                with contextlib.suppress(OSError):
+                    fs.rmdir(folder)
+
+    def commit(
+        self,
+        workers: Workers,
+        blocks: Sequence[BlockRef],
+        sources: Sequence[SourceFile] = (),
+        replaced: Collection[int] = (),
+        truth: dict[str, Any] | None = None,
+        inbox: str | None = None,
+    ) -> Store:
+        """Add blocks that share no task with each other, and drop the old rows of the replaced sources."""
+        if self._earlier:
+            blocks = self._pack(workers, self._join(workers, self._earlier.blocks, blocks, replaced))
+        if not blocks:
+            raise InputError(
+                "That would leave the store with no rows." if self._earlier else "The input has a header but no rows."
+            )
+        schema = self.writer.schema
+        before = self._earlier.summary.columns[schema.target] if self._earlier else None
+        schema = settled(schema, total(block.summary.columns[schema.target] for block in blocks), before)
+        manifest = Manifest(table=schema, blocks=tuple(blocks), sources=tuple(sources), truth=truth, inbox=inbox)
+        self._committed = Store.commit(self.writer.root, self._earlier, manifest)
+        return self._committed
+
+    def without_tasks(self, workers: Workers, keys: Keys) -> Store:
+        """Commit the earlier version less these tasks."""
+        assert self._earlier
+        manifest = self._earlier.manifest
+        rosters = workers.map(read_roster, manifest.blocks, self.writer.root)
+        touched = [
+            block
+            for block, (keys_of_block, _) in zip(manifest.blocks, rosters, strict=True)
+            if np.isin(keys_of_block, keys).any()
+        ]
+        rewritten = self._rewritten(workers, [_Rewrite(block, departed=keys) for block in touched], 0)
+        blocks = tuple(part for block in manifest.blocks for part in rewritten.get(block.path, [block]))
+        if not blocks:
+            raise InputError("That would leave the store with no rows.")
+        self._committed = Store.commit(self.writer.root, self._earlier, manifest.model_copy(update={"blocks": blocks}))
+        return self._committed
+
+    def _join(
+        self, workers: Workers, old: Sequence[BlockRef], new: Sequence[BlockRef], replaced: Collection[int]
+    ) -> list[BlockRef]:
+        """A task lies in one block, so new rows of a known task go into a new version of its block."""
+        keys = [keys for keys, _ in workers.map(read_roster, [*old, *new], self.writer.root)]
+        arriving = np.concatenate([np.empty(0, dtype=np.uint64), *keys[len(old) :]])
+        order = np.argsort(arriving)
+        arriving, holders = (
+            arriving[order],
+            np.repeat(np.arange(len(new)), [block.tasks for block in new])[order],
+        )
+        moved, rewrites = np.zeros(len(arriving), dtype=bool), {}
+        for block, held in zip(old, keys, strict=False):
+            places = np.searchsorted(arriving, held)
+            places = places[places < np.searchsorted(arriving, held, side="right")]
+            moved[places] = True
+            if len(places) or set(replaced).intersection(block.sources):
+                rewrites[block.path] = _Rewrite(
+                    block, tuple(replaced), [new[holder] for holder in np.unique(holders[places])]
+                )
+        for holder in np.unique(holders[moved]):
+            rewrites[new[holder].path] = _Rewrite(new[holder], departed=arriving[moved & (holders == holder)])
+        versions = self._rewritten(workers, list(rewrites.values()), sum(block.rows for block in new))
+        return [version for block in (*old, *new) for version in versions.get(block.path, [block])]
+
+    def _rewritten(self, workers: Workers, rewrites: Sequence["_Rewrite"], new_rows: int) -> dict[str, list[BlockRef]]:
+        """By the old block's path.
+
+        One more period has rows for every block. So several blocks share a reading of the new ones: as many as get
+        about a block of new rows, unless that would leave workers idle.
+        """
+        sharing = len(rewrites) * self.writer.block_rows // max(new_rows, 1)
+        step = max(min(sharing, math.isqrt(len(rewrites) // 2)), 1)
+        runs = [rewrites[first : first + step] for first in range(0, len(rewrites), step)]
+        return {path: blocks for run in workers.map(_rewrite, runs, self.writer) for path, blocks in run.items()}
+
+    def _pack(self, workers: Workers, blocks: list[BlockRef]) -> list[BlockRef]:
+        small = [block for block in blocks if block.rows * _MOST_SMALL_BLOCKS < 2 * self.writer.block_rows][
+            :_MOST_SMALL_BLOCKS
+        ]
+        if len(small) < _MOST_SMALL_BLOCKS:
+            return blocks
+        (packed,) = workers.map(_Rewrite.pack, [small], self.writer)
+        return [block for block in blocks if block not in small] + packed
+
+
+@dataclass(frozen=True)
+class _Rewrite:
+    block: BlockRef
+    dropped_sources: tuple[int, ...] = ()
+    # New blocks that hold further rows of this block's tasks.
+    newer: Sequence[BlockRef] = ()
+    # Tasks whose rows went to another block.
+    departed: Keys | tuple[()] = ()
+
+    def apply(self, writer: BlockWriter, arrived: Mapping[str, Table]) -> list[BlockRef]:
+        table = writer.read(self.block)
+        gone = np.isin(table.sources, self.dropped_sources)
+        gone |= np.repeat(np.isin(table.keys, np.asarray(self.departed, dtype=np.uint64)), table.sizes)
+        arriving = [_with_keys(arrived[block.path], table.keys) for block in self.newer]
+        return writer.write(Table.merge([table.select_rows(~gone), *arriving]))
+
+    @staticmethod
+    def pack(blocks: Sequence[BlockRef], writer: BlockWriter) -> list[BlockRef]:
+        return writer.write(Table.merge([writer.read(block) for block in blocks]))
+
+
+def _rewrite(rewrites: Sequence[_Rewrite], writer: BlockWriter) -> dict[str, list[BlockRef]]:
+    newer = {block.path: block for rewrite in rewrites for block in rewrite.newer}
+    rosters = [read_roster(rewrite.block, writer.root)[0] for rewrite in rewrites if rewrite.newer]
+    arrived = {path: _with_keys(writer.read(block), np.concatenate(rosters)) for path, block in newer.items()}
+    return {rewrite.block.path: rewrite.apply(writer, arrived) for rewrite in rewrites}
+
+
+def _with_keys(table: Table, keys: Keys) -> Table:
+    return table.take(np.flatnonzero(places_among(np.sort(keys), table.keys) < len(keys)))
+
+
+def settled(schema: Schema, target: ColumnSummary, before: ColumnSummary | None) -> Schema:
+    """With the kind of task fixed, once the target shows it. Refuses a target that does not fit what was there."""
+    labels = target.counts or target.values
+    if target.present and len(labels) == 1 and target.kind != "date":
+        return schema
+    kind = target_kind(schema, target)
+    had_two = before is not None and len(before.counts or before.values) == 2
+    if kind == "classification" and had_two and len(labels) > 2 and schema.roles.family in (None, "binary"):
+        raise InputError(
+            f"The target {schema.target!r} has had exactly two labels, and now has more: {listing(labels, 6)}. "
+            "If that is meant, give --family multiclass."
+        )
+    return schema.model_copy(update={"kind": kind})
+
+
+def prune(root: str) -> list[str]:
+    """Remove earlier versions, and what interrupted writers left.
+
+    A writer at work looks like an interrupted one. So this first commits a version of its own, after which that
+    writer's commit fails. Whatever a later writer adds is not among the entries that were listed before.
+    """
+    # Manifests go first, so that none ever names a block that is gone.
+    folders = ("manifests", "blocks", "statistics", "staging")
+    entries = [f"{folder}/{name}" for folder in folders for name in names_in(f"{root}/{folder}")]
+    store = Store.open(root)
+    if any(entry.startswith("staging/") for entry in entries):
+        store = Store.commit(root, store, store.manifest)
+    kept = {block.path for block in store.blocks} | {f"manifests/{store.version:08}.json"}
+    cached = tuple(f"statistics/{block.sha256[:32]}" for block in store.blocks)
+    stale = [entry for entry in entries if entry not in kept and not entry.startswith(cached)]
+    for entry in stale:
+        remove(f"{root}/{entry}")
+    return stale

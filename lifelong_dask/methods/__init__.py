@@ -1,3 +1,0 @@
-"""The learners and their solvers. Private."""
-
-__all__: list[str] = []

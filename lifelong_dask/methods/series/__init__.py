@@ -1,3 +1,0 @@
-"""Methods that forecast from a window of each task's recent rows. Private."""
-
-__all__: list[str] = []

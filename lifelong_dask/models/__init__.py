@@ -1,0 +1,1 @@
+"""The methods: each has `Settings` that fit a `Prior`."""

@@ -1,0 +1,1 @@
+"""Several priors as one. `train.auto` chooses the members and their weights."""

@@ -1,0 +1,167 @@
+"""A stack as a prior. Rows come in the first member's encoding, and each other member encodes them again."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from lifelong_dask.core.numerics.arrays import Floats, Ints
+from lifelong_dask.core.numerics.draws import Draws
+from lifelong_dask.core.records.prior import MemberRecord, Mixing, PriorRecord, StackRecord
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.encoding.encoder import Encoding
+from lifelong_dask.data.families.base import Prediction
+from lifelong_dask.models import registry
+from lifelong_dask.models.base import Errors, Parts, Prior, PriorSummary, worst_ending
+from lifelong_dask.models.ensemble.mixing import Forecasts, mixed
+from lifelong_dask.models.prediction.predictor import Predictor
+from lifelong_dask.models.states import States
+
+Mixings = tuple[Mixing, Mixing, Mixing]
+
+
+class Member(NamedTuple):
+    name: str
+    predictor: Predictor
+
+
+@dataclass(frozen=True)
+class StackStates(States):
+    by_member: tuple[States, ...]
+
+    @staticmethod
+    def of(by_member: Sequence[States]) -> "StackStates":
+        return StackStates(by_member[0].weights, by_member[0].sizes, by_member[0].latest, tuple(by_member))
+
+
+def reencoded(batch: Batch, encoding: Encoding) -> Batch:
+    raw = batch.rows.raw
+    assert raw is not None
+    rows = encoding.observations(raw.columns(), len(raw.places))
+    return Batch.of_rows(rows._replace(task=batch.rows.task, raw=None), batch.sizes)
+
+
+def kinds_of(shown: Floats, query: Batch, encoding: Encoding, few_rows: int) -> Ints:
+    """Which of a stack's mixings serves each row, given how many rows its task has shown."""
+    if query.rows.time is None:
+        return np.zeros(len(query.y), dtype=np.int64)
+    later = query.rows.time > encoding.ranges[encoding.recipe.roles.time or ""][1]
+    return later * (1 + np.repeat(shown > few_rows, query.sizes))
+
+
+@dataclass(frozen=True)
+class StackPrior(Prior[StackStates]):
+    """Coefficients, and the way that rows' errors go together, are the first member's."""
+
+    members: tuple[Member, ...]
+    mixings: Mixings
+    few_rows: int
+
+    @staticmethod
+    def of(members: Sequence[Member], mixings: Mixings, few_rows: int) -> "StackPrior":
+        priors = [member.predictor.prior for member in members]
+        return StackPrior(tuple(members), mixings, few_rows, family=priors[0].family, convergence=worst_ending(priors))
+
+    @property
+    def has_uncertainty(self) -> bool:
+        return True
+
+    @property
+    def readable(self) -> Prior:
+        return self.members[0].predictor.prior
+
+    def _each(self, states: StackStates, batch: Batch) -> Iterator[tuple[Predictor, States, Batch]]:
+        batches = {self.members[0].predictor.encoding.recipe.changed(keeps_columns=False): batch}
+        for (_, predictor), state in zip(self.members, states.by_member, strict=True):
+            recipe = predictor.encoding.recipe.changed(keeps_columns=False)
+            if recipe not in batches:
+                batches[recipe] = reencoded(batch, predictor.encoding)
+            yield predictor, state, batches[recipe]
+
+    def start(self, tasks: int) -> StackStates:
+        return StackStates.of([member.predictor.prior.start(tasks) for member in self.members])
+
+    def update(self, states: StackStates, rows: Batch) -> StackStates:
+        return StackStates.of([predictor.prior.update(*given) for predictor, *given in self._each(states, rows)])  # type: ignore[arg-type]
+
+    def scores(self, states: StackStates, query: Batch) -> Floats:
+        return self.predict(states, query).score
+
+    def predict(self, states: StackStates, query: Batch) -> Prediction:
+        by_member = [predictor.predict(state, batch) for predictor, state, batch in self._each(states, query)]
+        first = by_member[0]
+        # Only a linear member knows how far categories differ, and so how far off an unseen one may be.
+        doubt = self.members[0].predictor.doubt_of_categories(first.encoded, query)
+        by_member = [replace(own, doubt=doubt) if own.encoded.variance is None else own for own in by_member]
+        forecasts = Forecasts.join([Forecasts.of(predictive) for predictive in by_member], -1)
+        kinds = kinds_of(states.sizes, query, first.encoding, self.few_rows)
+        mean, quantiles = (np.empty(array.shape[:-1]) for array in forecasts)
+        for kind in np.unique(kinds).tolist():
+            mean[kinds == kind], quantiles[kinds == kind] = mixed(forecasts.take(kinds == kind), self.mixings[kind])
+        if forecasts.of_classes:
+            return _of_classes(first.encoded, mean)
+        if first.encoding.recipe.nonnegative:
+            quantiles = np.maximum(quantiles, 0.0)
+        mean, quantiles = ((values - first.encoding.origin) / first.encoding.unit for values in (mean, quantiles))
+        score = np.log(np.maximum(mean, 1e-12)) if first.family.link == "log" else mean
+        return Prediction(score, mean, quantiles=quantiles)
+
+    def draw_errors(self, states: StackStates, query: Batch, draws: Draws) -> Errors | None:
+        return self.readable.draw_errors(states.by_member[0], query, draws)
+
+    def explain(self, states: StackStates, query: Batch) -> list[Parts]:
+        """The first member's parts, and what the stack as a whole changes of their sum."""
+        rest = self.scores(states, query) - self.readable.scores(states.by_member[0], query)
+        by_output = zip(self.readable.explain(states.by_member[0], query), np.atleast_2d(rest.T), strict=True)
+        return [parts._replace(others=parts.others | {"other members": change}) for parts, change in by_output]
+
+    def weight_errors(self, states: StackStates, row: Floats) -> Floats | None:
+        return self.readable.weight_errors(states.by_member[0], row)
+
+    def eta_variances(self, states: StackStates, query: Batch) -> Floats | None:
+        return self.readable.eta_variances(states.by_member[0], query)
+
+    def levels(self, states: StackStates) -> tuple[Floats, Floats] | None:
+        return self.readable.levels(states.by_member[0])
+
+    def linear_priors(self) -> list[Prior]:
+        return self.readable.linear_priors()
+
+    def summary(self) -> PriorSummary:
+        return self.readable.summary()
+
+    def summaries(self) -> list[PriorSummary]:
+        return self.readable.summaries()
+
+    def to_record(self) -> StackRecord:
+        members = [
+            MemberRecord.model_validate(
+                {"name": name, "encoding": predictor.encoding, "prior": predictor.prior.to_record()}
+            )
+            for name, predictor in self.members
+        ]
+        return StackRecord(members=members, mixings=self.mixings, few_rows=self.few_rows, convergence=self.convergence)
+
+
+def _of_classes(first: Prediction, probabilities: Floats) -> Prediction:
+    """η is the log odds. Ordered classes have one η for all, which stays the first member's."""
+    log_odds = scipy.special.logit(np.clip(probabilities, 1e-15, 1 - 1e-15))
+    if probabilities.shape[1] == 2 and first.score.ndim == 1:
+        return Prediction(log_odds[:, 1], 2 * probabilities[:, 1] - 1, probabilities)
+    return Prediction(log_odds if first.score.ndim == 2 else first.score, first.mean, probabilities)
+
+
+def prior_of(record: PriorRecord) -> Prior:
+    """Of any method, or of a stack of them."""
+    if not isinstance(record, StackRecord):
+        return registry.prior_of(record)
+    members = [
+        Member(
+            member.name,
+            Predictor(Encoding.model_validate(member.encoding.model_dump()), registry.prior_of(member.prior)),
+        )
+        for member in record.members
+    ]
+    return StackPrior.of(members, record.mixings, record.few_rows)

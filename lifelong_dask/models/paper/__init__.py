@@ -1,0 +1,1 @@
+"""The methods of Pentina and Lampert's paper, and its baselines."""

@@ -1,0 +1,1 @@
+"""PL-L: a subspace that all tasks share."""

@@ -1,0 +1,1 @@
+"""Methods that forecast from a window of each task's recent rows."""

@@ -1,0 +1,1 @@
+"""`episodes`: global boosted trees on lag features. Without trees, the naive rules."""

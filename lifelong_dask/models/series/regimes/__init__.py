@@ -1,0 +1,1 @@
+"""`regimes`: a mixture of structural time series models."""

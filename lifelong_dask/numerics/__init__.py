@@ -1,3 +1,0 @@
-"""Compiled kernels, linear algebra and counter-based randomness. Private."""
-
-__all__: list[str] = []

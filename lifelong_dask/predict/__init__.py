@@ -1,0 +1,1 @@
+"""What a fitted `Model` does: it observes tasks, predicts, forecasts and explains."""

@@ -1,0 +1,1 @@
+"""What a model has learned, and the parts of its predictions."""

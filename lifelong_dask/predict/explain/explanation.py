@@ -1,0 +1,275 @@
+"""What a model has learned: its effects, where the variance lies, and which tasks stand out."""
+
+import itertools
+import math
+from collections import defaultdict
+from typing import NotRequired, TypedDict, cast
+
+import numpy as np
+
+from lifelong_dask.data.batch import Batch, Observations
+from lifelong_dask.data.encoding.encoder import Encoding
+from lifelong_dask.data.table import Column
+from lifelong_dask.models.base import PriorSummary
+from lifelong_dask.predict.model import Model
+from lifelong_dask.train.search import choice_sentence
+
+_MOST_UNUSUAL = 10
+_CURVE_POINTS = 41
+
+
+class Effect(TypedDict):
+    term: str
+    shared: float
+    between_tasks: float
+    # The standard error of the shared effect, where the method has one.
+    error: float | None
+    label: NotRequired[str | float]
+
+
+class Curve(TypedDict):
+    """A column's whole shared effect on η, with all other columns at their training means."""
+
+    column: str
+    x: list[float] | list[str]
+    effect: list[float]
+    # The standard error of the straight part, and the standard deviation between tasks.
+    error: list[float]
+    between_tasks: list[float]
+
+
+class TaskLevel(TypedDict):
+    task: str
+    rows: float
+    # Its η at the average row, or if it drifts over its own rows, less the prior's. And the error of that.
+    level: float
+    error: float | None
+    # How far all its weights lie from the prior's, in standard deviations.
+    distance: float
+
+
+class Explanation(TypedDict):
+    method: str
+    family: str
+    link: str
+    target: str
+    tasks: int
+    rows: int
+    choice: str | None
+    effects: list[Effect]
+    curves: list[Curve]
+    curved: list[str]
+    variance_shares: dict[str, float]
+    # Of the drifts in the long run, and of the groupings' effects.
+    standard_deviations: dict[str, float]
+    rows_to_outweigh_prior: float | None
+    loss_by_support: list[dict[str, float]]
+    metric: str | None
+    known_tasks: int
+    unusual_tasks: list[TaskLevel]
+
+
+def _average_row(encoding: Encoding, rows: int) -> Observations:
+    roles = encoding.recipe.roles
+    return Observations(
+        np.tile(encoding.design.means, (rows, 1)),
+        np.zeros(rows),
+        time=np.full(rows, np.mean(encoding.ranges[roles.time])) if roles.time else None,
+        groups=np.zeros((rows, len(roles.groups)), dtype=np.uint64) if roles.groups else None,
+    )
+
+
+def _grid(encoding: Encoding, name: str) -> Column | None:
+    if encoding.kinds[name] == "text":
+        (levels,) = (feature.levels for feature in encoding.features if feature.name == name)
+        return (
+            Column("text", np.arange(len(levels), dtype=np.int32), np.array(levels, dtype=object)) if levels else None
+        )
+    if name not in encoding.ranges:
+        return None
+    encoded = [feature for feature in encoding.features if encoding.recipe.inputs[feature.name][0] == name]
+    stepped = [feature for feature in encoded if feature.name.endswith(": level")]
+    if stepped:
+        return Column("number", np.sort([float(level) for level in stepped[0].levels]))
+    low, high = encoding.ranges[name]
+    points = 2 if encoded and not encoded[0].terms[0].continuous else _CURVE_POINTS
+    return Column(encoding.kinds[name], np.linspace(low, high, points))
+
+
+def _clustered_errors(model: Model) -> dict[tuple[int, str], float]:
+    return {(each.output, each.term): each.error for each in model.estimates or ()}
+
+
+def _curve(model: Model, name: str, output: int) -> Curve | None:
+    encoding = model.encoding
+    if (grid := _grid(encoding, name)) is None:
+        return None
+    rows = _average_row(encoding, len(grid.values))
+    first = 0
+    for feature in encoding.features:
+        source, derived = encoding.recipe.inputs[feature.name]
+        span = slice(first, first := first + len(feature.terms))
+        # Weekdays, hours and holidays would only fray a curve over years.
+        if source == name and not (derived and derived.transform in ("weekday", "hour", "holiday")):
+            rows.X[:, span] = feature.encode(encoding.recipe.derive(derived, grid) if derived else grid).T
+    if name == encoding.recipe.roles.time:
+        rows = rows._replace(time=grid.values)
+    scores = model.prior.readable.scores(model.prior.readable.start(1), Batch.of_rows(rows, np.array([len(rows.y)])))
+    effect = scores.reshape(len(rows.y), -1)[:, output]
+    usual = model.prior.readable.scores(
+        model.prior.readable.start(1), Batch.of_rows(_average_row(encoding, 1), np.array([1]))
+    ).ravel()[output]
+    learned = model.prior.summaries()[output]
+    moved = (rows.X - encoding.design.means) * encoding.unit
+    # A category's error is already that of its difference from the average.
+    uncertain = moved.copy()
+    for columns, factors, _ in encoding.design.categories:
+        uncertain[:, columns] = (moved[:, columns] > 0) * factors * encoding.unit
+    nothing = np.zeros(len(effect))
+    errors = nothing if learned.mean_errors is None else np.linalg.norm(uncertain * learned.mean_errors, axis=1)
+    if grid.kind == "text":
+        # So that a category has the same error here as in the table of effects.
+        clustered = _clustered_errors(model)
+        keys = ((output % len(model.prior.summaries()), f"{name}={level}") for level in grid.labels)
+        errors = np.array([clustered.get(key, error) for key, error in zip(keys, errors, strict=True)])
+    return {
+        "column": name,
+        "x": (grid.labels if grid.kind == "text" else grid.values).tolist(),
+        "effect": (encoding.unit * (effect - usual)).tolist(),
+        "error": errors.tolist(),
+        "between_tasks": (nothing if learned.root is None else np.linalg.norm(moved @ learned.root, axis=1)).tolist(),
+    }
+
+
+def effects(model: Model) -> list[Effect]:
+    """Under a curved trend the straight weight alone can mislead, so a slope is that of the whole effect.
+
+    It is measured from one standard deviation below the column's mean to one above.
+    """
+    encoding = model.encoding
+    terms, dim = encoding.terms, encoding.dim
+    whole = np.atleast_2d(model.weight_means).copy()
+    if model.learned.curved:
+        steps = np.diag(np.where(encoding.design.continuous, encoding.design.spreads, 0.0))
+        rows = _average_row(encoding, 2 * dim)
+        rows.X[:] += np.vstack([steps, -steps])
+        scores = model.prior.readable.scores(
+            model.prior.readable.start(1), Batch.of_rows(rows, np.array([2 * dim]))
+        ).reshape(2, dim, -1)
+        for place in (place for place, term in enumerate(terms) if term.continuous and term.spread):
+            whole[:, place] = (scores[0, place] - scores[1, place]) * encoding.unit / (2 * terms[place].spread)
+    errors: list[float | None] = []
+    for learned in model.prior.summaries():
+        known = learned.mean_errors
+        errors += [None if known is None else known[n] * term.factor * encoding.unit for n, term in enumerate(terms)]
+        errors.append(None)
+    clustered = _clustered_errors(model)
+    keys = itertools.product(range(len(whole)), model.term_names)
+    errors = [clustered.get(key, error) for key, error in zip(keys, errors, strict=True)]
+    rows_of_table = zip(model.weights(), whole.ravel().tolist(), errors, strict=True)
+    return [cast(Effect, {**weight, "shared": value, "error": error}) for weight, value, error in rows_of_table]
+
+
+def _row_variance(model: Model) -> float | None:
+    family = model.prior.family
+    return None if family is None else float(family.row_variance(model.encoding.design.target_mean))
+
+
+def _lasting_drift(model: Model, learned: PriorSummary) -> float:
+    """The variance of a task's mean drift over the period of training. That is part of its level."""
+    if learned.autocovariances is None or (period := model.encoding.design.period) is None:
+        return 0.0
+    times = np.linspace(*period, _CURVE_POINTS)
+    return float(learned.autocovariances(np.subtract.outer(times, times).ravel()).mean())
+
+
+def _variances(model: Model) -> tuple[dict[str, float], float | None]:
+    """The share of η's variance at each level, as if the columns were uncorrelated, and the prior's worth in rows."""
+    design, noise = model.encoding.design, _row_variance(model)
+    if noise is None:
+        return {}, None
+    parts: dict[str, float] = defaultdict(float)
+    for learned in model.prior.summaries():
+        assert learned.mean is not None and learned.root is not None
+        spreads = np.where(design.continuous, design.spreads, 0.0)
+        for place, term in enumerate(model.encoding.terms):
+            if term.role != "value":
+                spreads[place] = math.sqrt(term.mean * (1 - term.mean)) * term.factor
+            elif not term.continuous:
+                spreads[place] = design.spreads[place]
+        parts["shared effects"] += float(np.square(learned.mean * spreads).sum()) + (learned.trend or 0.0) ** 2
+        parts["tasks' levels"] += float(np.square(design.means @ learned.root).sum())
+        parts["tasks' slopes"] += float(np.square(spreads[:, None] * learned.root).sum())
+        for name, size in learned.deviations.items():
+            parts[name if isinstance(name, str) else f"grouping {model.encoding.recipe.roles.groups[name]}"] += size**2
+        if lasting := _lasting_drift(model, learned):
+            parts["tasks' drift"] -= lasting
+            parts["tasks' levels"] += lasting
+        parts["noise"] += noise
+    whole = sum(parts.values())
+    worth = parts["noise"] / parts["tasks' levels"] if parts["tasks' levels"] else None
+    return {name: variance / whole for name, variance in parts.items() if variance}, worth
+
+
+def task_levels(model: Model) -> list[TaskLevel]:
+    """Of the known tasks, for the last class if there are several."""
+    known, encoding = model.known, model.encoding
+    if not len(known):
+        return []
+    weights = known.states.weights.reshape(len(known), -1, encoding.dim)[:, -1]
+    learned = model.prior.summaries()[-1]
+    excess = weights - (weights.mean(axis=0) if learned.mean is None else learned.mean)
+    root = np.diag(excess.std(axis=0)) if learned.root is None else learned.root
+    distances = np.linalg.norm(excess @ np.linalg.pinv(root).T, axis=1)
+    errors = model.prior.weight_errors(known.states, encoding.design.means)
+    levels = excess @ encoding.design.means
+    if drifting := model.prior.levels(known.states):
+        between = np.square(encoding.design.means @ root).sum() + _lasting_drift(model, learned)
+        levels, errors = drifting[0], (drifting[1] + 1 / max(between, 1e-300)) ** -0.5
+        distances = np.maximum(distances, np.abs(levels) / max(between, 1e-300) ** 0.5)
+    levels = levels * encoding.unit
+    return [
+        {
+            "task": task,
+            "rows": float(known.states.sizes[place]),
+            "level": float(levels[place]),
+            "error": None if errors is None else float(errors[place] * encoding.unit),
+            "distance": float(distances[place]),
+        }
+        for place, task in enumerate(known.ids)
+    ]
+
+
+def describe(model: Model) -> Explanation:
+    recipe, promise = model.encoding.recipe, model.promise
+    shares, worth = _variances(model)
+    learned = model.prior.summaries()[-1]
+    deviations = {
+        recipe.roles.groups[key] if isinstance(key, int) else key: size for key, size in learned.deviations.items()
+    }
+    names = [*recipe.features, *filter(None, [recipe.roles.time])]
+    return {
+        "method": model.method,
+        "family": model.family.name,
+        "link": model.family.link,
+        "target": recipe.target,
+        "tasks": model.tasks,
+        "rows": model.rows,
+        "choice": choice_sentence(model.choice, model.tasks) if model.choice else None,
+        "effects": effects(model),
+        "curves": [curve for name in names if (curve := _curve(model, name, -1))],
+        "curved": model.curved_columns,
+        "variance_shares": shares,
+        "standard_deviations": {
+            name: deviation * model.encoding.unit for name, deviation in deviations.items() if deviation
+        },
+        "rows_to_outweigh_prior": worth,
+        "loss_by_support": [
+            {"support": expectation.support, "loss": expectation.loss} for expectation in promise.expectations
+        ]
+        if promise
+        else [],
+        "metric": promise.metric if promise else None,
+        "known_tasks": len(model.known),
+        "unusual_tasks": sorted(task_levels(model), key=lambda level: -level["distance"])[:_MOST_UNUSUAL],
+    }

@@ -1,0 +1,39 @@
+"""The known tasks' recent targets, for pages."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from lifelong_dask.core.limits import MOST_SHOWN_TASKS
+from lifelong_dask.core.numerics.arrays import Texts
+from lifelong_dask.data.table import Table
+from lifelong_dask.predict.model import Model
+
+_MOST_ROWS = 120
+
+
+def recent_rows(model: Model) -> pd.DataFrame:
+    """With task, time and y, or for classes `is_last`. Empty if the model keeps no rows."""
+    recent = np.empty((0, 0, 2)) if model.known.recent is None else model.known.recent
+    kept = ~np.isnan(recent[..., 0])
+    frame = pd.DataFrame(recent[kept], columns=["time", "is_last" if model.class_names else "y"])
+    return frame.assign(task=model.known.ids.to_numpy()[np.nonzero(kept)[0]])
+
+
+def rows_of_tables(model: Model, tables: Iterable[Table]) -> pd.DataFrame:
+    """The same from the rows themselves: each task's last ones, of the tasks that come first by their ids."""
+    recipe, frames, wanted = model.encoding.recipe, [], first_tasks(model)
+    for table in tables:
+        frame = pd.DataFrame({"task": np.repeat(table.tasks, table.sizes)}, dtype=object)
+        frame["time"], target = table.columns[recipe.roles.time or ""].values, table.columns[recipe.target]
+        frame["is_last" if recipe.classes else "y"] = (
+            (target.decoded() == recipe.classes[-1]) * 1.0 if recipe.classes else target.values
+        )
+        frames.append(frame[frame["task"].isin(wanted)].groupby("task").tail(_MOST_ROWS))
+    return pd.concat(frames, ignore_index=True)
+
+
+def first_tasks(model: Model) -> Texts:
+    """Those that a page has room for."""
+    return np.sort(model.known.ids.to_numpy())[:MOST_SHOWN_TASKS]

@@ -1,0 +1,120 @@
+"""The tasks that a model has seen rows of."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from lifelong_dask.core.numerics.arrays import Floats, Ints, Texts, owners_of, places_within
+from lifelong_dask.core.records.base import ColumnKind
+from lifelong_dask.data.encoding.spelling import plain_id
+from lifelong_dask.data.table import Table
+from lifelong_dask.models.base import Prior
+from lifelong_dask.models.states import States
+from lifelong_dask.predict.covariates import Profile
+
+# Bounds the cost of a note.
+_MOST_COMPARED = 20_000
+_RECENT_ROWS = 36
+
+
+@dataclass(frozen=True)
+class KnownTasks:
+    ids: pd.Index
+    states: States
+    # With a time: by the name of each other column that a query needs.
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
+    # If the model keeps them for its pages: the last rows' times and targets, of shape (tasks, rows, 2), NaN-padded.
+    recent: Floats | None = None
+
+    @staticmethod
+    def none(prior: Prior) -> "KnownTasks":
+        return KnownTasks(pd.Index([], dtype=object), prior.start(0))
+
+    @staticmethod
+    def concatenate(parts: Sequence["KnownTasks"]) -> "KnownTasks":
+        """Of parts with no task in common."""
+        ids = pd.Index(np.concatenate([part.ids for part in parts]), dtype=object)
+        profiles = {name: Profile.concatenate([part.profiles[name] for part in parts]) for name in parts[0].profiles}
+        kept = [part.recent for part in parts if part.recent is not None]
+        states = type(parts[0].states).concatenate([part.states for part in parts])
+        return KnownTasks(ids, states, profiles, np.concatenate(kept) if len(kept) == len(parts) else None)
+
+    def take(self, places: Ints) -> "KnownTasks":
+        profiles = {name: profile.take(places) for name, profile in self.profiles.items()}
+        return KnownTasks(
+            self.ids[places], self.states.take(places), profiles, None if self.recent is None else self.recent[places]
+        )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def places(self, tasks: Texts) -> Ints:
+        """Where each task is among the known ones, or −1."""
+        if not len(self):
+            return np.full(len(tasks), -1)
+        if len(tasks) == 1 and tasks[0] in self.ids:
+            # A service's usual call, for which building an index would cost more than the prediction.
+            return np.array([self.ids.get_loc(tasks[0])])
+        places = self.ids.get_indexer(pd.Index(tasks, dtype=object)).astype(np.int64)
+        if len(missed := np.flatnonzero(places < 0)):
+            # Ids that passed through floats: 7.0 is 7.
+            others = [task[:-2] if task.endswith(".0") else f"{task}.0" for task in tasks[missed]]
+            others = [other if other.removesuffix(".0").lstrip("-").isdigit() else "\0" for other in others]
+            places[missed] = self.ids.get_indexer(pd.Index(others, dtype=object))
+        return places
+
+    def notes_on_new(self, tasks: Texts) -> Iterator[str]:
+        """On new ids that are likelier to be known ones, misspelled."""
+        new = tasks[self.places(tasks) < 0][:_MOST_COMPARED] if 0 < len(self) <= _MOST_COMPARED else tasks[:0]
+        known = {plain_id(task): task for task in self.ids} if len(new) else {}
+        if alike := [task for task in new if plain_id(task) in known]:
+            yield f"Task {alike[0]!r} is taken as new, though it looks like the known {known[plain_id(alike[0])]!r}."
+
+    def states_of(self, tasks: Texts, prior: Prior) -> States:
+        """A task that is not known starts from the prior."""
+        places = self.places(tasks)
+        found = places >= 0
+        if found.all() or not found.any():
+            return self.states.take(places) if found.all() else prior.start(len(tasks))
+        states = type(self.states).concatenate([prior.start(1), self.states.take(places[found])])
+        return states.take(np.where(found, np.cumsum(found), 0))
+
+    def latest_of(self, tasks: Texts) -> Floats:
+        return np.append(self.states.latest, -np.inf)[self.places(tasks)]
+
+    def profile_of(self, tasks: Texts, name: str, kind: ColumnKind) -> Profile:
+        if name not in self.profiles:
+            return Profile.blank(kind, len(tasks))
+        places = self.places(tasks)
+        found = places >= 0
+        profile = Profile.concatenate([Profile.blank(kind, 1), self.profiles[name].take(places[found])])
+        return profile.take(np.where(found, np.cumsum(found), 0))
+
+    def _recent(self, table: Table, rows: Floats) -> Floats:
+        recent, places = np.full((len(table), 2 * _RECENT_ROWS, 2), np.nan), self.places(table.tasks)
+        age = np.repeat(table.sizes, table.sizes) - 1 - places_within(table.sizes)
+        recent[owners_of(table.sizes)[age < _RECENT_ROWS], age[age < _RECENT_ROWS]] = rows[age < _RECENT_ROWS]
+        if self.recent is not None:
+            (known,) = np.nonzero(places >= 0)
+            older = np.minimum(table.sizes[known, None], _RECENT_ROWS) + np.arange(_RECENT_ROWS)
+            recent[known[:, None], older] = self.recent[places[known]]
+        return recent[:, :_RECENT_ROWS].copy()
+
+    def updated(
+        self, table: Table, states: States, profiled: Mapping[str, ColumnKind], rows: Floats | None = None
+    ) -> "KnownTasks":
+        """With the table's tasks in these states. Tasks that were saved without profiles get none.
+
+        `rows` has each row's time and target, if the last ones are to be kept.
+        """
+        tasks = table.tasks
+        names = [name for name in profiled if name in self.profiles or not len(self)]
+        profiles = {name: self.profile_of(tasks, name, profiled[name]).updated(table, name) for name in names}
+        new = KnownTasks(
+            pd.Index(tasks, dtype=object), states, profiles, None if rows is None else self._recent(table, rows)
+        )
+        if not len(self):
+            return new
+        return KnownTasks.concatenate([self.take(np.setdiff1d(np.arange(len(self)), self.places(tasks))), new])

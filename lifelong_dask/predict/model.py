@@ -1,0 +1,355 @@
+"""A learned prior with everything that it takes to use it on raw columns."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NotRequired, TypedDict, cast
+
+import numpy as np
+import pandas as pd
+
+from lifelong_dask.core.errors import InputError
+from lifelong_dask.core.limits import WIDE
+from lifelong_dask.core.numerics.arrays import Floats, Ints, Keys, Texts
+from lifelong_dask.core.numerics.hashing import text_keys
+from lifelong_dask.core.numerics.threads import lazy, part_by_part
+from lifelong_dask.core.phrases import listing
+from lifelong_dask.core.records.base import ColumnKind
+from lifelong_dask.core.records.prior import (
+    Calibration,
+    Choice,
+    Estimate,
+    Form,
+    ModelRecord,
+    Promise,
+    SharedShare,
+    Shock,
+    UsualScores,
+    Widening,
+)
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.duplicates import keyed_rows
+from lifelong_dask.data.encoding.encoder import Encoding
+from lifelong_dask.data.encoding.novelty import Surprises, surprises
+from lifelong_dask.data.encoding.roles import check_values, time_text, usable_rows
+from lifelong_dask.data.families.base import Family
+from lifelong_dask.data.table import Column, Table
+from lifelong_dask.models.base import Prior, PriorSummary, Settings
+from lifelong_dask.models.ensemble.prior import StackStates, prior_of
+from lifelong_dask.models.ensemble.settings import settings_of
+from lifelong_dask.models.prediction.predictive import Predictive
+from lifelong_dask.models.prediction.predictor import Predictor
+from lifelong_dask.models.prediction.scores import SCORES, Score, proper_loss
+from lifelong_dask.models.states import States
+from lifelong_dask.predict.censoring import filled
+from lifelong_dask.predict.dependence import joint_ranks, shock_moves
+from lifelong_dask.predict.known_tasks import KnownTasks
+
+_STORED_AS_THEY_ARE = (
+    "tasks",
+    "rows",
+    "notes",
+    "choice",
+    "calibration",
+    "certificate",
+    "origin",
+    "widening",
+    "sharpness",
+    "promise",
+    "files",
+    "usual_scores",
+    "options",
+    "keeps_rows",
+    "knots",
+    "dependence",
+    "shocks",
+    "estimates",
+)
+
+
+class Weight(TypedDict):
+    term: str
+    shared: float
+    between_tasks: float
+    # With several classes, the one whose log odds it moves.
+    label: NotRequired[str | float]
+
+
+@dataclass(frozen=True)
+class Model:
+    encoding: Encoding
+    settings: Settings
+    prior: Prior
+    tasks: int
+    rows: int
+    # The mean and deviation of the training tasks' coefficients, intercept last, in the user's units.
+    weight_means: Floats
+    weight_deviations: Floats
+    known: KnownTasks
+    form: Form = field(default_factory=Form)
+    notes: tuple[str, ...] = ()
+    choice: Choice | None = None
+    calibration: Calibration | None = None
+    perceptron_start: Floats | None = None
+    certificate: dict[str, Any] | None = None
+    # The fingerprint of the training data and of what was asked for, so that a refit can be skipped.
+    origin: str | None = None
+    widening: Widening | None = None
+    sharpness: float = 1.0
+    promise: Promise | None = None
+    files: tuple[str, ...] = ()
+    usual_scores: UsualScores | None = None
+    options: dict[str, Any] | None = None
+    keeps_rows: bool = False
+    knots: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    dependence: tuple[SharedShare, ...] | None = None
+    shocks: tuple[Shock, ...] = ()
+    estimates: tuple[Estimate, ...] | None = None
+    # With a key: the sorted hashes of the known tasks' rows.
+    seen: Keys = field(default_factory=lambda: np.empty(0, dtype=np.uint64))
+    # The task and the value of each wild training target. Whoever holds the rows words a note from them.
+    wild: tuple[tuple[str, float], ...] = ()
+
+    @property
+    def method(self) -> str:
+        return str(self.settings)
+
+    @property
+    def family(self) -> Family:
+        return self.prior.family or self.encoding.recipe.family
+
+    @property
+    def curved_columns(self) -> list[str]:
+        return [self.encoding.term_names[column] for column in self.prior.summary().curved]
+
+    @property
+    def warnings(self) -> list[str]:
+        """The notes on the data, and one on the solver if it did not converge."""
+        ending = self.prior.convergence
+        failed = [f"{self.method} did not converge: {ending.reason}."] if ending and not ending.converged else []
+        return [*self.notes, *failed]
+
+    @property
+    def has_uncertainty(self) -> bool:
+        return self.calibration is not None or self.prior.has_uncertainty
+
+    def checked(self, columns: Mapping[str, Column], where: Callable[[str, int], str]) -> dict[str, Column]:
+        """Rows to adapt on or to predict, spelled as in training. `where` words the place of a column's row."""
+        recipe = self.encoding.recipe
+        columns = self.encoding.conformed(columns)
+        check_values(columns, recipe.target, recipe.roles, where)
+        if recipe.classes and recipe.target in columns:
+            values = columns[recipe.target].decoded()
+            if (strange := ~pd.Index(values).isin(recipe.classes) & ~columns[recipe.target].missing).any():
+                row = int(strange.argmax())
+                raise InputError(
+                    f"{where(recipe.target, row)}: the label {str(values[row])!r} is not one of the prior's, "
+                    f"{listing(recipe.classes)}."
+                )
+        return columns
+
+    @property
+    def term_names(self) -> list[str]:
+        """The encoded columns and then the intercept."""
+        return [*self.encoding.term_names, "(intercept)"]
+
+    @property
+    def output_labels(self) -> Sequence[str | float]:
+        """With several linear predictors, the class of each."""
+        return self.encoding.recipe.classes or () if self.family.outputs > 1 else ()
+
+    @property
+    def class_names(self) -> list[str]:
+        """The labels as text, in the order of their codes."""
+        return [label if isinstance(label, str) else f"{label:.15g}" for label in self.encoding.recipe.classes or ()]
+
+    def weights(self) -> list[Weight]:
+        rows = []
+        pairs = zip(
+            np.atleast_2d(self.weight_means).tolist(), np.atleast_2d(self.weight_deviations).tolist(), strict=True
+        )
+        for output, pair in enumerate(pairs):
+            for name, mean, spread in zip(self.term_names, *pair, strict=True):
+                row: Weight = {"term": name, "shared": mean, "between_tasks": spread}
+                if self.output_labels:
+                    row["label"] = self.output_labels[output]
+                rows.append(row)
+        return rows
+
+    def observe(self, table: Table) -> "Model":
+        """A model that also knows these labelled rows, of new or known tasks. The prior stays as it is."""
+        recipe = self.encoding.recipe
+        table = usable_rows(table, recipe.target, recipe.roles)
+        if not len(table):
+            return self
+        spans = self.encoding.batch(table).spans(small=True)
+        # Wide states are where a fit's memory peaks, and each thread would add a heap of its own.
+        each = map if self.encoding.dim > WIDE else part_by_part
+        parts = each(lambda span: self._updated(table.between(*span)), spans)
+        known = self.known.updated(table, States.gather(parts, len(table)), self.profiled, self._shown_rows(table))
+        keys = np.unique(keyed_rows(table, self.form.key)) if self.has_key(table) else self.seen[:0]
+        return replace(self, known=known, seen=np.insert(self.seen, np.searchsorted(self.seen, keys), keys))
+
+    def _shown_rows(self, table: Table) -> Floats | None:
+        """A class is shown as whether it is the last one."""
+        recipe = self.encoding.recipe
+        if not (self.keeps_rows and recipe.roles.time):
+            return None
+        target = table.columns[recipe.target]
+        y = target.decoded() == recipe.classes[-1] if recipe.classes else target.values
+        return np.column_stack([table.columns[recipe.roles.time].values, y])
+
+    def has_key(self, table: Table) -> bool:
+        return bool(self.form.key) and self.form.key.keys() <= table.columns.keys()
+
+    @property
+    def profiled(self) -> dict[str, ColumnKind]:
+        """The columns whose usual values it keeps for each known task."""
+        time = self.encoding.recipe.roles.time
+        return {name: kind for name, kind in self.encoding.kinds.items() if name != time} if time else {}
+
+    def given_in_future(self, is_there: Callable[[str], bool]) -> dict[str, ColumnKind]:
+        """The columns to read from a table of the periods to come. It must have the time."""
+        return {name: kind for name, kind in self.encoding.kinds.items() if name not in self.profiled or is_there(name)}
+
+    def with_usual_values(
+        self, tasks: Column, columns: Mapping[str, Column]
+    ) -> tuple[dict[str, Column], dict[str, Floats]]:
+        """A known task's missing values as its usual ones. Also by how much each number that was filled in may be off.
+
+        Where training had missing values too, being missing has an effect of its own, so they stay.
+        """
+        filled = dict(columns)
+        doubts: dict[str, Floats] = {}
+        learned = {
+            feature.name for feature in self.encoding.features if feature.terms and feature.terms[-1].role == "missing"
+        }
+        learned = {self.encoding.recipe.inputs[name][0] for name in learned}
+        for name in self.known.profiles.keys() - learned:
+            if (missing := columns[name].missing).any():
+                profile = self.known.profile_of(tasks.labels, name, columns[name].kind).take(tasks.values)
+                places = np.arange(len(missing)) + len(missing) * missing
+                filled[name] = Column.concatenate([columns[name], profile.usual]).take(places)
+                doubts |= {name: profile.deviations * missing} if (profile.deviations * missing).any() else {}
+        return filled, doubts
+
+    def _updated(self, table: Table) -> States:
+        states, rows = self.known.states_of(table.tasks, self.prior), self.encoding.batch(table)
+        self._refuse_older_rows(table.tasks, states, rows)
+        if self.encoding.recipe.roles.censored:
+            first = states.by_member[0] if isinstance(states, StackStates) else states
+            rows = self.encoding.batch(filled(table, Predictor(self.encoding, self.prior.readable), first))
+        return self.prior.update(states, rows)
+
+    def without_tasks(self) -> "Model":
+        return replace(self, known=KnownTasks.none(self.prior), seen=self.seen[:0])
+
+    def only(self, tasks: Texts) -> "Model":
+        """Knowing no tasks but these."""
+        places = self.known.places(tasks)
+        places = np.unique(places[places >= 0])
+        return replace(self, known=self.known.take(places))
+
+    def _refuse_older_rows(self, tasks: Texts, states: States, rows: Batch) -> None:
+        if rows.rows.time is None or not (older := (first := rows.rows.time[rows.starts[:-1]]) < states.latest).any():
+            return
+        task = int(older.argmax())
+        name = self.encoding.recipe.roles.time or ""
+        then, latest = (time_text(times[task], self.encoding.kinds[name]) for times in (first, states.latest))
+        raise InputError(
+            f"Task {tasks[task]!r} has a row at {name} {then}, but the model has seen it up to {latest}. Give only "
+            "later rows, or late='skip' to observe. Or give all of the task's rows to a model that does not know it: "
+            "one saved without its tasks."
+        )
+
+    def by_task(self, tasks: Column, columns: Mapping[str, Column]) -> tuple[Iterator[tuple[States, Batch]], Ints]:
+        """Rows in any order as runs of tasks with what is known of them, and the order that undoes that."""
+        order = np.argsort(tasks.values, kind="stable")
+        sizes = np.bincount(tasks.values, minlength=len(tasks.labels))
+        rows = self.encoding.observations(columns, len(order)).take(order)
+        batch = Batch.of_rows(rows._replace(task=np.repeat(text_keys(tasks.labels), sizes)), sizes)
+        runs = (
+            (self.known.states_of(tasks.labels[first:last], self.prior), batch.between(first, last))
+            for first, last in batch.spans()
+        )
+        return runs, np.argsort(order)
+
+    @lazy
+    def predictor(self) -> Predictor:
+        return Predictor(self.encoding, self.prior, self.calibration, self.widening, self.sharpness, self.knots)
+
+    @property
+    def learned(self) -> PriorSummary:
+        return self.predictor.learned
+
+    @property
+    def score(self) -> Score:
+        """The loss that it is held to, which is the one that its promise was measured in."""
+        return SCORES[self.promise.metric] if self.promise else proper_loss(self.family)
+
+    def predict(self, tasks: Column, columns: Mapping[str, Column]) -> Predictive:
+        """For rows in any order, each from what is known of its task."""
+        columns, doubts = self.with_usual_values(tasks, columns)
+        predictive = self._predict(tasks, columns)
+        if not doubts or predictive.probabilities is not None:
+            return predictive
+        # How far the mean moves if a value is one standard deviation off.
+        moved = (
+            self._predict(tasks, columns | {name: Column("number", columns[name].values + doubts[name])}).mean
+            for name in sorted(doubts)
+        )
+        return replace(predictive, doubt=np.sqrt(sum(np.square(mean - predictive.mean) for mean in moved)))
+
+    def _predict(self, tasks: Column, columns: Mapping[str, Column]) -> Predictive:
+        runs, back = self.by_task(tasks, columns)
+        predictive = Predictive.concatenate([self.predictor.predict(*run) for run in runs], back)
+        if self.dependence is None:
+            return predictive
+        latest = self.known.latest_of(tasks.labels)[tasks.values]
+        ranks = partial(joint_ranks, self.dependence, self.encoding, tasks, columns, latest > -np.inf, predictive.ranks)
+        moves = shock_moves(self.dependence, self.shocks, self.encoding, columns, latest) if self.shocks else None
+        return replace(predictive, ranks=ranks, moves=moves)
+
+    def eta_deviations(self, tasks: Column, columns: Mapping[str, Column]) -> Floats | None:
+        """How far each row's η may be off, by the member whose coefficients are reported."""
+        runs, back = self.by_task(tasks, self.with_usual_values(tasks, columns)[0])
+        found = [self.prior.eta_variances(*run) for run in runs]
+        return None if found[0] is None else np.sqrt(np.concatenate(cast(list[Floats], found)))[back]
+
+    def task_coefficients(self) -> pd.DataFrame:
+        """A row for each known task, in the user's units."""
+        values = self.encoding.all_coefficients(self.known.states.weights).reshape(len(self.known), -1)
+        names = [f"{label}: {name}" for label in self.output_labels for name in self.term_names] or self.term_names
+        tasks = pd.Index(self.known.ids.tolist(), name=self.form.task_column)
+        return pd.DataFrame(values, tasks, names)
+
+    def to_record(self, tasks_sha256: str | None = None) -> ModelRecord:
+        return ModelRecord(
+            tasks_sha256=tasks_sha256,
+            encoding=self.encoding,
+            settings={"method": self.settings.method} | self.settings.values,
+            prior=self.prior.to_record(),
+            weight_means=self.weight_means.tolist(),
+            weight_deviations=self.weight_deviations.tolist(),
+            perceptron_start=None if self.perceptron_start is None else self.perceptron_start.tolist(),
+            **{name: getattr(self, name) for name in _STORED_AS_THEY_ARE},
+            **dict(self.form),
+        )
+
+    @staticmethod
+    def from_record(record: ModelRecord) -> "Model":
+        prior = prior_of(record.prior)
+        return Model(
+            encoding=Encoding.model_validate(record.encoding.model_dump()),
+            settings=settings_of(**cast(Any, record.settings)),
+            prior=prior,
+            weight_means=np.array(record.weight_means),
+            weight_deviations=np.array(record.weight_deviations),
+            known=KnownTasks.none(prior),
+            form=Form(**{name: getattr(record, name) for name in Form.model_fields}),
+            perceptron_start=None if record.perceptron_start is None else np.array(record.perceptron_start),
+            **{name: getattr(record, name) for name in _STORED_AS_THEY_ARE},
+        )
+
+    def surprises(self, columns: Mapping[str, Column]) -> Surprises:
+        return surprises(self.encoding, columns)

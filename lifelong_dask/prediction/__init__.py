@@ -1,3 +1,0 @@
-"""What a model says about some rows, and how that is scored. Private."""
-
-__all__: list[str] = []

@@ -1,3 +1,0 @@
-"""What is stored, field by field. Changing a record changes a format, and needs a new format version. Private."""
-
-__all__: list[str] = []

@@ -1,3 +1,0 @@
-"""What is kept on disk: tasks, statistics, priors and results. Private."""
-
-__all__: list[str] = []

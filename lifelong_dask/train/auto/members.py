@@ -1,0 +1,109 @@
+"""The models that `auto` weighs: a short list whose members err in different ways."""
+
+import numpy as np
+
+from lifelong_dask.data.encoding.encoder import Encoding
+from lifelong_dask.data.encoding.recipe import Recipe
+from lifelong_dask.data.families.binary import Binary
+from lifelong_dask.data.summary import Summary
+from lifelong_dask.data.table import Table
+from lifelong_dask.models.ensemble.settings import Candidate
+from lifelong_dask.models.mixed.fit import PLF
+from lifelong_dask.models.mixed.terms.curves import Curves
+from lifelong_dask.models.series.episodes.fit import Episodes, Naive
+from lifelong_dask.models.series.regimes.fit import Regimes
+from lifelong_dask.train.auto.seasons import with_clock, with_seasons
+from lifelong_dask.train.auto.transforms import families, with_attributes, with_floor, with_levels, with_logarithms
+from lifelong_dask.train.validation.folds import Validation
+
+# With fewer, held-out tasks say too little to weigh anything by, and only backtests can.
+FEWEST_TASKS = 5
+# Beyond this many columns the weights vary independently: a full covariance has too many entries to learn.
+_MOST_FULL_COVARIANCE = 60
+# Beyond this many, no further columns are made for curves, and no trees are grown.
+_MOST_CURVED = 150
+# Fits with drifts are slow, so with a time the less useful of them are tried on up to this many rows only.
+_FEW_ROWS = 4_000
+# With a larger share of zeros, the trees predict a rate and not a logarithm.
+_MANY_ZEROS = 0.1
+
+
+def members(validation: Validation, summary: Summary) -> list[Candidate]:
+    """In order of their worth, since a budget cuts the list short. The first is a plain `pl-f`."""
+    sample = validation.sample
+    recipe = with_clock(validation.recipe, sample)
+    # Without these the user has asked for the formulas on the columns as they are.
+    if not (recipe.standardize and recipe.intercept):
+        return [_linear(recipe, sample, covariance) for covariance in ("full", "diagonal")]
+    recipe = with_attributes(with_floor(recipe, summary), sample)
+    if _encoding(sample, recipe).dim <= _MOST_CURVED:
+        recipe = with_seasons(recipe, sample)
+    favourite, *others = (
+        with_logarithms(each, sample) if each.family.link == "log" else each
+        for each in families(recipe, sample, summary)
+    )
+    support = validation.splitter.support.amount
+    flexible = _flexible(favourite, sample, summary, int(support) if support >= 1 else None)
+    richer = with_levels(with_logarithms(favourite, sample), sample)
+    curves = Curves.of(_encoding(sample, favourite).design).size
+    narrow = _encoding(sample, richer).dim <= _MOST_CURVED
+    trees = narrow and bool(recipe.features)
+    # Only a normal target has statistics that keep a fit to many columns quick.
+    few = _encoding(sample, favourite).dim <= _MOST_FULL_COVARIANCE
+    others = [other for other in others if few or other.family.is_quadratic()]
+    smooth = [_linear(favourite, sample, "diagonal", smooth=True)] * (
+        0 < curves <= _MOST_CURVED and bool(recipe.features)
+    )
+    if recipe.roles.time:
+        found = [_linear(favourite, sample, "intercept"), *flexible * narrow, _linear(favourite, sample, "full")]
+        found += [_linear(favourite, sample, "intercept", trees=True)] * trees
+        # With few tasks the weights stay near equal, so further forms of one model would outvote all others.
+        if sample.rows <= _FEW_ROWS and len(sample) >= FEWEST_TASKS:
+            found += [*smooth, *(_linear(other, sample, "intercept") for other in others)]
+    else:
+        found = [_linear(favourite, sample, "full"), *[_linear(richer, sample, "intercept", trees=True)] * trees]
+        found += [*flexible * narrow, *smooth, _linear(richer if narrow else favourite, sample, "diagonal")]
+        found += [_linear(other, sample, "diagonal", trees=trees) for other in others]
+    return list(dict.fromkeys(found))
+
+
+def _linear(recipe: Recipe, sample: Table, covariance: str, smooth: bool = False, trees: bool = False) -> Candidate:
+    if covariance == "full" and _encoding(sample, recipe).dim > _MOST_FULL_COVARIANCE:
+        covariance = "diagonal"
+    return Candidate(
+        recipe, PLF(covariance=covariance, ep=isinstance(recipe.family, Binary), smooth=smooth, trees=trees)
+    )
+
+
+def _flexible(recipe: Recipe, sample: Table, summary: Summary, support: int | None) -> list[Candidate]:
+    """The members that are no linear model."""
+    roles = recipe.roles
+    rules = ["mean", *["last"] * bool(roles.time)]
+    if recipe.classes:
+        # Without a time, the shares of a task's classes say no more than the intercepts of `pl-f` do.
+        naive = map(Naive, rules if roles.time else ())
+        return [Candidate(recipe, each) for each in (Episodes(support=support), *naive)]
+    y = sample.columns[recipe.target].values
+    amount = summary.columns[recipe.target].values[0] >= 0 and y.any()
+    found = []
+    if roles.time and not roles.weight:
+        # Only one of the two extends the trend that all tasks share.
+        found += [
+            Candidate(recipe.changed(time_line=False), Regimes()),
+            Candidate(recipe, Regimes("log" if amount else "identity")),
+        ]
+    scales = ["identity"] * (not roles.exposure)
+    if amount:
+        scales += ["rate" if recipe.family.name == "count" or np.mean(y == 0) > _MANY_ZEROS else "log"]
+    rules += ["season"] * bool(recipe.clock and recipe.clock.cycles)
+    return found + [
+        Candidate(recipe, each) for each in (*(Episodes(scale, support) for scale in scales), *map(Naive, rules))
+    ]
+
+
+def _encoding(sample: Table, recipe: Recipe) -> Encoding:
+    return sample.cached(_learned, recipe)
+
+
+def _learned(sample: Table, recipe: Recipe) -> Encoding:
+    return Encoding.of_table(recipe, sample)

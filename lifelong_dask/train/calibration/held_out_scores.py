@@ -1,0 +1,99 @@
+"""Where held-out rows fell in their predictive distributions. The monitoring and the totals are calibrated on these."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from lifelong_dask.core.numerics.arrays import Floats, Ints, count_by_task, owners_of, places_within
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.encoding.encoder import Encoding
+from lifelong_dask.data.table import Table
+from lifelong_dask.models.base import Effort, Starts
+from lifelong_dask.models.ensemble.settings import Candidate
+from lifelong_dask.models.prediction.predictive import Predictive
+from lifelong_dask.models.prediction.predictor import Predictor
+from lifelong_dask.models.prediction.ranks import normal_scores, one_step_forecasts
+from lifelong_dask.train.auto.selection import Measured
+from lifelong_dask.train.validation.cross_validation import Race, jobs_of
+
+# With a time, so many of the last periods are followed, in tasks that have about so many rows.
+_PERIODS = 16
+_MOST_TIMED_ROWS = 4_000
+_FEWEST_TIMED_TASKS = 30
+_MOST_FORECAST_TASKS = 300
+# Without one, a few rows of each held-out task are scored.
+_ROWS_A_TASK = 5
+_MOST_TASKS = 100
+
+
+class Scored(NamedTuple):
+    scores: Floats
+    # The period that a row was forecast from, or without a time its task.
+    clusters: Floats
+    # With a time, the rows' places in the sample.
+    rows: Ints
+    # Of the rows' 80% intervals, which say how much each matters to a total. One where there is no interval.
+    widths: Floats
+
+    @staticmethod
+    def of(predictive: Predictive, query: Batch, clusters: Floats, rows: Ints) -> "Scored":
+        ends = predictive.interval(0.8)
+        widths = np.ones(len(query.y)) if ends is None else ends[1] - ends[0]
+        return Scored(normal_scores(predictive, query), clusters, rows, widths)
+
+    @staticmethod
+    def concatenate(parts: Sequence["Scored"]) -> "Scored":
+        nothing = Scored(np.empty(0), np.empty(0), np.empty(0, dtype=np.int64), np.empty(0))
+        return Scored._make(map(np.concatenate, zip(nothing, *parts, strict=True)))
+
+
+def one_step_ahead(race: Race, chosen: Candidate, like: Predictor) -> Iterator[Scored]:
+    """Under a prior that has not seen those periods: the earliest backtest's, if that leaves enough to follow."""
+    recipe, sample = chosen.recipe, race.validation.sample
+    assert recipe.clock and recipe.roles.time
+    tasks = max(int(np.searchsorted(sample.starts, _MOST_TIMED_ROWS)), _FEWEST_TIMED_TASKS)
+    table = sample.between(0, min(tasks, len(sample)))
+    time = table.columns[recipe.roles.time].values
+    origin = np.quantile(time, max(1 - _PERIODS * len(table) / table.rows, 0.6), method="lower")
+    earliest = min(race.validation.origins, default=np.inf)
+    if (time > earliest).sum() >= (time > origin).sum() * 2 / 3 > 0:
+        ((fold, prior),) = race.fitted([(chosen, race.backtests[-1])])
+        encoding, past = fold.encoding, time <= earliest
+    else:
+        encoding = Encoding.of_table(recipe, training := table.select_rows(past := time <= origin))
+        prior = chosen.settings.fit(encoding.tasks(training), Starts(effort=Effort(rough=True, member=True)))
+    batch, predictor = encoding.batch(table), replace(like, encoding=encoding, prior=prior, knots=None)
+    states = prior.adapt(batch.select_rows(past))
+    for rows, predictive, query in one_step_forecasts(predictor, states, batch, _ahead(table, past), _PERIODS):
+        yield Scored.of(predictive, query, np.rint(recipe.clock.periods(time[rows])), np.flatnonzero(rows))
+
+
+def from_origins(race: Race, chosen: Candidate, like: Predictor) -> Iterator[Scored]:
+    """A horizon at a time, in the backtests."""
+    validation = race.validation
+    table = validation.sample.between(0, min(_MOST_FORECAST_TASKS, len(validation.sample)))
+    for origin, (fold, prior) in zip(validation.origins, race.fitted(jobs_of(chosen, race.backtests)), strict=True):
+        past = table.columns[chosen.recipe.roles.time or ""].values <= origin
+        asked, batch = ~past & (_ahead(table, past) < validation.steps), fold.batch.between(0, len(table))
+        predictor, query = replace(like, encoding=fold.encoding, prior=prior, knots=None), batch.select_rows(asked)
+        predictive = predictor.predict(prior.adapt(batch.select_rows(past)), query)
+        # Between two periods, so that it is no period's own.
+        clusters = np.full(len(query.y), validation.origins.index(origin) + 0.25)
+        yield Scored.of(predictive, query, clusters, np.flatnonzero(asked))
+
+
+def _ahead(table: Table, past: np.ndarray) -> Ints:
+    return places_within(table.sizes) - np.repeat(count_by_task(past, table.starts), table.sizes)
+
+
+def of_new_tasks(race: Race, measured: Measured, like: Predictor) -> Iterator[Scored]:
+    for fold, prior in race.fitted(measured.folds):
+        for shown, query in fold.trials[:1]:
+            count = min(len(query), -(-_MOST_TASKS // len(measured.folds)))
+            shown, query = shown.between(0, count), query.between(0, count)
+            query = query.select_rows(places_within(query.sizes) < _ROWS_A_TASK)
+            predictor = replace(like, encoding=fold.encoding, prior=prior, knots=None)
+            clusters, no_rows = fold.scored[owners_of(query.sizes)] * 1.0, np.empty(0, dtype=np.int64)
+            yield Scored.of(predictor.predict(prior.adapt(shown), query), query, clusters, no_rows)

@@ -1,0 +1,236 @@
+"""Scoring settings on tasks, or rows, that neither the encoding nor the prior has seen."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from lifelong_dask.core.errors import InputError, unknown
+from lifelong_dask.core.numerics.arrays import Floats, Ints, Mask, count_by_task
+from lifelong_dask.core.numerics.means import known_mean
+from lifelong_dask.data.batch import Batch
+from lifelong_dask.data.encoding.encoder import Encoding
+from lifelong_dask.data.encoding.recipe import Recipe
+from lifelong_dask.data.sources import MemoryTasks
+from lifelong_dask.data.table import Table
+from lifelong_dask.models.base import Prior, Settings
+from lifelong_dask.models.prediction.predictive import Predictive
+from lifelong_dask.models.prediction.predictor import Predictor
+from lifelong_dask.models.prediction.scores import Score, proper_loss
+from lifelong_dask.models.registry import Chain
+from lifelong_dask.train.validation.splits import USUAL_HORIZON, Support, row_folds, splitter_for
+
+# Validation works on a random sample of at most this size, which bounds its cost.
+SAMPLE_TASKS = 1_000
+SAMPLE_ROWS = 50_000
+_HELD_OUT_SHARE = 0.3
+_ORIGINS = 3
+
+
+@dataclass(frozen=True)
+class Scheme:
+    kind: Literal["holdout", "kfold", "loo"] = "kfold"
+    over: Literal["tasks", "rows"] = "tasks"
+    folds: int = 5
+    # None if the user did not say.
+    support: Support | None = None
+    seed: int = 0
+    # The most fits that `auto` spends on weighing its members.
+    budget: int = 80
+
+    def __post_init__(self) -> None:
+        if self.kind not in ("holdout", "kfold", "loo"):
+            raise unknown("kind of validation", str(self.kind), ["holdout", "kfold", "loo"])
+        if self.over not in ("tasks", "rows"):
+            raise unknown("unit of validation", str(self.over), ["tasks", "rows"])
+        if self.budget < 1:
+            raise InputError(f"The budget must be at least one fit, not {self.budget}.")
+        if self.folds < 2:
+            raise InputError(f"Validation needs at least 2 folds, not {self.folds}.")
+
+    def __str__(self) -> str:
+        kinds = {"holdout": "hold-out", "kfold": f"{self.folds}-fold", "loo": "leave-one-out"}
+        return f"{kinds[self.kind]} validation over {self.over}"
+
+
+@dataclass(frozen=True)
+class Fold:
+    encoding: Encoding
+    training: MemoryTasks
+    # The tasks that are scored: their places in the sample, all their rows, and a shuffle of those.
+    scored: Ints
+    batch: Batch
+    order: Ints
+    # Support and query. With none, each row is scored from the rest of its task.
+    trials: list[tuple[Batch, Batch]]
+    # In a backtest: the same query after few rows if the trial shows all, and the reverse. A stack weighs both.
+    other_trials: tuple[tuple[Batch, Batch], ...] = ()
+
+    @property
+    def all_trials(self) -> list[tuple[Batch, Batch]]:
+        return [*self.trials, *self.other_trials]
+
+    def predictions(self, predictor: Predictor) -> Iterator[tuple[Predictive, Batch]]:
+        prior = predictor.prior
+        if not self.trials:
+            yield Predictive(self.encoding, predictor.family, prior.leave_one_out(self.batch)), self.batch
+        for support, query in self.trials:
+            yield predictor.predict(prior.adapt(support), query), query
+
+    def scores(self, prior: Prior, scores: Sequence[Score]) -> Floats:
+        """By score and task, from one prediction of each row."""
+        predictions = self.predictions(Predictor(self.encoding, prior))
+        return known_mean(np.array([[score.of(*pair) for score in scores] for pair in predictions]), axis=0)
+
+
+class Validation:
+    """Folds of a sample whose tasks are in random order. With a time, backtests follow them.
+
+    A backtest learns from all rows up to an origin, and is scored on each task's next rows.
+    """
+
+    def __init__(self, sample: Table, recipe: Recipe, scheme: Scheme, metric: Score | None = None) -> None:
+        if recipe.roles.time and scheme.over == "rows":
+            raise InputError("Validation over rows would let later rows predict earlier ones. With a time, use tasks.")
+        if len(sample) == 1:
+            scheme = replace(scheme, kind="kfold", over="rows")
+        self.sample = sample
+        self.recipe = recipe
+        self.scheme = scheme
+        self.splitter = splitter_for(recipe.roles, scheme.support or Support())
+        self.metric = metric or proper_loss(recipe.family)
+        self.fitted: dict[Settings, list[Prior]] = {}
+        self._folds: dict[int, Fold] = {}
+        self._relatives: dict[Recipe, Validation] = {recipe: self}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # What was derived is cheaper to derive again than to send.
+        return Validation, (self.sample, self.recipe, self.scheme, self.metric)
+
+    def under(self, recipe: Recipe) -> "Validation":
+        """The same splits with another encoding."""
+        if recipe not in self._relatives:
+            self._relatives[recipe] = Validation(self.sample, recipe, self.scheme, self.metric)
+        return self._relatives[recipe]
+
+    @cached_property
+    def _row_order(self) -> Ints:
+        return self.splitter.order(self.sample, self.scheme.seed, "validation")
+
+    @cached_property
+    def _held(self) -> list[Mask]:
+        """What each fold holds out: rows if the scheme cuts those, and otherwise tasks."""
+        scheme, sizes = self.scheme, self.sample.sizes
+        if self._cuts_rows:
+            if scheme.kind == "holdout" or self.recipe.roles.time:
+                masks = [self._row_order >= np.repeat(np.ceil((1 - _HELD_OUT_SHARE) * sizes - 1e-9), sizes)]
+            else:
+                count = min(scheme.folds, int(sizes.max()))
+                masks = [row_folds(self._row_order, sizes, count) == fold for fold in range(count)]
+            return [mask for mask in masks if mask.any() and not mask.all()]
+        tasks = np.arange(len(sizes))
+        if scheme.kind == "holdout":
+            return [tasks < max(1, round(_HELD_OUT_SHARE * len(tasks)))]
+        # Rows are left out of the adapting only, so there too the prior comes from other tasks.
+        count = len(tasks) if (scheme.kind, scheme.over) == ("loo", "tasks") else min(scheme.folds, len(tasks))
+        return [tasks % count == fold for fold in range(count)]
+
+    @property
+    def _cuts_rows(self) -> bool:
+        return self.scheme.over == "rows" and self.scheme.kind != "loo"
+
+    @cached_property
+    def steps(self) -> int:
+        """How many rows a task a backtest scores."""
+        return self.recipe.roles.horizon or int(np.clip(np.median(self.sample.sizes) // 6, 1, USUAL_HORIZON // 2))
+
+    @cached_property
+    def few_rows(self) -> int:
+        """Up to this many rows, a task's history counts as short."""
+        amount = self.splitter.support.amount
+        return int(1.5 * amount) if amount >= 1 else int(np.clip(np.median(self.sample.sizes) // 3, 1, 8))
+
+    @cached_property
+    def origins(self) -> list[float]:
+        """The latest first. About a horizon of each task's rows lie between two, and half of all before the last."""
+        if not self.recipe.roles.time:
+            return []
+        time = self.sample.columns[self.recipe.roles.time].values
+        shares = 1 - np.arange(1, _ORIGINS + 1) * self.steps * len(self.sample) / len(time)
+        origins = np.quantile(time, shares[shares >= 0.5], method="lower")
+        return sorted({origin for origin in origins.tolist() if time.min() < origin < time.max()}, reverse=True)
+
+    @property
+    def count(self) -> int:
+        """Of the folds, without the backtests."""
+        return len(self._held)
+
+    @property
+    def folds(self) -> list[Fold]:
+        return [self.fold(index) for index in range(self.count)]
+
+    def fold(self, index: int) -> Fold:
+        if index not in self._folds:
+            if index >= self.count:
+                self._folds[index] = self._backtest(self.origins[index - self.count])
+            else:
+                self._folds[index] = (self._row_fold if self._cuts_rows else self._task_fold)(self._held[index])
+        return self._folds[index]
+
+    def _learn(self, training: Table) -> tuple[Encoding, MemoryTasks]:
+        encoding = Encoding.of_table(self.recipe, training)
+        return encoding, encoding.tasks(training)
+
+    def _row_fold(self, held: Mask) -> Fold:
+        encoding, training = self._learn(self.sample.select_rows(~held))
+        batch = encoding.batch(self.sample)
+        trial = batch.select_rows(~held), batch.select_rows(held)
+        return Fold(encoding, training, np.arange(len(batch)), batch, self._row_order, [trial])
+
+    def _task_fold(self, held: Mask) -> Fold:
+        encoding, training = self._learn(self.sample.take(np.flatnonzero(~held)))
+        table = self.sample.take(np.flatnonzero(held))
+        # Several draws of the support steady the scores of a small sample.
+        fixed = self.recipe.roles.time and not self.splitter.support.varied
+        draws = 1 if fixed else int(np.clip(20_000 // self.sample.rows, 1, 4))
+        orders = [self.splitter.order(table, self.scheme.seed, "validation", draw) for draw in range(draws)]
+        batch = encoding.batch(table)
+        trials = [self.splitter.cut(batch, *pair[::-1]) for pair in enumerate(orders) if self.scheme.over == "tasks"]
+        return Fold(encoding, training, np.flatnonzero(held), batch, orders[0], trials)
+
+    def _backtest(self, origin: float) -> Fold:
+        """A task shows its last rows before the origin, as many as a support in rows says, or else all."""
+        sizes, amount = self.sample.sizes, self.splitter.support.amount
+        past = self.sample.columns[self.recipe.roles.time or ""].values <= origin
+        encoding, training = self._learn(self.sample.select_rows(past))
+        batch = encoding.batch(self.sample)
+        shown = np.repeat(count_by_task(past, self.sample.starts), sizes)
+        ahead = self._row_order - shown
+        query = batch.select_rows(~past & (ahead < self.steps) & (shown > 0))
+        few = amount if amount >= 1 else np.repeat(1 + np.arange(len(sizes)) % self.few_rows, sizes)
+        trials = [(batch.select_rows(support), query) for support in (past & (ahead >= -few), past)]
+        usual, other = trials if amount >= 1 else trials[::-1]
+        return Fold(encoding, training, np.arange(len(batch)), batch, self._row_order, [usual], (other,))
+
+    def priors(self, chain: Chain) -> list[list[Prior]]:
+        """For each setting, its prior in each fold."""
+        if any(settings not in self.fitted for settings in chain):
+            by_fold = [chain[0].fit_chain(fold.training, chain) for fold in self.folds]
+            self.fitted |= {settings: [priors[step] for priors in by_fold] for step, settings in enumerate(chain)}
+        return [self.fitted[settings] for settings in chain]
+
+    def scores(self, chain: Chain, metric: Score | None = None) -> Floats:
+        """For each setting, each task's score; NaN for a task that no fold scores."""
+        scores = np.full((len(chain), len(self.sample), 2), 0.0)
+        for step, priors in enumerate(self.priors(chain)):
+            for fold, prior in zip(self.folds, priors, strict=True):
+                of_fold = fold.scores(prior, [metric or self.metric])[0]
+                scores[step, fold.scored] += np.column_stack([np.nan_to_num(of_fold), ~np.isnan(of_fold)])
+        return scores[..., 0] / np.where(scores[..., 1], scores[..., 1], np.nan)
+
+
+def best_of(means: Floats, metric: Score) -> int:
+    """The best setting's place. If none could be scored, the middle of the grid."""
+    return len(means) // 2 if np.isnan(means).all() else int(np.nanargmin(metric.sign * means))

@@ -1,3 +1,0 @@
-"""Splitters, metrics, folds and the search over settings. Private."""
-
-__all__: list[str] = []

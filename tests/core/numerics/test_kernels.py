@@ -1,0 +1,62 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from lifelong_dask import LifelongRegressor
+from lifelong_dask.core.numerics import lanes
+from lifelong_dask.core.numerics.arrays import starts_of
+from lifelong_dask.core.numerics.compiling import interpreted
+from tests.helpers import FAMILIES, estimator_for, fit_panel, outputs, panel
+
+pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
+
+
+def test_tasks_side_by_side_equal_a_cholesky_factor_for_each():
+    rng = np.random.default_rng(0)
+    starts = starts_of(np.append(rng.integers(1, 6, 128), [49, 70]))
+    rows, scales = rng.normal(size=(starts[-1], 4)), rng.uniform(1, 2, 130)
+    seen = []
+    for tasks, packed in lanes.side_by_side(rows, starts, scales):
+        whitened, expected = packed.copy(), 0.0
+        half_log_det = lanes.whiten(packed[:3].copy(), 0.5, whitened)
+        for lane, task in enumerate(tasks):
+            own = scales[task] * rows[starts[task] : starts[task + 1]]
+            factor = np.linalg.cholesky(own[:, :3] @ own[:, :3].T + 0.5 * np.eye(len(own)))
+            np.testing.assert_allclose(whitened[:, : len(own), lane].T, np.linalg.solve(factor, own), atol=1e-12)
+            assert not whitened[:, len(own) :, lane].any()
+            expected += np.log(np.diag(factor) / np.sqrt(0.5)).sum()
+        assert half_log_det == pytest.approx(expected)
+        seen += tasks.tolist()
+    assert sorted(seen) == list(range(130))
+
+
+def test_a_long_task_is_whitened_where_rounding_eats_its_pivots():
+    Z, columns = np.full((1, 60, 1), 2.0**30), np.ones((2, 60, 1))
+    assert np.isfinite(lanes.whiten(Z, 1.0, columns))
+    assert np.isfinite(columns).all()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_interpreted_kernels_predict_as_compiled_ones_do(family):
+    model = fit_panel(estimator_for(family, time="t", groups=["item"], folds=2), panel(family, tasks=8))
+    new = panel(family, tasks=2, rows=6, seed=1)
+    compiled = outputs(model.observe(new[:9], new["y"][:9]), new[9:])
+    with interpreted():
+        np.testing.assert_allclose(outputs(model.observe(new[:9], new["y"][:9]), new[9:]), compiled, rtol=1e-7)
+
+
+def test_a_small_predict_loads_neither_the_compiler_nor_the_cluster():
+    fit_panel(LifelongRegressor("pl-f", time="t"), panel(tasks=8)).save("prior.json")
+    panel(tasks=2, seed=1).to_csv("new.csv", index=False)
+    command = ["predict", "prior.json", "--support", "new.csv", "--query", "new.csv", "--out", "out.csv"]
+    finished = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "lifelong_dask", *command],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in finished.stderr.splitlines()}
+    assert "pandas" in imported
+    assert not imported & {"numba", "sklearn", "lightgbm", "dask", "distributed", "prefect", "zarr", "matplotlib"}

@@ -1,0 +1,102 @@
+"""Stores and priors on a real S3-compatible server."""
+
+import json
+import shutil
+from pathlib import Path
+
+import fsspec
+import httpx
+import pytest
+
+from lifelong_dask.io.store.files import create_exclusively
+from tests.helpers import COLUMNS, FIXED, free_port, running, synthetic, wait_until
+
+pytestmark = pytest.mark.s3
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    assert shutil.which("weed"), "SeaweedFS must be on the PATH; conda-forge has it as seaweedfs"
+    ports = {
+        f"{service}.port{kind}": free_port()
+        for service in ("master", "volume", "filer", "s3")
+        for kind in ("", ".grpc")
+    }
+    address, key = f"http://127.0.0.1:{ports['s3.port']}", {"accessKey": "test", "secretKey": "test"}
+    Path("s3.json").write_text(
+        json.dumps(
+            {"identities": [{"name": "test", "credentials": [key], "actions": ["Admin", "Read", "Write", "List"]}]}
+        )
+    )
+    settings = {
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_ENDPOINT_URL": address,
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    command = [
+        "weed",
+        "server",
+        "-s3",
+        "-s3.config=s3.json",
+        "-dir=.",
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        "-master.volumeSizeLimitMB=64",
+        "-volume.max=50",
+        "-master.telemetry=false",
+        "-s3.port.iceberg=0",
+    ]
+
+    def answers():
+        try:
+            return httpx.get(address, trust_env=False)
+        except httpx.TransportError:
+            return None
+
+    with (
+        Path("weed.log").open("w") as log,
+        running([*command, *(f"-{name}={port}" for name, port in ports.items())], stdout=log, stderr=log),
+    ):
+        wait_until(answers, 60, pause=0.5)
+        fsspec.filesystem("s3").mkdir("tasks")
+        yield "s3://tasks"
+
+
+def test_workers_share_a_store_on_s3(bucket, cli, out_of_core):
+    frame, store, prior = synthetic(tasks=60), f"{bucket}/store", f"{bucket}/prior.json"
+    Path("inbox").mkdir()
+    frame[:500].to_csv("inbox/a.csv", index=False)
+    frame.to_csv("all.csv", index=False)
+    local = cli.json("fit", "all.csv", *COLUMNS, "--method", FIXED, "--out", "local.json")
+    out_of_core()
+    cli.json("ingest", "inbox", *COLUMNS, "--out", store, "--block-rows", 200, "--workers", 2)
+    frame[500:].to_csv("inbox/b.csv", index=False)
+    cli.json(
+        "update",
+        "inbox",
+        "--store",
+        store,
+        "--prior",
+        prior,
+        "--method",
+        FIXED,
+        "--workers",
+        2,
+        "--no-prefect",
+        "--settle",
+        0,
+    )
+    assert [w["shared"] for w in cli.json("info", prior)["weights"]] == pytest.approx(
+        [w["shared"] for w in local["weights"]], abs=1e-9
+    )
+
+    with pytest.raises(FileExistsError):
+        create_exclusively(f"{store}/manifests/00000002.json", b"a second writer")
+    cli.json("prune", store)
+    assert cli.json("verify", store)["ok"]
+    s3 = fsspec.filesystem("s3")
+    s3.rm(s3.glob(f"{store}/blocks/*/y/c/0")[0])
+    assert cli("verify", store).status == 2
