@@ -8,9 +8,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 import psutil
+import pyarrow as pa
 
 from lifelong_dask.app.commands.options import RunOptions
-from lifelong_dask.app.inputs.dataset import Dataset, opened
+from lifelong_dask.app.inputs.dataset import Dataset
 from lifelong_dask.app.protocol.planning import make_plan
 from lifelong_dask.core.computing import computing
 from lifelong_dask.evaluate.experiment.plan import Plan
@@ -38,6 +39,8 @@ def one_core() -> Iterator[None]:
         if hasattr(os, "sched_getaffinity"):
             stack.callback(_pin, cores := os.sched_getaffinity(0))
             _pin({max(cores)})
+        stack.callback(pa.set_cpu_count, pa.cpu_count())
+        pa.set_cpu_count(1)
         stack.enter_context(computing())
         yield
 
@@ -45,7 +48,8 @@ def one_core() -> Iterator[None]:
 @contextmanager
 def catalogued(name: str, **options: Any) -> Iterator[tuple[Dataset, Plan]]:
     settings = RunOptions.checked(source=name, out=tempfile.gettempdir(), **options)
-    with Cluster(settings) as cluster, opened(settings, cluster) as dataset:
+    with Cluster(settings) as cluster:
+        dataset = Dataset.open(settings, cluster)
         yield dataset, make_plan(dataset, settings)[0]
 
 

@@ -143,7 +143,7 @@ def perceptron() -> None:
     mistakes = []
     with catalogued("animals") as (dataset, plan), computing():
         assert plan.contrast
-        pool, label = dataset.in_memory().collect(), plan.recipe.target
+        pool, label = dataset.in_memory.collect(), plan.recipe.target
         for seed in range(20):
             shuffle = Shuffle(MemoryData(plan.contrast.draw(pool, seed), label), seed)
             model = Learner(shuffle.between(9, 49), plan.recipe, Scheme(seed=seed)).learn(Method.parse("pl-g:sigma=10"))

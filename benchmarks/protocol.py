@@ -22,7 +22,7 @@ _ROUNDS, _TURN = 6, 100
 
 def against_plain(name: str) -> None:
     with catalogued(name) as (dataset, plan), one_core():
-        data = dataset.in_memory()
+        data = dataset.in_memory
         ways = {
             "tuned": lambda index: np.nanmean(Repeat(data, plan, index).run().task_scores, axis=-1),
             "plain": lambda index: plain.protocol(Repeat(data, plan, index)),

@@ -83,7 +83,7 @@ def main() -> None:
         "pymanopt trust regions": with_pymanopt(optimizers.TrustRegions),
     }
     with catalogued("schools") as (dataset, _), one_core():
-        tasks = dataset.in_memory().encoded(dataset.encoding)
+        tasks = dataset.in_memory.encoded(dataset.encoding)
         chains: list[Any] = Method.parse("pl-l").chains(tasks.design.dim, paper=True)
         default(tasks, chains[0])
         results = {

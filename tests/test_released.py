@@ -10,6 +10,8 @@ from tests.helpers import quick_for
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
 RECORDED = cases.recorded()
 LONG = {"estimator classification pl-f:hyperprior=flat", "commands classification others", "commands regression others"}
+# Removed on purpose, with an upgrade step in the changelog.
+REMOVED = {"budget", "--budget"}
 
 
 def assert_holds(now, then, tolerance, where="result"):
@@ -73,10 +75,14 @@ def test_names_signatures_and_flags_are_as_released(release):
     now, then = cases.surface(), json.loads((cases.HERE / f"surface-{release}.json").read_text())
     assert set(then["names"]) <= set(now["names"])
     for command, flags in then["flags"].items():
-        assert set(flags) <= set(now["flags"][command]), command
+        assert set(flags) - REMOVED <= set(now["flags"][command]), command
     for name, released in then["signatures"].items():
         # The estimators' support defaults to None, so that they can tell whether it was given, as the commands can.
-        released = [[*was[:2], "None"] if was[:2] == ["support", "KEYWORD_ONLY"] else was for was in released]
+        released = [
+            [*was[:2], "None"] if was[:2] == ["support", "KEYWORD_ONLY"] else was
+            for was in released
+            if was[0] not in REMOVED
+        ]
         present = now["signatures"][name]
         positional = [parameter for parameter in released if parameter[1] == "POSITIONAL_OR_KEYWORD"]
         assert present[: len(positional)] == positional, name

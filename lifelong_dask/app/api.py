@@ -21,10 +21,6 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-__all__ = [
-    "backtest", "certify", "evaluate", "explain", "fit", "forecast", "forget", "info", "ingest", "online", "open_store",
-    "plan", "predict", "prune", "reproduce", "rollback", "run", "select_features", "synth", "update", "verify",
-]  # fmt: skip
 
 _Path: TypeAlias = str | os.PathLike[str]
 _Source: TypeAlias = "_Path | Sequence[_Path] | pd.DataFrame"

@@ -7,8 +7,6 @@ from typing import Any
 
 from lifelong_dask.core.phrases import listing
 
-__all__ = ["ConvergenceWarning", "DamagedStoreError", "DataWarning", "InputError", "LifelongError"]  # noqa: F822
-
 
 class LifelongError(Exception):
     """A failure whose message names its cause. The command line exits with status 1."""
@@ -41,14 +39,6 @@ def closest(name: str, known: Iterable[str]) -> str:
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     choices = list(known)
     return InputError(f"Unknown {what} {name!r}.{closest(name, choices)} Choose from {listing(choices, 30)}.")
-
-
-def __getattr__(name: str) -> type[Warning]:
-    if name != "ConvergenceWarning":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from lifelong_dask.core.convergence import ConvergenceWarning
-
-    return ConvergenceWarning
 
 
 # What NumPy, SciPy and Python raise when a fit breaks down. NumPy's LinAlgError is a ValueError.

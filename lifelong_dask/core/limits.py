@@ -9,7 +9,7 @@ MAX_BASIS_ENTRIES = 4_000
 
 MAX_CLASSES = 100
 # How many rows ahead are scored, if the user has not said.
-USUAL_HORIZON = 12
+DEFAULT_HORIZON = 12
 MAX_HORIZON = 100_000
 # On a page.
 MOST_SHOWN_TASKS = 10_000

@@ -164,10 +164,7 @@ class LearningOptions(Options):
     support: float | None = option(None, "SHARE|ROWS", f"{SUPPORT} (default: 0.5).")
     cv: Literal["holdout", "kfold", "loo"] = option("kfold", "holdout|kfold|loo", "Default: kfold.")
     cv_over: Literal["tasks", "rows"] = option("tasks", "tasks|rows", "What is held out (default: tasks).")
-    folds: int = option(5, "K", "Default: 5, for which auto takes 3.")
-    budget: Count | None = option(
-        None, "FITS", "The most validation fits that auto spends on its members (default: 80)."
-    )
+    folds: int = option(5, "K", "Default: 5. For auto 3, of which it fits only as many as it needs.")
     seed: Seed = SEED
 
     def learning_options(self) -> dict[str, Any]:

@@ -52,13 +52,13 @@ class RawRows:
     """Some rows of raw columns, which are copied only when they are read."""
 
     source: Mapping[str, Any]
-    places: Ints
+    indices: Ints
 
     def __getitem__(self, rows: Ints | Mask | slice) -> "RawRows":
-        return RawRows(self.source, self.places[rows])
+        return RawRows(self.source, self.indices[rows])
 
     def columns(self) -> dict[str, Any]:
-        return {name: column.take(self.places) for name, column in self.source.items()}
+        return {name: column.take(self.indices) for name, column in self.source.items()}
 
 
 class Observations(NamedTuple):

@@ -46,7 +46,7 @@ def latest_rows(table: Table, key: Sequence[str]) -> Table:
 def overlaps(table: Table) -> tuple[tuple[int, int, int, int], ...]:
     """See `BlockRef.overlaps`."""
     if table.sources.min() == table.sources.max():
-        return ()
+        return ((int(table.sources[0]), table.rows, 0, 0),)
     identities = _identities(np.repeat(table.keys, table.sizes), table.columns, table.columns)
     first_anywhere = first_in_file = np.ones(table.rows, dtype=bool)
     # Most tables repeat no row, and a plain sort shows that in a tenth of the time.

@@ -13,7 +13,7 @@ _GAP = 3.0
 _FEWEST_ROWS = 12
 
 
-def wild_rows(table: Table, target: str, summary: Summary | None = None) -> Ints:
+def outlier_rows(table: Table, target: str, summary: Summary | None = None) -> Ints:
     """A few rows with a wide gap between them and the rest, which their own tasks' other rows do not share.
 
     If the table is a sample, the extremes in the `summary` of all rows are judged too, and count as row −1.
@@ -24,15 +24,15 @@ def wild_rows(table: Table, target: str, summary: Summary | None = None) -> Ints
     if len(y) < _FEWEST_ROWS:
         return nothing
     y = np.append(y, [value for value in extremes if not y.min() <= value <= y.max()])
-    wild = _apart(y)
+    outliers = _apart(y)
     # An amount must stand apart on the logarithmic scale as well, where a long tail is ordinary.
-    if len(wild) and (rest := np.delete(y, wild)).min() >= 0 and y[wild].min() > 0:
+    if len(outliers) and (rest := np.delete(y, outliers)).min() >= 0 and y[outliers].min() > 0:
         logarithms = np.log(y + np.quantile(rest[rest > 0], 0.05) * (rest.min() == 0)) if rest.any() else y
-        wild = np.intersect1d(wild, _apart(logarithms, _FAR / 2, _GAP / 2))
-    inside = wild[wild < table.rows]
+        outliers = np.intersect1d(outliers, _apart(logarithms, _FAR / 2, _GAP / 2))
+    inside = outliers[outliers < table.rows]
     owners = owners_of(table.sizes)[inside]
     alone = np.bincount(owners, minlength=len(table))[owners] <= np.maximum(table.sizes[owners] // 2, 1)
-    return np.append(inside[alone], [-1] * (len(wild) - len(inside))).astype(np.int64)
+    return np.append(inside[alone], [-1] * (len(outliers) - len(inside))).astype(np.int64)
 
 
 def _apart(values: Floats, far: float = _FAR, gap: float = _GAP) -> Ints:

@@ -4,17 +4,20 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
-from lifelong_dask.core.limits import USUAL_HORIZON
+from lifelong_dask.core.limits import DEFAULT_HORIZON
 from lifelong_dask.core.numerics.arrays import Floats, Ints, Mask
 from lifelong_dask.core.numerics.sums import add, total
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.families.base import Family
-from lifelong_dask.data.panel.frequency import Clock
+from lifelong_dask.data.panel.frequency import Frequency
 from lifelong_dask.data.workers import IN_TURN, Workers
+
+if TYPE_CHECKING:
+    from lifelong_dask.data.encoding.encoder import Encoding
 
 _Sum = TypeVar("_Sum")
 _Result = TypeVar("_Result")
@@ -46,13 +49,13 @@ class Design:
     classes: int = 0
     target_origin: float = 0.0
     target_unit: float = 1.0
-    clock: Clock | None = None
+    frequency: Frequency | None = None
     # How many rows ahead are predicted.
-    horizon: int = USUAL_HORIZON
-    # The `Encoding` that it is of, which only a stack reads.
-    encoding: Any = None
+    horizon: int = DEFAULT_HORIZON
+    # The encoding that it is of, which only an ensemble reads.
+    encoding: "Encoding | None" = None
     # The columns that never change within a task, and pairs of a column and a grouping by which its weight varies.
-    attributes: tuple[int, ...] = ()
+    static_covariates: tuple[int, ...] = ()
     slopes: tuple[tuple[int, int], ...] = ()
 
     def contrasts(self, weights: Floats) -> Floats:

@@ -97,6 +97,10 @@ class ColumnSummary(Record):
     def deviation(self) -> float:
         return math.sqrt(self.squares / self.present) if len(self.values) > 1 else 0.0
 
+    @property
+    def extremes(self) -> tuple[float, float]:
+        return (self.values[0], self.values[-1]) if self.values else (0.0, 0.0)
+
 
 def _first_between(values: Floats, low: float, high: float) -> float:
     """The very first value if there is none."""

@@ -1,6 +1,6 @@
 """Raw typed columns, grouped by task: what the store holds and what encodings are learned from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -187,6 +187,9 @@ class Table(Memo):
 
     def labelled(self, target: str) -> "Table":
         return self.select_rows(~self.columns[target].missing)
+
+    def only(self, names: Iterable[str]) -> "Table":
+        return replace(self, columns={name: self.columns[name] for name in names})
 
     def in_order_of(self, name: str) -> "Table":
         """With each task's rows sorted by a column, and ties by the content of the columns that vary in that task."""

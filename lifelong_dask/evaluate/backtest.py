@@ -7,18 +7,21 @@ import numpy as np
 import pandas as pd
 
 from lifelong_dask.core.errors import InputError
-from lifelong_dask.core.limits import USUAL_HORIZON
+from lifelong_dask.core.limits import DEFAULT_HORIZON
 from lifelong_dask.core.numerics.arrays import Floats, owners_of
 from lifelong_dask.core.numerics.quantiles import pinball
 from lifelong_dask.core.progress import step
 from lifelong_dask.data.encoding.raw_tasks import MemoryData
 from lifelong_dask.data.encoding.recipe import Recipe
-from lifelong_dask.data.panel.frequency import Clock
+from lifelong_dask.data.panel.frequency import Frequency
 from lifelong_dask.data.table import Column, Table
+from lifelong_dask.models.series.naive import seasonal_naive
+from lifelong_dask.models.series.window import with_newer_rows
 from lifelong_dask.predict.censoring import refuse_censored
-from lifelong_dask.predict.forecast.series import clock_of
+from lifelong_dask.predict.forecast.dates import frequency_of
 from lifelong_dask.predict.model import Model
 from lifelong_dask.train.learning import Request, learn
+from lifelong_dask.train.validation.origins import backtest_origins
 
 DECILES = np.arange(1, 10) / 10
 NAIVE_RULES = {"last": "last value", "season": "a season ago"}
@@ -48,22 +51,21 @@ def backtest_rows(table: Table, recipe: Recipe, request: Request, origins: int, 
     refuse_censored(recipe, "A backtest")
     time = table.columns[recipe.roles.time].values
     times = np.unique(time)
-    horizon = recipe.roles.horizon or int(np.clip(len(times) // (2 * origins), 1, USUAL_HORIZON))
-    if len(times) < origins * horizon + 2:
+    horizon = recipe.roles.horizon or int(np.clip(len(times) // (2 * origins), 1, DEFAULT_HORIZON))
+    found = backtest_origins(table, recipe.roles.time, horizon, origins)
+    if len(found) < origins:
         raise InputError(
-            f"{origins} origins that lie {horizon} apart need {origins * horizon + 2} different times, and the table "
-            f"has {len(times)}. Lower --origins or --horizon."
+            f"The tasks are too short for {origins} origins that lie {horizon} apart. Lower --origins or --horizon."
         )
     recipe = recipe.changed(roles=recipe.roles.model_copy(update={"horizon": horizon}))
-    for number, place in enumerate(range(len(times) - 1 - origins * horizon, len(times) - 1, horizon), 1):
+    for number, origin in enumerate(reversed(found), 1):
         with step(f"origin {number} of {origins}"):
-            past = table.select_rows(time <= times[place])
+            past = table.select_rows(time <= origin)
             model = learn(MemoryData(past, recipe.target, roles=recipe.roles), recipe, request).observe(past)
-        seen = np.repeat(model.known.places(table.tasks) >= 0, table.sizes)
-        later = table.select_rows(seen & (time > times[place]) & (time <= times[place + horizon]))
-        if len(later):
-            frame = _scored(model, past, later, level)
-            yield frame.assign(origin=times[place], ahead=np.searchsorted(times, frame["time"]) - place)
+        ahead = np.searchsorted(times, time) - np.searchsorted(times, origin)
+        scored = np.repeat(model.known.indices(table.tasks) >= 0, table.sizes) & (ahead > 0) & (ahead <= horizon)
+        if scored.any():
+            yield _scored(model, past, table.select_rows(scored), level).assign(origin=origin, ahead=ahead[scored])
 
 
 def _scored(model: Model, past: Table, later: Table, level: float) -> pd.DataFrame:
@@ -75,28 +77,31 @@ def _scored(model: Model, past: Table, later: Table, level: float) -> pd.DataFra
     frame = pd.DataFrame({"task": tasks.decoded(), "time": time, "actual": y, "prediction": predictive.mean})
     frame = frame.assign(median=predictive.mean if deciles is None else deciles[:, 4], lower=lower, upper=upper)
     frame["pinball"] = np.nan if deciles is None else 2 * pinball(y[:, None] - deciles, DECILES).mean(axis=1)
-    return frame.assign(**_naive(clock_of(model), recipe, past, frame))
+    return frame.assign(**_naive(frequency_of(model), recipe, past, frame))
 
 
-def _naive(clock: Clock, recipe: Recipe, past: Table, asked: pd.DataFrame) -> dict[str, Floats]:
+def _naive(frequency: Frequency, recipe: Recipe, past: Table, asked: pd.DataFrame) -> dict[str, Floats]:
     """The naive rules' forecasts, and each task's scale: its mean absolute change over a season, or else a row."""
-    season = round(min(clock.cycles, default=1))
-    periods = np.rint(clock.periods(past.columns[recipe.roles.time or ""].values))
-    rows = pd.DataFrame(
-        {"task": np.repeat(past.tasks, past.sizes), "period": periods, "y": past.columns[recipe.target].values}
+    season = round(min(frequency.seasonal_periods, default=1))
+    periods, y = (
+        np.rint(frequency.periods(past.columns[recipe.roles.time or ""].values)),
+        past.columns[recipe.target].values,
     )
-    by_task, by_period = rows.groupby("task"), rows.groupby(["task", "period"])["y"].last()
-
-    def value_at(tasks: pd.Series, wanted: Any) -> Floats:
-        return by_period.reindex(pd.MultiIndex.from_arrays([tasks, wanted])).to_numpy()
-
-    over_a_season = (rows["y"] - value_at(rows["task"], rows["period"] - season)).abs().groupby(rows["task"]).mean()
-    scale = over_a_season.fillna(by_task["y"].diff().abs().groupby(rows["task"]).mean())
-    last, latest = (asked["task"].map(by_task[name].last()).to_numpy() for name in ("y", "period"))
-    ahead = np.rint(clock.periods(asked["time"].to_numpy())) - latest
-    earlier = value_at(asked["task"], latest - (-ahead) % season)
-    seasonal = {"season": np.where(np.isnan(earlier), last, earlier)} if season > 1 else {}
-    return {"scale": asked["task"].map(scale).to_numpy(), "last": last, **seasonal}
+    rows = pd.Series(y, pd.MultiIndex.from_arrays([owners_of(past.sizes), periods]))
+    earlier = (
+        rows.groupby(level=[0, 1]).last().reindex(pd.MultiIndex.from_arrays([owners_of(past.sizes), periods - season]))
+    )
+    over_a_season, over_a_row = (
+        each.abs().groupby(level=0).mean() for each in (rows - earlier.to_numpy(), rows.groupby(level=0).diff())
+    )
+    values, seen = (with_newer_rows(np.full((len(past), season), np.nan), each, past.sizes) for each in (y, periods))
+    owners = pd.Index(past.tasks).get_indexer(asked["task"])
+    found = {"scale": over_a_season.fillna(over_a_row).to_numpy()[owners], "last": values[owners, 0]}
+    if season > 1:
+        ahead = np.rint(frequency.periods(asked["time"].to_numpy())) - seen[owners, 0]
+        seasonal = seasonal_naive(values, seen, owners, ahead, season)[0]
+        found["season"] = np.where(np.isnan(seasonal), found["last"], seasonal)
+    return found
 
 
 def summarised(rows: pd.DataFrame, level: float) -> Backtest:

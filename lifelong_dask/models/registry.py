@@ -24,7 +24,7 @@ from lifelong_dask.models.series.episodes.fit import Episodes, EpisodesPrior, Na
 from lifelong_dask.models.series.regimes.fit import Regimes, RegimesPrior
 
 AUTO = "auto"
-STACK = "stack"
+ENSEMBLE = "ensemble"
 # Between two methods, and not in a number such as 1e+3.
 _PLUS = re.compile(r"\+(?=\s*[A-Za-z]{2})(?!\s*inf)")
 
@@ -72,7 +72,7 @@ class Method:
     @staticmethod
     def parse(text: str, **settings: Any) -> "Method":
         # What `auto` reports of a stack can be given back, and then chooses anew.
-        text = AUTO if str(text).startswith(f"{STACK}(") else text
+        text = AUTO if str(text).startswith(f"{ENSEMBLE}(") else text
         if _PLUS.search(str(text)):
             if given_too := [key for key, value in settings.items() if value is not None]:
                 raise InputError(f"A blend takes no {given_too[0]}. Write each member's settings after its name.")

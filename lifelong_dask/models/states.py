@@ -67,10 +67,4 @@ def from_named_arrays(like: Any, arrays: Mapping[str, Floats], name: str = "stat
         return arrays[name]
     if isinstance(like, tuple):
         return tuple(from_named_arrays(part, arrays, f"{name}.{key}") for key, part in enumerate(like))
-    lacking = {key: shape for key, shape in getattr(like, "added_later", {}).items() if f"{name}.{key}" not in arrays}
-    fields = {
-        key: from_named_arrays(part, arrays, f"{name}.{key}") for key, part in vars(like).items() if key not in lacking
-    }
-    return type(like)(
-        **fields, **{key: np.full((len(fields["sizes"]), *shape), np.nan) for key, shape in lacking.items()}
-    )
+    return type(like)(**{key: from_named_arrays(part, arrays, f"{name}.{key}") for key, part in vars(like).items()})

@@ -5,14 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from lifelong_dask.core.errors import InputError
-from lifelong_dask.core.numerics.arrays import Floats, Mask, places_among
+from lifelong_dask.core.numerics.arrays import Floats, Mask, indices_among
 from lifelong_dask.core.phrases import plural
 from lifelong_dask.core.records.prior import Shock
 from lifelong_dask.data.duplicates import keyed_rows
+from lifelong_dask.data.encoding.raw_tasks import TaskData
 from lifelong_dask.data.encoding.roles import row_of_task
 from lifelong_dask.data.table import Table
 from lifelong_dask.models.prediction.ranks import normal_scores
 from lifelong_dask.predict.dependence import FARTHEST_SCORE
+from lifelong_dask.predict.known_tasks import KnownTasks
 from lifelong_dask.predict.model import Model
 
 _MOST_SHOCKS = 24
@@ -21,6 +23,14 @@ _MOST_SHOCKS = 24
 def checked_table(table: Table, model: Model) -> Table:
     columns = model.checked(table.columns, lambda name, row: f"Column {name!r}, {row_of_task(table, row)}")
     return replace(table, columns=columns)
+
+
+def with_known_tasks(model: Model, data: TaskData) -> Model:
+    return replace(model, known=KnownTasks.concatenate(data.map(_known_tasks, model)))
+
+
+def _known_tasks(table: Table, model: Model) -> KnownTasks:
+    return model.observe(checked_table(table, model)).known
 
 
 def fresh_rows(model: Model, table: Table, skip_late: bool = False) -> tuple[Table, list[str]]:
@@ -36,7 +46,7 @@ def fresh_rows(model: Model, table: Table, skip_late: bool = False) -> tuple[Tab
 
 
 def _seen(model: Model, table: Table) -> Mask:
-    seen = places_among(model.seen, keyed_rows(table, model.form.key)) < len(model.seen)
+    seen = indices_among(model.seen, keyed_rows(table, model.form.key)) < len(model.seen)
     time = model.encoding.recipe.roles.time
     if time and list(model.form.key) == [time]:
         # The states tell this much even of rows that were given without a key.
@@ -51,11 +61,11 @@ def _latest(model: Model, table: Table) -> Floats:
 def with_shared_shock(model: Model, table: Table) -> Model:
     """Noting how the newest period's rows fell, before the model has seen them. Other tasks then move with them."""
     recipe = model.encoding.recipe
-    if recipe.classes or not (recipe.clock and recipe.roles.time) or model.dependence is None:
-        raise InputError("Only a model of a quantity with a time, fitted by this release, can share a period's shock.")
+    if not (recipe.frequency and recipe.roles.time) or recipe.classes or model.dependence is None:
+        raise InputError("To share a shock, fit a quantity with a time and enough rows to measure what tasks share.")
     if not len(table):
         return model
-    periods = np.rint(recipe.clock.periods(table.columns[recipe.roles.time].values))
+    periods = np.rint(recipe.frequency.periods(table.columns[recipe.roles.time].values))
     table = table.select_rows(periods == periods.max())
     query = model.encoding.batch(table)
     scores = normal_scores(model.predictor.predict(model.known.states_of(table.tasks, model.prior), query), query)

@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from lifelong_dask.core.errors import InputError
-from lifelong_dask.core.numerics.arrays import Floats, Keys, places_within
+from lifelong_dask.core.numerics.arrays import Floats, Keys, indices_within
 from lifelong_dask.core.numerics.draws import Draws
 from lifelong_dask.core.numerics.hashing import mix
 from lifelong_dask.core.numerics.quantiles import interpolated
@@ -56,9 +56,9 @@ def filled(table: Table, predictor: Predictor, states: States | None = None) -> 
     if not (censored := censored_rows(table.columns[role])).any():
         return table
     limits, batch = table.columns[target].values, encoding.batch(table)
-    y, places = limits.copy(), places_within(table.sizes)
-    keys = np.repeat(table.keys, table.sizes) + mix(places.astype(np.uint64)) + table.columns[target].bits()
-    stretches = places // np.repeat(np.maximum(-(-table.sizes // _STRETCHES), _STRETCHES), table.sizes)
+    y, indices = limits.copy(), indices_within(table.sizes)
+    keys = np.repeat(table.keys, table.sizes) + mix(indices.astype(np.uint64)) + table.columns[target].bits()
+    stretches = indices // np.repeat(np.maximum(-(-table.sizes // _STRETCHES), _STRETCHES), table.sizes)
     states = prior.start(len(table)) if states is None else states
 
     def shown(rows: np.ndarray) -> Batch:
@@ -79,7 +79,7 @@ def _drawn_above(predictive: Predictive, limits: Floats, keys: Keys, sweep: int)
     # A whole number stands for everything that rounds to it.
     edges = limits - 0.5 * (predictive.family.possible(np.array([0.25]))[0] == 0)
     left = np.clip((quantiles < edges[:, None]).sum(axis=1) - 1, 0, len(_LEVELS) - 2)
-    low, high = (quantiles[np.arange(len(left)), place] for place in (left, left + 1))
+    low, high = (quantiles[np.arange(len(left)), index] for index in (left, left + 1))
     scores = scipy.special.ndtri(_LEVELS)
     score = scores[left] + (scores[1] - scores[0]) * np.clip((edges - low) / np.maximum(high - low, 1e-300), 0, 1)
     ranks = 1 - scipy.special.ndtr(-score) * Draws(1, sweep).uniform(keys, "censored")[:, 0]

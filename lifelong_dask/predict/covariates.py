@@ -10,8 +10,6 @@ from lifelong_dask.core.numerics.arrays import Floats, Ints, count_by_task, star
 from lifelong_dask.core.records.base import ColumnKind
 from lifelong_dask.data.table import Column, Table
 
-_LABELS = "labels"
-
 
 @dataclass(frozen=True)
 class Profile:
@@ -74,19 +72,18 @@ class Profile:
 def as_arrays(profiles: Mapping[str, Profile]) -> dict[str, np.ndarray]:
     """Named by place, since a column's name may be any text."""
     described = [[name, profile.latest.kind, profile.latest.labels.tolist()] for name, profile in profiles.items()]
-    arrays = {f"profiles.{_LABELS}": np.frombuffer(json.dumps(described).encode(), dtype=np.uint8)}
-    for place, profile in enumerate(profiles.values()):
-        arrays |= {f"profiles.{place}.latest": profile.latest.values, f"profiles.{place}.tallies": profile.tallies}
+    arrays = {"profiles.labels": np.frombuffer(json.dumps(described).encode(), dtype=np.uint8)}
+    for index, profile in enumerate(profiles.values()):
+        arrays |= {f"profiles.{index}.latest": profile.latest.values, f"profiles.{index}.tallies": profile.tallies}
     return arrays
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray]) -> dict[str, Profile]:
-    """Formats 1 and 2 have none."""
-    described = json.loads(arrays[f"profiles.{_LABELS}"].tobytes()) if f"profiles.{_LABELS}" in arrays else []
+    described = json.loads(arrays["profiles.labels"].tobytes())
     return {
         name: Profile(
-            Column(kind, arrays[f"profiles.{place}.latest"], np.array(labels, dtype=object)),
-            arrays[f"profiles.{place}.tallies"],
+            Column(kind, arrays[f"profiles.{index}.latest"], np.array(labels, dtype=object)),
+            arrays[f"profiles.{index}.tallies"],
         )
-        for place, (name, kind, labels) in enumerate(described)
+        for index, (name, kind, labels) in enumerate(described)
     }

@@ -26,8 +26,8 @@ _MOST_SHARED = 0.97
 
 
 def _periods(encoding: Encoding, time: Floats) -> Floats:
-    assert encoding.recipe.clock
-    return np.rint(encoding.recipe.clock.periods(time)) + 0.0
+    assert encoding.recipe.frequency
+    return np.rint(encoding.recipe.frequency.periods(time)) + 0.0
 
 
 def _clusters(
@@ -39,9 +39,9 @@ def _clusters(
     parts = id_parts(tasks.labels) if any(each.scope == "part" for each in shares) else []
     for each in shares:
         if each.scope == "group":
-            keys = columns[roles.groups[each.place]].level_keys()
+            keys = columns[roles.groups[each.index]].level_keys()
         elif each.scope == "part":
-            keys = text_keys([found[each.place % len(found)] for found in parts])[tasks.values]
+            keys = text_keys([found[each.index % len(found)] for found in parts])[tasks.values]
         else:
             keys = tasks.bits() * np.uint64(each.scope == "task")
         yield keys if each.lasting else mix(keys + periods)
@@ -52,12 +52,12 @@ def learn_dependence(
 ) -> tuple[SharedShare, ...]:
     """By least squares of the products of two rows' scores, among the rows that were forecast from one origin."""
     counts = {len(found) for found in id_parts(tasks.labels)}
-    scopes = [("all", 0), *(("group", place) for place in range(len(encoding.recipe.roles.groups)))]
-    scopes += [("part", place) for place in range(max(counts)) if len(counts) == 1 and max(counts) > 1]
+    scopes = [("all", 0), *(("group", index) for index in range(len(encoding.recipe.roles.groups)))]
+    scopes += [("part", index) for index in range(max(counts)) if len(counts) == 1 and max(counts) > 1]
     kinds = [*itertools.product(scopes, (True, False)), (("task", 0), True)]
     shares = [
-        SharedShare.model_validate({"scope": scope, "place": place, "lasting": lasting, "share": 0})
-        for (scope, place), lasting in kinds
+        SharedShare.model_validate({"scope": scope, "index": index, "lasting": lasting, "share": 0})
+        for (scope, index), lasting in kinds
     ]
     by_origin = mix((scored.clusters + 0.5).view(np.uint64))
     clusters = [pd.factorize(mix(keys + by_origin))[0] for keys in _clusters(shares, encoding, tasks, columns)]
@@ -88,10 +88,10 @@ def learn_dependence(
 def _drawn_shares(shares: Sequence[SharedShare], draws: Draws) -> Floats:
     """Of shape (shares, draws), from each one's posterior. A total then has Student's tails, and no row changes."""
     drawn = np.array([np.full(draws.number, each.share) for each in shares]).reshape(len(shares), draws.number)
-    for place, each in enumerate(shares):
+    for index, each in enumerate(shares):
         if each.df:
-            chances = draws.uniform(np.array([place], dtype=np.uint64), "share")[0]
-            drawn[place] *= each.df / scipy.special.chdtri(each.df, chances)
+            chances = draws.uniform(np.array([index], dtype=np.uint64), "share")[0]
+            drawn[index] *= each.df / scipy.special.chdtri(each.df, chances)
     return drawn * _MOST_SHARED / np.maximum(drawn.sum(axis=0), _MOST_SHARED)
 
 
@@ -112,8 +112,8 @@ def joint_ranks(
     drawn = _drawn_shares(shares, draws)
     z = np.sqrt(1 - drawn.sum(axis=0)) * draws.normal(rows, "noise")
     for each, share, keys in zip(shares, drawn, _clusters(shares, encoding, tasks, columns), strict=True):
-        z += np.sqrt(share) * draws.normal(keys, each.scope, each.place, each.lasting)
-    measured = known & (time > encoding.ranges[name][1])
+        z += np.sqrt(share) * draws.normal(keys, each.scope, each.index, each.lasting)
+    measured = known & (time > encoding.end)
     if measured.all() or modelled is None:
         return scipy.special.ndtr(z)
     return np.where(measured[:, None], scipy.special.ndtr(z), modelled(draws))

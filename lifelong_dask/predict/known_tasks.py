@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from lifelong_dask.core.numerics.arrays import Floats, Ints, Texts, owners_of, places_within
+from lifelong_dask.core.numerics.arrays import Floats, Ints, Texts, indices_within, owners_of
 from lifelong_dask.core.records.base import ColumnKind
 from lifelong_dask.data.encoding.spelling import plain_id
 from lifelong_dask.data.table import Table
+from lifelong_dask.data.task_names import find_ids
 from lifelong_dask.models.base import Prior
 from lifelong_dask.models.states import States
 from lifelong_dask.predict.covariates import Profile
@@ -41,65 +42,56 @@ class KnownTasks:
         states = type(parts[0].states).concatenate([part.states for part in parts])
         return KnownTasks(ids, states, profiles, np.concatenate(kept) if len(kept) == len(parts) else None)
 
-    def take(self, places: Ints) -> "KnownTasks":
-        profiles = {name: profile.take(places) for name, profile in self.profiles.items()}
+    def take(self, indices: Ints) -> "KnownTasks":
+        profiles = {name: profile.take(indices) for name, profile in self.profiles.items()}
         return KnownTasks(
-            self.ids[places], self.states.take(places), profiles, None if self.recent is None else self.recent[places]
+            self.ids[indices],
+            self.states.take(indices),
+            profiles,
+            None if self.recent is None else self.recent[indices],
         )
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def places(self, tasks: Texts) -> Ints:
-        """Where each task is among the known ones, or −1."""
-        if not len(self):
-            return np.full(len(tasks), -1)
-        if len(tasks) == 1 and tasks[0] in self.ids:
-            # A service's usual call, for which building an index would cost more than the prediction.
-            return np.array([self.ids.get_loc(tasks[0])])
-        places = self.ids.get_indexer(pd.Index(tasks, dtype=object)).astype(np.int64)
-        if len(missed := np.flatnonzero(places < 0)):
-            # Ids that passed through floats: 7.0 is 7.
-            others = [task[:-2] if task.endswith(".0") else f"{task}.0" for task in tasks[missed]]
-            others = [other if other.removesuffix(".0").lstrip("-").isdigit() else "\0" for other in others]
-            places[missed] = self.ids.get_indexer(pd.Index(others, dtype=object))
-        return places
+    def indices(self, tasks: Texts) -> Ints:
+        return find_ids(self.ids, tasks)
 
     def notes_on_new(self, tasks: Texts) -> Iterator[str]:
         """On new ids that are likelier to be known ones, misspelled."""
-        new = tasks[self.places(tasks) < 0][:_MOST_COMPARED] if 0 < len(self) <= _MOST_COMPARED else tasks[:0]
+        new = tasks[self.indices(tasks) < 0][:_MOST_COMPARED] if 0 < len(self) <= _MOST_COMPARED else tasks[:0]
         known = {plain_id(task): task for task in self.ids} if len(new) else {}
         if alike := [task for task in new if plain_id(task) in known]:
             yield f"Task {alike[0]!r} is taken as new, though it looks like the known {known[plain_id(alike[0])]!r}."
 
     def states_of(self, tasks: Texts, prior: Prior) -> States:
         """A task that is not known starts from the prior."""
-        places = self.places(tasks)
-        found = places >= 0
+        indices = self.indices(tasks)
+        found = indices >= 0
         if found.all() or not found.any():
-            return self.states.take(places) if found.all() else prior.start(len(tasks))
-        states = type(self.states).concatenate([prior.start(1), self.states.take(places[found])])
+            return self.states.take(indices) if found.all() else prior.start(len(tasks))
+        states = type(self.states).concatenate([prior.start(1), self.states.take(indices[found])])
         return states.take(np.where(found, np.cumsum(found), 0))
 
     def latest_of(self, tasks: Texts) -> Floats:
-        return np.append(self.states.latest, -np.inf)[self.places(tasks)]
+        return np.append(self.states.latest, -np.inf)[self.indices(tasks)]
 
     def profile_of(self, tasks: Texts, name: str, kind: ColumnKind) -> Profile:
         if name not in self.profiles:
             return Profile.blank(kind, len(tasks))
-        places = self.places(tasks)
-        found = places >= 0
-        profile = Profile.concatenate([Profile.blank(kind, 1), self.profiles[name].take(places[found])])
+        indices = self.indices(tasks)
+        found = indices >= 0
+        profile = Profile.concatenate([Profile.blank(kind, 1), self.profiles[name].take(indices[found])])
         return profile.take(np.where(found, np.cumsum(found), 0))
 
     def _recent(self, table: Table, rows: Floats) -> Floats:
-        recent, places = np.full((len(table), 2 * _RECENT_ROWS, 2), np.nan), self.places(table.tasks)
-        age = np.repeat(table.sizes, table.sizes) - 1 - places_within(table.sizes)
+        recent, indices = np.full((len(table), 2 * _RECENT_ROWS, 2), np.nan), self.indices(table.tasks)
+        age = np.repeat(table.sizes, table.sizes) - 1 - indices_within(table.sizes)
         recent[owners_of(table.sizes)[age < _RECENT_ROWS], age[age < _RECENT_ROWS]] = rows[age < _RECENT_ROWS]
         if self.recent is not None:
-            (known,) = np.nonzero(places >= 0)
+            (known,) = np.nonzero(indices >= 0)
             older = np.minimum(table.sizes[known, None], _RECENT_ROWS) + np.arange(_RECENT_ROWS)
-            recent[known[:, None], older] = self.recent[places[known]]
+            recent[known[:, None], older] = self.recent[indices[known]]
         return recent[:, :_RECENT_ROWS].copy()
 
     def updated(
@@ -117,4 +109,4 @@ class KnownTasks:
         )
         if not len(self):
             return new
-        return KnownTasks.concatenate([self.take(np.setdiff1d(np.arange(len(self)), self.places(tasks))), new])
+        return KnownTasks.concatenate([self.take(np.setdiff1d(np.arange(len(self)), self.indices(tasks))), new])

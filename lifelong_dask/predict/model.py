@@ -1,7 +1,7 @@
 """A learned prior with everything that it takes to use it on raw columns."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, NotRequired, TypedDict, cast
 
@@ -16,16 +16,16 @@ from lifelong_dask.core.numerics.threads import lazy, part_by_part
 from lifelong_dask.core.phrases import listing
 from lifelong_dask.core.records.base import ColumnKind
 from lifelong_dask.core.records.prior import (
-    Calibration,
     Choice,
     Estimate,
     Form,
+    IntervalCalibration,
     ModelRecord,
-    Promise,
+    ReferenceScores,
+    ScoreCalibration,
     SharedShare,
     Shock,
-    UsualScores,
-    Widening,
+    ValidationLoss,
 )
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.duplicates import keyed_rows
@@ -35,7 +35,7 @@ from lifelong_dask.data.encoding.roles import check_values, time_text, usable_ro
 from lifelong_dask.data.families.base import Family
 from lifelong_dask.data.table import Column, Table
 from lifelong_dask.models.base import Prior, PriorSummary, Settings
-from lifelong_dask.models.ensemble.prior import StackStates, prior_of
+from lifelong_dask.models.ensemble.prior import EnsembleStates, prior_of
 from lifelong_dask.models.ensemble.settings import settings_of
 from lifelong_dask.models.prediction.predictive import Predictive
 from lifelong_dask.models.prediction.predictor import Predictor
@@ -44,27 +44,6 @@ from lifelong_dask.models.states import States
 from lifelong_dask.predict.censoring import filled
 from lifelong_dask.predict.dependence import joint_ranks, shock_moves
 from lifelong_dask.predict.known_tasks import KnownTasks
-
-_STORED_AS_THEY_ARE = (
-    "tasks",
-    "rows",
-    "notes",
-    "choice",
-    "calibration",
-    "certificate",
-    "origin",
-    "widening",
-    "sharpness",
-    "promise",
-    "files",
-    "usual_scores",
-    "options",
-    "keeps_rows",
-    "knots",
-    "dependence",
-    "shocks",
-    "estimates",
-)
 
 
 class Weight(TypedDict):
@@ -89,16 +68,16 @@ class Model:
     form: Form = field(default_factory=Form)
     notes: tuple[str, ...] = ()
     choice: Choice | None = None
-    calibration: Calibration | None = None
+    calibration: ScoreCalibration | None = None
     perceptron_start: Floats | None = None
     certificate: dict[str, Any] | None = None
     # The fingerprint of the training data and of what was asked for, so that a refit can be skipped.
     origin: str | None = None
-    widening: Widening | None = None
-    sharpness: float = 1.0
-    promise: Promise | None = None
+    interval_calibration: IntervalCalibration | None = None
+    inverse_temperature: float = 1.0
+    validation_loss: ValidationLoss | None = None
     files: tuple[str, ...] = ()
-    usual_scores: UsualScores | None = None
+    reference_scores: ReferenceScores | None = None
     options: dict[str, Any] | None = None
     keeps_rows: bool = False
     knots: dict[str, tuple[float, ...]] = field(default_factory=dict)
@@ -108,7 +87,7 @@ class Model:
     # With a key: the sorted hashes of the known tasks' rows.
     seen: Keys = field(default_factory=lambda: np.empty(0, dtype=np.uint64))
     # The task and the value of each wild training target. Whoever holds the rows words a note from them.
-    wild: tuple[tuple[str, float], ...] = ()
+    outliers: tuple[tuple[str, float], ...] = ()
 
     @property
     def method(self) -> str:
@@ -208,10 +187,6 @@ class Model:
         time = self.encoding.recipe.roles.time
         return {name: kind for name, kind in self.encoding.kinds.items() if name != time} if time else {}
 
-    def given_in_future(self, is_there: Callable[[str], bool]) -> dict[str, ColumnKind]:
-        """The columns to read from a table of the periods to come. It must have the time."""
-        return {name: kind for name, kind in self.encoding.kinds.items() if name not in self.profiled or is_there(name)}
-
     def with_usual_values(
         self, tasks: Column, columns: Mapping[str, Column]
     ) -> tuple[dict[str, Column], dict[str, Floats]]:
@@ -220,7 +195,7 @@ class Model:
         Where training had missing values too, being missing has an effect of its own, so they stay.
         """
         filled = dict(columns)
-        doubts: dict[str, Floats] = {}
+        deviations: dict[str, Floats] = {}
         learned = {
             feature.name for feature in self.encoding.features if feature.terms and feature.terms[-1].role == "missing"
         }
@@ -228,16 +203,16 @@ class Model:
         for name in self.known.profiles.keys() - learned:
             if (missing := columns[name].missing).any():
                 profile = self.known.profile_of(tasks.labels, name, columns[name].kind).take(tasks.values)
-                places = np.arange(len(missing)) + len(missing) * missing
-                filled[name] = Column.concatenate([columns[name], profile.usual]).take(places)
-                doubts |= {name: profile.deviations * missing} if (profile.deviations * missing).any() else {}
-        return filled, doubts
+                indices = np.arange(len(missing)) + len(missing) * missing
+                filled[name] = Column.concatenate([columns[name], profile.usual]).take(indices)
+                deviations |= {name: profile.deviations * missing} if (profile.deviations * missing).any() else {}
+        return filled, deviations
 
     def _updated(self, table: Table) -> States:
         states, rows = self.known.states_of(table.tasks, self.prior), self.encoding.batch(table)
         self._refuse_older_rows(table.tasks, states, rows)
         if self.encoding.recipe.roles.censored:
-            first = states.by_member[0] if isinstance(states, StackStates) else states
+            first = states.by_member[0] if isinstance(states, EnsembleStates) else states
             rows = self.encoding.batch(filled(table, Predictor(self.encoding, self.prior.readable), first))
         return self.prior.update(states, rows)
 
@@ -246,9 +221,9 @@ class Model:
 
     def only(self, tasks: Texts) -> "Model":
         """Knowing no tasks but these."""
-        places = self.known.places(tasks)
-        places = np.unique(places[places >= 0])
-        return replace(self, known=self.known.take(places))
+        indices = self.known.indices(tasks)
+        indices = np.unique(indices[indices >= 0])
+        return replace(self, known=self.known.take(indices))
 
     def _refuse_older_rows(self, tasks: Texts, states: States, rows: Batch) -> None:
         if rows.rows.time is None or not (older := (first := rows.rows.time[rows.starts[:-1]]) < states.latest).any():
@@ -276,7 +251,9 @@ class Model:
 
     @lazy
     def predictor(self) -> Predictor:
-        return Predictor(self.encoding, self.prior, self.calibration, self.widening, self.sharpness, self.knots)
+        return Predictor(
+            self.encoding, self.prior, self.calibration, self.interval_calibration, self.inverse_temperature, self.knots
+        )
 
     @property
     def learned(self) -> PriorSummary:
@@ -285,20 +262,20 @@ class Model:
     @property
     def score(self) -> Score:
         """The loss that it is held to, which is the one that its promise was measured in."""
-        return SCORES[self.promise.metric] if self.promise else proper_loss(self.family)
+        return SCORES[self.validation_loss.metric] if self.validation_loss else proper_loss(self.family)
 
     def predict(self, tasks: Column, columns: Mapping[str, Column]) -> Predictive:
         """For rows in any order, each from what is known of its task."""
-        columns, doubts = self.with_usual_values(tasks, columns)
+        columns, deviations = self.with_usual_values(tasks, columns)
         predictive = self._predict(tasks, columns)
-        if not doubts or predictive.probabilities is not None:
+        if not deviations or predictive.probabilities is not None:
             return predictive
         # How far the mean moves if a value is one standard deviation off.
         moved = (
-            self._predict(tasks, columns | {name: Column("number", columns[name].values + doubts[name])}).mean
-            for name in sorted(doubts)
+            self._predict(tasks, columns | {name: Column("number", columns[name].values + deviations[name])}).mean
+            for name in sorted(deviations)
         )
-        return replace(predictive, doubt=np.sqrt(sum(np.square(mean - predictive.mean) for mean in moved)))
+        return replace(predictive, extra_deviation=np.sqrt(sum(np.square(mean - predictive.mean) for mean in moved)))
 
     def _predict(self, tasks: Column, columns: Mapping[str, Column]) -> Predictive:
         runs, back = self.by_task(tasks, columns)
@@ -324,32 +301,26 @@ class Model:
         return pd.DataFrame(values, tasks, names)
 
     def to_record(self, tasks_sha256: str | None = None) -> ModelRecord:
-        return ModelRecord(
-            tasks_sha256=tasks_sha256,
-            encoding=self.encoding,
-            settings={"method": self.settings.method} | self.settings.values,
-            prior=self.prior.to_record(),
-            weight_means=self.weight_means.tolist(),
-            weight_deviations=self.weight_deviations.tolist(),
-            perceptron_start=None if self.perceptron_start is None else self.perceptron_start.tolist(),
-            **{name: getattr(self, name) for name in _STORED_AS_THEY_ARE},
-            **dict(self.form),
-        )
+        converted: dict[str, Any] = {
+            "tasks_sha256": tasks_sha256,
+            "settings": {"method": self.settings.method} | self.settings.values,
+            "prior": self.prior.to_record(),
+        }
+        return ModelRecord(**{name: getattr(self, name) for name in _STORED} | dict(self.form) | converted)
 
     @staticmethod
     def from_record(record: ModelRecord) -> "Model":
-        prior = prior_of(record.prior)
-        return Model(
-            encoding=Encoding.model_validate(record.encoding.model_dump()),
-            settings=settings_of(**cast(Any, record.settings)),
-            prior=prior,
-            weight_means=np.array(record.weight_means),
-            weight_deviations=np.array(record.weight_deviations),
-            known=KnownTasks.none(prior),
-            form=Form(**{name: getattr(record, name) for name in Form.model_fields}),
-            perceptron_start=None if record.perceptron_start is None else np.array(record.perceptron_start),
-            **{name: getattr(record, name) for name in _STORED_AS_THEY_ARE},
-        )
+        converted: dict[str, Any] = {
+            "encoding": Encoding.model_validate(record.encoding.model_dump()),
+            "settings": settings_of(**cast(Any, record.settings)),
+            "prior": (prior := prior_of(record.prior)),
+            "known": KnownTasks.none(prior),
+            "form": Form(**{name: getattr(record, name) for name in Form.model_fields}),
+        }
+        return Model(**{name: getattr(record, name) for name in _STORED} | converted)
 
     def surprises(self, columns: Mapping[str, Column]) -> Surprises:
         return surprises(self.encoding, columns)
+
+
+_STORED = ModelRecord.model_fields.keys() & {each.name for each in fields(Model)}

@@ -24,12 +24,13 @@ def output_names(model: Model, quantiles: Sequence[float] = ()) -> tuple[str, ..
 
 
 def output_columns(model: Model, predictive: Predictive, level: float, quantiles: Sequence[float]) -> dict[str, Any]:
-    """For classes, the prediction is the label's place."""
+
     names = output_names(model, quantiles)
     values: list[Any]
     if classes := model.encoding.recipe.classes:
         chances = np.empty((0, 0)) if predictive.probabilities is None else predictive.probabilities.T
-        values = [predictive.likeliest(), *(chances if len(chances) != 2 else [chances[np.argsort(classes)[1]]])]
+        likeliest = np.array(model.class_names)[predictive.likeliest()]
+        values = [likeliest, *(chances if len(chances) != 2 else [chances[np.argsort(classes)[1]]])]
     else:
         values = [predictive.mean, *(predictive.interval(level) or ())]
         values += list(np.asarray(predictive.quantiles(quantiles)).T) if quantiles else []

@@ -39,22 +39,22 @@ class Sums:
             predictive = model.predict(
                 tasks.take(rows).compact(), {name: each.take(rows) for name, each in columns.items()}
             )
-            drawn, (found, places) = (
+            drawn, (found, indices) = (
                 np.asarray(predictive.sample(DRAWS)),
                 np.unique(keys.values[rows], return_inverse=True),
             )
-            adding = scipy.sparse.csr_array((np.ones(len(rows)), (places, np.arange(len(rows)))))
+            adding = scipy.sparse.csr_array((np.ones(len(rows)), (indices, np.arange(len(rows)))))
             if predictive.probabilities is None:
                 values[found, 0] += adding @ np.column_stack([predictive.mean, drawn])
-            for place, chances in enumerate(() if predictive.probabilities is None else predictive.probabilities.T):
-                values[found, place] += adding @ np.column_stack([chances, drawn == place])
+            for index, chances in enumerate(() if predictive.probabilities is None else predictive.probabilities.T):
+                values[found, index] += adding @ np.column_stack([chances, drawn == index])
         return Sums(keys.labels, values)
 
     def __add__(self, other: "Sums") -> "Sums":
-        places, keys = pd.factorize(np.concatenate([self.keys, other.keys]))
+        indices, keys = pd.factorize(np.concatenate([self.keys, other.keys]))
         values = np.zeros((len(keys), *self.values.shape[1:]))
-        values[places[: len(self.keys)]] = self.values
-        values[places[len(self.keys) :]] += other.values
+        values[indices[: len(self.keys)]] = self.values
+        values[indices[len(self.keys) :]] += other.values
         return Sums(keys, values)
 
     def frame(self, model: Model, by: pd.DataFrame, level: float, quantiles: Sequence[float] = ()) -> pd.DataFrame:

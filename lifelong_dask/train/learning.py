@@ -20,13 +20,13 @@ from lifelong_dask.data.encoding.raw_tasks import TaskData, learn_encoding, rand
 from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.families.base import PaperFamily
 from lifelong_dask.data.families.binary import Binary
-from lifelong_dask.data.outliers import wild_rows
+from lifelong_dask.data.outliers import outlier_rows
 from lifelong_dask.data.sources import TaskSource
 from lifelong_dask.data.table import Column, Table
 from lifelong_dask.data.workers import InProcess, for_fits
 from lifelong_dask.models.base import Effort, Prior, Settings, Starts
-from lifelong_dask.models.ensemble.prior import StackPrior
-from lifelong_dask.models.ensemble.settings import Candidate, Stack
+from lifelong_dask.models.ensemble.prior import EnsemblePrior
+from lifelong_dask.models.ensemble.settings import Candidate, Ensemble
 from lifelong_dask.models.mixed.fit import PLF
 from lifelong_dask.models.prediction.monotone import knots_in
 from lifelong_dask.models.prediction.scores import Score
@@ -36,20 +36,21 @@ from lifelong_dask.predict.dependence import learn_dependence
 from lifelong_dask.predict.known_tasks import KnownTasks
 from lifelong_dask.predict.model import Model
 from lifelong_dask.train.auto.members import members
-from lifelong_dask.train.auto.seasons import with_clock, with_seasons
+from lifelong_dask.train.auto.seasons import with_frequency, with_seasons
 from lifelong_dask.train.auto.selection import Decision, Measured, best_ridge
-from lifelong_dask.train.calibration.bare_scores import calibrate, learn_sharpness
+from lifelong_dask.train.calibration.bare_scores import calibrate_scores
 from lifelong_dask.train.calibration.held_out_scores import Scored, from_origins, of_new_tasks, one_step_ahead
-from lifelong_dask.train.calibration.intervals import learn_widening, with_slope_error
-from lifelong_dask.train.calibration.reference_scores import learn_usual_scores
+from lifelong_dask.train.calibration.intervals import calibrate_intervals, with_slope_error
+from lifelong_dask.train.calibration.reference_scores import learn_reference_scores
+from lifelong_dask.train.calibration.temperature import calibrate_temperature
 from lifelong_dask.train.estimates import learn_estimates
 from lifelong_dask.train.notes import collinearity_notes, suspicious_columns, training_notes
 from lifelong_dask.train.perceptron_start import perceptron_start
 from lifelong_dask.train.search import choose
-from lifelong_dask.train.validation.cross_validation import Race, jobs_of
+from lifelong_dask.train.validation.cross_validation import CrossValidation, jobs_of
 from lifelong_dask.train.validation.folds import SAMPLE_ROWS, SAMPLE_TASKS, Scheme, Validation
 from lifelong_dask.train.validation.splits import Support
-from lifelong_dask.train.validation.validation_loss import make_promise
+from lifelong_dask.train.validation.validation_loss import learn_validation_loss
 
 _MOST_NAMED = 10
 # Three folds weigh `auto`'s members as well as the usual five. With a time it takes no more, since it has backtests.
@@ -71,9 +72,7 @@ class Request(NamedTuple):
     @staticmethod
     def of(options: LearningOptions, **settings: Any) -> "Request":
         support = None if options.support is None else Support(options.support)
-        scheme = Scheme(
-            options.cv, options.cv_over, options.folds, support, options.seed, options.budget or Scheme.budget
-        )
+        scheme = Scheme(options.cv, options.cv_over, options.folds, support, options.seed)
         return Request(Method.parse(options.method, **settings), scheme)
 
 
@@ -109,7 +108,7 @@ class Learner:
         self._measured: dict[Settings, Measured] = {}
         self.encoding = learn_encoding(data, recipe)
         if recipe.roles.time:
-            timed = with_clock(recipe, self._sample)
+            timed = with_frequency(recipe, self._sample)
             timed = with_seasons(timed, self._sample) if method and method.takes_seasons else timed
             same = timed.derived == recipe.derived
             self.encoding = self.encoding.model_copy(update={"recipe": timed}) if same else learn_encoding(data, timed)
@@ -121,33 +120,33 @@ class Learner:
         return random_sample(self._data, SAMPLE_TASKS, rows, self._scheme.seed, "validation")
 
     @cached_property
-    def race(self) -> Race:
+    def cv(self) -> CrossValidation:
         workers = self._data.workers
         if self._automatic and isinstance(workers, InProcess):
             workers = for_fits(self._sample.rows, self.encoding.dim)
-        return Race(Validation(self._sample, self.encoding.recipe, self._scheme), workers, self._automatic)
+        return CrossValidation(Validation(self._sample, self.encoding.recipe, self._scheme), workers, self._automatic)
 
     def filled_in(self, method: Method) -> TaskData:
         """The tasks with a plausible target in place of each one that is only a limit."""
         if method.name not in (AUTO, PLF.method):
             raise InputError(f"{method.name} cannot learn from censored rows. Use pl-f or auto.")
         recipe = (
-            members(self.race.validation, self._data.summary)[0].recipe if method.name == AUTO else self.encoding.recipe
+            members(self.cv.validation, self._data.summary)[0].recipe if method.name == AUTO else self.encoding.recipe
         )
         with step("filling in censored rows"), fitting(PLF.method):
             return self._data.changed(partial(filled, predictor=learn_filler(self._sample, recipe)))
 
     def learn(self, method: Method) -> Model:
-        encoding, summary, race = self.encoding, self._data.summary, self.race
+        encoding, summary, cv = self.encoding, self._data.summary, self.cv
         method.check(encoding.design)
-        knots = knots_in(self._sample, list(encoding.recipe.roles.directions))
+        knots = knots_in(self._sample, list(encoding.recipe.roles.monotone))
         candidates = [Candidate(encoding.recipe, settings) for settings in method.candidates(encoding.dim)]
         searched = len(candidates) != 1 or bool(encoding.recipe.roles.time)
         with step("choosing a model"), fitting(method.name):
             if searched:
-                decision, choice = choose(race, method, summary, encoding.dim)
+                decision, choice = choose(cv, method, summary, encoding.dim)
             else:
-                decision, choice = Decision(candidates[0], Measured.of(race, candidates[0])), None
+                decision, choice = Decision(candidates[0], Measured.of(cv, candidates[0])), None
         chosen = decision.chosen
         if method.name == AUTO:
             self._measured[chosen.settings] = decision.measured
@@ -182,64 +181,65 @@ class Learner:
             choice=choice,
             keeps_rows=method.name == AUTO or not chosen.settings.reads_coefficients,
             knots=knots,
-            wild=self._wild_targets(),
+            outliers=self._outlying_targets(),
         )
         with step("validating"), fitting(str(chosen.settings)):
             return self._calibrated(model, decision, tasks, method.name == AUTO)
 
     def _calibrated(self, model: Model, decision: Decision, tasks: TaskSource, automatic: bool) -> Model:
         """With what held-out tasks say of its uncertainty and of its loss."""
-        race, family, chosen = self.race, model.family, decision.chosen
+        cv, family, chosen = self.cv, model.family, decision.chosen
         recipe = chosen.recipe
-        validation = race.validation.under(recipe)
+
         if not model.prior.has_uncertainty:
             if isinstance(family, PaperFamily) and (recipe.classes or automatic):
-                model = replace(model, calibration=calibrate(validation, chosen.settings, family, model.encoding.unit))
+                model = replace(model, calibration=calibrate_scores(cv, chosen, family, model.encoding.unit))
         elif not chosen.settings.reads_coefficients:
             # Such a method has learned its uncertainty from held-out rows already.
             pass
         elif not recipe.classes and (automatic or recipe.roles.time):
-            widening = learn_widening(race, chosen)
-            if widening and automatic:
-                widening = with_slope_error(widening, model.encoding, model.learned)
-            model = replace(model, widening=widening)
+            interval_calibration = calibrate_intervals(cv, chosen)
+            if interval_calibration and automatic:
+                interval_calibration = with_slope_error(interval_calibration, model.encoding, model.learned)
+            model = replace(model, interval_calibration=interval_calibration)
         elif family.outputs > 1 and automatic:
-            model = replace(model, sharpness=learn_sharpness(race.fitted(jobs_of(chosen, race.folds))))
+            model = replace(model, inverse_temperature=calibrate_temperature(cv.fitted(jobs_of(chosen, cv.folds))))
         if isinstance(family, Binary):
-            model = replace(model, perceptron_start=perceptron_start(validation, model))
+            model = replace(model, perceptron_start=perceptron_start(cv, chosen, model))
         model = replace(model, estimates=learn_estimates(model, self._sample))
         if recipe.roles.censored:
             return replace(model, notes=(*model.notes, _CENSORED_NOTE))
-        baseline = best_ridge(race, recipe).settings.fit(tasks)
-        model = replace(model, promise=make_promise(race, decision.measured, baseline, model.predictor))
+        baseline = best_ridge(cv, recipe).settings.fit(tasks)
+        model = replace(model, validation_loss=learn_validation_loss(cv, decision.measured, baseline, model.predictor))
         # If the earlier rows alone cannot be fitted, the monitoring and the totals go by the model's own distributions.
         with suppress(*NUMERICAL_FAILURES), np.errstate(all="ignore"):
             model = self._with_held_out_scores(model, decision)
         return model
 
     def _with_held_out_scores(self, model: Model, decision: Decision) -> Model:
-        race, sample = self.race, self._sample
+        cv, sample = self.cv, self._sample
         if not model.encoding.recipe.roles.time:
-            scored = Scored.concatenate(list(of_new_tasks(race, decision.measured, model.predictor)))
-            return replace(model, usual_scores=learn_usual_scores(scored.scores, scored.clusters))
-        scored = Scored.concatenate(list(one_step_ahead(race, decision.chosen, model.predictor)))
-        model = replace(model, usual_scores=learn_usual_scores(scored.scores, scored.clusters))
-        if not (model.usual_scores and model.has_uncertainty):
+            scored = Scored.concatenate(list(of_new_tasks(cv, decision.measured, model.predictor)))
+            return replace(model, reference_scores=learn_reference_scores(scored.scores, scored.clusters))
+        scored = Scored.concatenate(list(one_step_ahead(cv, decision.chosen, model.predictor)))
+        model = replace(model, reference_scores=learn_reference_scores(scored.scores, scored.clusters))
+        if not (model.reference_scores and model.has_uncertainty):
             return model
-        scored = Scored.concatenate([scored, *from_origins(race, decision.chosen, model.predictor)])
+        scored = Scored.concatenate([scored, *from_origins(cv, decision.chosen, model.predictor)])
         tasks = Column("text", owners_of(sample.sizes)[scored.rows], sample.tasks)
         columns = {name: sample.columns[name].take(scored.rows) for name in model.encoding.recipe.roles.columns}
         return replace(model, dependence=learn_dependence(model.encoding, tasks, columns, scored))
 
     def held_out_losses(self, model: Model, score: Score) -> Floats:
         """Of a model that it has learned, for each of the sample's tasks. NaN for a task that was not scored."""
-        if measured := self._measured.get(model.settings):
-            return self.race.losses(measured.folds, score)
-        return self.race.validation.under(model.encoding.recipe).scores((model.settings,), score)[0]
+        measured = self._measured.get(model.settings)
+        return self.cv.losses(
+            measured.folds if measured else self.cv.tune((model.settings,), model.encoding.recipe)[0], score
+        )
 
-    def _wild_targets(self) -> tuple[tuple[str, float], ...]:
+    def _outlying_targets(self) -> tuple[tuple[str, float], ...]:
         recipe, summary = self.encoding.recipe, self._data.summary
-        if recipe.classes or not len(rows := wild_rows(self._sample, recipe.target, summary)):
+        if recipe.classes or not len(rows := outlier_rows(self._sample, recipe.target, summary)):
             return ()
         y = self._sample.columns[recipe.target].values
         ordinary = np.delete(y, rows[rows >= 0])
@@ -259,7 +259,7 @@ def _or_as_validated(prior: Prior, settings: PLF, tasks: TaskSource) -> Prior:
 
 
 def _dropped(settings: Settings, prior: Prior) -> list[str]:
-    if not (isinstance(settings, Stack) and isinstance(prior, StackPrior)):
+    if not (isinstance(settings, Ensemble) and isinstance(prior, EnsemblePrior)):
         return []
     lost = set(map(str, settings.members)) - {member.name for member in prior.members}
     return [f"auto left out {name}. It could be fitted to a sample, but not to all tasks." for name in sorted(lost)]

@@ -120,6 +120,6 @@ def _missing_code(values: Floats) -> float | None:
     return None
 
 
-def wild_note(target: str, places: Iterable[str], family: Family) -> str:
+def outlier_note(target: str, indices: Iterable[str], family: Family) -> str:
     advice = "The family heavy gives them little say." if family.name == "heavy" else "They can distort the whole fit."
-    return f"The target {target!r} is wild in {'; '.join(places)}. {advice} Correct or remove those that are faults."
+    return f"The target {target!r} is wild in {'; '.join(indices)}. {advice} Correct or remove those that are faults."

@@ -5,21 +5,22 @@ import numpy as np
 from lifelong_dask.core.numerics.arrays import Floats, owners_of
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.models.base import Prior
+from lifelong_dask.models.ensemble.settings import Candidate
 from lifelong_dask.models.paper.perceptron import mistakes_by_task
 from lifelong_dask.predict.model import Model
-from lifelong_dask.train.validation.folds import Validation
+from lifelong_dask.train.validation.cross_validation import CrossValidation, jobs_of
 
 # Lengths of the perceptron's start, in lengths of a typical row.
 _START_LENGTHS = (0.0, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0)
 
 
-def perceptron_start(validation: Validation, model: Model) -> Floats:
+def perceptron_start(cv: CrossValidation, chosen: Candidate, model: Model) -> Floats:
     """The prior's direction, at the length that made the fewest mistakes on the validation tasks."""
-    mistakes = np.zeros(len(_START_LENGTHS))
+    mistakes, validation = np.zeros(len(_START_LENGTHS)), cv.validation
     batch = model.encoding.batch(validation.sample)
     direction = _direction(model.prior, batch)
     # Priors that have not seen those tasks, if tuning left any: one length is not worth further fits.
-    folds = [(validation.fold(index), prior) for index, prior in enumerate(validation.fitted.get(model.settings, ()))]
+    folds = cv.fitted([job for job in jobs_of(chosen, cv.all_folds) if job in cv.priors])
     trials = [(fold.batch, _direction(prior, fold.training.batch)) for fold, prior in folds] or [(batch, direction)]
     rng = np.random.default_rng(validation.scheme.seed)
     for rows, start in trials:

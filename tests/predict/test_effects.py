@@ -52,7 +52,7 @@ def test_a_trial_names_its_outcome_and_gives_no_patient_an_effect_of_their_own()
     frame["treatment"] = np.where(frame["patient"] % 2, "placebo", "drug")
     eta = 1.5 * (frame["treatment"] == "drug") + rng.normal(size=120)[frame["patient"]] - 0.7
     y = pd.Series(np.where(eta + rng.logistic(size=480) > 0, "good", "poor"), name="status")
-    model = LifelongClassifier(budget=10).fit(frame, y, "patient")
+    model = LifelongClassifier().fit(frame, y, "patient")
     effect = model.effects().set_index("term").loc["treatment=placebo"]
     assert 1 < effect["odds_ratio_lower"] < np.exp(1.5) < effect["odds_ratio_upper"]
     assert model.summary().startswith("With treatment = placebo and not drug, the odds of status = poor are about")

@@ -7,13 +7,13 @@ from lifelong_dask.app.report.models import effects_view, headlines, method_in_w
 from lifelong_dask.app.report.view import Grid, View
 from lifelong_dask.app.report.wording import certificate_sentences, theorem_sentences
 from lifelong_dask.core.phrases import listing, number, plural
+from lifelong_dask.core.records.migrations import FORMAT_VERSION
 from lifelong_dask.evaluate.bounds.sections import Certificate
-from lifelong_dask.io.store import blocks, priors
 from lifelong_dask.io.store.tasks import Store
+from lifelong_dask.predict.explain.choice import choice_sentence
 from lifelong_dask.predict.explain.effects import outcome
 from lifelong_dask.predict.explain.explanation import Effect, effects
 from lifelong_dask.predict.model import Model
-from lifelong_dask.train.search import choice_sentence
 
 _MOST_WEIGHTS = 40
 
@@ -74,7 +74,7 @@ def store_info(store: Store) -> StoreInfo:
     return {
         "type": "store",
         "path": store.root,
-        "format_version": blocks.FORMAT_VERSION,
+        "format_version": FORMAT_VERSION,
         "version": store.version,
         "tasks": sum(block.tasks for block in store.blocks),
         "rows": sum(block.rows for block in store.blocks),
@@ -99,7 +99,7 @@ def prior_info(model: Model, path: str) -> PriorInfo:
     return {
         "type": "prior",
         "path": path,
-        "format_version": priors.FORMAT_VERSION,
+        "format_version": FORMAT_VERSION,
         "method": model.method,
         "kind": model.family.kind,
         "tasks": model.tasks,

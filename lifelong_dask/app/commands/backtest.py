@@ -3,17 +3,18 @@
 import pandas as pd
 
 from lifelong_dask.app.commands.options import BacktestOptions
-from lifelong_dask.app.inputs.dataset import Dataset, opened
+from lifelong_dask.app.inputs.dataset import Dataset
 from lifelong_dask.app.report.view import Grid, View
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.phrases import plural
+from lifelong_dask.core.records.prior import Form
 from lifelong_dask.data.table import Column
 from lifelong_dask.data.task_names import split_ids
 from lifelong_dask.evaluate.backtest import NAIVE_RULES, Backtest, backtest_rows, summarised
 from lifelong_dask.io.cluster.connection import Cluster
 from lifelong_dask.io.store.files import check_output
 from lifelong_dask.io.store.spreadsheets import write_table
-from lifelong_dask.predict.forecast.series import shown_times
+from lifelong_dask.predict.forecast.dates import shown_times
 from lifelong_dask.train.learning import Request
 
 
@@ -27,8 +28,9 @@ def execute(settings: BacktestOptions) -> Backtested:
     request = Request.of(settings)
     if settings.out:
         check_output(settings.out, *settings.source)
-    with Cluster(settings) as cluster, opened(settings, cluster) as dataset:
-        table = dataset.in_memory().collect()
+    with Cluster(settings) as cluster:
+        dataset = Dataset.open(settings, cluster)
+        table = dataset.in_memory.collect()
         frames = list(backtest_rows(table, dataset.recipe, request, settings.origins, settings.level))
     if not frames:
         raise InputError("No task has rows both before and after an origin, so there is nothing to score.")
@@ -41,12 +43,12 @@ def execute(settings: BacktestOptions) -> Backtested:
 def _as_written(rows: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
     time = dataset.recipe.roles.time or ""
     times = {
-        name: shown_times(Column(dataset.store.schema.kinds[time], rows[name].to_numpy()))
+        name: shown_times(Column(dataset.source.schema.kinds[time], rows[name].to_numpy()))
         for name in ("time", "origin")
     }
     ours = {"origin": times["origin"], **rows[["ahead", "actual", "prediction", "median", "lower", "upper"]]}
     ours |= {f"naive_{rule}": rows[rule] for rule in NAIVE_RULES if rule in rows}
-    theirs = split_ids(rows["task"].to_numpy(), dataset.form.task_names) | {time: times["time"]}
+    theirs = split_ids(rows["task"].to_numpy(), Form.of(dataset.source.schema).task_names) | {time: times["time"]}
     return pd.concat([pd.DataFrame(theirs), pd.DataFrame(ours)], axis="columns")
 
 

@@ -4,7 +4,7 @@ from typing import cast
 
 from lifelong_dask.app.commands._descriptions import certificate_view
 from lifelong_dask.app.commands.options import CertifyOptions
-from lifelong_dask.app.inputs.dataset import opened
+from lifelong_dask.app.inputs.dataset import Dataset
 from lifelong_dask.app.report.view import View
 from lifelong_dask.evaluate.bounds.certification import Terms, certify
 from lifelong_dask.evaluate.bounds.sections import Certificate
@@ -24,7 +24,8 @@ def execute(settings: CertifyOptions) -> Certified:
     terms = Terms(settings.cap, settings.delta, settings.held_out)
     if settings.out:
         priors.check_destination(settings.out)
-    with Cluster(settings) as cluster, opened(settings, cluster) as dataset:
+    with Cluster(settings) as cluster:
+        dataset = Dataset.open(settings, cluster)
         model = certify(dataset.data(cluster, request), dataset.recipe, request, terms, dataset.paper is not None)
         model = dataset.finished(model)
     if settings.out:

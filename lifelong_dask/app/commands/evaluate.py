@@ -26,8 +26,8 @@ def execute(settings: EvaluateOptions) -> Evaluated:
     model = priors.load(settings.prior)
     if settings.out:
         check_output(settings.out, settings.prior, settings.forecasts, *settings.source)
-    with Cluster(settings) as cluster, later_rows(model, settings.source, settings.task, settings, cluster) as later:
-        data, notes = later
+    with Cluster(settings) as cluster:
+        data, notes = later_rows(model, settings.source, settings.task, settings, cluster)
         followed, plotted = (min(1.0, most / data.summary.tasks) for most in (MOST_FOLLOWED_TASKS, MOST_SHOWN_TASKS))
         parts = data.map(score_table, model, settings.level, followed, plotted * bool(settings.out))
         result, rows, issued = evaluation(model, parts, settings.level), None, None

@@ -34,8 +34,8 @@ def execute(settings: ExplainOptions) -> ExplainedTo:
 def _scored(model: Model, settings: ExplainOptions) -> pd.DataFrame | None:
     if not settings.data:
         return None
-    with Cluster(ClusterOptions()) as cluster, later_rows(model, [settings.data], None, settings, cluster) as (data, _):
-        table = next(data.tables())
+    with Cluster(ClusterOptions()) as cluster:
+        table = next(later_rows(model, [settings.data], None, settings, cluster)[0].tables())
     return score_table(table, model, 0.9, share=0.0, plotted=1.0).rows
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from lifelong_dask.app.commands._descriptions import PriorInfo, prior_info, prior_view
 from lifelong_dask.app.commands.options import FitOptions
-from lifelong_dask.app.inputs.dataset import opened
+from lifelong_dask.app.inputs.dataset import Dataset
 from lifelong_dask.io.cluster.connection import Cluster
 from lifelong_dask.io.store import priors
 from lifelong_dask.io.store.files import check_output
@@ -17,16 +17,13 @@ def execute(settings: FitOptions) -> PriorInfo:
     priors.check_destination(settings.out)
     if settings.task_models:
         check_output(settings.task_models, settings.out, *settings.source)
-    with Cluster(settings) as cluster, opened(settings, cluster) as dataset:
-        model = dataset.learn(request, cluster, settings.keep_tasks)
+    with Cluster(settings) as cluster:
+        dataset = Dataset.open(settings, cluster)
+        model = dataset.learn(data := dataset.data(cluster, request), request, settings.keep_tasks)
         model = replace(model, options=settings.learning_options())
         if settings.task_models:
-            tables = dataset.data(cluster, request).tables()
-            frames = (
-                model.without_tasks().observe(table).task_coefficients().reset_index(allow_duplicates=True)
-                for table in tables
-            )
-            write_csv(settings.task_models, frames)
+            by_table = (model.without_tasks().observe(table).task_coefficients() for table in data.tables())
+            write_csv(settings.task_models, (frame.reset_index(allow_duplicates=True) for frame in by_table))
     priors.save(model, settings.out, settings.keep_tasks)
     return {**prior_info(model, settings.out), "notes": [*dataset.notes, *model.warnings]}
 

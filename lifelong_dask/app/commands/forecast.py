@@ -2,39 +2,40 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, TypedDict
 
+import numpy as np
 import pandas as pd
 
 from lifelong_dask.app.commands.options import ForecastOptions
-from lifelong_dask.app.inputs.dataset import opened, with_known_tasks
-from lifelong_dask.app.inputs.forecasts import Forecaster
-from lifelong_dask.app.inputs.future import read_future
+from lifelong_dask.app.inputs.dataset import Dataset
+from lifelong_dask.app.inputs.future import future_chunks, read_future
 from lifelong_dask.app.inputs.later import later_rows
 from lifelong_dask.app.report.view import Grid, View
 from lifelong_dask.core.errors import InputError
-from lifelong_dask.core.limits import USUAL_HORIZON
 from lifelong_dask.core.options import ColumnOptions, FormatOptions, LearningOptions
 from lifelong_dask.core.phrases import number, plural
 from lifelong_dask.core.progress import step
 from lifelong_dask.data.encoding.raw_tasks import TaskData
+from lifelong_dask.data.table import Table
 from lifelong_dask.io.cluster.connection import Cluster, check_visible
-from lifelong_dask.io.cluster.scratch import scratch_folder
+from lifelong_dask.io.cluster.shards import StoredData
+from lifelong_dask.io.cluster.spill import spill, spilled
 from lifelong_dask.io.store import priors
 from lifelong_dask.io.store.files import check_output, write_whole
 from lifelong_dask.io.store.spreadsheets import write_table
-from lifelong_dask.predict.forecast.series import Future, check_future, clock_of, forecast, forecast_totals
-from lifelong_dask.predict.history import rows_of_tables
+from lifelong_dask.predict.explain.choice import choice_sentence
+from lifelong_dask.predict.forecast.dates import frequency_of
+from lifelong_dask.predict.forecast.forecaster import Forecaster
 from lifelong_dask.predict.model import Model
 from lifelong_dask.train.learning import Request
-from lifelong_dask.train.search import choice_sentence
 
 _OF_FITTING = (ColumnOptions.model_fields | LearningOptions.model_fields).keys() - {
     *FormatOptions.model_fields,
     "horizon",
 }
 _MOST_SHOWN_TOTALS = 20
+_ROWS_AT_ONCE = 500_000
 # The model, the rows to forecast from unless it knows its tasks, and notes.
 _Inputs = tuple[Model, TaskData | None, list[str]]
 
@@ -58,66 +59,57 @@ class Forecast(TypedDict):
 def execute(settings: ForecastOptions) -> Forecast:
     check_output(settings.out, settings.future, settings.history, *settings.source)
     saved = len(settings.source) == 1 and priors.is_prior(settings.source[0])
-    with Cluster(settings) as cluster, (_loaded if saved else _fitted)(settings, cluster) as (model, data, notes):
-        future = read_future(model, settings.future, settings, notes) if settings.future else None
-        horizon = settings.horizon or model.encoding.recipe.roles.horizon or USUAL_HORIZON
+    with Cluster(settings) as cluster:
+        model, data, notes = (_loaded if saved else _fitted)(settings, cluster)
+        future = (
+            read_future(model, future_chunks(model, settings.future, settings, notes), notes)
+            if settings.future
+            else None
+        )
+        forecaster = Forecaster(model, settings.horizon, future)
         with step("forecasting"):
-            if data is None or _is_page(settings):
-                model, history = (model, None) if data is None else _knowing_all(model, data)
-                notes += check_future(model, horizon, future) if future else []
-                totals = _write_from_states(model, horizon, future, history, settings)
+            latest = forecaster.last_times() if data is None else pd.concat(data.map(forecaster.last_times))
+            notes += forecaster.notes(latest)
+            by, quantiles = settings.total_by, tuple(dict.fromkeys(settings.quantiles))
+            totals = None if by is None else forecaster.totals(data, by, settings.level, quantiles)
+            if settings.out.lower().endswith((".html", ".htm")):
+                from lifelong_dask.app.report.page import render_forecast
+
+                write_whole(settings.out, render_forecast(forecaster, data, settings.level, totals).encode())
             else:
-                forecaster = Forecaster(model, horizon, future)
-                notes += forecaster.check_future(data)
-                totals = _write_from_rows(forecaster, data, cluster, settings)
-        tasks = len(model.known) if data is None else data.summary.tasks
+                rows = _rows(forecaster, data, latest.index, cluster, settings.level, quantiles)
+                write_table(settings.out, rows if totals is None else [totals])
     return {
         "out": settings.out,
-        "rows": horizon * tasks,
+        "rows": forecaster.horizon * len(latest),
         "totals": None if totals is None else len(totals),
         "shown": [] if totals is None or len(totals) > _MOST_SHOWN_TOTALS else _records(totals),
         "level": settings.level,
-        "tasks": tasks,
+        "tasks": len(latest),
         "task_noun": model.form.noun,
-        "horizon": horizon,
+        "horizon": forecaster.horizon,
         "method": model.method,
         "choice": choice_sentence(model.choice, model.tasks) if model.choice and not saved else None,
         "notes": notes,
     }
 
 
-def _knowing_all(model: Model, data: TaskData) -> tuple[Model, pd.DataFrame]:
-    """And the tasks' rows, for a page."""
-    model = with_known_tasks(model, data)
-    return model, rows_of_tables(model, data.tables())
+def _rows(
+    forecaster: Forecaster, data: TaskData | None, ids: pd.Index, cluster: Cluster, *asked: Any
+) -> Iterator[pd.DataFrame]:
+    """In the order of the tasks' ids. Those of a store's blocks wait on the disk until all are there."""
+    if not isinstance(data, StoredData):
+        yield from forecaster.rows(None if data is None else data.collect(), *asked)
+        return
+    check_visible(data.workers, folder := cluster.scratch())
+    data.map(_spill_rows, forecaster, folder, *asked)
+    for run in np.array_split(np.sort(ids), -(-len(ids) // max(_ROWS_AT_ONCE // forecaster.horizon, 1))):
+        yield spilled(folder, run[0], run[-1])
 
 
-def _write_from_states(
-    model: Model, horizon: int, future: Future | None, history: pd.DataFrame | None, settings: ForecastOptions
-) -> pd.DataFrame | None:
-    """Gives the totals, if any were asked for."""
-    quantiles, by, level = tuple(dict.fromkeys(settings.quantiles)), settings.total_by, settings.level
-    totals = None if by is None else forecast_totals(model, horizon, future, by, level, quantiles)
-    if _is_page(settings):
-        from lifelong_dask.app.report.page import render_forecast
-
-        write_whole(settings.out, render_forecast(model, horizon, future, level, history, totals).encode())
-    else:
-        write_table(settings.out, forecast(model, horizon, future, level, quantiles) if totals is None else [totals])
-    return totals
-
-
-def _write_from_rows(
-    forecaster: Forecaster, data: TaskData, cluster: Cluster, settings: ForecastOptions
-) -> pd.DataFrame | None:
-    quantiles = tuple(dict.fromkeys(settings.quantiles))
-    if settings.total_by is not None:
-        write_table(settings.out, [totals := forecaster.totals(data, settings.total_by, settings.level, quantiles)])
-        return totals
-    with scratch_folder(cluster) as folder:
-        check_visible(data.workers, folder)
-        write_table(settings.out, forecaster.rows(data, folder, settings.level, quantiles))
-    return None
+def _spill_rows(table: Table, forecaster: Forecaster, folder: str, *asked: Any) -> None:
+    for frame in forecaster.rows(table, *asked):
+        spill(folder, frame.index, frame)
 
 
 def _records(totals: pd.DataFrame) -> list[dict[str, Any]]:
@@ -125,35 +117,28 @@ def _records(totals: pd.DataFrame) -> list[dict[str, Any]]:
     return json.loads(totals.astype(dates).to_json(orient="records", double_precision=15))
 
 
-@contextmanager
-def _loaded(settings: ForecastOptions, cluster: Cluster) -> Iterator[_Inputs]:
+def _loaded(settings: ForecastOptions, cluster: Cluster) -> _Inputs:
     if given := sorted(
         name for name in _OF_FITTING if getattr(settings, name) != ForecastOptions.model_fields[name].default
     ):
         raise InputError(f"--{given[0].replace('_', '-')} is for fitting, but {settings.source[0]} is a fitted prior.")
     model = priors.load(settings.source[0], with_tasks=not settings.history)
-    if settings.history:
-        clock_of(model)
-        with later_rows(model, [settings.history], None, settings, cluster) as (data, notes):
-            yield model, data, notes
-    else:
-        yield model, None, []
+    frequency_of(model)
+    return (
+        (model, *later_rows(model, [settings.history], None, settings, cluster))
+        if settings.history
+        else (model, None, [])
+    )
 
 
-@contextmanager
-def _fitted(settings: ForecastOptions, cluster: Cluster) -> Iterator[_Inputs]:
+def _fitted(settings: ForecastOptions, cluster: Cluster) -> _Inputs:
     if settings.history:
         raise InputError(f"--history goes with a saved prior, and {settings.source[0]} is none.")
-    request = Request.of(settings)
-    with opened(settings, cluster) as dataset:
-        if not dataset.recipe.roles.time:
-            raise InputError("A forecast needs a time. Name its column with --time.")
-        model = dataset.learn(request, cluster)
-        yield model, dataset.data(cluster, request), [*dataset.notes, *model.warnings]
-
-
-def _is_page(settings: ForecastOptions) -> bool:
-    return settings.out.lower().endswith((".html", ".htm"))
+    request, dataset = Request.of(settings), Dataset.open(settings, cluster)
+    if not dataset.recipe.roles.time:
+        raise InputError("A forecast needs a time. Name its column with --time.")
+    model = dataset.learn(data := dataset.data(cluster, request), request)
+    return model, data, [*dataset.notes, *model.warnings]
 
 
 def view(result: Forecast) -> View:
@@ -162,7 +147,7 @@ def view(result: Forecast) -> View:
     yield f"{result['out']}: {totals}the next {periods} of {tasks}."
     if shown := result["shown"]:
         rows = [[number(cell) if isinstance(cell, float) else str(cell) for cell in row.values()] for row in shown]
-        text = [place for place, cell in enumerate(shown[0].values()) if not isinstance(cell, float)]
+        text = [index for index, cell in enumerate(shown[0].values()) if not isinstance(cell, float)]
         yield Grid(f"Totals, with {100 * result['level']:g}% limits", list(shown[0]), rows, text)
     if result["choice"]:
         yield result["choice"]

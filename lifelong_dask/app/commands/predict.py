@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from lifelong_dask.app.commands.options import PredictOptions
-from lifelong_dask.app.inputs.queries import PLACE, TOTAL, QueryFiles
+from lifelong_dask.app.inputs.queries import QUERY_ROW, TOTAL, QueryFiles
 from lifelong_dask.app.report.view import View
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.numerics.arrays import Floats, owners_of
@@ -24,11 +24,11 @@ from lifelong_dask.data.encoding.novelty import surprise_notes
 from lifelong_dask.data.encoding.spelling import id_notes
 from lifelong_dask.data.table import Column, Rows, Table
 from lifelong_dask.io.cluster.connection import Cluster, check_visible
-from lifelong_dask.io.cluster.scratch import scratch_folder
 from lifelong_dask.io.cluster.shuffle import group_by_task
+from lifelong_dask.io.cluster.spill import spill, spilled
 from lifelong_dask.io.readers.reader import reading_options
 from lifelong_dask.io.store import priors
-from lifelong_dask.io.store.files import check_output, write_whole
+from lifelong_dask.io.store.files import check_output
 from lifelong_dask.io.store.spreadsheets import write_table
 from lifelong_dask.io.store.tasks import manifest_address
 from lifelong_dask.predict.arrivals import fresh_rows
@@ -62,7 +62,8 @@ def execute(settings: PredictOptions) -> Predicted:
     if by is not None and settings.explain:
         raise InputError("--explain splits single predictions, so it does not go with --total-by.")
     inputs = QueryFiles(model, reading_options(settings, model.form), output_names(model, quantiles), by)
-    with Cluster(settings) as cluster, scratch_folder(cluster) as scratch:
+    with Cluster(settings) as cluster:
+        scratch = cluster.scratch()
         predictor = _Predictor(model, settings.level, quantiles, settings.explain, scratch)
         if not cluster.needs_workers(inputs.cells):
             with interpreted() if by is None and _is_slight(inputs, model) else nullcontext():
@@ -80,7 +81,7 @@ def execute(settings: PredictOptions) -> Predicted:
         parquet = settings.out.lower().endswith(".parquet")
         with step("writing predictions"):
             if by is None:
-                write_table(settings.out, _output(inputs, model, Path(scratch), parquet))
+                write_table(settings.out, _output(inputs, scratch, parquet))
             else:
                 totals = totals_frame(model, total(_saved_sums(Path(scratch))), by, settings.level, quantiles)
                 write_table(settings.out, [totals])
@@ -142,7 +143,7 @@ class _Predictor:
     def __call__(self, rows: Rows) -> str:
         """Saves each query row's place and its added columns, and answers with counts."""
         table = rows.group()
-        asked = ~table.columns[PLACE].missing
+        asked = ~table.columns[QUERY_ROW].missing
         labelled = ~table.columns[self.model.encoding.recipe.target].missing
         support, query = table.select_rows(labelled), table.select_rows(asked)
         fresh = fresh_rows(self.model, support)[0]
@@ -150,20 +151,19 @@ class _Predictor:
         if len(query) and TOTAL in query.columns:
             sums = Sums.of(model, *self._asked(query), query.columns[TOTAL].compact())
             keys = np.array(json.dumps(sums.keys.tolist()))
-            np.savez(f"{self.folder}/sums-{int(query.columns[PLACE].values.min())}.npz", keys=keys, values=sums.values)
+            np.savez(
+                f"{self.folder}/sums-{int(query.columns[QUERY_ROW].values.min())}.npz", keys=keys, values=sums.values
+            )
         elif len(query):
-            places, added = query.columns[PLACE].values, self._added(model, query)
-            by_place = np.array([places, *added.values()])[:, np.argsort(places)]
-            np.save(f"{self.folder}/part-{int(places.min())}.npy", np.ascontiguousarray(by_place))
-            write_whole(f"{self.folder}/names.json", json.dumps(list(added)).encode())
-        unknown_tasks = query.tasks[model.known.places(query.tasks) < 0]
+            spill(self.folder, query.columns[QUERY_ROW].values, pd.DataFrame(self._added(model, query)))
+        unknown_tasks = query.tasks[model.known.indices(query.tasks) < 0]
         used = np.isin(support.keys, query.keys)
         counts: dict[Any, int] = {
             "tasks": len(query),
             "unsupported": len(unknown_tasks),
             "unused": int((~used).sum()),
             "support": int(support.sizes[used].sum()),
-            "extended": 0 if model.has_key(support) else int((self.model.known.places(support.tasks) >= 0).sum()),
+            "extended": 0 if model.has_key(support) else int((self.model.known.indices(support.tasks) >= 0).sum()),
             "seen": support.rows - fresh.rows,
             "unlabelled": int((~asked & ~labelled).sum()),
         }
@@ -175,7 +175,7 @@ class _Predictor:
         return Column("text", owners_of(query.sizes), query.tasks), columns
 
     def _added(self, model: Model, query: Table) -> dict[str, Floats]:
-        """For classes, the prediction is the label's place."""
+
         tasks, columns = self._asked(query)
         added = output_columns(model, model.predict(tasks, columns), self.level, self.quantiles)
         for name, part in explain_rows(model, tasks, columns).items() if self.explain else ():
@@ -189,27 +189,14 @@ def _saved_sums(folder: Path) -> Iterator[Sums]:
             yield Sums(np.array(json.loads(saved["keys"].item()), dtype=object), saved["values"])
 
 
-def _saved_predictions(folder: Path, columns: int, first: int, last: int) -> Floats:
-    """Of some query rows. Each part has some of them, and all parts together need not fit in memory."""
-    predictions = np.empty((columns, last - first))
-    for path in folder.glob("part-*.npy"):
-        part = np.load(path, mmap_mode="r")
-        wanted = part[:, slice(*np.searchsorted(part[0], [float(first), float(last)]))]
-        predictions[:, wanted[0].astype(np.int64) - first] = wanted[1:]
-    return predictions
-
-
-def _output(inputs: QueryFiles, model: Model, folder: Path, typed: bool) -> Iterator[pd.DataFrame]:
-    names = json.loads((folder / "names.json").read_text())
+def _output(inputs: QueryFiles, folder: str, typed: bool) -> Iterator[pd.DataFrame]:
     done = 0
     for sheet in (chunk.sheet for chunk in inputs.query_chunks()):
-        values: list[Any] = list(_saved_predictions(folder, len(names), done, done + len(sheet)))
-        if model.class_names:
-            values[0] = np.array(model.class_names)[values[0].astype(np.int64)]
         given = [
             pd.arrays.ArrowExtensionArray(cells.array) if typed else cells.text().to_pandas() for cells in sheet.cells
         ]
-        yield pd.DataFrame(dict(enumerate([*given, *values]))).set_axis([*sheet.names, *names], axis="columns")
+        frame = pd.DataFrame(dict(enumerate(given))).set_axis(sheet.names, axis="columns")
+        yield pd.concat([frame, spilled(folder, done, done + len(sheet) - 1)], axis="columns")
         done += len(sheet)
 
 

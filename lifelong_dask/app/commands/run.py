@@ -21,7 +21,7 @@ from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.phrases import plural, with_error
 from lifelong_dask.evaluate.experiment.repeat import Repeat
 from lifelong_dask.io.catalogue.entries import CATALOGUE
-from lifelong_dask.io.cluster.connection import Cluster
+from lifelong_dask.io.cluster.connection import Cluster, check_visible
 from lifelong_dask.io.ingestion.inputs import Inputs, locate
 from lifelong_dask.io.ingestion.sharding import shard
 from lifelong_dask.io.readers.reader import file_chunks, infer_schema, wanted_names
@@ -90,7 +90,7 @@ def _claim(inputs: Inputs, settings: RunOptions, cluster: Cluster, follow_data: 
         home = folder.path.resolve() / "tasks.zarr"
         shutil.rmtree(home, ignore_errors=True)
         incoming.rename(home)
-        dataset = replace(dataset, store=replace(store, root=str(home)))
+        dataset = replace(dataset, source=replace(store, root=str(home)))
     repeats = settings.repeats or (100 if dataset.paper else 20)
     notes = [
         *dataset.notes,
@@ -108,13 +108,15 @@ def compute(runs: Sequence[Run], cluster: Cluster) -> None:
         return
     workers, total = cluster.dask(), sum(run.repeats for run in runs)
     if all(cluster.fits_in_memory(run.dataset.cells) or run.plan.contrast for run in runs):
-        experiments = {id(run): Experiment(run.dataset.on(workers).shards, run.plan) for run in runs}
+        experiments = {id(run): Experiment(run.dataset.shards, run.plan) for run in runs}
+        for run in runs:
+            check_visible(workers, run.dataset.shards[0].root)
         results = fan_out_repeats(workers, [(experiments[id(run)], index) for index, run in jobs])
     else:
         results = enumerate(Repeat(run.dataset.on(workers), run.plan, index).run() for index, run in jobs)
     with counting("repeats", total, total - len(jobs)) as advance:
-        for place, result in results:
-            index, owner = jobs[place]
+        for position, result in results:
+            index, owner = jobs[position]
             owner.folder.commit(index, result)
             advance()
 

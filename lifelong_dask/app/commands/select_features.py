@@ -3,7 +3,7 @@
 import shlex
 
 from lifelong_dask.app.commands.options import SelectOptions
-from lifelong_dask.app.inputs.dataset import opened
+from lifelong_dask.app.inputs.dataset import Dataset
 from lifelong_dask.app.report.view import Grid, View
 from lifelong_dask.core.phrases import number, plural, with_error
 from lifelong_dask.io.cluster.connection import Cluster
@@ -20,7 +20,8 @@ class Selected(Selection):
 
 def execute(settings: SelectOptions) -> Selected:
     request = Request(Method("pl-g"), Scheme(support=Support(settings.support), seed=settings.seed))
-    with Cluster(settings) as cluster, opened(settings, cluster) as dataset:
+    with Cluster(settings) as cluster:
+        dataset = Dataset.open(settings, cluster)
         data = dataset.data(cluster, request)
         selection = select_features(data, dataset.recipe, settings.search, settings.count, request.scheme)
     return {**selection, "notes": dataset.notes}

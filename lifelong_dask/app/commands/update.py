@@ -137,21 +137,28 @@ def _refit(
         and priors.load(history.address(last), False).origin == origin
     ):
         return {**result, "reason": f"Nothing new since the rollback to version {version}. --force publishes anew."}
-    if gate and (causes := step("check the new rows", suspects, dataset.store, gate)):
+    if gate and (causes := step("check the new rows", suspects, dataset.source, gate)):
         return _held_back(result, " ".join(causes[:_MOST_CAUSES]))
-    if gate and _may_extend(gate, origin, request, settings):
-        data = dataset.data(cluster, request)
-        if step("check the prior", still_serves, gate, dataset, data):
-            model = step("extend", dataset.extended, gate, data, request, keep_tasks)
-            kept = step("publish", history.publish, priors.to_bytes(model, keep_tasks))
-            result |= {"prior": prior_info(model, settings.prior), "kept_as": kept}
-            return {**result, "published": True, "reason": _EXTENDED}
+
+    def publish(model: Model, reason: str) -> Updated:
+        kept = step("publish", history.publish, priors.to_bytes(model, keep_tasks))
+        return {
+            **result,
+            "prior": prior_info(model, settings.prior),
+            "kept_as": kept,
+            "published": True,
+            "reason": reason,
+        }
+
+    data = dataset.data(cluster, request)
+    extendable = gate and _may_extend(gate, origin, request, settings)
+    if extendable and step("check the prior", still_serves, gate, dataset, data):
+        return publish(step("extend", dataset.adopted, gate, data, request, keep_tasks), _EXTENDED)
     result["blocks_computed"] = step("statistics", dataset.compute_statistics, cluster.workers_for(dataset.cells))
-    model = step("fit", dataset.learn, request, cluster, keep_tasks)
+    model = step("fit", dataset.learn, data, request, keep_tasks)
     model = replace(model, options=settings.model_dump(mode="json", include=_KEPT, exclude_unset=True))
     if gate and (cause := decline(gate, model)):
         return _held_back(result, f"The new prior is clearly worse: {cause}.")
-    kept = step("publish", history.publish, priors.to_bytes(model, keep_tasks))
     result["notes"] += [*dataset.notes, *model.warnings]
     if published and published.certificate:
         result["notes"].append(
@@ -159,15 +166,8 @@ def _refit(
             f"version {version} "
             "in the history, and `lifelong certify` makes a new one."
         )
-    reason = (
-        "Published with --force."
-        if settings.force
-        else "The new rows passed the checks."
-        if gate
-        else "It is the first."
-    )
-    result |= {"prior": prior_info(model, settings.prior), "kept_as": kept}
-    return {**result, "published": True, "refitted": True, "reason": reason}
+    reason = "The new rows passed the checks." if gate else "It is the first."
+    return {**publish(model, "Published with --force." if settings.force else reason), "refitted": True}
 
 
 def _may_extend(published: Model, origin: str, request: Request, settings: UpdateOptions) -> bool:

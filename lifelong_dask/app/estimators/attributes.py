@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from lifelong_dask.app.estimators.inputs import class_labels
+from lifelong_dask.predict.explain.choice import choice_sentence
 from lifelong_dask.predict.model import Model
-from lifelong_dask.train.search import choice_sentence
 
 
 def fitted_attributes(model: Model) -> dict[str, Any]:

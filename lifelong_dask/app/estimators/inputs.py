@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 
 from lifelong_dask.core.errors import DataWarning, InputError
-from lifelong_dask.core.limits import MAX_FEATURES
-from lifelong_dask.core.options import ColumnOptions, FormatOptions
+from lifelong_dask.core.options import FormatOptions, QuantileOptions
 from lifelong_dask.core.phrases import listing, plural
 from lifelong_dask.core.records.base import ColumnKind
 from lifelong_dask.data.duplicates import last_in_each_file
@@ -22,11 +21,10 @@ from lifelong_dask.data.encoding.roles import usable_rows
 from lifelong_dask.data.table import Column, Rows, Table, plain_name, spelled
 from lifelong_dask.data.task_names import joined_ids
 from lifelong_dask.io.readers.formats import as_pandas, frame_sheet, series_sheet
-from lifelong_dask.io.readers.parsing import as_whole_numbers, infer_kind, task_ids
-from lifelong_dask.io.readers.reader import Chunk, reading_options, time_reading
+from lifelong_dask.io.readers.parsing import as_whole_numbers, task_ids
+from lifelong_dask.io.readers.reader import Chunk, reading_options
 from lifelong_dask.io.readers.sheet import Sheet, cell_text
 from lifelong_dask.predict.arrivals import fresh_rows
-from lifelong_dask.predict.forecast.series import Future, clock_of
 from lifelong_dask.predict.model import Model
 
 
@@ -75,27 +73,7 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     if set(X.columns) != set(range(X.shape[1])):
         return X, True
     X = X[sorted(X.columns)]
-    return X.set_axis([f"x{place}" for place in range(X.shape[1])], axis="columns"), False
-
-
-def training_columns(frame: pd.DataFrame, options: ColumnOptions) -> tuple[dict[str, Column], dict[str, Any]]:
-    """And the fields of their schema that say how the time was read."""
-    if frame.shape[1] > MAX_FEATURES:
-        raise InputError(f"X has {frame.shape[1]:,} features; the limit is {MAX_FEATURES:,}.")
-    chunk = Chunk(frame_sheet(frame, "X"), options)
-    groups = set(map(plain_name, options.groupings))
-    measured = {plain_name(name) for name in (options.time, options.exposure) if name}
-    kinds: dict[str, ColumnKind] = {}
-    for name, dtype in zip(chunk.sheet.names, frame.dtypes, strict=True):
-        if plain_name(name) in measured:
-            kinds[name] = infer_kind([chunk.reading(name).tally()], measured=True)
-        elif isinstance(dtype, pd.CategoricalDtype) or plain_name(name) in groups:
-            kinds[name] = "text"
-        else:
-            kinds[name] = infer_kind([chunk.reading(name).tally()])
-    time = next((name for name in kinds if plain_name(name) == plain_name(options.time or "")), None)
-    reading = time_reading(chunk, time, kinds)
-    return chunk.columns(kinds, reading.get("local_time")), reading
+    return X.set_axis([f"x{index}" for index in range(X.shape[1])], axis="columns"), False
 
 
 def task_argument(tasks: Any, X: Any) -> Any:
@@ -116,15 +94,8 @@ def task_sheet(X: pd.DataFrame, task: str) -> Sheet:
     return frame_sheet(X[list(dict.fromkeys(alike))] if len(alike) >= max(len(wanted) - 1, 1) else X, "X")
 
 
-def future_of(model: Model, frame: Any) -> Future:
-    clock_of(model)
-    frame = as_frame(frame)[0]
-    chunk = Chunk(frame_sheet(frame, "future"), reading_options(FormatOptions(), model.form))
-    columns = chunk.columns(model.given_in_future(lambda name: chunk.sheet.find(name) is not None))
-    columns = model.checked(columns, where_in_input)
-    warn(surprise_notes(model.surprises(columns)))
-    task = model.form.task_column
-    return Future(Column.of_text(task_ids(chunk.sheet, task)) if chunk.sheet.task_columns(task) else None, columns)
+def chunk_of(model: Model, X: Any, title: str = "X") -> Chunk:
+    return Chunk(frame_sheet(as_frame(X)[0], title), reading_options(FormatOptions(), model.form))
 
 
 def where_in_input(name: str, row: int) -> str:
@@ -149,7 +120,7 @@ def model_columns(model: Model, X: Any, labelled: tuple[Any, Any] | None = None)
         if form.named_inputs and len(frame):
             warn(["X does not have valid feature names, so its columns are taken in the order of training."])
         frame = frame.set_axis(names, axis="columns")
-    chunk = Chunk(frame_sheet(frame, "X"), reading_options(FormatOptions(), form))
+    chunk = chunk_of(model, frame)
     columns = chunk.columns(encoding.kinds)
     if labelled:
         y, weights = labelled
@@ -178,8 +149,7 @@ def labelled_table(
     if missing := int(columns[recipe.target].missing.sum()):
         warn([f"Left out {plural(missing, 'row')} with no target."])
     if further := {name: kind for name, kind in (key or {}).items() if name not in columns and rows}:
-        chunk = Chunk(frame_sheet(as_frame(X)[0], "X"), reading_options(FormatOptions(), model.form))
-        columns |= chunk.columns(further)
+        columns |= chunk_of(model, X).columns(further)
     table = grouped(ids or one_task(rows), columns, list(key or ()) if rows else [])
     return usable_rows(table, recipe.target, recipe.roles)
 
@@ -256,8 +226,8 @@ def ids_of(tasks: Any, X: Any, rows: int) -> Column:
     series = as_series(tasks, "tasks", rows, X)
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iu":
         # Each number is spelled once, and not once a row.
-        places, numbers = pd.factorize(series.to_numpy())
-        return Column.of_text(pa.array(numbers).cast(pa.string())).take(places)
+        indices, numbers = pd.factorize(series.to_numpy())
+        return Column.of_text(pa.array(numbers).cast(pa.string())).take(indices)
     return Column.of_text(task_ids(series_sheet(series, "tasks", "The input"), "tasks"))
 
 
@@ -344,3 +314,7 @@ def task_key(task: Any) -> str:
 def one_task(rows: int) -> Column:
     """The ids of rows that all belong to one task. No task of a user has an empty id."""
     return Column("text", np.zeros(rows, dtype=np.int32), np.array([""], dtype=object))
+
+
+def levels_of(quantiles: Any) -> tuple[float, ...]:
+    return QuantileOptions.checked(quantiles=None if quantiles is None else np.ravel(quantiles).tolist()).quantiles

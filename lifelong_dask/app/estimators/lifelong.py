@@ -22,12 +22,13 @@ from lifelong_dask.app.estimators.task_models import (
     decisions,
     interval,
     probabilities,
-    probability_limits,
+    probability_interval,
     quantiles_of,
     r_squared,
     with_uncertainty,
 )
 from lifelong_dask.app.estimators.training import Training
+from lifelong_dask.app.inputs.future import read_future
 from lifelong_dask.app.report.models import explained, explanation_view
 from lifelong_dask.app.report.progress import showing_long_fits
 from lifelong_dask.app.report.text import Summarised, html
@@ -36,13 +37,14 @@ from lifelong_dask.core.convergence import ConvergenceWarning
 from lifelong_dask.core.errors import InputError, unknown
 from lifelong_dask.core.numerics.arrays import Floats
 from lifelong_dask.core.numerics.draws import Draws
-from lifelong_dask.core.options import ColumnOptions, LearningOptions, QuantileOptions
+from lifelong_dask.core.options import ClusterOptions, ColumnOptions, LearningOptions
 from lifelong_dask.core.phrases import listing, plural
 from lifelong_dask.core.records.base import TaskKind
 from lifelong_dask.data.table import Column, Table
 from lifelong_dask.data.task_names import split_ids
 from lifelong_dask.evaluate.bounds.certification import Terms, certify
 from lifelong_dask.evaluate.monitor.evaluation import evaluation, score_tasks
+from lifelong_dask.io.cluster.connection import Cluster
 from lifelong_dask.io.readers.formats import as_pandas
 from lifelong_dask.io.store import priors
 from lifelong_dask.models.prediction.predictive import Predictive
@@ -50,7 +52,7 @@ from lifelong_dask.models.registry import Method
 from lifelong_dask.predict.arrivals import with_shared_shock
 from lifelong_dask.predict.explain.effects import effect_table, task_table
 from lifelong_dask.predict.explain.parts import explain_rows
-from lifelong_dask.predict.forecast.series import check_future, forecast
+from lifelong_dask.predict.forecast.forecaster import Forecaster
 from lifelong_dask.predict.known_tasks import KnownTasks
 from lifelong_dask.predict.model import Model
 from lifelong_dask.predict.totals import Sums
@@ -94,7 +96,6 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         groups: Sequence[str] | str | None = None,
         family: str | None = None,
         classes: Sequence[Any] | None = None,
-        budget: int | None = None,
         season: int | None = None,
         holidays: Any = None,
         censored: str | None = None,
@@ -121,7 +122,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         self.groups = groups
         self.family = family
         self.classes = classes
-        self.budget = budget
+
         self.season = season
         self.holidays = holidays
         self.censored = censored
@@ -152,8 +153,9 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         """
         with computing():
             request, training = self._prepare(X, y, tasks, sample_weight)
-            with showing_long_fits(), training.on(client, request) as data:
-                model = learn(data, training.recipe, request)
+            with showing_long_fits(), Cluster(ClusterOptions(), client) as cluster:
+                data = training.data if client is None else training.dataset.data(cluster, request)
+                model = learn(data, training.dataset.recipe, request)
             return self._adopt_fitted(training.finish(model))
 
     def certify(
@@ -175,7 +177,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         with computing():
             request, training = self._prepare(X, y, tasks, sample_weight)
             with showing_long_fits():
-                model = certify(training.data, training.recipe, request, terms)
+                model = certify(training.data, training.dataset.recipe, request, terms)
             self._adopt_fitted(training.finish(model))
         return dict(model.certificate or {})
 
@@ -269,10 +271,10 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
     def task(self, task: Any) -> _Task:
         """The model of a task that `fit` or `observe` saw."""
         known = self._known()
-        places = known.places(np.array([inputs.task_key(task)], dtype=object))
-        if places[0] < 0:
+        indices = known.indices(np.array([inputs.task_key(task)], dtype=object))
+        if indices[0] < 0:
             raise InputError(f"fit saw no task {task!r}. For a new task, call adapt with its rows.")
-        return self._task_type(self._model, known.states.take(places), list(known.ids[places]))
+        return self._task_type(self._model, known.states.take(indices), list(known.ids[indices]))
 
     def task_coefficients(self) -> pd.DataFrame:
         """A row for each task that `fit` saw, with its coefficients and intercept."""
@@ -293,7 +295,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         model, X = self._model, as_pandas(X)
         columns, rows = inputs.model_columns(model, X)
         ids = inputs.given_ids(model, X, tasks) if rows else None
-        if ids is not None and len(strangers := ids.labels[model.known.places(ids.labels) < 0]):
+        if ids is not None and len(strangers := ids.labels[model.known.indices(ids.labels) < 0]):
             inputs.warn(
                 [
                     "The prior alone predicts for the tasks that this model did not see: "
@@ -322,15 +324,17 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         `future` is a data frame with the time, perhaps the task, and the features that change within a task.
         """
         check_is_fitted(self)
-        levels = QuantileOptions.checked(
-            quantiles=None if quantiles is None else np.ravel(quantiles).tolist()
-        ).quantiles
-        given = None if future is None else inputs.future_of(self._model, future)
-        inputs.warn(check_future(self._model, horizon, given) if given else (), stacklevel=3)
+        levels = tuple(dict.fromkeys(inputs.levels_of(quantiles)))
+        notes: list[str] = []
+        given = (
+            None
+            if future is None
+            else read_future(self._model, [inputs.chunk_of(self._model, future, "future")], notes)
+        )
+        forecaster: Forecaster = Forecaster(self._model, horizon, given)
+        inputs.warn([*notes, *forecaster.notes(forecaster.last_times())], stacklevel=3)
         with computing():
-            frame = pd.concat(
-                forecast(self._model, horizon, given, level, tuple(dict.fromkeys(levels))), ignore_index=True
-            )
+            frame = pd.concat(forecaster.rows(None, level, levels), ignore_index=True)
         if self._model.class_names:
             labels = dict(zip(self._model.class_names, inputs.class_labels(self._model), strict=True))
             frame["prediction"] = frame["prediction"].map(labels)
@@ -355,7 +359,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
 
         The limits allow for errors that rows and tasks share. A classifier counts the rows of each class.
         """
-        query, levels = self._query(X, tasks), QuantileOptions.checked(quantiles=np.ravel(quantiles).tolist()).quantiles
+        query, levels = self._query(X, tasks), inputs.levels_of(quantiles)
         keys, totals = inputs.total_keys(X, [by] if isinstance(by, str) else list(by or ()))
         with computing():
             frame = Sums.of(self._model, *query, keys).frame(self._model, totals, level, levels)
@@ -463,8 +467,6 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
     family, classes
         "gaussian", "positive", "heavy" or "count"; for a classifier "binary", "multiclass" or "ordinal", with the
         labels in their order. Left as None, "auto" chooses the family.
-    budget
-        The most validation fits that "auto" spends on its members (default: 80).
 
     Attributes
     ----------
@@ -546,8 +548,8 @@ class LifelongClassifier(ClassifierMixin, _Lifelong[TaskClassifier]):
         return decisions(self._model, prediction)
 
     def predict(self, X: Any, tasks: Any = None) -> NDArray[Any]:
-        places = self._predict(X, tasks).likeliest()
-        return inputs.class_labels(self._model)[places]
+        indices = self._predict(X, tasks).likeliest()
+        return inputs.class_labels(self._model)[indices]
 
     def predict_proba(self, X: Any, tasks: Any = None) -> Floats:
         """A column for each of `classes_`."""
@@ -558,12 +560,12 @@ class LifelongClassifier(ClassifierMixin, _Lifelong[TaskClassifier]):
         """Lower and upper limits on each probability, from how little is known of the row's task."""
         query = self._query(X, tasks)
         deviations = with_uncertainty(self._model, self._model.eta_deviations(*query))
-        return probability_limits(self._model, self._model.predict(*query), deviations, level)
+        return probability_interval(self._model, self._model.predict(*query), deviations, level)
 
     def sample(self, X: Any, draws: int = 1000, random_state: Any = 0, tasks: Any = None) -> NDArray[Any]:
         """Possible labels, of shape (rows, draws). A column is one joint outcome of all rows and tasks."""
-        places = self._draws(X, draws, random_state, tasks)
-        return inputs.class_labels(self._model)[places.astype(np.int64)]
+        indices = self._draws(X, draws, random_state, tasks)
+        return inputs.class_labels(self._model)[indices.astype(np.int64)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, tasks: Any = None) -> float:
         """The accuracy of `predict`."""
@@ -581,6 +583,6 @@ def load(path: str | os.PathLike[str]) -> LifelongRegressor | LifelongClassifier
     )
     roles = recipe.roles.model_dump(exclude={"weight", "holidays", "increasing", "decreasing"}, exclude_defaults=True)
     roles["holidays"] = recipe.roles.holidays and (recipe.roles.holidays.code or recipe.roles.holidays)
-    roles |= {"monotone": recipe.roles.directions or None, "slopes": dict(recipe.roles.slopes) or None}
+    roles |= {"monotone": recipe.roles.monotone or None, "slopes": dict(recipe.roles.slopes) or None}
     roles["key"] = tuple(model.form.key) or None
     return kind(model.method, standardize=recipe.standardize, fit_intercept=recipe.intercept, **roles)._adopt(model)

@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 
 from lifelong_dask.app.estimators.inputs import as_series, given_ids, model_columns
 from lifelong_dask.core.errors import InputError
-from lifelong_dask.core.numerics.arrays import places_within
+from lifelong_dask.core.numerics.arrays import indices_within
 from lifelong_dask.io.readers.formats import as_pandas
 from lifelong_dask.predict.known_tasks import KnownTasks
 from lifelong_dask.train.validation.splits import Support
@@ -39,7 +39,7 @@ class _FewShotScorer:
         draws = np.random.default_rng(self.random_state).random(len(X))
         order = np.lexsort((draws, model_columns(model, X)[0][time].values if time else draws, ids.values))
         sizes = np.bincount(ids.values)
-        ahead = places_within(sizes) - np.repeat(self.support.sizes(sizes), sizes)
+        ahead = indices_within(sizes) - np.repeat(self.support.sizes(sizes), sizes)
         shown = order[ahead < 0]
         asked = order[(ahead >= 0) & (ahead < (model.encoding.recipe.roles.horizon or math.inf))]
         adapted = copy.copy(estimator)

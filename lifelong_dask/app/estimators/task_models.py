@@ -110,7 +110,9 @@ def probabilities(model: Model, prediction: Predictive) -> Floats:
     return np.asarray(prediction.probabilities)[:, np.argsort(class_labels(model))]
 
 
-def probability_limits(model: Model, prediction: Predictive, deviations: Floats, level: float) -> tuple[Floats, Floats]:
+def probability_interval(
+    model: Model, prediction: Predictive, deviations: Floats, level: float
+) -> tuple[Floats, Floats]:
     """The least and the greatest probability while η moves within its own limits."""
     check_level(level)
     chances = np.asarray(prediction.probabilities)

@@ -1,7 +1,6 @@
 """An estimator's arguments as a table of tasks."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,34 +17,34 @@ from lifelong_dask.app.estimators.inputs import (
     target_column,
     task_argument,
     task_sheet,
-    training_columns,
     where_in_input,
 )
+from lifelong_dask.app.inputs.dataset import Dataset
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.options import ColumnOptions
+from lifelong_dask.core.records.base import ColumnKind
 from lifelong_dask.core.records.prior import Form
-from lifelong_dask.core.records.schema import Schema
-from lifelong_dask.data.encoding.raw_tasks import MemoryData, TaskData
+from lifelong_dask.data.encoding.raw_tasks import MemoryData
 from lifelong_dask.data.encoding.recipe import Recipe
-from lifelong_dask.data.encoding.roles import assigned_roles, check_values
+from lifelong_dask.data.encoding.roles import check_values
 from lifelong_dask.data.encoding.spelling import id_notes
 from lifelong_dask.data.table import Column, plain_name
+from lifelong_dask.io.ingestion.sharding import Loaded
 from lifelong_dask.io.readers.calendars import read_holidays
-from lifelong_dask.io.readers.formats import as_pandas
+from lifelong_dask.io.readers.formats import as_pandas, frame_sheet
 from lifelong_dask.io.readers.parsing import spells_missing
-from lifelong_dask.io.readers.sheet import cell_text
+from lifelong_dask.io.readers.reader import Chunk, infer_schema
+from lifelong_dask.io.readers.sheet import Cells, cell_text
 from lifelong_dask.predict.model import Model
-from lifelong_dask.train.learning import Request
-from lifelong_dask.train.notes import wild_note
+from lifelong_dask.train.notes import outlier_note
+
+_UNREAD = Cells(pa.array([0]))
 
 
 @dataclass(frozen=True)
 class Training:
-    data: MemoryData
-    schema: Schema
-    recipe: Recipe
+    dataset: Dataset
     form: Form
-    notes: list[str]
     # In the order of the input.
     ids: Column
     targets: Column
@@ -77,8 +76,11 @@ class Training:
         task = task if isinstance(task, str) and task else "task"
         # A frame often still holds the columns that the ids and the target were taken from.
         leftovers = [name for name in frame.columns if named and _is_copy(frame[name], name, as_pandas(tasks), y)]
-        parts = task_sheet(frame, tasks).task_columns(tasks) if isinstance(tasks, str) else []
-        parts = parts if len(parts) > 1 else []
+        parts, whole = [], [task] if pd.api.types.is_integer_dtype(getattr(tasks, "dtype", None)) else []
+        if isinstance(tasks, str):
+            naming = task_sheet(frame, tasks)
+            parts = found if len(found := naming.task_columns(tasks)) > 1 else []
+            whole = [name for name in parts or [task] if pa.types.is_integer(naming.column(name).array.type)]
         # One of several columns that name the task may be a grouping as well.
         unused = set(map(plain_name, parts)) - set(map(plain_name, options.groupings))
         leftovers += [name for name in frame.columns if plain_name(str(name)) in unused]
@@ -87,63 +89,56 @@ class Training:
             for name in leftovers
             if not isinstance(tasks, str) or name == y.name
         ]
-        columns, reading = training_columns(frame.drop(columns=leftovers), options)
-        inputs = tuple(columns)
-        target = _unused(y.name if isinstance(y.name, str) and y.name else "y", columns)
+        frame = frame.drop(columns=leftovers)
+        sheet = frame_sheet(frame, "X")
+        # The target and the weights join the columns, so that the schema is made as that of a file is.
         labels = label_type(y) if options.kind == "classification" else None
-        columns[target] = target_column(y, "text" if labels in ("bool", "object") else "number")
+        target = _unused(y.name if isinstance(y.name, str) and y.name else "y", sheet.names)
+        given = {target: target_column(y, "text" if labels in ("bool", "object") else "number")}
         if weights is not None:
-            options = options.model_copy(update={"weight": _unused("sample_weight", columns)})
-            columns[options.weight or ""] = target_column(as_series(weights, "sample_weight", len(frame), X), "number")
-        kinds = {name: column.kind for name, column in columns.items()}
-        schema = Schema(
-            name="X", task=task, target=target, kinds=kinds, listed=not named, task_parts=tuple(parts), **reading
+            options = options.model_copy(update={"weight": _unused("sample_weight", [*sheet.names, target])})
+            given[options.weight or ""] = target_column(as_series(weights, "sample_weight", len(frame), X), "number")
+        kinds: dict[str, ColumnKind] = {name: column.kind for name, column in given.items()}
+        kinds |= {name: "text" for name, dtype in zip(sheet.names, frame.dtypes, strict=True) if dtype == "category"}
+        of_task = set(map(plain_name, (task, *parts)))
+        key = tuple(name for name in options.key if plain_name(name) not in of_task)
+        calendar = None if holidays is None else read_holidays(as_pandas(holidays))
+        options = options.model_copy(update={"target": target, "key": key, "holidays": calendar})
+        chunk = Chunk(
+            replace(sheet, names=[*sheet.names, *given], cells=[*sheet.cells, *[_UNREAD] * len(given)]), options
         )
-        schema = assigned_roles(schema, options, None if holidays is None else read_holidays(as_pandas(holidays)))
+        schema = infer_schema(iter([chunk]), options, "X", given=kinds)[0]
+        schema = schema.model_copy(update={"task": task, "task_parts": tuple(parts), "listed": not named})
+        read = {name: kind for name, kind in schema.kinds.items() if name not in given}
+        columns = chunk.columns(read, schema.local_time) | given
         check_values(columns, target, schema.roles, where_in_input)
-        data = MemoryData(grouped(ids, columns, schema.key), target, roles=schema.roles)
-        if weights is not None and not data.summary.tasks:
+        rows = Loaded(schema, grouped(ids, columns, schema.key))
+        recipe, left_out = Recipe.of(schema, rows.summary, rows.tables)
+        dataset = Dataset(rows, recipe.changed(**scaling), [*notes, *left_out, *id_notes(ids.labels)])
+        if weights is not None and not dataset.in_memory.summary.tasks:
             raise InputError("Every weight is zero, which leaves no row to learn from.")
-        recipe, left_out = Recipe.of(schema, data.summary, data.tables)
-        # So that the command line, too, takes a label such as NA for a label.
-        categorical = (target,) if any(map(spells_missing, map(str, recipe.classes or ()))) else ()
-        form = Form(
-            task_column=task,
-            categorical=categorical,
-            inputs=inputs,
-            named_inputs=named,
-            label_type=labels,
-            task_parts=schema.task_parts,
-            local_time=schema.local_time,
-            key={name: kinds[name] for name in schema.key},
-        )
-        if isinstance(tasks, str):
-            sheet = task_sheet(frame, tasks)
-            whole = [name for name in form.task_names if pa.types.is_integer(sheet.column(name).array.type)]
-        else:
-            whole = [task] * pd.api.types.is_integer_dtype(getattr(tasks, "dtype", None))
-        form = form.model_copy(update={"whole_ids": tuple(whole)})
-        notes += [*left_out, *id_notes(ids.labels)]
-        return Training(data, schema, recipe.changed(**scaling), form, notes, ids, columns[target])
+        form = {
+            # So that the command line, too, takes a label such as NA for a label.
+            "categorical": (target,) if any(map(spells_missing, map(str, recipe.classes or ()))) else (),
+            "inputs": tuple(sheet.names),
+            "named_inputs": named,
+            "label_type": labels,
+            "whole_ids": tuple(whole),
+        }
+        return Training(dataset, Form.of(schema).model_copy(update=form), ids, columns[target])
 
-    @contextmanager
-    def on(self, client: Any, request: Request) -> Iterator[TaskData]:
-        if client is None:
-            yield self.data
-            return
-        from lifelong_dask.app.inputs.dataset import placed
-
-        with placed(self.data, self.schema, self.recipe, request, client) as data:
-            yield data
+    @property
+    def data(self) -> MemoryData:
+        return self.dataset.in_memory
 
     def finish(self, model: Model) -> Model:
-        notes = [*self.notes, *model.notes]
-        if model.wild:
-            rows = np.flatnonzero(np.isin(self.targets.values, [value for _, value in model.wild]))
+        notes = [*self.dataset.notes, *model.notes]
+        if model.outliers:
+            rows = np.flatnonzero(np.isin(self.targets.values, [value for _, value in model.outliers]))
             found = zip(rows.tolist(), self.ids.take(rows).decoded(), self.targets.values[rows], strict=True)
-            places = [f"row {row + 1} (task {task!r}, {y:g})" for row, task, y in found if (task, y) in model.wild]
-            notes.append(wild_note(self.recipe.target, places, model.family))
-        return replace(model, notes=tuple(notes), form=self.form).observe(self.data.collect())
+            indices = [f"row {row + 1} (task {task!r}, {y:g})" for row, task, y in found if (task, y) in model.outliers]
+            notes.append(outlier_note(self.dataset.recipe.target, indices, model.family))
+        return replace(model, notes=tuple(notes), form=self.form).observe(next(self.dataset.source.tables()))
 
 
 def _is_copy(column: Any, name: Any, tasks: Any, y: pd.Series) -> bool:

@@ -27,7 +27,7 @@ from lifelong_dask.predict.model import Model
 from lifelong_dask.predict.totals import total_keys
 
 # Support and query rows travel together. This column holds a query row's place, and NaN for a support row.
-PLACE = "\0place"
+QUERY_ROW = "\0place"
 # With totals: which one a query row belongs to.
 TOTAL = "\0total"
 
@@ -50,7 +50,7 @@ class QueryFiles:
         self._answers: Kinds = {
             name: kind for name, kind in model.encoding.labelled_kinds.items() if name not in self._features
         } | ({self._weight: "number"} if self._weight else {})
-        self.kinds: Kinds = self._features | self._answers | {PLACE: "number"}
+        self.kinds: Kinds = self._features | self._answers | {QUERY_ROW: "number"}
         self.kinds |= {} if total_by is None else {TOTAL: "text"}
         if Path(settings.query).is_dir():
             raise InputError(f"{settings.query} is a folder; the query must be one file.")
@@ -140,7 +140,7 @@ def _stored_support(model: Model, kinds: Kinds, root: str, schema: Schema, block
     return _placed(model, kinds, rows, np.nan, lambda name, _: f"{root}, column {name!r}")
 
 
-def _placed(model: Model, kinds: Kinds, rows: Rows, places: Any, where: Callable[[str, int], str]) -> Rows:
+def _placed(model: Model, kinds: Kinds, rows: Rows, indices: Any, where: Callable[[str, int], str]) -> Rows:
     """Checked, and with all columns: a query row has no target, and a row without a weight counts once."""
     count = len(rows)
     columns = {
@@ -149,7 +149,7 @@ def _placed(model: Model, kinds: Kinds, rows: Rows, places: Any, where: Callable
         if name not in rows.columns
     }
     columns[TOTAL] = Column.blank("text", count)
-    columns[PLACE] = Column("number", np.zeros(count) + places)
+    columns[QUERY_ROW] = Column("number", np.zeros(count) + indices)
     if weight := model.encoding.recipe.roles.weight:
         columns[weight] = Column("number", np.ones(count))
     columns |= model.checked(rows.columns, where)

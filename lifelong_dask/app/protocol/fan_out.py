@@ -1,8 +1,11 @@
 """Fanning out the protocol: whole repeats, or slices of one repeat's grid."""
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from cachetools import LRUCache, cached
 
 from lifelong_dask.data.encoding.raw_tasks import MemoryData
 from lifelong_dask.evaluate.experiment.plan import Plan
@@ -15,11 +18,8 @@ from lifelong_dask.evaluate.experiment.repeat import (
     assemble,
     of_method,
 )
-from lifelong_dask.io.cluster.shards import RecentlyUsed, Shard, whole_table
+from lifelong_dask.io.cluster.shards import Shard, whole_table
 from lifelong_dask.io.cluster.workers import DaskWorkers
-
-_DATA = RecentlyUsed(3)
-_REPEATS = RecentlyUsed(1)
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,17 @@ class Experiment:
     shards: list[Shard]
     plan: Plan
 
+    def _source(self) -> Hashable:
+        return tuple((shard.root, shard.block.sha256, shard.columns, shard.roles) for shard in self.shards)
+
+    @cached(LRUCache(3), _source, threading.Lock())
+    def _data(self) -> MemoryData:
+        return MemoryData(whole_table(self.shards), self.plan.recipe.target)
+
+    # Slices of one repeat that reach the same worker share its decompositions.
+    @cached(LRUCache(1), lambda self, index: (self._source(), self.plan, index), threading.Lock())
     def repeat(self, index: int) -> Repeat:
-        source = tuple((shard.root, shard.block.sha256, shard.columns, shard.roles) for shard in self.shards)
-        data = _DATA.get(source, 1, lambda: MemoryData(whole_table(self.shards), self.plan.recipe.target))
-        # Slices of one repeat that reach the same worker share its decompositions.
-        return _REPEATS.get((source, self.plan, index), 1, lambda: Repeat(data, self.plan, index))
+        return Repeat(self._data(), self.plan, index)
 
 
 def whole_repeat(experiment: Experiment, index: int) -> RepeatResult:
@@ -63,10 +69,10 @@ def fan_out_repeats(workers: DaskWorkers, jobs: Sequence[tuple[Experiment, int]]
     pieces, futures = -(-workers.threads // len(jobs)), {}
     if pieces <= 1:
         return workers.stream(whole_repeat, jobs)
-    for place, (experiment, index) in enumerate(jobs):
+    for position, (experiment, index) in enumerate(jobs):
         plan = experiment.plan
         slices = [plan.slices[first::pieces] for first in range(min(pieces, len(plan.slices)))]
         shares = [workers.submit(grid_slice, experiment, index, parts) for parts in slices]
         outcomes = [workers.submit(_conclusion, experiment, index, label, after=shares) for label in plan.labels]
-        futures[workers.submit(_assembly, plan, after=[*outcomes, *shares])] = place
+        futures[workers.submit(_assembly, plan, after=[*outcomes, *shares])] = position
     return workers.as_completed(futures)

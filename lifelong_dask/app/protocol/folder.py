@@ -15,15 +15,15 @@ import numpy as np
 from lifelong_dask._version import __version__
 from lifelong_dask.core.errors import DamagedStoreError, InputError
 from lifelong_dask.core.numerics.means import known_mean
+from lifelong_dask.core.records.migrations import FORMAT_VERSION, RUN
 from lifelong_dask.core.records.run import RunRecord
 from lifelong_dask.evaluate.experiment.plan import Plan
 from lifelong_dask.evaluate.experiment.repeat import RepeatResult
-from lifelong_dask.io.store.documents import check_version, parsed
+from lifelong_dask.io.store.documents import checked_version, parsed
 from lifelong_dask.io.store.files import replacing, write_whole
 from lifelong_dask.io.store.groups import Variable, create_array, create_group
 
 FORMAT = "lifelong-dask run"
-FORMAT_VERSION = 3
 _OUTPUTS = ("summary.csv", "results.zarr", "figure.png", "report.html", "repeats", "tasks.zarr")
 _LIBRARIES = ("numpy", "scipy", "numba", "dask", "distributed", "zarr", "prefect")
 
@@ -42,8 +42,7 @@ class RunFolder:
             raise DamagedStoreError(f"{self.path / 'run.json'} is damaged: {error}.") from None
         if not isinstance(record, dict) or record.get("format") != FORMAT:
             raise InputError(f"{self.path} holds a run.json of another program. Choose another folder.")
-        check_version(str(self.path), record.get("format_version"), FORMAT_VERSION)
-        return parsed(record, RunRecord, str(self.path / "run.json"))
+        return parsed(record, checked_version(record, str(self.path)), RunRecord, RUN, str(self.path / "run.json"))
 
     def conflict(self, plan: Plan, data_hash: str) -> str | None:
         """Why this run cannot go into the folder, if it cannot."""

@@ -9,7 +9,7 @@ from lifelong_dask.app.inputs.dataset import Dataset
 from lifelong_dask.app.report.paper import PARAMETER_METHODS
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.phrases import plural
-from lifelong_dask.data.panel.frequency import Clock
+from lifelong_dask.data.panel.frequency import Frequency
 from lifelong_dask.data.workers import InProcess
 from lifelong_dask.evaluate.experiment.plan import Plan
 from lifelong_dask.models.prediction.scores import find_score
@@ -42,7 +42,7 @@ def make_plan(dataset: Dataset, settings: RunOptions) -> tuple[Plan, list[str]]:
         )
     # A repeat learns the clock from its own tasks. Here it only matters whether there will be one.
     design = replace(
-        dataset.encoding.design, clock=Clock(unit="number", step=1, origin=0) if recipe.roles.time else None
+        dataset.encoding.design, frequency=Frequency(unit="number", step=1, origin=0) if recipe.roles.time else None
     )
     usual_methods = _DEFAULT_METHODS if Method("pl-g").serves(design) else ("ridge", "pl-f", "auto")
     methods = settings.methods or (PARAMETER_METHODS if paper else usual_methods)

@@ -56,14 +56,14 @@ def write_results(run: Run, cluster: Cluster) -> RunResult:
     write_csv(folder.path / "summary.csv", [pd.DataFrame(rows)])
     write_whole(folder.path / "figure.png", figures.png(figures.scores(findings)))
     small = cluster.fits_in_memory(dataset.cells) or plan.contrast
-    first = Repeat(dataset.in_memory() if small else dataset.on(cluster.dask()), plan, 0)
+    first = Repeat(dataset.in_memory if small else dataset.on(cluster.dask()), plan, 0)
     write_whole(
         folder.path / "report.html",
         page.render(findings, diagnose(first, findings.shown_settings), notes).encode(),
     )
     helps = bool(findings.verdict and findings.verdict.helps)
     folder.describe(
-        plan, dataset.store.fingerprint, dataset.name, repeats=run.repeats, answer=answer, transfer_helps=helps
+        plan, dataset.source.fingerprint, dataset.name, repeats=run.repeats, answer=answer, transfer_helps=helps
     )
     return {
         "repeats": run.repeats,

@@ -27,8 +27,8 @@ def png(figure: Figure) -> bytes:
 def _style(label: str, labels: Sequence[str]) -> dict[str, Any]:
     if label == BASELINE:
         return {"color": "#444444", "linestyle": "--", "label": "ridge (no transfer)"}
-    place = [other for other in labels if other != BASELINE].index(label) % len(_COLOURS)
-    return {"color": _COLOURS[place], "marker": _MARKERS[place], "markersize": 4, "label": label}
+    index = [other for other in labels if other != BASELINE].index(label) % len(_COLOURS)
+    return {"color": _COLOURS[index], "marker": _MARKERS[index], "markersize": 4, "label": label}
 
 
 def _finish(axes: Axes, title: str, x: str, y: str) -> None:

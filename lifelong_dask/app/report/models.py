@@ -11,7 +11,7 @@ import pandas as pd
 from lifelong_dask.app.report.view import Grid, View
 from lifelong_dask.core.phrases import listing, number, plural, several, with_error
 from lifelong_dask.data.encoding.derived import MONTHS, WEEKDAYS
-from lifelong_dask.models.ensemble.prior import StackPrior
+from lifelong_dask.models.ensemble.prior import EnsemblePrior
 from lifelong_dask.models.prediction.scores import SCORES
 from lifelong_dask.predict.explain.effects import effect_table, outcome
 from lifelong_dask.predict.explain.explanation import Explanation, describe
@@ -26,13 +26,13 @@ def _in_calendar_order(effects: Sequence[Any]) -> list[Any]:
     names = [f"month={month}" for month in MONTHS] + [f"weekday={day}" for day in np.roll(WEEKDAYS, 3)]
     firsts: dict[tuple[object, str], int] = {}
     keys = []
-    for place, effect in enumerate(effects):
+    for index, effect in enumerate(effects):
         column, _, level = effect["term"].rpartition(": ")
         if level in names:
-            keys.append((firsts.setdefault((effect.get("label"), column), place), names.index(level)))
+            keys.append((firsts.setdefault((effect.get("label"), column), index), names.index(level)))
         else:
-            keys.append((place, 0))
-    return [effects[place] for place in sorted(range(len(effects)), key=keys.__getitem__)]
+            keys.append((index, 0))
+    return [effects[index] for index in sorted(range(len(effects)), key=keys.__getitem__)]
 
 
 def effects_view(effects: Sequence[Any], curved: Sequence[str], link: str, noun: str = "task") -> View:
@@ -99,10 +99,10 @@ def method_in_words(model: Model) -> str:
         "naive": f"a simple rule such as the {noun}'s last value",
     }
     source = f"It was learned from {plural(model.rows, 'row')} of {plural(model.tasks, noun)}."
-    if not isinstance(stack := model.prior, StackPrior):
+    if not isinstance(ensemble := model.prior, EnsemblePrior):
         return f"The model is {words.get(model.settings.method, f'the method {model.method}')}. {source}"
-    methods = [re.split("[: ]", member.name)[0] for member in stack.members]
-    shares = pd.Series(np.mean([mixing.shares for mixing in stack.mixings], axis=0)).groupby(methods).sum()
+    methods = [re.split("[: ]", member.name)[0] for member in ensemble.members]
+    shares = pd.Series(np.mean([mixing.shares for mixing in ensemble.mixings], axis=0)).groupby(methods).sum()
     parts = [f"{words[method]} ({share:.0%})" for method, share in shares.sort_values(ascending=False).items() if share]
     return f"The model averages {'; '.join(parts)}. Those shares did best on rows that it had not seen. {source}"
 

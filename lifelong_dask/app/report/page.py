@@ -29,13 +29,15 @@ from lifelong_dask.app.report.verdicts import findings_view, verdict_view
 from lifelong_dask.app.report.view import Grid
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.phrases import amount, number, plural, several, with_error
+from lifelong_dask.data.encoding.raw_tasks import TaskData
 from lifelong_dask.evaluate.experiment.diagnostics import Diagnostics
 from lifelong_dask.evaluate.experiment.findings import Findings
 from lifelong_dask.evaluate.monitor.evaluation import Evaluation, TaskScores, all_clusters, in_order_of_arrival
 from lifelong_dask.evaluate.monitor.issued import Issued
 from lifelong_dask.evaluate.monitor.watch import WATCH_ALPHA, loss_evidence, shift_evidence
-from lifelong_dask.predict.forecast.series import Future, forecast_totals, queries
-from lifelong_dask.predict.history import first_tasks, recent_rows
+from lifelong_dask.predict.arrivals import with_known_tasks
+from lifelong_dask.predict.forecast.forecaster import Forecaster
+from lifelong_dask.predict.history import first_tasks, recent_rows, rows_of_tables
 from lifelong_dask.predict.model import Model
 from lifelong_dask.train.validation.splits import Support
 
@@ -89,7 +91,7 @@ def render_explanation(model: Model, result: Explained, scored: pd.DataFrame | N
     if scored is None:
         # Not every model can forecast: it may have no time, or need the future of a feature.
         with suppress(InputError):
-            rows.append(_forecast_rows(shown, None, None, _LEVEL))
+            rows.append(_forecast_rows(Forecaster(shown), _LEVEL))
     else:
         facts, rows = _error_facts(model, scored) | facts, [*rows, scored]
     sections = [
@@ -129,17 +131,12 @@ def render_evaluation(
     return _render("model.html.jinja", title=title, answer=list(verdict_view(result, issued)), sections=sections)
 
 
-def render_forecast(
-    model: Model,
-    horizon: int,
-    future: Future | None,
-    level: float,
-    history: pd.DataFrame | None,
-    totals: pd.DataFrame | None,
-) -> str:
-    recipe, noun = model.encoding.recipe, model.form.noun
-    shown = model.only(first_tasks(model))
-    rows, history = _forecast_rows(shown, horizon, future, level), recent_rows(shown) if history is None else history
+def render_forecast(forecaster: Forecaster, data: TaskData | None, level: float, totals: pd.DataFrame | None) -> str:
+    model = forecaster.model if data is None else with_known_tasks(forecaster.model, data)
+    recipe, noun, horizon, future = model.encoding.recipe, model.form.noun, forecaster.horizon, forecaster.future
+    forecaster, shown = Forecaster(model, horizon, future), model.only(first_tasks(model))
+    rows = _forecast_rows(Forecaster(shown, horizon, future), level)
+    history = recent_rows(shown) if data is None else rows_of_tables(model, data.tables())
     ahead = f"the next {plural(horizon, 'period')}"
     answer, facts = f"{plural(len(model.known), noun)}, for {ahead}.", dict.fromkeys(rows["task"], "")
     sections = []
@@ -151,11 +148,11 @@ def render_forecast(
         }
     if not recipe.classes and model.has_uncertainty:
         time = recipe.roles.time or ""
-        (whole,) = forecast_totals(model, horizon, future, [], level, ()).itertuples()
+        (whole,) = forecaster.totals(None, [], level, ()).itertuples()
         answer = f"Over {ahead}, the total of {recipe.target} in {plural(len(model.known), noun)} is about "
         answer += f"{amount(whole.prediction)}. With a chance of {level:.0%} it lies between {amount(whole.lower)} and "
         answer += f"{amount(whole.upper)}."
-        by_time = forecast_totals(model, horizon, future, [time], level, ())
+        by_time = forecaster.totals(None, [time], level, ())
         times = by_time.pop(time)
         by_time["time"] = (times - pd.Timestamp(0)).dt.total_seconds() if time_scale(model) == "date" else times
         past = _by_period(model, history)["y"].agg(["sum", "size"])
@@ -173,19 +170,20 @@ def render_forecast(
 
 def _totals_grid(totals: pd.DataFrame) -> Grid:
     first, shown = list(totals).index("prediction"), totals.head(_MOST_TOTALS)
-    cells = [shown[name].astype(str) if place < first else shown[name].map(amount) for place, name in enumerate(shown)]
-    title = f"The first {_MOST_TOTALS} of {len(totals):,}" * (len(totals) > _MOST_TOTALS)
+    cells = [shown[name].astype(str) if index < first else shown[name].map(amount) for index, name in enumerate(shown)]
+    title = f"The first {_MOST_TOTALS} of {len(totals):,}" if len(totals) > _MOST_TOTALS else ""
     return Grid(title, list(totals), list(zip(*cells, strict=True)), range(first))
 
 
 def _by_period(model: Model, rows: pd.DataFrame) -> Any:
-    clock, times = model.encoding.recipe.clock, rows["time"].to_numpy(float)
-    return rows.assign(time=clock.times(np.rint(clock.periods(times))) if clock else times).groupby("time")
+    frequency, times = model.encoding.recipe.frequency, rows["time"].to_numpy(float)
+    assert frequency
+    return rows.assign(time=frequency.times(np.rint(frequency.periods(times)))).groupby("time")
 
 
-def _forecast_rows(model: Model, horizon: int | None, future: Future | None, level: float) -> pd.DataFrame:
+def _forecast_rows(forecaster: Forecaster, level: float) -> pd.DataFrame:
     frames = []
-    for tasks, columns in queries(model, horizon, future):
+    for model, tasks, columns in forecaster.queries():
         predictive = model.predict(tasks, columns)
         frame = pd.DataFrame({"task": tasks.decoded(), "time": columns[model.encoding.recipe.roles.time or ""].values})
         if predictive.probabilities is not None:

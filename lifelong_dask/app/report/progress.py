@@ -18,7 +18,7 @@ _LOG_SECONDS = 20.0
 _QUIET_SECONDS = 2.0
 
 
-def _clock(seconds: float) -> str:
+def _duration(seconds: float) -> str:
     return str(dt.timedelta(seconds=round(seconds)))
 
 
@@ -42,7 +42,7 @@ def showing_progress(after: float = 0.0) -> Iterator[None]:
         ended.wait(after)
         while not ended.wait(_TERMINAL_SECONDS if watched else _LOG_SECONDS):
             words = current()
-            line = words and printable(f"[{_clock(time.monotonic() - began)}] {words}")
+            line = words and printable(f"[{_duration(time.monotonic() - began)}] {words}")
             if watched and (line or width):
                 line = line[: shutil.get_terminal_size().columns - 1]
                 # With blanks, since a notebook knows no code that clears a line.
@@ -70,7 +70,7 @@ def counting(title: str, total: int, done: int = 0) -> Iterator[Callable[[], Non
     def advance() -> None:
         nonlocal done, left
         done += 1
-        left = f", {_clock((time.monotonic() - began) / (done - resumed) * (total - done))} left"
+        left = f", {_duration((time.monotonic() - began) / (done - resumed) * (total - done))} left"
 
     with step(lambda: f"{title} {done}/{total}{left}"):
         yield advance

@@ -40,8 +40,8 @@ def _print_grid(grid: Grid, stream: TextIO, **options: Any) -> None:
     console = Console(file=stream, highlight=False, force_jupyter=False, **options)
     console.print(Text(f"\n{printable(grid.title)}", "bold"), soft_wrap=True)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
-    for place, name in enumerate(grid.header):
-        table.add_column(Text(printable(name)), justify="left" if place in grid.text else "right", overflow="fold")
+    for index, name in enumerate(grid.header):
+        table.add_column(Text(printable(name)), justify="left" if index in grid.text else "right", overflow="fold")
     for row in grid.rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     console.print(table, "")

@@ -37,6 +37,6 @@ def html(parts: Iterable[str | Grid]) -> str:
 
 
 def _row(tag: str, cells: Sequence[str], grid: Grid) -> str:
-    kinds = ["text" if place in grid.text else "number" for place in range(len(cells))]
+    kinds = ["text" if index in grid.text else "number" for index in range(len(cells))]
     inner = "".join(f'<{tag} class="{kind}">{escape(cell)}</{tag}>' for kind, cell in zip(kinds, cells, strict=True))
     return f"<tr>{inner}</tr>"

@@ -28,11 +28,11 @@ def answer(findings: "Findings") -> str:
     )
     observed = f"With {plural(plan.observed[-1], 'observed task')}"
     if verdict.since is not None:
-        place = findings.steady_since(verdict)
-        if place is None:
+        index = findings.steady_since(verdict)
+        if index is None:
             return f"Yes, transfer helps on average, but not in every repeat. {observed}, {effect}."
-        since = f"from {plural(plan.observed[place], 'observed task')} on" + ", the fewest that were tried" * (
-            place == 0
+        since = f"from {plural(plan.observed[index], 'observed task')} on" + ", the fewest that were tried" * (
+            index == 0
         )
         return f"Yes, transfer helps. {observed}, {effect}. The gain is clear {since}."
     if verdict.hurts:

@@ -26,7 +26,7 @@ def owners_of(sizes: Ints) -> Ints:
     return np.repeat(np.arange(len(sizes)), sizes)
 
 
-def places_within(sizes: Ints) -> Ints:
+def indices_within(sizes: Ints) -> Ints:
     """Each row's place within its task."""
     return np.arange(sizes.sum()) - np.repeat(starts_of(sizes)[:-1], sizes)
 
@@ -37,10 +37,10 @@ def rows_of(starts: Ints, tasks: Ints) -> Ints:
     return np.repeat(starts[tasks] - starts_of(sizes)[:-1], sizes) + np.arange(sizes.sum())
 
 
-def places_among(known: Keys, keys: Keys) -> Ints:
+def indices_among(known: Keys, keys: Keys) -> Ints:
     """Where each key is among the sorted known ones. An unknown key gets the place after the last."""
-    places = np.searchsorted(known, keys)
-    return np.where(np.append(known, np.uint64(0))[places] == keys, places, len(known))
+    indices = np.searchsorted(known, keys)
+    return np.where(np.append(known, np.uint64(0))[indices] == keys, indices, len(known))
 
 
 def count_by_task(mask: Mask, starts: Ints) -> Ints:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import os
 import pickle
 import tempfile
 import threading
@@ -15,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from lifelong_dask.core.home import home_folder
 from lifelong_dask.core.progress import step
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -44,8 +44,7 @@ def _cache_folder() -> str | None:
 
     here = Path(__file__).parent
     version = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(here.glob("*.py")))).hexdigest()[:12]
-    home = os.environ.get("LIFELONG_HOME") or os.path.expanduser("~/.cache/lifelong-dask")  # noqa: PTH111
-    for parent in filter(None, (numba.config.CACHE_DIR, here / "__pycache__", home)):
+    for parent in filter(None, (numba.config.CACHE_DIR, here / "__pycache__", home_folder())):
         with contextlib.suppress(OSError):
             (folder := Path(parent, f"kernels-{version}")).mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()

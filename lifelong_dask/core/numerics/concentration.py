@@ -7,7 +7,7 @@ import scipy
 
 from lifelong_dask.core.numerics.arrays import Floats
 
-_STAKES = np.arange(1, 20)[:, None] / 20
+_FRACTIONS = np.arange(1, 20)[:, None] / 20
 _ALMOST_ONE = 1 - 1e-12
 # Added to a root, so that the solver's error is on the safe side.
 _SLACK = 1e-11
@@ -32,7 +32,7 @@ def betting(values: Floats, delta: float) -> float:
     """The least mean against which a mixture of constant bets would have won 1/δ (Waudby-Smith and Ramdas)."""
 
     def excess(p: float) -> float:
-        wealth = np.log1p(_STAKES * (p - values) / (1 - p)).sum(axis=1)
+        wealth = np.log1p(_FRACTIONS * (p - values) / (1 - p)).sum(axis=1)
         return wealth.max() + math.log(np.exp(wealth - wealth.max()).mean() * delta)
 
     if excess(_ALMOST_ONE) <= 0:

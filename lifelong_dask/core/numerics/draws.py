@@ -19,8 +19,8 @@ class Draws(NamedTuple):
         return ((bits >> np.uint64(12)) + 0.5) / 2**52
 
     def normal(self, keys: Keys, *purpose: object) -> Floats:
-        distinct, places = np.unique(keys, return_inverse=True)
-        return scipy.special.ndtri(self.uniform(distinct, *purpose))[places]
+        distinct, indices = np.unique(keys, return_inverse=True)
+        return scipy.special.ndtri(self.uniform(distinct, *purpose))[indices]
 
     def normals(self, keys: Keys, size: int, *purpose: object) -> Floats:
         """Of shape (keys, size, number)."""

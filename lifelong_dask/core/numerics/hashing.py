@@ -66,10 +66,10 @@ def text_keys(texts: Sequence[str] | Texts | pa.Array) -> Keys:
 def distinct_rows(X: Floats) -> tuple[Floats, Ints]:
     """Rows that differ in some bit, by their hashes, and the place of each row of X among them."""
     salts = mix(np.arange(X.shape[1], dtype=np.uint64))
-    places, keys = pd.factorize(mix(np.ascontiguousarray(X).view(np.uint64) ^ salts).sum(axis=1))
+    indices, keys = pd.factorize(mix(np.ascontiguousarray(X).view(np.uint64) ^ salts).sum(axis=1))
     rows = np.empty(len(keys), dtype=np.int64)
-    rows[places] = np.arange(len(X))
-    return X[rows], places
+    rows[indices] = np.arange(len(X))
+    return X[rows], indices
 
 
 def draw(keys: Keys, *purpose: object) -> Keys:

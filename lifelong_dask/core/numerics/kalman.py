@@ -316,31 +316,31 @@ def _form_gradient(
     for task in range(len(starts) - 1):
         first, size = starts[task], starts[task + 1] - starts[task]
         later[size].fill(0.0)
-        for place in range(size - 1, -1, -1):
-            step = steps[first + min(place + 1, size - 1)]
+        for index in range(size - 1, -1, -1):
+            step = steps[first + min(index + 1, size - 1)]
             for column in range(width):
                 for j in range(k):
-                    total = h[j] * columns[first + place, column]
+                    total = h[j] * columns[first + index, column]
                     for i in range(k):
-                        total += T[step, i, j] * later[place + 1, i, column]
-                    later[place, j, column] = total
+                        total += T[step, i, j] * later[index + 1, i, column]
+                    later[index, j, column] = total
         states[1].fill(0.0)
-        for place in range(size):
-            step, now, before = steps[first + place], place % 2, 1 - place % 2
+        for index in range(size):
+            step, now, before = steps[first + index], index % 2, 1 - index % 2
             for column in range(width):
                 for i in range(k):
                     total = 0.0
                     for j in range(k):
-                        gained = Q[step, i, j] if place else initial[task, i, j]
-                        total += T[step, i, j] * states[before, j, column] + gained * later[place, j, column]
+                        gained = Q[step, i, j] if index else initial[task, i, j]
+                        total += T[step, i, j] * states[before, j, column] + gained * later[index, j, column]
                     states[now, i, column] = total
             for i in range(k):
                 for j in range(k):
                     square, cross = 0.0, 0.0
                     for column in range(width):
-                        square += signs[column] * later[place, i, column] * later[place, j, column]
-                        cross += signs[column] * later[place, i, column] * states[before, j, column]
-                    if place:
+                        square += signs[column] * later[index, i, column] * later[index, j, column]
+                        cross += signs[column] * later[index, i, column] * states[before, j, column]
+                    if index:
                         by_Q[step, i, j] += square
                         by_T[step, i, j] += 2 * cross
                     else:

@@ -19,7 +19,7 @@ def interpolated(quantiles: Floats, wanted: Floats, levels: Floats = LEVELS) -> 
     left = np.clip(np.searchsorted(known, asked) - 1, 0, len(known) - 2)
     share = (asked - known[left]) / (known[left + 1] - known[left])
     left = np.broadcast_to(left, (len(quantiles), left.shape[-1]))
-    low, high = (np.take_along_axis(quantiles, places, axis=1) for places in (left, left + 1))
+    low, high = (np.take_along_axis(quantiles, indices, axis=1) for indices in (left, left + 1))
     return low + share * (high - low)
 
 

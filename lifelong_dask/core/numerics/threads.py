@@ -1,11 +1,12 @@
 """Threads for bulk work, which NumPy, Arrow, LightGBM and the kernels do without the interpreter's lock."""
 
 import contextvars
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar, cast
+
+import pyarrow as pa
 
 from lifelong_dask.core.computing import computing
 
@@ -13,18 +14,6 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _FEWEST_VALUES = 100_000
 _MOST_THREADS = 8
-
-
-def usable_cores() -> int:
-    """Off the main thread, as on a Dask worker, the other cores have work of their own.
-
-    So they have where OMP_NUM_THREADS is low, which is how joblib and batch systems say so.
-    """
-    if threading.current_thread() is not threading.main_thread():
-        return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    allowed = os.environ.get("OMP_NUM_THREADS", "")
-    return max(min(cores, int(allowed) if allowed.isdecimal() else cores, _MOST_THREADS), 1)
 
 
 def on_threads(function: Callable[[_Item], _Result], items: Iterable[_Item], values: int) -> list[_Result]:
@@ -39,7 +28,9 @@ def part_by_part(function: Callable[[_Item], _Result], parts: Sequence[_Item]) -
 
 
 def side_by_side(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
-    if (cores := usable_cores()) == 1:
+    # Arrow's count follows OMP_NUM_THREADS. Off the main thread, as on a worker, the other cores are busy.
+    cores = min(pa.cpu_count(), _MOST_THREADS)
+    if cores == 1 or threading.current_thread() is not threading.main_thread():
         yield from map(function, items)
         return
     # It holds NumPy's handling of errors.

@@ -2,10 +2,9 @@
 
 from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from lifelong_dask.core.records.base import ColumnKind, FamilyName, Record
-from lifelong_dask.core.records.migrations import with_floor_split
 from lifelong_dask.core.records.schema import Roles
 
 
@@ -36,18 +35,18 @@ class Derived(Record):
     transform: Literal["log", "days", "levels", "weekday", "month", "hour", "position", "holiday", "sin", "cos"]
     shift: float = 0.0
     floor: float = 0.0
-    # Of a wave: its cycles in a year, or in a season of so many of the clock's steps.
-    cycles: int = 1
+    # Of a Fourier term: its multiple of the base frequency, which is yearly or once in `season` periods.
+    harmonic: int = 1
     season: float | None = None
 
 
-class ClockRecord(Record):
-    # What the step counts, and a time that lies on the grid of steps.
-    unit: Literal["number", "second", "month"]
+class FrequencyRecord(Record):
+    # What the length of a period counts, that length, and the time of one period.
+    unit: Literal["number", "second", "month", "unknown"]
     step: float
     origin: float
-    # The lengths of the seasons, in steps.
-    cycles: tuple[float, ...] = ()
+    # The lengths of the seasons, in periods.
+    seasonal_periods: tuple[float, ...] = ()
     # Days of the week that have no rows, counted from the origin's.
     days_off: tuple[int, ...] = ()
 
@@ -73,13 +72,11 @@ class RecipeRecord(Record):
     damped: bool = False
     # Whether the time is a feature too. If not, all change over time is drift, whose forecasts level off.
     time_line: bool = True
-    clock: ClockRecord | None = None
+    frequency: FrequencyRecord | None = None
     # Features that never change within a task. Their weights are the same for all tasks.
-    attributes: tuple[str, ...] = ()
+    static_covariates: tuple[str, ...] = ()
     # Whether rows carry their raw columns along, for a stack whose members each encode them in their own way.
     keeps_columns: bool = False
-
-    _migrated = model_validator(mode="before")(with_floor_split)
 
 
 class EncodingRecord(Record):
@@ -87,9 +84,7 @@ class EncodingRecord(Record):
     features: tuple[FeatureRecord, ...]
     target: FeatureRecord
     # Of each raw column that is read, its type, and for numbers and dates its least and greatest training value.
-    # For numbers and a target that is a quantity, their mean and standard deviation. Format 1 has none of these.
-    raw_kinds: dict[str, ColumnKind] = Field(default_factory=dict)
-    ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    # For numbers and a target that is a quantity, their mean and standard deviation.
+    raw_kinds: dict[str, ColumnKind]
+    ranges: dict[str, tuple[float, float]]
     moments: dict[str, tuple[float, float]] = Field(default_factory=dict)
-    # Whether a row's distance beyond the ranges is measured after logarithms and damping. Format 2 did not.
-    compresses_distances: bool = False

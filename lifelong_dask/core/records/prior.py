@@ -2,15 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field
 
 from lifelong_dask.core.phrases import noun_of
 from lifelong_dask.core.records.arrays import Array
 from lifelong_dask.core.records.base import ColumnKind, FamilyName, Record
 from lifelong_dask.core.records.boosters import BoosterText
 from lifelong_dask.core.records.encoding import EncodingRecord
-from lifelong_dask.core.records.migrations import with_terms
-from lifelong_dask.core.records.series import DescriptionRecord, ReaderRecord, ScalePriorRecord
+from lifelong_dask.core.records.schema import Schema
+from lifelong_dask.core.records.series import LagFeaturizerRecord, ScalePriorRecord, WindowReaderRecord
 
 Vector = list[float]
 Matrix = list[list[float]]
@@ -72,8 +72,6 @@ class GaussianRecord(_PriorRecord):
     log_likelihood: float
     propagated: bool = False
 
-    _migrated = model_validator(mode="before")(with_terms)
-
 
 class OneVsRestRecord(_PriorRecord):
     form: Literal["one-vs-rest"] = "one-vs-rest"
@@ -87,9 +85,9 @@ class BlendRecord(_PriorRecord):
 
 class RegimesRecord(_PriorRecord):
     form: Literal["regimes"] = "regimes"
-    reader: ReaderRecord
+    reader: WindowReaderRecord
     logarithmic: bool
-    cycles: tuple[float, ...]
+    seasonal_periods: tuple[float, ...]
     # The variance of each component in each regime. The shares are of the regimes as they are, then with a
     # jump, then with an outlier.
     regimes: Array
@@ -101,7 +99,7 @@ class RegimesRecord(_PriorRecord):
 
 class EpisodesRecord(_PriorRecord):
     form: Literal["episodes"] = "episodes"
-    description: DescriptionRecord
+    featurizer: LagFeaturizerRecord
     # In LightGBM's text format. A naive rule has none.
     boosters: tuple[BoosterText, ...]
     # The weights that give the logarithm of an error's size, and at some values of that the errors' quantiles.
@@ -109,7 +107,7 @@ class EpisodesRecord(_PriorRecord):
     keys: Array
     errors: Array
     # For a naive rule on classes: the made-up rows of each class that join a task's own.
-    made_up: Array | None = None
+    pseudo_counts: Array | None = None
 
 
 _Single = (
@@ -130,7 +128,7 @@ class Mixing(Record):
     weights: tuple[float, ...]
     # Factors on the distance from the median to the 5%, 10%, 90% and 95% quantiles, and the power on probabilities.
     spread: tuple[float, ...] = (1.0, 1.0, 1.0, 1.0)
-    sharpness: float = 1.0
+    inverse_temperature: float = 1.0
     # Further factors for the 0.5%, 2.5%, 97.5% and 99.5% quantiles.
     tails: tuple[float, float, float, float] = (1.0, 1.0, 1.0, 1.0)
     # For the mean, if `weights` serve the quantiles only.
@@ -148,8 +146,8 @@ class MemberRecord(Record):
     prior: Annotated[_Single, Field(discriminator="form")]
 
 
-class StackRecord(_PriorRecord):
-    form: Literal["stack"] = "stack"
+class EnsembleRecord(_PriorRecord):
+    form: Literal["ensemble"] = "ensemble"
     # The first is the one whose coefficients are reported.
     members: list[MemberRecord]
     # For rows at times that training reached, and for later rows of tasks with at most `few_rows` and with more.
@@ -157,7 +155,7 @@ class StackRecord(_PriorRecord):
     few_rows: int
 
 
-PriorRecord = Annotated[_Single | StackRecord, Field(discriminator="form")]
+PriorRecord = Annotated[_Single | EnsembleRecord, Field(discriminator="form")]
 
 
 class Comparison(Record):
@@ -179,19 +177,16 @@ class Choice(Record):
     reason: str = ""
     # With a time: the loss on known tasks' later rows, from priors that were fitted before those rows.
     backtest: float | None = None
-    # How many fits the search made, and whether its budget stopped it.
-    fits: int = 0
-    cut_short: bool = False
 
 
-class Calibration(Record):
+class ScoreCalibration(Record):
     """By support size: the slope from score to logit, or the standard deviation of the errors."""
 
     sizes: tuple[int, ...]
     values: tuple[float, ...]
 
 
-class Widening(Record):
+class IntervalCalibration(Record):
     """Held-out errors over the model's own intervals: factor × (1 + distance ahead / step) ** power.
 
     Each pair is for times that training reached, and for times beyond.
@@ -211,7 +206,7 @@ class Expectation(Record):
     loss: float
 
 
-class UsualScores(Record):
+class ReferenceScores(Record):
     """The normal scores of held-out rows in their predictive distributions, which later rows are compared with."""
 
     # Evenly spaced quantiles of them.
@@ -227,7 +222,7 @@ class SharedShare(Record):
 
     # All tasks, a level of a grouping, a value of one of the columns that name a task together, or one task.
     scope: Literal["all", "group", "part", "task"]
-    place: int = 0
+    index: int = 0
     # Whether it is the same in all periods that are forecast together, or drawn anew for each.
     lasting: bool
     share: float
@@ -253,7 +248,7 @@ class Estimate(Record):
     df: float
 
 
-class Promise(Record):
+class ValidationLoss(Record):
     """What validation says of a new task's loss, for `evaluate` and `update` to hold the prior to."""
 
     metric: str
@@ -268,8 +263,8 @@ class Promise(Record):
     ahead: float = 1.0
     # The standard deviation of a task's loss, over the mean loss.
     scatter: float = 1.0
-    # How many tasks it was measured on. Formats 1 and 2 do not say.
-    tasks: int | None = None
+    # How many tasks it was measured on.
+    tasks: int
     # No transfer, under the same encoding.
     baseline: PriorRecord
 
@@ -293,6 +288,11 @@ class Form(Record):
     # The columns that identify a row within its task, with their types.
     key: dict[str, ColumnKind] = Field(default_factory=dict)
 
+    @staticmethod
+    def of(schema: Schema) -> "Form":
+        alike = schema.model_dump(include={"missing", "categorical", "date_order", "task_parts", "local_time"})
+        return Form(task_column=schema.task or "task", key={name: schema.kinds[name] for name in schema.key}, **alike)
+
     @property
     def noun(self) -> str:
         """What the user would call a task."""
@@ -310,29 +310,29 @@ class ModelRecord(Form):
     tasks: int
     rows: int
     # With several linear predictors, a row for each.
-    weight_means: Vector | Matrix
-    weight_deviations: Vector | Matrix
+    weight_means: Array
+    weight_deviations: Array
     notes: tuple[str, ...]
     choice: Choice | None
-    calibration: Calibration | None
-    perceptron_start: Vector | None
+    calibration: ScoreCalibration | None
+    perceptron_start: Array | None
     certificate: dict[str, Any] | None
     origin: str | None
-    # Format 1 has none of the following.
-    widening: Widening | None = None
+
+    interval_calibration: IntervalCalibration | None = None
     # Class probabilities are raised to this power, and scaled to sum to one again.
-    sharpness: float = 1.0
-    promise: Promise | None = None
+    inverse_temperature: float = 1.0
+    validation_loss: ValidationLoss | None = None
     # The SHA-256 of the tasks' states, if they were kept.
     tasks_sha256: str | None = None
     # The start of the SHA-256 of each file that it was learned from.
     files: tuple[str, ...] = ()
-    usual_scores: UsualScores | None = None
+    reference_scores: ReferenceScores | None = None
     # Whether a known task's last targets are kept, for pages.
     keeps_rows: bool = False
     knots: dict[str, tuple[float, ...]] = Field(default_factory=dict)
     dependence: tuple[SharedShare, ...] | None = None
     shocks: tuple[Shock, ...] = ()
     estimates: tuple[Estimate, ...] | None = None
-    # The options that a command was given, which `update` goes on with. Formats 1 and 2 do not say.
+    # The options that a command was given, which `update` goes on with.
     options: dict[str, Any] | None = None

@@ -39,7 +39,7 @@ class Roles(Record):
     slopes: tuple[tuple[str, str], ...] = ()
 
     @property
-    def directions(self) -> dict[str, int]:
+    def monotone(self) -> dict[str, int]:
         return dict.fromkeys(self.increasing, 1) | dict.fromkeys(self.decreasing, -1)
 
     @property
@@ -68,11 +68,11 @@ class Schema(Record):
     # Columns that identify a row within its task, and those of them that were not asked for as features.
     key: tuple[str, ...] = ()
     key_only: tuple[str, ...] = ()
-    # Whether ids and categories such as 1.0 are read as 1. A store of format 1 keeps them as they are spelled.
-    whole_numbers: bool = False
+    # Whether ids and categories such as 1.0 are read as 1.
+    whole_numbers: bool = True
     # The columns that name a task together, if `task` lists several.
     task_parts: tuple[str, ...] = ()
-    # The time column, if its dates are the wall clock's. Other dates, and those of formats 1 and 2, are in UTC.
+    # The time column, if its dates are the wall clock's. Other dates are in UTC.
     local_time: str | None = None
     # Whether the time was written as digits alone, such as 202301.
     digit_dates: bool = False

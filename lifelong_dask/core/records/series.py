@@ -4,7 +4,7 @@ from typing import Literal
 
 from lifelong_dask.core.records.arrays import Array, KeyArray
 from lifelong_dask.core.records.base import Record
-from lifelong_dask.core.records.encoding import ClockRecord
+from lifelong_dask.core.records.encoding import FrequencyRecord
 
 
 class ResponseRecord(Record):
@@ -27,12 +27,12 @@ class SharedEffectsRecord(Record):
     groupings: tuple[LevelWeightsRecord, ...] = ()
 
 
-class ReaderRecord(Record):
+class WindowReaderRecord(Record):
     """How rows become a task's window."""
 
     response: ResponseRecord
     effects: SharedEffectsRecord
-    clock: ClockRecord
+    frequency: FrequencyRecord
     length: int
 
 
@@ -44,14 +44,14 @@ class ScalePriorRecord(Record):
     df: float
 
 
-class DescriptionRecord(Record):
+class LagFeaturizerRecord(Record):
     """What describes a task's rows to the trees."""
 
     form: Literal["identity", "log", "rate", "classes"]
     # What the trees correct.
     start: Literal["level", "last", "season", "mean"]
     response: ResponseRecord
-    reader: ReaderRecord | None
+    reader: WindowReaderRecord | None
     # A linear fit to all rows, of shape (encoded columns + 1, outputs).
     pooled: Array
     # A typical deviation of a task's rows, or for amounts that as a share of their size. And a typical size.

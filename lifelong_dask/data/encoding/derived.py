@@ -5,7 +5,7 @@ import pandas as pd
 
 from lifelong_dask.core.records.encoding import Derived
 from lifelong_dask.core.records.schema import Holidays
-from lifelong_dask.data.panel.frequency import DAY, HOUR, YEAR, Clock
+from lifelong_dask.data.panel.frequency import DAY, HOUR, YEAR, Frequency
 from lifelong_dask.data.panel.holidays import holiday_column
 from lifelong_dask.data.table import Column
 
@@ -20,7 +20,7 @@ def replaces_source(derived: Derived) -> bool:
 
 def derived_name(derived: Derived) -> str:
     source, cycle = derived.source, f"place in a cycle of {derived.season:g}" if derived.season else "time of year"
-    wave = f"{source}: {derived.transform} of the {cycle}" + f" × {derived.cycles}" * (derived.cycles > 1)
+    wave = f"{source}: {derived.transform} of the {cycle}" + f" × {derived.harmonic}" * (derived.harmonic > 1)
     names = {
         "log": f"log({source} + {derived.shift:g})" if derived.shift else f"log({source})",
         "days": source,
@@ -31,7 +31,7 @@ def derived_name(derived: Derived) -> str:
     return names.get(derived.transform, wave)
 
 
-def derive(derived: Derived, column: Column, clock: Clock | None, holidays: Holidays | None) -> Column:
+def derive(derived: Derived, column: Column, frequency: Frequency | None, holidays: Holidays | None) -> Column:
     """The clock is that of the column, if it is the time."""
     values = column.values
     if derived.transform == "log":
@@ -41,17 +41,17 @@ def derive(derived: Derived, column: Column, clock: Clock | None, holidays: Holi
     if derived.transform == "levels":
         codes, levels = pd.factorize(values, sort=True)
         return Column("text", codes.astype(np.int32), np.array([f"{level:.10g}" for level in levels], dtype=object))
-    values = clock.on_grid(values) if clock else values
+    values = frequency.on_grid(values) if frequency else values
     if derived.transform in ("sin", "cos"):
-        turns = clock.periods(values) / derived.season if clock and derived.season else values / YEAR
-        return Column("number", getattr(np, derived.transform)(2 * np.pi * derived.cycles * turns))
+        turns = frequency.periods(values) / derived.season if frequency and derived.season else values / YEAR
+        return Column("number", getattr(np, derived.transform)(2 * np.pi * derived.harmonic * turns))
     known = np.nan_to_num(values)
     if derived.transform == "holiday":
-        assert clock and holidays
-        return holiday_column(holidays, known, clock)
+        assert frequency and holidays
+        return holiday_column(holidays, known, frequency)
     if derived.transform == "position":
-        assert clock and derived.season
-        codes, labels = np.rint(clock.periods(known) - 1), [str(place + 1) for place in range(int(derived.season))]
+        assert frequency and derived.season
+        codes, labels = np.rint(frequency.periods(known) - 1), [str(index + 1) for index in range(int(derived.season))]
     elif derived.transform == "month":
         codes, labels = known.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64), MONTHS
     elif derived.transform == "hour":

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from lifelong_dask.core.errors import InputError
-from lifelong_dask.core.limits import MAX_FEATURES, USUAL_HORIZON
+from lifelong_dask.core.limits import DEFAULT_HORIZON, MAX_FEATURES
 from lifelong_dask.core.numerics.arrays import Floats, owners_of
 from lifelong_dask.core.numerics.threads import part_by_part
 from lifelong_dask.core.records.base import ColumnKind
@@ -62,11 +62,10 @@ class Encoding(EncodingRecord):
             features=tuple(features),
             target=_target(recipe, columns[recipe.target]),
             raw_kinds={name: column.kind for name, column in raw.items()},
-            ranges={name: (column.values[0], column.values[-1]) for name, column in raw.items() if column.values},
+            ranges={name: column.extremes for name, column in raw.items() if column.kind != "text"},
             moments={
                 name: (column.mean, column.deviation) for name, column in quantities.items() if column.kind == "number"
             },
-            compresses_distances=True,
         )
 
     @staticmethod
@@ -80,22 +79,24 @@ class Encoding(EncodingRecord):
     @property
     def kinds(self) -> dict[str, ColumnKind]:
         """Of the raw columns that a query needs."""
-        kinds = self.raw_kinds or {feature.name: feature.kind for feature in self.features}
-        return {
-            name: kind
-            for name, kind in kinds.items()
-            if name not in (self.recipe.roles.weight, self.recipe.roles.censored)
-        }
+        roles = self.recipe.roles
+        return {name: kind for name, kind in self.raw_kinds.items() if name not in (roles.weight, roles.censored)}
+
+    @property
+    def period(self) -> tuple[float, float] | None:
+        """The first and the last time of training."""
+        return self.ranges[self.recipe.roles.time] if self.recipe.roles.time else None
+
+    @property
+    def end(self) -> float:
+        """The time after which a row is a forecast."""
+        return self.period[1] if self.period else math.inf
 
     @property
     def labelled_kinds(self) -> dict[str, ColumnKind]:
-        """The same with the target, and with what says whether that is only a limit."""
-        censored = self.recipe.roles.censored
-        return (
-            self.kinds
-            | ({censored: self.raw_kinds[censored]} if censored else {})
-            | {self.target.name: self.target.kind}
-        )
+        """The same with the target, and with what says whether that is censored."""
+        kinds = {name: kind for name, kind in self.raw_kinds.items() if name != self.recipe.roles.weight}
+        return kinds | {self.target.name: self.target.kind}
 
     def __hash__(self) -> int:
         return self._hash
@@ -138,16 +139,16 @@ class Encoding(EncodingRecord):
             continuous > 0,
             target_mean,
             target_spread or 1.0,
-            self.ranges.get(roles.time or ""),
+            self.period,
             len(roles.groups),
             self._categories,
             len(self.recipe.classes or ()),
             self.origin,
             self.unit,
-            self.recipe.clock,
-            roles.horizon or USUAL_HORIZON,
+            self.recipe.frequency,
+            roles.horizon or DEFAULT_HORIZON,
             self,
-            tuple(place for place, source in enumerate(self.sources) if source in self.recipe.attributes),
+            tuple(index for index, source in enumerate(self.sources) if source in self.recipe.static_covariates),
             tuple((self.sources.index(name), roles.groups.index(group)) for name, group in roles.slopes),
         )
 
@@ -220,7 +221,7 @@ class Encoding(EncodingRecord):
             time=columns[roles.time].values if roles.time else None,
             groups=np.column_stack([columns[name].level_keys() for name in roles.groups]) if roles.groups else None,
             novelty=novelty(self, columns, rows),
-            raw=RawRows(columns, np.arange(rows)) if self.recipe.keeps_columns or roles.directions else None,
+            raw=RawRows(columns, np.arange(rows)) if self.recipe.keeps_columns or roles.monotone else None,
         )
 
     def batch(self, table: Table) -> Batch:

@@ -25,9 +25,10 @@ Surprises = dict[tuple[str, str | None], int]
 
 def _outside(encoding: "Encoding", name: str, column: Column, compressed: bool = False) -> Floats:
     """How far beyond the margin each value lies, in shares of the training range. Empty if none does."""
-    low, high = encoding.ranges.get(name, (0.0, 0.0))
-    values = column.values
-    if column.kind != "number" or low == high or low <= values.min(initial=low) <= values.max(initial=high) <= high:
+    if column.kind != "number":
+        return np.zeros(0)
+    values, (low, high) = column.values, encoding.ranges[name]
+    if low == high or low <= values.min(initial=low) <= values.max(initial=high) <= high:
         return np.zeros(0)
     if compressed:
         values, (low, high) = encoding.compressed(name, values), encoding.compressed(name, np.array([low, high]))
@@ -72,25 +73,21 @@ def surprises(encoding: "Encoding", columns: Mapping[str, Column]) -> Surprises:
 def novelty(encoding: "Encoding", columns: Mapping[str, Column], rows: int) -> Floats | None:
     """For each row: whether each categorical feature's value is unseen, and last how far the numbers lie outside.
 
-    None if no row is unusual, and for a prior of format 1, which does not know its training ranges.
+    None if no row is unusual.
     """
-    if not encoding.raw_kinds:
-        return None
     found = {
-        place: unseen
-        for place, (feature, _) in enumerate(encoding.categorical_features)
+        index: unseen
+        for index, (feature, _) in enumerate(encoding.categorical_features)
         if feature.name in columns and (unseen := _unseen(feature, columns[feature.name])).any()
     }
     # A trend bends in the column as the model sees it. In raw units, a skewed one would lie absurdly far out.
-    distances = [
-        _outside(encoding, name, columns[name], encoding.compresses_distances) for name in encoding.recipe.features
-    ]
+    distances = [_outside(encoding, name, columns[name], compressed=True) for name in encoding.recipe.features]
     bends = [np.square(np.minimum(distance * (1 + distance), 1e3)) for distance in distances if distance.any()]
     if not (found or bends):
         return None
     matrix = np.zeros((rows, len(encoding.categorical_features) + 1))
-    for place, unseen in found.items():
-        matrix[:, place] = unseen
+    for index, unseen in found.items():
+        matrix[:, index] = unseen
     matrix[:, -1] = sum(bends)
     return matrix
 

@@ -17,7 +17,7 @@ from lifelong_dask.data.encoding.target import distinct_targets, target_classes,
 from lifelong_dask.data.families.base import Family
 from lifelong_dask.data.families.positive import Positive
 from lifelong_dask.data.families.registry import family_named
-from lifelong_dask.data.panel.frequency import Clock
+from lifelong_dask.data.panel.frequency import Frequency
 from lifelong_dask.data.summary import ColumnSummary, Summary
 from lifelong_dask.data.table import Column, Table, spelled
 
@@ -29,7 +29,7 @@ _SERIALS = (29_000, 55_000)
 
 
 class Recipe(RecipeRecord):
-    clock: Clock | None = None
+    frequency: Frequency | None = None
 
     @staticmethod
     def of(
@@ -59,11 +59,11 @@ class Recipe(RecipeRecord):
         classes = target_classes(schema, target, distinct)
         if classes and roles.censored:
             raise InputError("Only a quantity can be censored, and the target holds classes.")
-        if unused := [name for name in (*roles.directions, *dict(roles.slopes)) if name not in names]:
+        if unused := [name for name in (*roles.monotone, *dict(roles.slopes)) if name not in names]:
             raise InputError(
                 f"The column {unused[0]!r} was given a direction or a slope, but is not among the features."
             )
-        if roles.directions and len(classes or ()) > 2 and roles.family != "ordinal":
+        if roles.monotone and len(classes or ()) > 2 and roles.family != "ordinal":
             raise InputError("Classes without an order have no direction. If they have one, use the family ordinal.")
         dated = roles.time and schema.kinds[roles.time] == "date"
         recipe = Recipe(
@@ -110,7 +110,9 @@ class Recipe(RecipeRecord):
         }
 
     def derive(self, derived: Derived, column: Column) -> Column:
-        return derive(derived, column, self.clock if derived.source == self.roles.time else None, self.roles.holidays)
+        return derive(
+            derived, column, self.frequency if derived.source == self.roles.time else None, self.roles.holidays
+        )
 
 
 def _time_notes(schema: Schema, summary: Summary) -> list[str]:

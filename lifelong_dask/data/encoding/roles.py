@@ -101,7 +101,7 @@ def assigned_roles(schema: Schema, options: ColumnOptions, holidays: Holidays | 
     roles = schema.roles.model_copy(update=given)
     if both := set(roles.increasing) & set(roles.decreasing):
         raise InputError(f"The column {min(both)!r} cannot be both increasing and decreasing.")
-    for name in (*roles.directions, *dict(roles.slopes)):
+    for name in (*roles.monotone, *dict(roles.slopes)):
         if schema.kinds[name] != "number" or name in (schema.target, *roles.columns):
             raise InputError(f"A direction or a slope is for a feature that holds numbers, and {name!r} is none.")
     named = [schema.target, *roles.columns]

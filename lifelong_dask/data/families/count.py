@@ -55,9 +55,9 @@ class Count(Family):
         return Derivatives(log_density, (y - mean) * damping, mean * damping * (1 + self.dispersion * y) * damping)
 
     def log_constant(self, y: Floats) -> Floats:
-        values, places = np.unique(np.maximum(y, 0.0), return_inverse=True)
+        values, indices = np.unique(np.maximum(y, 0.0), return_inverse=True)
         size = 1 / self.dispersion
-        return (-scipy.special.betaln(values + 1, size) - np.log(values + size) - values * math.log(size))[places]
+        return (-scipy.special.betaln(values + 1, size) - np.log(values + size) - values * math.log(size))[indices]
 
     def curvature_slope(self, y: Floats, eta: Floats, curvature: Floats) -> Floats:
         return -np.tanh((eta + math.log(self.dispersion)) / 2)
@@ -86,9 +86,9 @@ class Count(Family):
         n, p = self._predictive(prediction)
         order, found = np.argsort(levels), np.full((len(n), len(levels)), np.nan)
         _count_up(n, p, levels[order], found)
-        rows, places = np.nonzero(np.isnan(found))
+        rows, indices = np.nonzero(np.isnan(found))
         if len(rows):
-            found[rows, places] = scipy.stats.nbinom.ppf(levels[order][places], n[rows], p[rows])
+            found[rows, indices] = scipy.stats.nbinom.ppf(levels[order][indices], n[rows], p[rows])
         return found[:, np.argsort(order)]
 
     def shortfall(self, prediction: Prediction, y: Floats, level: float) -> Floats:
@@ -121,11 +121,11 @@ def _count_up(n: Floats, p: Floats, levels: Floats, quantiles: Floats) -> None:
     """Fills those of the rising levels that it reaches."""
     for row in range(len(n)):
         chance = at_most = p[row] ** n[row]
-        count = place = 0
-        while place < len(levels) and count < _MOST_COUNTED and chance > 1e-280:
-            if at_most >= levels[place]:
-                quantiles[row, place] = count
-                place += 1
+        count = index = 0
+        while index < len(levels) and count < _MOST_COUNTED and chance > 1e-280:
+            if at_most >= levels[index]:
+                quantiles[row, index] = count
+                index += 1
             else:
                 chance *= (count + n[row]) / (count + 1) * (1 - p[row])
                 at_most += chance

@@ -15,7 +15,7 @@ _MOST_DF = 100.0
 
 
 @dataclass(frozen=True)
-class Heavy(Family):
+class StudentT(Family):
     # The square of the t distribution's scale, and its degrees of freedom.
     noise: float = 1.0
     df: float = 4.0

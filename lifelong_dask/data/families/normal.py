@@ -40,9 +40,9 @@ class Normal(Family):
     def quantile(self, prediction: Prediction, probability: float) -> Floats | None:
         if prediction.variance is None or prediction.inflation is None or prediction.df is None:
             return None
-        dfs, places = np.unique(prediction.df, return_inverse=True)
+        dfs, indices = np.unique(prediction.df, return_inverse=True)
         scale = np.sqrt((prediction.variance + self.noise) * prediction.inflation)
-        return prediction.score + scale * scipy.special.stdtrit(dfs, probability)[places]
+        return prediction.score + scale * scipy.special.stdtrit(dfs, probability)[indices]
 
     def row_variance(self, mean: Floats | float) -> Floats | float:
         return self.noise

@@ -36,8 +36,8 @@ class Ordinal(Family):
     def _edges(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         """The cut points below and above each row's class, less η."""
         cuts = np.array([-np.inf, *self.cuts, np.inf])
-        places = y.astype(np.int64)
-        return cuts[places] - eta, cuts[places + 1] - eta
+        indices = y.astype(np.int64)
+        return cuts[indices] - eta, cuts[indices + 1] - eta
 
     def derivatives(self, y: Floats, eta: Floats) -> Derivatives:
         low, high = self._edges(y, eta)

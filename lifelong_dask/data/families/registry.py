@@ -7,13 +7,13 @@ from lifelong_dask.data.families.base import Family
 from lifelong_dask.data.families.binary import Binary
 from lifelong_dask.data.families.count import Count
 from lifelong_dask.data.families.gaussian import Gaussian
-from lifelong_dask.data.families.heavy import Heavy
+from lifelong_dask.data.families.heavy import StudentT
 from lifelong_dask.data.families.multiclass import Multiclass
 from lifelong_dask.data.families.ordinal import Ordinal
 from lifelong_dask.data.families.positive import Positive
 
 FAMILIES: dict[str, type[Family]] = {
-    family.name: family for family in (Gaussian, Positive, Heavy, Count, Binary, Multiclass, Ordinal)
+    family.name: family for family in (Gaussian, Positive, StudentT, Count, Binary, Multiclass, Ordinal)
 }
 
 

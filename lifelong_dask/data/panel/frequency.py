@@ -1,38 +1,48 @@
 """A time column's step and cycles, and the periods that follow a time."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lifelong_dask.core.numerics.arrays import Floats
-from lifelong_dask.core.records.encoding import ClockRecord
+from lifelong_dask.core.records.encoding import FrequencyRecord
 
 HOUR = 3_600.0
 DAY = 24 * HOUR
 YEAR = 365.2425 * DAY
 
 
-class Clock(ClockRecord):
+class Frequency(FrequencyRecord):
     @staticmethod
-    def of(time: Floats, gaps: Floats, dated: bool) -> "Clock":
+    def of(time: Floats, gaps: Floats, dated: bool) -> "Frequency":
         """`gaps` are the times between neighbouring rows of one task. The cycles are those of the calendar."""
         gaps = gaps[gaps > 0] if (gaps > 0).any() else np.diff(np.unique(time))
         step, latest = float(np.quantile(gaps, 0.5, method="lower")) if len(gaps) else 1.0, float(time.max())
         if not dated:
             # The mean evens out the rounding of times such as 2015.083.
             usual = gaps[np.abs(gaps - step) < step / 10]
-            return Clock(unit="number", step=float(f"{usual.mean():.9g}") if len(usual) else step, origin=latest)
+            return Frequency(unit="number", step=float(f"{usual.mean():.9g}") if len(usual) else step, origin=latest)
         months = round(12 * step / YEAR)
         if months and step != 28 * DAY and abs(step - months * YEAR / 12) < 4 * DAY:
-            return Clock(unit="month", step=months, origin=latest, cycles=(12 / months,) * (months <= 6))
+            return Frequency(
+                unit="month", step=months, origin=latest, seasonal_periods=(12 / months,) if months <= 6 else ()
+            )
         # A change of the clocks makes a day an hour shorter or longer.
         step = round(step / DAY) * DAY if step >= DAY - HOUR else step
         weekdays = np.unique(np.floor((time - latest) / DAY + 0.5) % 7)
         closed = tuple(sorted(set(range(7)) - set(weekdays))) if step == DAY and np.ptp(time) >= 21 * DAY else ()
-        spanned = [cycle for cycle in (DAY, 7 * DAY, YEAR) if 2 * step <= cycle <= np.ptp(time) + step]
-        cycles = tuple(cycle / step for cycle in spanned)
-        return Clock(unit="second", step=step, origin=latest, cycles=cycles, days_off=closed)
+        spanned = [
+            seasonal_period
+            for seasonal_period in (DAY, 7 * DAY, YEAR)
+            if 2 * step <= seasonal_period <= np.ptp(time) + step
+        ]
+        seasonal_periods = tuple(seasonal_period / step for seasonal_period in spanned)
+        return Frequency(unit="second", step=step, origin=latest, seasonal_periods=seasonal_periods, days_off=closed)
+
+    def with_seasons(self, lengths: Iterable[float]) -> "Frequency":
+        return self.model_copy(update={"seasonal_periods": tuple(map(float, lengths))})
 
     def periods(self, time: Floats) -> Floats:
         """Steps since the origin. A month is a month whichever day of it is written, and a day whichever hour."""
@@ -69,5 +79,5 @@ class Clock(ClockRecord):
 def _months(seconds: Floats) -> Any:
     """Since January 1970. An hour's grace keeps a midnight that a change of the clocks has moved in its month."""
     # The calendar is slow, and few of the times are distinct.
-    places, distinct = pd.factorize(seconds.ravel() + HOUR, use_na_sentinel=False)
-    return distinct.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)[places].reshape(seconds.shape)
+    indices, distinct = pd.factorize(seconds.ravel() + HOUR, use_na_sentinel=False)
+    return distinct.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)[indices].reshape(seconds.shape)

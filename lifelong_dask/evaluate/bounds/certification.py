@@ -79,11 +79,11 @@ def certify(data: TaskData, recipe: Recipe, request: Request, terms: Terms, fixe
     rival = (
         learner
         if same_family
-        else Learner(training, model.encoding.recipe.changed(keeps_columns=False), learner.race.validation.scheme)
+        else Learner(training, model.encoding.recipe.changed(keeps_columns=False), learner.cv.validation.scheme)
     )
     ridge = rival.learn(Method("ridge"))
     metrics = tuple(SCORES[name] for name in model.family.certified)
-    validation = learner.race.validation
+    validation = learner.cv.validation
     expected, expected_alone = learner.held_out_losses(model, metrics[-1]), rival.held_out_losses(ridge, metrics[-1])
     cap = terms.cap or metrics[-1].most or _default_cap(expected[~np.isnan(expected)])
     gains = expected_alone - expected

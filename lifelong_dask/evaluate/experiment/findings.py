@@ -62,7 +62,7 @@ class Findings:
 
     @property
     def contenders(self) -> list[int]:
-        return [place for place, label in enumerate(self.plan.labels) if Method.parse(label).name != BASELINE]
+        return [index for index, label in enumerate(self.plan.labels) if Method.parse(label).name != BASELINE]
 
     @property
     def verdict(self) -> Verdict | None:
@@ -105,7 +105,7 @@ class Findings:
     def rows(self) -> list[dict[str, Any]]:
         rows = []
         for method, label in enumerate(self.plan.methods):
-            for place, (count, mean, error) in enumerate(zip(self.plan.observed, *self.curve(label), strict=True)):
+            for index, (count, mean, error) in enumerate(zip(self.plan.observed, *self.curve(label), strict=True)):
                 rows.append(
                     {
                         "dataset": self.dataset,
@@ -114,10 +114,10 @@ class Findings:
                         "metric": self.plan.metric,
                         "mean": float(mean),
                         "sem": float(error),
-                        "repeats": int((~np.isnan(self.scores[:, method, place])).sum()),
-                        "gain": float(self.gains.mean[method, place]) + 0.0,
-                        "gain_se": float(self.gains.error[method, place]),
-                        "most_chosen": Counter(self.chosen[:, method, place]).most_common(1)[0][0],
+                        "repeats": int((~np.isnan(self.scores[:, method, index])).sum()),
+                        "gain": float(self.gains.mean[method, index]) + 0.0,
+                        "gain_se": float(self.gains.error[method, index]),
+                        "most_chosen": Counter(self.chosen[:, method, index]).most_common(1)[0][0],
                     }
                 )
         return rows

@@ -20,9 +20,9 @@ from lifelong_dask.models.ensemble.settings import Candidate
 from lifelong_dask.models.prediction.predictor import Predictor
 from lifelong_dask.models.prediction.scores import SCORES, Score
 from lifelong_dask.models.registry import AUTO, Chain, Method
-from lifelong_dask.train.auto.seasons import with_clock
+from lifelong_dask.train.auto.seasons import with_frequency
 from lifelong_dask.train.auto.selection import auto
-from lifelong_dask.train.validation.cross_validation import Race
+from lifelong_dask.train.validation.cross_validation import CrossValidation
 from lifelong_dask.train.validation.folds import SAMPLE_ROWS, SAMPLE_TASKS, Scheme, Validation, best_of
 from lifelong_dask.train.validation.splits import (
     Splitter,
@@ -74,11 +74,11 @@ class Repeat:
             data = MemoryData(plan.contrast.draw(data.collect(), *self.purpose), plan.recipe.target)
         self._shuffle = Shuffle(data, *self.purpose, "tasks")
         self._future = self._shuffle.between(0, plan.future)
-        self.recipe = with_clock(plan.recipe, self.sample) if plan.recipe.roles.time else plan.recipe
+        self.recipe = with_frequency(plan.recipe, self.sample) if plan.recipe.roles.time else plan.recipe
         self.encoding = learn_encoding(self._observed(plan.observed[-1]), self.recipe)
         self.design = self.encoding.design
-        self._races: dict[int, Race] = {}
-        self._validations: dict[tuple[int, Score | None], Validation] = {}
+        self._cross_validations: dict[int, CrossValidation] = {}
+        self._tuning: dict[int, CrossValidation] = {}
 
     def _observed(self, count: int) -> TaskData:
         return self._shuffle.between(self.plan.future, self.plan.future + count)
@@ -109,13 +109,13 @@ class Repeat:
         return [*MemoryTasks(self._sample_batch, self.design).nested(whole), *larger]
 
     def validate(self, part: Slice) -> Validated:
-        label, place = part
-        chain = self.plan.chains[label][place]
+        label, index = part
+        chain = self.plan.chains[label][index]
         if chain[0].method == BASELINE:
             return Validated(np.full((len(self.plan.observed), 1), self._validate_alone(chain)), _tally([]))
         scores, priors = (self._validate_thirds if self.plan.validation == "paper" else self._validate_held_out)(chain)
-        places = np.searchsorted(self._sampled_counts, np.minimum(self.plan.observed, len(self.sample)))
-        return Validated(scores[places], _tally(priors))
+        indices = np.searchsorted(self._sampled_counts, np.minimum(self.plan.observed, len(self.sample)))
+        return Validated(scores[indices], _tally(priors))
 
     @cached_property
     def _support_folds(self) -> list[tuple[Batch, Batch]]:
@@ -129,7 +129,7 @@ class Repeat:
         support = np.median(self.support.sizes(self.future_sample.sizes))
         if self.plan.recipe.roles.time or (self.plan.validation == "held-out" and support < _FEWEST_ROWS_FOR_FOLDS):
             # A badly tuned baseline would pass for a gain from transfer.
-            return float(known_mean(self._validation(len(self.sample), self.metric).scores(chain)))
+            return float(self._cross_validation(len(self.sample)).tuned_losses(chain)[0])
         prior = chain[0].fit(self.training_sets[0])
         return float(known_mean(np.array([self._score(prior, *fold) for fold in self._support_folds])))
 
@@ -153,16 +153,18 @@ class Repeat:
         return np.array([known_mean(np.reshape(row, (len(chain), -1)), axis=1) for row in scores]), fitted
 
     def _validation(self, count: int, metric: Score | None) -> Validation:
-        key = (min(count, len(self.sample)), metric)
-        if key not in self._validations:
-            scheme = Scheme(support=self.support, seed=self.plan.seed * 1_000_003 + self.purpose[1])
-            self._validations[key] = Validation(self.sample.take(np.arange(key[0])), self.recipe, scheme, metric)
-        return self._validations[key]
+        scheme = Scheme(support=self.support, seed=self.plan.seed * 1_000_003 + self.purpose[1])
+        return Validation(self.sample.take(np.arange(count)), self.recipe, scheme, metric)
+
+    def _cross_validation(self, count: int) -> CrossValidation:
+        if count not in self._tuning:
+            self._tuning[count] = CrossValidation(self._validation(count, self.metric))
+        return self._tuning[count]
 
     def _validate_held_out(self, chain: Chain) -> tuple[Floats, list[Prior]]:
-        validations = [self._validation(count, self.metric) for count in self._sampled_counts]
-        scores = np.array([known_mean(validation.scores(chain), axis=1) for validation in validations])
-        return scores, [prior for validation in validations for priors in validation.priors(chain) for prior in priors]
+        by_count = list(map(self._cross_validation, self._sampled_counts))
+        priors = [cv.priors[job] for cv in by_count for jobs in cv.tune(chain) for job in jobs]
+        return np.array([cv.tuned_losses(chain) for cv in by_count]), priors
 
     def _score(self, prior: Prior, support: Batch, query: Batch) -> Floats:
         return self.metric.of(Predictor(self.encoding, prior).predict(prior.adapt(support), query), query)
@@ -171,8 +173,12 @@ class Repeat:
         """What was chosen for each number of observed tasks."""
         method, recipe = Method.parse(label), self.recipe
         if method.name == AUTO:
-            self._races = {count: Race(self._validation(count, None), brief=True) for count in self._sampled_counts}
-            decided = {count: auto(race, self._observed(count).summary).chosen for count, race in self._races.items()}
+            self._cross_validations = {
+                count: CrossValidation(self._validation(count, None), brief=True) for count in self._sampled_counts
+            }
+            decided = {
+                count: auto(cv, self._observed(count).summary).chosen for count, cv in self._cross_validations.items()
+            }
             chosen = [decided[min(count, len(self.sample))] for count in self.plan.observed]
             # Where auto declines to transfer it is the baseline, so that no gain is owed to another C.
             baseline = [self.validate(part) for part in self.plan.slices if part[0] == BASELINE]
@@ -203,7 +209,7 @@ class Repeat:
         order = np.argsort(tasks)
         priors = [predictor.prior for predictor in fitted]
         if Method.parse(label).name == AUTO:
-            priors += [prior for race in self._races.values() for prior in race.priors.values()]
+            priors += [prior for cv in self._cross_validations.values() for prior in cv.priors.values()]
         fits = sum((part.fits for part in validated), _tally(priors))
         return Outcome(chosen, tasks[order], scores[:, order], fits)
 

@@ -11,20 +11,20 @@ import numpy as np
 from scipy.special import logsumexp
 
 from lifelong_dask.core.numerics.arrays import Floats
-from lifelong_dask.core.records.prior import UsualScores
+from lifelong_dask.core.records.prior import ReferenceScores
 
 # Shares of the largest stake that cannot lose everything.
-_STAKES = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
+_FRACTIONS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
 # The shifts of the normal scores that are bet on: a creeping one and a plain one.
 _SHIFTS = np.array([0.4, 1.3])
 
 
 def log_evidence(losses: Floats, bounds: Floats) -> Floats:
     """Of a mean loss above its bound, after each loss. Capped losses and their bounds both have shape (tasks,)."""
-    return _from_any_start(np.log1p(_STAKES[:, None] * (losses / np.maximum(bounds, 1e-300) - 1)))
+    return _from_any_start(np.log1p(_FRACTIONS[:, None] * (losses / np.maximum(bounds, 1e-300) - 1)))
 
 
-def log_evidence_of_shift(means: Floats, rows: Floats, usual: UsualScores) -> Floats:
+def log_evidence_of_shift(means: Floats, rows: Floats, usual: ReferenceScores) -> Floats:
     """Of calibrated scores above zero, after each cluster. The bet is the likelihood ratio of a cluster's mean score.
 
     That mean is taken as normal. It may lie above zero by two standard errors of the held-out rows' mean.

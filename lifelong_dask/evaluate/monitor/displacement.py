@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from lifelong_dask.core.limits import USUAL_HORIZON
-from lifelong_dask.core.numerics.arrays import Floats, owners_of, places_within
+from lifelong_dask.core.limits import DEFAULT_HORIZON
+from lifelong_dask.core.numerics.arrays import Floats, indices_within, owners_of
 from lifelong_dask.core.phrases import number
 from lifelong_dask.data.table import Table
 from lifelong_dask.models.prediction.ranks import normal_scores
@@ -40,10 +40,10 @@ def placed(model: Model, table: Table) -> pd.DataFrame:
     """For each of the table's tasks, which the model knows: the medians over its first rows."""
     encoding = model.encoding
     if encoding.recipe.roles.time:
-        table = table.select_rows(places_within(table.sizes) < USUAL_HORIZON)
+        table = table.select_rows(indices_within(table.sizes) < DEFAULT_HORIZON)
     query = encoding.batch(table)
     predictive = model.predictor.predict(model.known.states_of(table.tasks, model.prior), query)
-    scores, usual = normal_scores(predictive, query), model.usual_scores or ASSUMED
+    scores, usual = normal_scores(predictive, query), model.reference_scores or ASSUMED
     z = calibrated(scores, usual)
     beyond = np.abs(scores - np.clip(scores, usual.quantiles[0], usual.quantiles[-1]))
     z = -np.sign(z) * scipy.special.ndtri(scipy.special.ndtr(-np.abs(z)) * np.exp(-beyond / _TAIL))
@@ -59,7 +59,7 @@ def placed(model: Model, table: Table) -> pd.DataFrame:
 def displacement(model: Model, tasks: pd.DataFrame) -> str | None:
     """Of tasks as `placed` gives them: the clearest finding among all, the smaller half and the larger half."""
     recipe = model.encoding.recipe
-    correlation = (model.usual_scores or ASSUMED).correlation if recipe.roles.time else LEAST_CORRELATION
+    correlation = (model.reference_scores or ASSUMED).correlation if recipe.roles.time else LEAST_CORRELATION
     by_size, half = tasks.sort_values("mean", key=np.abs), len(tasks) // 2
     findings = []
     for among, part in (("", by_size), ("smaller ", by_size[:half]), ("larger ", by_size[half:])):

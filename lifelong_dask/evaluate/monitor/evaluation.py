@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from lifelong_dask.core.errors import InputError
-from lifelong_dask.core.numerics.arrays import Floats, Ints, Mask, count_by_task, owners_of, places_within
+from lifelong_dask.core.numerics.arrays import Floats, Ints, Mask, count_by_task, indices_within, owners_of
 from lifelong_dask.core.numerics.hashing import draw
 from lifelong_dask.core.numerics.sums import total
-from lifelong_dask.core.records.prior import Promise
+from lifelong_dask.core.records.prior import ValidationLoss
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.summary import Summary
@@ -24,7 +24,7 @@ from lifelong_dask.models.registry import prior_of
 from lifelong_dask.predict.censoring import refuse_censored
 from lifelong_dask.predict.model import Model
 from lifelong_dask.train.validation.splits import Support, splitter_for
-from lifelong_dask.train.validation.validation_loss import promised_support
+from lifelong_dask.train.validation.validation_loss import validated_support
 
 _MEANS = ("coverage", "error", "bias", "size", "width")
 _MOST_SHOWN = 10
@@ -81,8 +81,8 @@ def _rounds(ahead: Ints, horizon: float) -> Iterator[Mask]:
 
 def _baseline_losses(model: Model, batch: Batch, ahead: Ints, horizon: float) -> Floats:
     """Of ridge, which is shown the same rows as a new task's model. It has no kept tasks."""
-    assert model.promise
-    prior = prior_of(model.promise.baseline)
+    assert model.validation_loss
+    prior = prior_of(model.validation_loss.baseline)
     states = prior.adapt(batch.select_rows(ahead < 0))
     totals = np.zeros((2, len(batch)))
     for query in map(batch.select_rows, _rounds(ahead, horizon)):
@@ -103,8 +103,8 @@ def score_tasks(table: Table, model: Model, level: float, share: float = 1.0, pl
     splitter = splitter_for(recipe.roles, Support())
     order = splitter.order(table, "evaluation")
     batch = encoding.batch(table)
-    known = model.known.places(table.tasks) >= 0
-    as_new = promised_support(model.promise.support if model.promise else None).sizes(table.sizes)
+    known = model.known.indices(table.tasks) >= 0
+    as_new = validated_support(model.validation_loss.support if model.validation_loss else None).sizes(table.sizes)
     ahead = order - np.repeat(np.where(known, 0, as_new), table.sizes)
     states = prior.update(model.known.states_of(table.tasks, prior), batch.select_rows(ahead < 0))
     shown = states.sizes
@@ -114,8 +114,8 @@ def score_tasks(table: Table, model: Model, level: float, share: float = 1.0, pl
         seen = batch.rows.time <= np.where(known, states.latest, -np.inf)[owners]
         ahead -= count_by_task(seen, table.starts)[owners]
     followed = draw(table.keys, "alarm") / 2**64 <= share
-    places = np.flatnonzero(followed)
-    clusters = cluster_sums(model, table.take(places), states.take(places), ahead[followed[owners]])
+    indices = np.flatnonzero(followed)
+    clusters = cluster_sums(model, table.take(indices), states.take(indices), ahead[followed[owners]])
     totals = np.zeros((len(_MEANS) + 2, len(table)))
     kept = (draw(table.keys, "alarm") / 2**64 < plotted)[owners]
     support = scored_targets(encoding, batch.select_rows(kept & (ahead < 0)))
@@ -124,7 +124,7 @@ def score_tasks(table: Table, model: Model, level: float, share: float = 1.0, pl
         query = batch.select_rows(chosen)
         prediction = model.predictor.predict(states, query)
         frame = scored_rows(prediction, query, level).assign(task=table.tasks[owners[chosen]])
-        frames.append(frame.assign(ahead=places_within(query.sizes) + 1)[kept[chosen]])
+        frames.append(frame.assign(ahead=indices_within(query.sizes) + 1)[kept[chosen]])
         means = [model.score.of(prediction, query), *(mean_by_task(values, query) for values in _by_row(frame))]
         totals += np.where(query.mass > 0, [*means, np.ones(len(table))], 0) * query.mass
         states = prior.update(states, query) if recipe.roles.time else states
@@ -143,13 +143,13 @@ def score_tasks(table: Table, model: Model, level: float, share: float = 1.0, pl
     )
     # A count's interval can have no width.
     tasks["miss"] = (tasks["error"] / (tasks["width"] + tasks["size"] / 100 + 1e-300)).fillna(tasks["loss"])
-    if promise := model.promise:
+    if validation_loss := model.validation_loss:
         tasks["baseline"] = _baseline_losses(model, batch, order - np.repeat(as_new, table.sizes), splitter.horizon)
-        last = batch.last_times(np.full(len(table), -np.inf))
-        later = last > encoding.ranges.get(recipe.roles.time or "", (0.0, np.inf))[1]
-        tasks["later"] = later
-        allowances = _allowances(promise, shown) * np.where(later, promise.ahead, 1.0)
-        tasks[["expected", "cap", "bound"]] = np.outer(allowances, [promise.loss, promise.cap, promise.bound])
+        tasks["later"] = later = batch.last_times(np.full(len(table), -np.inf)) > encoding.end
+        allowances = _allowances(validation_loss, shown) * np.where(later, validation_loss.ahead, 1.0)
+        tasks[["expected", "cap", "bound"]] = np.outer(
+            allowances, [validation_loss.loss, validation_loss.cap, validation_loss.bound]
+        )
     scored = tasks[totals[-1] > 0]
     by_rows = {name: scored[name] * scored["rows"] for name in _MEANS}
     sums = scored.drop(columns="task").assign(tasks=1, **by_rows).sum(skipna=False)
@@ -182,10 +182,12 @@ def _share(part: float, whole: float) -> float | None:
     return float(part / whole) if whole > 0 else None
 
 
-def _allowances(promise: Promise, shown: Floats) -> Floats:
+def _allowances(validation_loss: ValidationLoss, shown: Floats) -> Floats:
     """How many times the promised loss is expected of tasks that have shown so few rows. Never less than once."""
-    sizes, losses = np.array([[expectation.support, expectation.loss] for expectation in promise.expectations]).T
-    return np.maximum(np.interp(shown, sizes, losses) / promise.loss, 1.0)
+    sizes, losses = np.array(
+        [[expectation.support, expectation.loss] for expectation in validation_loss.expectations]
+    ).T
+    return np.maximum(np.interp(shown, sizes, losses) / validation_loss.loss, 1.0)
 
 
 def scored_targets(encoding: Encoding, batch: Batch) -> pd.DataFrame:
@@ -230,9 +232,9 @@ def evaluation(model: Model, parts: Sequence[TaskScores], level: float) -> Evalu
     alarm = watch(model, tasks, all_clusters(parts))
     means = sums / sums["tasks"]
     notes = []
-    if model.promise and len(tasks) < sums["tasks"]:
+    if model.validation_loss and len(tasks) < sums["tasks"]:
         notes.append(f"The alarm follows a random {len(tasks):,} of the tasks, so its 5% holds for one evaluation.")
-    if not model.promise and not model.usual_scores:
+    if not model.validation_loss and not model.reference_scores:
         notes.append("This prior has no validated loss, so the alarm cannot ring. Fit it again, on at least 5 tasks.")
     elif not alarm.could_ring:
         notes.append("These are too few rows for the alarm to ring, however bad. Evaluate again with later ones added.")
@@ -244,8 +246,8 @@ def evaluation(model: Model, parts: Sequence[TaskScores], level: float) -> Evalu
         "metric": model.score.name,
         "unit": model.score.unit.format(target=model.encoding.recipe.target),
         "loss": float(means["loss"]),
-        "baseline_loss": float(means["baseline"]) if model.promise else None,
-        "expected_loss": float(means["expected"]) if model.promise else None,
+        "baseline_loss": float(means["baseline"]) if model.validation_loss else None,
+        "expected_loss": float(means["expected"]) if model.validation_loss else None,
         "coverage": None if np.isnan(sums["coverage"]) else float(sums["coverage"] / sums["rows"]),
         "error_share": _share(sums["error"], sums["size"]),
         "bias": _share(sums["bias"], sums["size"]),

@@ -46,14 +46,14 @@ def suspicion(model: Model, table: Table, learned: Table | None = None) -> str |
         return f"the time {recipe.roles.time!r} lies up to {away:,.0f} times the whole training period outside it"
     if learned is not None:
         model = model.observe(_before(_usable(model, learned), table, recipe.roles.time))
-    is_known = model.known.places(table.tasks) >= 0
+    is_known = model.known.indices(table.tasks) >= 0
     known, new = (table.take(np.flatnonzero(chosen)) for chosen in (is_known, ~is_known))
     cause, pair = None, None
     if len(known) and (cause := displacement(model, placed(model, known))):
         pair = _swapped(model, known, lambda rows: displacement(model, placed(model, rows)) is None)
     elif len(new) and (ratio := _clearly_worse(model, score_tasks(new, model, 0.9).tasks)):
         cause = f"the published prior's loss on it is {number(ratio, 2)} times what was promised"
-        pair = _swapped(model, new, lambda rows: _is_as_promised(score_tasks(rows, model, 0.9).tasks))
+        pair = _swapped(model, new, lambda rows: _is_as_validated(score_tasks(rows, model, 0.9).tasks))
     if pair:
         return f"{cause}, and it would be usual if the columns {pair[0]!r} and {pair[1]!r} were swapped"
     summary = Summary.of(table, recipe.target)
@@ -81,12 +81,12 @@ def _before(learned: Table, table: Table, time: str | None) -> Table:
     return learned.select_rows(learned.columns[time].values < np.repeat(first.to_numpy(), learned.sizes))
 
 
-def _is_as_promised(tasks: pd.DataFrame) -> bool:
+def _is_as_validated(tasks: pd.DataFrame) -> bool:
     return bool(tasks["loss"].mean() < _WORSE * tasks["bound"].mean())
 
 
 def _clearly_worse(model: Model, tasks: pd.DataFrame) -> float | None:
-    if model.promise is None or not len(tasks):
+    if model.validation_loss is None or not len(tasks):
         return None
     # A task of unusual size has a large loss, but intervals to match.
     if tasks["coverage"].notna().all() and np.average(tasks["coverage"], weights=tasks["rows"]) > _USUAL_COVERAGE:
@@ -94,7 +94,7 @@ def _clearly_worse(model: Model, tasks: pd.DataFrame) -> float | None:
     expected = tasks["expected"].clip(lower=1e-300)
     ratios = (tasks["loss"] / expected).to_numpy()
     # A task's loss scatters by the task's nature, and by how few rows are scored.
-    error = math.sqrt(np.mean(model.promise.scatter**2 + 2 / tasks["rows"]) / len(ratios))
+    error = math.sqrt(np.mean(model.validation_loss.scatter**2 + 2 / tasks["rows"]) / len(ratios))
     # The median guards against one unusual task among many.
     typical = min(ratios.mean(), 2 * float(np.median(ratios)))
     allowance = max(_WORSE, float((tasks["bound"] / expected).mean()))
@@ -110,7 +110,9 @@ def _in_another_unit(encoding: Encoding, table: Table, summary: Summary, with_ta
             continue
         values = table.columns[name].values
         size = math.hypot(mean, deviation)
-        low, high = encoding.ranges.get(name, (mean - 4 * deviation, mean + 4 * deviation))
+        low, high = (
+            (mean - 4 * deviation, mean + 4 * deviation) if name == encoding.recipe.target else encoding.ranges[name]
+        )
         outside = np.mean((values < low) | (values > high)) > 0.5
         grown = np.nanmedian(np.abs(values)) > size * _OTHER_UNIT / 2 or abs(now.mean - mean) > _OTHER_UNIT * deviation
         # Small values are ordinary in a skewed column, so there they must be far smaller.
@@ -140,11 +142,11 @@ def _swapped(model: Model, table: Table, is_usual: Callable[[Table], bool]) -> t
 
 def decline(old: Model, new: Model) -> str | None:
     """Why the new prior is clearly worse than the old one, by the validated loss of each, if it is."""
-    before, after = old.promise, new.promise
+    before, after = old.validation_loss, new.validation_loss
     if not (before and after) or (before.metric, before.support) != (after.metric, after.support):
         return None
     # As shares of the loss. Where one task decides it, as a promotion in a large one does, the error is all of it.
-    error_before, error_after = (each.scatter / math.sqrt(each.tasks or old.tasks) for each in (before, after))
+    error_before, error_after = (each.scatter / math.sqrt(each.tasks) for each in (before, after))
     if after.loss * (1 - 2 * error_after) > _DECLINE * before.loss * (1 + 2 * error_before):
         return f"its validated loss is {number(after.loss)}, and the published prior's {number(before.loss)}"
     return None

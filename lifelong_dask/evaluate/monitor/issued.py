@@ -21,24 +21,22 @@ class Issued(TypedDict):
     coverage: float | None
 
 
-def _periods(model: Model, time: np.ndarray) -> np.ndarray:
-    clock = model.encoding.recipe.clock
-    return clock.periods(time).round(6) if clock else time
-
-
 def matched(table: Table, model: Model, forecasts: pd.DataFrame) -> pd.DataFrame:
     """The forecasts, which have a task and a time, with the actual `y` of the same period."""
-    recipe = model.encoding.recipe
+    recipe, frequency = model.encoding.recipe, model.encoding.recipe.frequency
+    assert frequency
     actual = pd.DataFrame(
         {
             "task": np.repeat(table.tasks, table.sizes),
-            "period": _periods(model, table.columns[recipe.roles.time or ""].values),
+            "period": frequency.periods(table.columns[recipe.roles.time or ""].values).round(6),
             "y": table.columns[recipe.target].values,
         }
     )
-    forecasts = forecasts.assign(period=_periods(model, forecasts["time"].to_numpy()), place=np.arange(len(forecasts)))
+    forecasts = forecasts.assign(
+        period=frequency.periods(forecasts["time"].to_numpy()).round(6), number=np.arange(len(forecasts))
+    )
     rows = forecasts.astype({"task": object}).merge(actual.astype({"task": object}), on=["task", "period"])
-    if (twice := rows["place"].duplicated()).any():
+    if (twice := rows["number"].duplicated()).any():
         raise InputError(f"Task {rows['task'][twice].iloc[0]!r} has several actual rows in the period of one forecast.")
     inside = (rows["lower"] <= rows["y"]) & (rows["y"] <= rows["upper"])
     return rows.assign(inside=inside.astype(float).where(rows["lower"].notna()))

@@ -14,10 +14,10 @@ from lifelong_dask.models.prediction.ranks import normal_scores, one_step_foreca
 from lifelong_dask.models.states import States
 from lifelong_dask.predict.model import Model
 from lifelong_dask.train.calibration.reference_scores import ASSUMED, calibrated
-from lifelong_dask.train.validation.validation_loss import PROMISE_DELTA
+from lifelong_dask.train.validation.validation_loss import BOUND_DELTA
 
 # The chance of a false alarm. Half of it allows for validation's own error, and each watch has a quarter.
-FALSE_ALARM = 2 * PROMISE_DELTA
+FALSE_ALARM = 2 * BOUND_DELTA
 WATCH_ALPHA = FALSE_ALARM / 4
 _MOST_PERIODS = 600
 
@@ -35,17 +35,17 @@ class Alarm(NamedTuple):
 
 def cluster_sums(model: Model, table: Table, states: States, ahead: Ints) -> pd.DataFrame:
     """Of the rows from `ahead` = 0 on, by period, or without a time by task: their number, and their scores' sums."""
-    batch, clock = model.encoding.batch(table), model.encoding.recipe.clock
+    batch, frequency = model.encoding.batch(table), model.encoding.recipe.frequency
     scores = np.full(table.rows, np.nan)
-    if batch.rows.time is None:
+    if batch.rows.time is None or frequency is None:
         query, owners = batch.select_rows(ahead >= 0), owners_of(table.sizes)
         scores[ahead >= 0] = normal_scores(model.predictor.predict(states, query), query)
         keys = {"file": np.minimum.reduceat(table.sources, table.starts[:-1])[owners], "task": table.tasks[owners]}
     else:
         for rows, predictive, query in one_step_forecasts(model.predictor, states, batch, ahead, _MOST_PERIODS):
             scores[rows] = normal_scores(predictive, query)
-        keys = {"period": np.rint(clock.periods(batch.rows.time)) if clock else batch.rows.time}
-    z = calibrated(scores, model.usual_scores or ASSUMED)
+        keys = {"period": np.rint(frequency.periods(batch.rows.time))}
+    z = calibrated(scores, model.reference_scores or ASSUMED)
     frame = pd.DataFrame({**keys, "rows": 1.0, "high": z, "far": _farness(z)})
     return frame[~np.isnan(scores)].groupby(list(keys)).sum()
 
@@ -63,15 +63,15 @@ def loss_evidence(tasks: pd.DataFrame, worst_case: bool = False) -> Floats:
 
 def shift_evidence(model: Model, clusters: pd.DataFrame) -> Floats:
     """Of shape (causes, clusters). The causes share the stake."""
-    rows, usual = clusters["rows"].to_numpy(), model.usual_scores or ASSUMED
+    rows, usual = clusters["rows"].to_numpy(), model.reference_scores or ASSUMED
     sums = np.array([clusters["high"], -clusters["high"], clusters["far"]])
     return np.array([log_evidence_of_shift(each / rows, rows, usual) for each in sums]) - math.log(len(sums))
 
 
 def watch(model: Model, tasks: pd.DataFrame, clusters: pd.DataFrame) -> Alarm:
-    if not model.promise and not model.usual_scores:
+    if not model.validation_loss and not model.reference_scores:
         return Alarm(None, None, None, False)
-    if model.promise and (after := first_alarm(loss_evidence(tasks), WATCH_ALPHA)):
+    if model.validation_loss and (after := first_alarm(loss_evidence(tasks), WATCH_ALPHA)):
         return Alarm("loss", after, None, True)
     evidence = shift_evidence(model, clusters)
     if after := first_alarm(np.logaddexp.reduce(evidence), WATCH_ALPHA):
@@ -81,10 +81,10 @@ def watch(model: Model, tasks: pd.DataFrame, clusters: pd.DataFrame) -> Alarm:
             if "period" in clusters.index.names
             else Alarm(cause, after, None, True)
         )
-    highest = calibrated(np.full(len(clusters), np.inf), model.usual_scores or ASSUMED)
+    highest = calibrated(np.full(len(clusters), np.inf), model.reference_scores or ASSUMED)
     worst = clusters.assign(high=highest * clusters["rows"], far=_farness(highest) * clusters["rows"])
     possible = [
         np.logaddexp.reduce(shift_evidence(model, worst)),
-        *([loss_evidence(tasks, True)] if model.promise else []),
+        *([loss_evidence(tasks, True)] if model.validation_loss else []),
     ]
     return Alarm(None, None, None, any(first_alarm(each, WATCH_ALPHA) for each in possible))

@@ -45,5 +45,5 @@ def image_pool(classes: Mapping[str, Path], anchor: str) -> pd.DataFrame:
     components = np.vstack([(part - mean) @ axes for part in histograms])
     components /= np.linalg.norm(components, axis=1, keepdims=True)
     names = np.repeat(list(classes), sizes)
-    columns = {f"pc{place}": column for place, column in enumerate(components.T, 1)}
+    columns = {f"pc{index}": column for index, column in enumerate(components.T, 1)}
     return pd.DataFrame({"class": names, anchor: (names == anchor).astype(float)} | columns)

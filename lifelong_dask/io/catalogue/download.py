@@ -11,16 +11,11 @@ from urllib.parse import quote, urlparse
 from urllib.request import url2pathname
 
 from lifelong_dask.core.errors import InputError
+from lifelong_dask.core.home import home_folder
 from lifelong_dask.core.progress import step
 
 _RETRIES = 2
 _TIMEOUT_SECONDS = 30
-
-
-def cache_folder() -> Path:
-    import pooch
-
-    return Path(os.environ.get("LIFELONG_HOME") or pooch.os_cache("lifelong-dask")).expanduser()
 
 
 @cache
@@ -40,7 +35,7 @@ def fetch(name: str, address: str) -> Path:
         address = f"{mirror}/{quote(name)}" if remote else str(Path(folder).expanduser() / name)
     pooch.get_logger().setLevel(logging.ERROR)
     source = pooch.Pooch(
-        cache_folder() / "downloads",
+        home_folder() / "downloads",
         "",
         {name: checksums()[name]},
         {name: address},

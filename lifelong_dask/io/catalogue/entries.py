@@ -10,9 +10,10 @@ from urllib.parse import quote
 import pandas as pd
 
 from lifelong_dask.core.errors import InputError
+from lifelong_dask.core.home import home_folder
 from lifelong_dask.evaluate.experiment.plan import Contrast
 from lifelong_dask.io.catalogue.animals import image_pool
-from lifelong_dask.io.catalogue.download import cache_folder, checksums, fetch
+from lifelong_dask.io.catalogue.download import checksums, fetch
 from lifelong_dask.io.catalogue.synthetic import Environment
 
 _GITHUB = "https://raw.githubusercontent.com/"
@@ -46,7 +47,7 @@ class Entry:
 
 
 def _prepared(name: str, make: Callable[[], pd.DataFrame]) -> Path:
-    path = cache_folder() / "prepared" / f"{name}.parquet"
+    path = home_folder() / "prepared" / f"{name}.parquet"
     if not path.exists():
         frame = make()
         path.parent.mkdir(parents=True, exist_ok=True)

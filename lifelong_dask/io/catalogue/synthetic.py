@@ -33,7 +33,7 @@ class Environment(Record):
 
     @property
     def table_schema(self) -> Schema:
-        names = [*(f"x{place}" for place in range(1, self.dim + 1)), "y"]
+        names = [*(f"x{index}" for index in range(1, self.dim + 1)), "y"]
         return Schema(
             name="synthetic",
             task="task",

@@ -4,20 +4,24 @@ import logging
 import os
 import pkgutil
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from typing import Any, Self
 
 from lifelong_dask._version import __version__
 from lifelong_dask.core.computing import ProcessSetting
 from lifelong_dask.core.errors import InputError, LifelongError
+from lifelong_dask.core.home import home_folder
 from lifelong_dask.core.options import ClusterOptions
 from lifelong_dask.core.phrases import listing
 from lifelong_dask.core.progress import step
 from lifelong_dask.data.workers import InProcess, Workers
 from lifelong_dask.io.cluster.workers import DaskWorkers
 from lifelong_dask.io.store.files import file_system
+from lifelong_dask.io.store.leftovers import temporary_folder
 
 _DEFAULT_BUDGET_BYTES = 150_000_000
 _WORKER_WAIT_SECONDS = 600
@@ -99,6 +103,11 @@ class Cluster:
 
     def workers_for(self, cells: int) -> Workers:
         return self.dask() if self.needs_workers(cells) else InProcess()
+
+    def scratch(self) -> str:
+        """A folder until this ends. For other machines it lies in the home, which is likelier shared than /tmp."""
+        parent = home_folder() / "scratch" if self.attached else Path(tempfile.gettempdir())
+        return self._stack.enter_context(temporary_folder(parent))
 
     def dask(self) -> DaskWorkers:
         if self._dask is None:

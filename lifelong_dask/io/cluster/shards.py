@@ -2,13 +2,13 @@
 
 import threading
 import uuid
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from lifelong_dask.core.numerics.arrays import Ints, Keys
 from lifelong_dask.core.numerics.sums import total
@@ -32,27 +32,9 @@ from lifelong_dask.io.store.tasks import Store
 _Result = TypeVar("_Result")
 
 
-class RecentlyUsed:
-    """What a process keeps between calls, up to a total cost. The latest entry stays whatever it costs."""
-
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._lock = threading.Lock()
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-
-    def get(self, key: Hashable, cost: int, make: Callable[[], _Result]) -> _Result:
-        with self._lock:
-            entry = self._entries.pop(key, None)
-            while self._entries and sum(held for _, held in self._entries.values()) + cost > self._capacity:
-                self._entries.popitem(last=False)
-        value = make() if entry is None else entry[0]
-        with self._lock:
-            self._entries[key] = value, cost
-        return value
-
-
-# Counted in cells of the design matrix, of which a block holds several copies.
-_BATCHES = RecentlyUsed(6_000_000)
+# What a worker keeps between passes, in cells of the design matrix, of which a block holds several copies.
+_MOST_KEPT_CELLS = 6_000_000
+_BATCHES: LRUCache = LRUCache(_MOST_KEPT_CELLS, lambda batch: min(batch.starts[-1] * batch.dim, _MOST_KEPT_CELLS))
 
 
 @dataclass(frozen=True)
@@ -76,9 +58,9 @@ class Shard:
         return chosen
 
     def _labelled(self) -> Table:
-        table = read_block(self.block, self.root, self.schema)
-        table = replace(table, columns={name: table.columns[name] for name in self.columns})
-        return usable_rows(table, self.schema.target, self.roles)
+        return usable_rows(
+            read_block(self.block, self.root, self.schema).only(self.columns), self.schema.target, self.roles
+        )
 
     def roster(self) -> tuple[Keys, Ints]:
         if self.roles.weight:
@@ -98,11 +80,11 @@ class Shard:
     def portable(self) -> PortableStatistics:
         return block_statistics(self.block, self.root, self.columns, self._labelled)
 
-    def encoded(self, encoding: Encoding) -> Batch:
-        key = (self.root, self.block.sha256, self.windows, self.token, encoding)
-        return _BATCHES.get(key, self.block.rows * encoding.dim, partial(self._encode, encoding))
+    def _key(self, encoding: Encoding) -> Hashable:
+        return self.root, self.block.sha256, self.windows, self.token, encoding
 
-    def _encode(self, encoding: Encoding) -> Batch:
+    @cached(_BATCHES, _key, threading.Lock())
+    def encoded(self, encoding: Encoding) -> Batch:
         def rows() -> Observations:
             return encoding.batch(self.table()).rows
 
@@ -170,12 +152,12 @@ class StoredData:
         if self._known_rosters is None:
             rosters = self.workers.map(Shard.roster, shards)
         else:
-            places = [np.sort(window.select(keys)) for keys, _ in self._known_rosters]
+            indices = [np.sort(window.select(keys)) for keys, _ in self._known_rosters]
             rosters = [
-                (keys[kept], sizes[kept]) for kept, (keys, sizes) in zip(places, self._known_rosters, strict=True)
+                (keys[kept], sizes[kept]) for kept, (keys, sizes) in zip(indices, self._known_rosters, strict=True)
             ]
-        kept = [place for place, (keys, _) in enumerate(rosters) if len(keys)]
-        return StoredData([shards[place] for place in kept], self.workers, rosters=[rosters[place] for place in kept])
+        kept = [index for index, (keys, _) in enumerate(rosters) if len(keys)]
+        return StoredData([shards[index] for index in kept], self.workers, rosters=[rosters[index] for index in kept])
 
     def map(self, function: Callable[..., _Result], *arguments: Any) -> list[_Result]:
         return self.workers.map(_on_table, self.shards, function, *arguments)

@@ -29,9 +29,9 @@ def _to_arrow(rows: Rows, kinds: Kinds) -> pa.Table:
         "key": text_keys(rows.tasks),
         "source": rows.sources,
     }
-    for place, column in enumerate(rows.columns[name] for name in kinds):
+    for index, column in enumerate(rows.columns[name] for name in kinds):
         text = column.kind == "text"
-        arrays[f"c{place}"] = (
+        arrays[f"c{index}"] = (
             pa.array(column.labels, pa.large_string()).take(pa.array(column.values, mask=column.missing))
             if text
             else column.values
@@ -41,8 +41,8 @@ def _to_arrow(rows: Rows, kinds: Kinds) -> pa.Table:
 
 def _from_arrow(table: pa.Table, kinds: Kinds) -> Rows:
     columns = {}
-    for place, (name, kind) in enumerate(kinds.items()):
-        array = table[f"c{place}"].combine_chunks()
+    for index, (name, kind) in enumerate(kinds.items()):
+        array = table[f"c{index}"].combine_chunks()
         columns[name] = (
             Column.of_text(array.cast(pa.large_string()))
             if kind == "text"

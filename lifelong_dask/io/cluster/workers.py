@@ -85,7 +85,7 @@ class DaskWorkers:
         results: dict[int, _Result] = {}
         with step(lambda: f"{len(results):,} of {len(items):,} parts"):
             results.update(self.stream(function, [(item, *arguments) for item in items]))
-        return [results[place] for place in range(len(items))]
+        return [results[index] for index in range(len(items))]
 
     def sum(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> _Result:
         # An item goes to the same worker in every pass, which may still hold it. An idle worker can take it over.

@@ -12,9 +12,10 @@ from lifelong_dask.core.phrases import listing, plural
 from lifelong_dask.core.records.schema import Schema
 from lifelong_dask.io.ingestion.inputs import file_options
 from lifelong_dask.io.ingestion.screening import screen
+from lifelong_dask.io.readers.delimited import stamp
 from lifelong_dask.io.readers.formats import folder_tables
 from lifelong_dask.io.store.files import absolute
-from lifelong_dask.io.store.ledger import known_files, stamp
+from lifelong_dask.io.store.ledger import known_files
 from lifelong_dask.io.store.tasks import Store
 
 _OTHERS_SETTLE = 30

@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,11 @@ from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.options import DEFAULT_BLOCK_ROWS
 from lifelong_dask.core.phrases import listing, plural
 from lifelong_dask.core.progress import step
-from lifelong_dask.data.duplicates import last_in_each_file
+from lifelong_dask.core.records.schema import Schema
+from lifelong_dask.data.duplicates import last_in_each_file, latest_rows, overlaps
 from lifelong_dask.data.encoding.spelling import id_notes
-from lifelong_dask.data.table import Column, Rows
+from lifelong_dask.data.summary import Summary
+from lifelong_dask.data.table import Column, Rows, Table
 from lifelong_dask.data.workers import InProcess
 from lifelong_dask.io.cluster.connection import Cluster, check_visible
 from lifelong_dask.io.cluster.shuffle import Piece, group_by_task
@@ -26,9 +29,9 @@ from lifelong_dask.io.readers.formats import estimated_cells
 from lifelong_dask.io.readers.reader import DECIDING_CELLS, Chunk, file_chunks, infer_schema, schema_rows, wanted_names
 from lifelong_dask.io.readers.sheet import TOTAL
 from lifelong_dask.io.store.blocks import read_all_rows
-from lifelong_dask.io.store.draft import BlockWriter, Draft
-from lifelong_dask.io.store.ledger import Ledger, stamp
-from lifelong_dask.io.store.manifest import BlockRef
+from lifelong_dask.io.store.draft import NO_ROWS, BlockWriter, Draft, settled
+from lifelong_dask.io.store.ledger import Ledger
+from lifelong_dask.io.store.manifest import BlockRef, SourceFile
 from lifelong_dask.io.store.tasks import Store, check_new_store
 
 # A shuffle loses the order of a file's rows, which decides between equal keys. This column carries it.
@@ -42,6 +45,76 @@ class Ingested:
     added: Sequence[Path] = ()
     replaced: Sequence[Path] = ()
     notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """Rows that stay in memory, with what a store would know of them."""
+
+    schema: Schema
+    table: Table
+    sources: tuple[SourceFile, ...] = ()
+
+    @cached_property
+    def summary(self) -> Summary:
+        return Summary.of(self.table, self.schema.target)
+
+    @property
+    def cells(self) -> int:
+        return self.table.rows * len(self.schema.kinds)
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.table.fingerprint():016x}"
+
+    def tables(self) -> Iterator[Table]:
+        yield self.table
+
+    def stored(self, cluster: Cluster) -> Store:
+        """In a temporary store that the workers can see, with a block for each."""
+        block_rows = min(DEFAULT_BLOCK_ROWS, -(-self.table.rows // cluster.dask().threads))
+        with Draft(f"{cluster.scratch()}/tasks.zarr", None, self.schema, block_rows) as draft:
+            return draft.commit(InProcess(), draft.writer.write(self.table), self.sources)
+
+
+def staged(inputs: Inputs, cluster: Cluster) -> tuple[Store | Loaded, list[str]]:
+    """For one command, with notes. Only tables that need the workers pass through a temporary store."""
+    if inputs.store:
+        return inputs.store, []
+    if cluster.needs_workers(sum(map(estimated_cells, inputs.files))):
+        result = shard(inputs, f"{cluster.scratch()}/tasks.zarr", None, cluster)
+        return result.store, result.notes
+    ledger = Ledger.of(None, inputs.files, inputs.options.task is None)
+    notes = [*inputs.notes, *ledger.notes()]
+    schema, chunks = _chunks(inputs, ledger, inputs.schema, notes, math.inf)
+    if not len(table := _grouped(chunks, schema, notes)):
+        raise InputError(NO_ROWS)
+    ledger.check_unchanged()
+    notes += _overlap_notes(() if schema.key else overlaps(table), ledger.fresh)
+    loaded = Loaded(schema, latest_rows(table, schema.key), tuple(ledger.sources.values()))
+    settled(schema, loaded.summary.columns[schema.target], None)
+    return loaded, list(dict.fromkeys(notes))
+
+
+def _chunks(
+    inputs: Inputs, ledger: Ledger, schema: Schema | None, notes: list[str], deciding: float
+) -> tuple[Schema, Iterator[Chunk]]:
+    wanted = schema.wanted if schema else wanted_names(inputs.options)
+    by_file = (file_chunks(path, wanted, inputs.options, notes, number) for number, path in ledger.fresh.items())
+    chunks: Iterator[Chunk] = itertools.chain.from_iterable(by_file)
+    if schema is None:
+        schema, chunks = infer_schema(chunks, inputs.options, inputs.name, deciding)
+        schema = schema.model_copy(update={"catalogue": inputs.catalogue})
+    return schema, chunks
+
+
+def _grouped(chunks: Iterator[Chunk], schema: Schema, notes: list[str]) -> Table:
+    rows = Rows.concatenate([schema_rows(chunk, schema, notes) for chunk in chunks])
+    table = last_in_each_file(rows, schema.key).group()
+    if totals := list(filter(TOTAL.fullmatch, table.tasks)):
+        notes.append(f"{listing(totals, 3)} was read as a task. If those rows are subtotals, remove them.")
+    notes += id_notes(table.tasks)
+    return table
 
 
 def shard(
@@ -67,25 +140,13 @@ def shard(
                 workers = cluster.workers_for(earlier.cells)
                 earlier = draft.commit(workers, [], list(ledger.sources.values()), ledger.replaced, inbox=inbox)
         return Ingested(earlier, notes=notes)
-    cells = sum(map(estimated_cells, ledger.fresh.values()))
-    small = cluster.fits_in_memory(cells)
-    schema = continued(earlier.schema, options) if earlier else inputs.schema
-    wanted = schema.wanted if schema else wanted_names(options)
+    small = cluster.fits_in_memory(sum(map(estimated_cells, ledger.fresh.values())))
+    known = continued(earlier.schema, options) if earlier else inputs.schema
     # Large files are read again from their start, and give their notes then.
-    stream: Iterator[Chunk] = itertools.chain.from_iterable(
-        file_chunks(path, wanted, options, notes if small else [], number) for number, path in ledger.fresh.items()
-    )
-    if schema is None:
-        schema, stream = infer_schema(stream, options, inputs.name, math.inf if small else DECIDING_CELLS)
-        schema = schema.model_copy(update={"catalogue": inputs.catalogue})
+    schema, stream = _chunks(inputs, ledger, known, notes if small else [], math.inf if small else DECIDING_CELLS)
     with Draft(root, earlier, schema, block_rows) as draft:
         if small:
-            table = last_in_each_file(
-                Rows.concatenate([schema_rows(chunk, schema, notes) for chunk in stream]), schema.key
-            ).group()
-            if totals := list(filter(TOTAL.fullmatch, table.tasks)):
-                notes.append(f"{listing(totals, 3)} was read as a task. If those rows are subtotals, remove them.")
-            notes += id_notes(table.tasks)
+            table = _grouped(stream, schema, notes)
             with step("writing blocks"):
                 blocks = draft.writer.write(table)
         else:
@@ -99,13 +160,11 @@ def shard(
             blocks = _shuffle_into_blocks(
                 [*(p for pieces in direct.values() for p in pieces or ()), *spooled], draft.writer, cluster
             )
-        for number, path in ledger.fresh.items():
-            if stamp(path) != ledger.sources[number].stamp:
-                raise InputError(f"{path} changed while it was being read. Run the command again once it is complete.")
+        ledger.check_unchanged()
         workers = cluster.workers_for(earlier.cells) if earlier else InProcess()
         check_visible(workers, draft.staging)
         store = draft.commit(workers, blocks, list(ledger.sources.values()), ledger.replaced, inbox=inbox)
-    notes += _overlap_notes(store, ledger.fresh)
+    notes += _overlap_notes((each for block in store.blocks for each in block.overlaps), ledger.fresh)
     added = [path for path in ledger.fresh.values() if path not in ledger.changed]
     return Ingested(
         store,
@@ -136,12 +195,11 @@ class _Numbered:
         return replace(rows, columns=rows.columns | {_ORDER: order})
 
 
-def _overlap_notes(store: Store, fresh: Mapping[int, Path]) -> Iterator[str]:
+def _overlap_notes(found: Iterable[tuple[int, ...]], fresh: Mapping[int, Path]) -> Iterator[str]:
     counts = {number: np.zeros(3, dtype=np.int64) for number in fresh}
-    for block in store.blocks:
-        for number, *sources in block.overlaps or [(block.sources[0], block.rows, 0, 0)]:
-            if number in counts:
-                counts[number] += sources
+    for number, *of_block in found:
+        if number in counts:
+            counts[number] += of_block
     for number, totals in counts.items():
         rows, known, repeated = totals.tolist()
         # In a table with few distinct rows, equal ones are ordinary, and a file then repeats its own too.

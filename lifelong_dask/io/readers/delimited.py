@@ -7,6 +7,7 @@ import gzip
 import io
 import itertools
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from cachetools import LRUCache, cached
 from pyarrow import csv as arrow_csv
 
 from lifelong_dask.core.errors import InputError
@@ -28,18 +30,37 @@ _HEAD_BYTES = 2**20
 _CHUNK_BYTES = 2**24
 _CHUNK_CELLS = 2_000_000
 _ROW_NAMES = "\0row names"
-_ASCII_BYTES = 2**12
-_WESTERN = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# A few accents are too little evidence to choose among all the world's code pages, so others need --encoding.
+_ENCODINGS = (
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "cp1252",
+    "cp1251",
+    "cp932",
+    "gb18030",
+)
 
 
-def _opener(path: Path) -> Any:
+def stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@cached(LRUCache(8), lambda path: (path.resolve(), stamp(path)), threading.Lock())
+def peek(path: Path) -> tuple[Any, bytes]:
+    """The function that opens a file, which may be compressed, and its first bytes after that."""
     with path.open("rb") as file:
-        magic = file.read(10)
-    return gzip.open if magic[:2] == b"\x1f\x8b" else bz2.open if re.match(rb"BZh\d1AY&SY", magic) else open
-
-
-def open_bytes(path: Path) -> IO[bytes]:
-    return _opener(path)(path, "rb")
+        head = file.read(_HEAD_BYTES)
+    opener: Any = gzip.open if head[:2] == b"\x1f\x8b" else bz2.open if re.match(rb"BZh\d1AY&SY", head) else open
+    if opener is open:
+        return open, head
+    with opener(path, "rb") as file:
+        return opener, file.read(_HEAD_BYTES)
 
 
 def given_separator(options: FormatOptions) -> str | None:
@@ -78,10 +99,14 @@ class DelimitedFile:
 
     @staticmethod
     def sniff(path: Path, wanted: Sequence[str], options: FormatOptions) -> "DelimitedFile":
-        with open_bytes(path) as file:
-            head = file.read(_HEAD_BYTES)
-        encoding = options.encoding or _detect_encoding(path, head)
+        head = peek(path)[1]
+        encoding = (
+            options.encoding
+            or chardet.detect(head, max_bytes=_HEAD_BYTES, include_encodings=_ENCODINGS)["encoding"]
+            or "utf-8"
+        )
         try:
+            encoding = codecs.lookup(encoding).name.replace("ascii", "utf-8")
             text = head.decode(encoding, errors="ignore")
         except LookupError:
             raise InputError(f"Unknown text encoding {encoding!r}.") from None
@@ -102,15 +127,15 @@ class DelimitedFile:
                 fitting = sum(len(row) == len(options.header) for row, _ in rows)
                 readings.append(((fitting, separator != " ", 0), separator, list(options.header), 0))
                 continue
-            (found, width), place = find_header((row for row, _ in rows), wanted)
+            (found, width), index = find_header((row for row, _ in rows), wanted)
             if width:
                 # Spaces also part the words of a name, so they count only if they alone reveal the columns.
-                quoted = all(line[:1] == '"' for line in text.splitlines()[place : place + 3])
+                quoted = all(line[:1] == '"' for line in text.splitlines()[index : index + 3])
                 like_r = separator != "," or quoted
                 header = _with_row_names(
-                    rows[place][0], [row for row, _ in rows[place + 1 :] if row and like_r], quoted
+                    rows[index][0], [row for row, _ in rows[index + 1 :] if row and like_r], quoted
                 )
-                readings.append(((found, separator != " ", width), separator, header, rows[place][1]))
+                readings.append(((found, separator != " ", width), separator, header, rows[index][1]))
         if not readings:
             raise InputError(f"{path} is empty." if not text.strip() else f"{path} has a quote that is never closed.")
         _, separator, header, lines = max(readings, key=lambda reading: reading[0])
@@ -132,7 +157,7 @@ class DelimitedFile:
         yield held.tidied(last=self.stretch is None or self.stretch.last)
 
     def _open(self) -> IO[bytes]:
-        return open_bytes(self.path) if self.stretch is None else io.BytesIO(self.stretch.read(self.path))
+        return peek(self.path)[0](self.path, "rb") if self.stretch is None else io.BytesIO(self.stretch.read(self.path))
 
     @property
     def _skipped_lines(self) -> int:
@@ -140,7 +165,7 @@ class DelimitedFile:
 
     def _raw_sheets(self) -> Iterator[Sheet]:
         skipped = int(self.header[0] == _ROW_NAMES)
-        names = [clean_name(name, place) for place, name in enumerate(self.header[skipped:])]
+        names = [clean_name(name, index) for index, name in enumerate(self.header[skipped:])]
         notes = (
             []
             if self.encoding.startswith("utf")
@@ -172,11 +197,11 @@ class DelimitedFile:
             pass  # The careful reader goes on from here, and names the line if there is a fault.
         rows = (row for row, _ in itertools.islice(self._rows(), done, None))
         while (chunk := list(itertools.islice(rows, _CHUNK_CELLS // len(self.header) + 1))) or not done:
-            yield [pa.array([row[place] or None for row in chunk], pa.string()) for place in range(len(self.header))]
+            yield [pa.array([row[index] or None for row in chunk], pa.string()) for index in range(len(self.header))]
             done += len(chunk) + 1
 
     def _regular_chunks(self) -> Iterator[list[pa.Array]]:
-        names = [str(place) for place in range(len(self.header))]
+        names = [str(index) for index in range(len(self.header))]
         encoding = "utf8" if self.encoding in ("utf-8", "utf-8-sig") else self.encoding
         with self._open() as file:
             reader = arrow_csv.open_csv(
@@ -204,7 +229,7 @@ class DelimitedFile:
         """Each row at the header's width, with the line that it starts on."""
         before = self._skipped_lines + (self.stretch.lines_before if self.stretch else 0)
         width, line = len(self.header), before + 1
-        needed = max(place for place, name in enumerate(self.header) if name.strip()) + 1
+        needed = max(index for index, name in enumerate(self.header) if name.strip()) + 1
         with io.TextIOWrapper(self._open(), self.encoding, newline="") as file:
             lines = itertools.islice(file, self._skipped_lines, None)
             # Spaces after a closing quote are padding, which the strict reader would refuse.
@@ -238,7 +263,7 @@ class DelimitedFile:
 
 def in_stretches(path: Path, wanted: Sequence[str], options: FormatOptions) -> list[DelimitedFile]:
     """Which can be read in any order. There are none if the file is short, or must be read from its start."""
-    if path.stat().st_size <= _CHUNK_BYTES or _opener(path) is not open:
+    if path.stat().st_size <= _CHUNK_BYTES or peek(path)[0] is not open:
         return []
     whole = DelimitedFile.sniff(path, wanted, options)
     as_in_ascii = '\n"'.encode(whole.encoding).endswith(b'\n"')
@@ -251,7 +276,7 @@ def stream_sheets(lines: IO[str], options: FormatOptions) -> Iterator[Sheet]:
         header = next((line for line in lines if line.strip()), "")
         separator = given_separator(options) or max(SEPARATORS.strip(" "), key=header.count)
         reader = records(itertools.chain([header], lines), separator, strict=True)
-        names = [clean_name(name, place) for place, name in enumerate(next(reader))]
+        names = [clean_name(name, index) for index, name in enumerate(next(reader))]
         for row in filter(any, reader):
             if len(row) != len(names):
                 raise InputError(
@@ -261,14 +286,3 @@ def stream_sheets(lines: IO[str], options: FormatOptions) -> Iterator[Sheet]:
             yield Sheet("Standard input", names, cells, np.array([reader.line_num]), "line {}".format, separator)
     except (csv.Error, UnicodeError) as error:
         raise InputError(f"Cannot read standard input as CSV: {error}") from None
-
-
-def _detect_encoding(path: Path, head: bytes) -> str:
-    """From the first stretch of the file that is not plain ASCII, which may lie far down."""
-    with open_bytes(path) as file:
-        stretches = iter(lambda: file.read(_HEAD_BYTES) + file.readline(_HEAD_BYTES), b"")
-        sample = next((stretch for stretch in stretches if not stretch.isascii()), head[:_ASCII_BYTES])
-    # Accents that come one or two at a time are too little evidence to choose among all the world's code pages.
-    candidates = None if re.search(rb"[\x80-\xff]{4}", sample) else _WESTERN
-    guess = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=candidates)
-    return codecs.lookup(guess["encoding"] or "utf-8").name.replace("ascii", "utf-8")

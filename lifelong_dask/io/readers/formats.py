@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.options import FormatOptions
-from lifelong_dask.io.readers.delimited import DelimitedFile, in_stretches, open_bytes
+from lifelong_dask.io.readers.delimited import DelimitedFile, in_stretches, peek
 from lifelong_dask.io.readers.folders import Partition, folder_files, partition_values
 from lifelong_dask.io.readers.matlab import matlab_sheet
 from lifelong_dask.io.readers.packages import package_frame
@@ -42,6 +42,7 @@ _MAGIC = {
     b"$FL3": "SPSS",
 }
 _COMPRESSED = (".gz", ".bz2")
+_COMPRESSION = 4
 _BATCH_CELLS = 4_000_000
 _PACKAGES = ("Stata", "SPSS", "R")
 
@@ -57,15 +58,12 @@ def format_by_name(path: Path) -> str | None:
 
 def format_of(path: Path) -> str:
     """The content decides, since exports often carry the wrong ending."""
-    try:
-        with path.open("rb") as file:
-            head = file.read(8)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    with _reading(path):
+        opener, head = peek(path)
     # R's files are compressed, and Stata's older ones have no signature.
     by_name = format_by_name(path)
     return next(
-        (name for magic, name in _MAGIC.items() if head.startswith(magic)),
+        (name for magic, name in _MAGIC.items() if opener is open and head.startswith(magic)),
         by_name if by_name in _PACKAGES else "delimited",
     )
 
@@ -76,18 +74,14 @@ def folder_tables(folder: Path) -> tuple[list[Path], list[Path]]:
 
 def estimated_cells(path: Path) -> int:
     size, kind = path.stat().st_size, format_of(path)
-    try:
-        if kind == "parquet":
-            metadata = pq.read_metadata(path)
-            return metadata.num_rows * metadata.num_columns
-        if kind != "delimited":
-            return size // 8
-        with open_bytes(path) as file:
-            head = file.read(2**16)
-            ratio = 4 if path.suffix.lower() in _COMPRESSED else 1
-    except (OSError, EOFError, zlib.error, pa.ArrowException):
-        return 0  # Reading it will name the fault.
-    return ratio * size * (max(map(head.count, (b",", b";", b"\t", b"|"))) + head.count(b"\n")) // max(len(head), 1)
+    if kind == "parquet":
+        with _reading(path):
+            return (metadata := pq.read_metadata(path)).num_rows * metadata.num_columns
+    if kind != "delimited":
+        return size // 8
+    opener, head = peek(path)
+    size *= 1 if opener is open else _COMPRESSION
+    return size * (max(map(head.count, (b",", b";", b"\t", b"|"))) + head.count(b"\n")) // max(len(head), 1)
 
 
 @dataclass(frozen=True)
@@ -155,12 +149,12 @@ def parquet_sheets(
         batches = _between(file.iter_batches(size, row_groups=groups, use_threads=False), first, stop)
         for batch in batches if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
             kept = [
-                place
-                for place, name in enumerate(batch.column_names)
+                index
+                for index, name in enumerate(batch.column_names)
                 if not name.startswith(("__index_level_", "__null_dask_index__"))
             ]
-            names = [clean_name(batch.column_names[place], place) for place in kept]
-            cells = [_arrow_cells(batch.column(place)) for place in kept]
+            names = [clean_name(batch.column_names[index], index) for index in kept]
+            cells = [_arrow_cells(batch.column(index)) for index in kept]
             yield Sheet(str(path), names, cells, np.arange(done, done + batch.num_rows))
             done += batch.num_rows
 
@@ -205,7 +199,7 @@ def _series_cells(series: Any) -> Cells:
 
 def frame_sheet(frame: Any, title: str = "the data frame") -> Sheet:
     cells = [_series_cells(series) for _, series in frame.items()]
-    names = [clean_name(name, place) for place, name in enumerate(frame.columns.tolist())]
+    names = [clean_name(name, index) for index, name in enumerate(frame.columns.tolist())]
     return Sheet(title, names, cells, np.arange(len(frame)), from_file=False)
 
 

@@ -37,7 +37,7 @@ def matlab_sheet(path: Path) -> Sheet:
             )
     ids = np.repeat([f"{task:0{len(str(len(ys)))}}" for task in range(1, len(ys) + 1)], [y.size for y in ys])
     columns = {MATLAB_TASK: ids, MATLAB_TARGET: np.concatenate([y.ravel() for y in ys])}
-    columns |= {f"x{place}": column for place, column in enumerate(np.vstack(Xs).T, 1)}
+    columns |= {f"x{index}": column for index, column in enumerate(np.vstack(Xs).T, 1)}
     return Sheet(
         str(path),
         list(columns),

@@ -186,8 +186,8 @@ class Reading:
 
     def _by_distinct_cell(self, read: Callable[[pa.Array], dict[str, Floats]]) -> dict[str, Floats]:
         encoded = self._distinct
-        places = encoded.indices.fill_null(-1).to_numpy()
-        return {key: np.append(values, np.nan)[places] for key, values in read(encoded.dictionary).items()}
+        indices = encoded.indices.fill_null(-1).to_numpy()
+        return {key: np.append(values, np.nan)[indices] for key, values in read(encoded.dictionary).items()}
 
     @lazy
     def _distinct(self) -> pa.DictionaryArray:

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -105,7 +105,7 @@ def part_chunks(
     part: FilePart, wanted: Sequence[str], options: FormatOptions, notes: list[str], source: int, evidence: Evidence
 ) -> Iterator[Chunk]:
     task, rows = _task_name(wanted, options), 0
-    with step(lambda: f"reading {part.path.name}" + f", {rows:,} rows so far" * bool(rows)):
+    with step(lambda: f"reading {part.path.name}" + (f", {rows:,} rows so far" if rows else "")):
         for sheet in part.sheets(header_names(wanted, options), options):
             rows += len(sheet)
             for name in sheet.task_columns(task) if options.drop_rows_without_task else ():
@@ -149,9 +149,13 @@ def with_roles(schema: Schema, options: ColumnOptions) -> Schema:
 
 
 def infer_schema(
-    chunks: Iterator[Chunk], options: ColumnOptions, name: str, deciding: float = DECIDING_CELLS
+    chunks: Iterator[Chunk],
+    options: ColumnOptions,
+    name: str,
+    deciding: float = DECIDING_CELLS,
+    given: Mapping[str, ColumnKind] = {},
 ) -> tuple[Schema, Iterator[Chunk]]:
-    """The schema, and the same chunks again."""
+    """The schema, and the same chunks again. `given` has the types that need not be found from the cells."""
     head = [next(chunks)]
     sheet = head[0].sheet
 
@@ -184,10 +188,13 @@ def infer_schema(
     key_only = [column for column in key if column not in features]
     features = list(dict.fromkeys(column for column in (*features, *roles, *key) if column != target))
     categorical = set(map(spelled, options.categorical))
-    inferred = [
-        column for column in (*features, target) if column not in (*categorical, *map(spelled, options.groupings))
-    ]
     measured = set(roles) - set(map(spelled, [*options.groupings, *filter(None, [options.censored])]))
+    given = {column: kind for column, kind in given.items() if kind != "text" or column not in measured}
+    inferred = [
+        column
+        for column in (*features, target)
+        if column not in (*categorical, *given, *map(spelled, options.groupings))
+    ]
 
     def readings() -> Iterator[Reading]:
         """Lazily, so that threads tally one chunk while the next is read."""
@@ -199,10 +206,11 @@ def infer_schema(
             yield from map(chunk.reading, inferred)
 
     tallies = on_threads(Reading.tally, readings(), len(sheet) * len(inferred))
-    kinds: dict[str, ColumnKind] = dict.fromkeys((*features, target), "text")
+    kinds: dict[str, ColumnKind] = {column: given.get(column, "text") for column in (*features, target)}
     kinds |= {
-        column: infer_kind(tallies[place :: len(inferred)], column in measured) for place, column in enumerate(inferred)
+        column: infer_kind(tallies[index :: len(inferred)], column in measured) for index, column in enumerate(inferred)
     }
+    time = spelled(options.time) if options.time and kinds[spelled(options.time)] == "date" else None
     schema = Schema(
         name=name,
         task=task,
@@ -214,18 +222,11 @@ def infer_schema(
         categorical=tuple(sorted(categorical)),
         date_order=options.date_order or _date_order(head, kinds),
         key_only=tuple(key_only),
-        whole_numbers=True,
         task_parts=tuple(parts) if len(parts) > 1 else (),
-        **time_reading(head[0], options.time and spelled(options.time), kinds),
+        local_time=time,
+        digit_dates=bool(time and head[0].reading(time).holds_digit_dates),
     )
     return with_roles(schema, options), itertools.chain((head.pop(0) for _ in range(len(head))), chunks)
-
-
-def time_reading(chunk: Chunk, time: str | None, kinds: dict[str, ColumnKind]) -> dict[str, Any]:
-    """The fields of a new schema that say how its time is read."""
-    if time is None or kinds.get(time) != "date":
-        return {}
-    return {"local_time": time, "digit_dates": chunk.reading(time).holds_digit_dates}
 
 
 def _date_order(chunks: Sequence[Chunk], kinds: dict[str, ColumnKind]) -> Any:
@@ -250,7 +251,7 @@ def schema_rows(chunk: Chunk, schema: Schema, notes: list[str]) -> Rows:
 
 def find_rows(wanted: Sequence[tuple[str, float]], files: Sequence[Path], schema: Schema) -> list[str]:
     """Words for the places of rows with these tasks and targets: their lines, if the files can still be read."""
-    places = {(task, value): f"a row of task {task!r} ({value:g})" for task, value in wanted}
+    indices = {(task, value): f"a row of task {task!r} ({value:g})" for task, value in wanted}
     options = FormatOptions(missing=schema.missing)
     for path in files if sum(path.stat().st_size for path in files if path.exists()) < _MOST_SEARCHED_BYTES else ():
         with contextlib.suppress(InputError):
@@ -258,10 +259,10 @@ def find_rows(wanted: Sequence[tuple[str, float]], files: Sequence[Path], schema
                 rows = chunk.rows(schema.task, {schema.target: "number"}, whole_numbers=schema.whole_numbers)
                 y = rows.columns[schema.target].values
                 for row in np.flatnonzero(np.isin(y, [value for _, value in wanted])).tolist():
-                    if (found := (rows.tasks[row].as_py(), y[row])) in places:
-                        line = chunk.sheet.place(int(chunk.sheet.numbers[row]))
-                        places[found] = f"{path.name}, {line} (task {found[0]!r}, {y[row]:g})"
-    return list(places.values())
+                    if (found := (rows.tasks[row].as_py(), y[row])) in indices:
+                        line = chunk.sheet.locate(int(chunk.sheet.numbers[row]))
+                        indices[found] = f"{path.name}, {line} (task {found[0]!r}, {y[row]:g})"
+    return list(indices.values())
 
 
 _Options = TypeVar("_Options", bound=FormatOptions)

@@ -96,7 +96,7 @@ class Sheet:
     cells: list[Cells]
     # Each row's number in the file's own order, and the words for such a number ("line 7").
     numbers: Ints
-    place: Callable[[int], str] = lambda number: f"row {number + 1}"
+    locate: Callable[[int], str] = lambda number: f"row {number + 1}"
     separator: str | None = None
     notes: list[str] = field(default_factory=list)
     # Whether options such as --missing can be given for it.
@@ -106,25 +106,27 @@ class Sheet:
         return len(self.numbers)
 
     def where(self, name: str, row: int) -> str:
-        return f"{self.file}, column {name!r}, {self.place(int(self.numbers[row]))}"
+        return f"{self.file}, column {name!r}, {self.locate(int(self.numbers[row]))}"
 
     def find(self, name: str) -> int | None:
         """Spaces, underscores and letter case count only if the name is otherwise ambiguous."""
-        places = [place for place, header in enumerate(self.names) if header == name]
-        places = places or [place for place, header in enumerate(self.names) if plain_name(header) == plain_name(name)]
-        if len(places) > 1:
-            raise InputError(f"{self.file} has {len(places)} columns called {name!r}. Rename all but one.")
-        return places[0] if places else None
+        indices = [index for index, header in enumerate(self.names) if header == name]
+        indices = indices or [
+            index for index, header in enumerate(self.names) if plain_name(header) == plain_name(name)
+        ]
+        if len(indices) > 1:
+            raise InputError(f"{self.file} has {len(indices)} columns called {name!r}. Rename all but one.")
+        return indices[0] if indices else None
 
     def column(self, name: str) -> Cells:
-        place = self.find(name)
-        if place is None:
+        index = self.find(name)
+        if index is None:
             raise InputError(
                 f"{self.file} has no column {name!r}.{closest(name, self.names)} It has {listing(self.names, 30)}."
             )
-        if fault := self.cells[place].fault:
+        if fault := self.cells[index].fault:
             raise InputError(f"{self.file}, column {name!r}, {fault}")
-        return self.cells[place]
+        return self.cells[index]
 
     def task_columns(self, task: str, required: bool = False) -> list[str]:
         """The column of that name, or else the several that it lists between commas. Empty if none is there."""
@@ -160,23 +162,23 @@ class Sheet:
                 break
             keep[row] = False
             notes.append(
-                f"{self.file}, {self.place(int(self.numbers[row]))} is a total or a remark, not a row: "
+                f"{self.file}, {self.locate(int(self.numbers[row]))} is a total or a remark, not a row: "
                 f"{listing(filter(None, texts), 3)}."
             )
         return replace(self if keep.all() else self.filter(keep), notes=notes)
 
     def _is_footer(self, texts: list[str], row: int) -> bool:
-        place, first = next((place, text) for place, text in enumerate(texts) if text)
+        index, first = next((index, text) for index, text in enumerate(texts) if text)
         remark = len(texts) > 2 and not any(texts[1:]) and not re.fullmatch(r"[\w.,+-]+", first)
-        unique = pc.sum(pc.equal(self.cells[place].text(), first)).as_py() in (0, 1)
+        unique = pc.sum(pc.equal(self.cells[index].text(), first)).as_py() in (0, 1)
         return bool(unique and (remark or TOTAL.fullmatch(first)))
 
 
-def clean_name(name: Any, place: int) -> str:
+def clean_name(name: Any, index: int) -> str:
     text = " ".join(
         unicodedata.normalize("NFC", cell_text(name) or "").replace("\ufeff", "").replace("\u200b", "").split()
     )
-    return text or f"unnamed {place + 1}"
+    return text or f"unnamed {index + 1}"
 
 
 def find_header(rows: Iterable[Sequence[Any]], wanted: Sequence[str]) -> tuple[tuple[int, int], int]:
@@ -190,8 +192,8 @@ def find_header(rows: Iterable[Sequence[Any]], wanted: Sequence[str]) -> tuple[t
     found = max(found for found, _ in ratings)
     usual = Counter(width for _, width in ratings if width).most_common(1)[0][0]
     # A title above the table may hold a wanted name too, but it is not as wide.
-    place = max(
+    index = max(
         range(len(ratings)),
-        key=lambda place: (ratings[place][0] == found, min(ratings[place][1], usual), -place),
+        key=lambda index: (ratings[index][0] == found, min(ratings[index][1], usual), -index),
     )
-    return ratings[place], place
+    return ratings[index], index

@@ -50,12 +50,12 @@ def workbook_sheet(path: Path, wanted: Sequence[str], options: FormatOptions) ->
     for (first, left), (last, _) in pages[title].merged_cell_ranges or ():
         for row in rows[first + 1 : last + 1] if top < first < len(rows) and left < len(rows[first]) else ():
             row[left] = rows[first][left]
-    cells = [Cells.of_objects([row[place] for row in rows[top + 1 :]]) for place in range(len(rows[top]))]
+    cells = [Cells.of_objects([row[index] for row in rows[top + 1 :]]) for index in range(len(rows[top]))]
     for column, line in _formulas_without_value(path, book.sheet_names.index(title)).items():
         if column < len(cells) and line > top:
             fault = f"row {line + 1} is a formula with no saved value. Open the workbook in a spreadsheet and save it."
             cells[column] = replace(cells[column], fault=fault)
-    names = [clean_name(header, place) for place, header in enumerate(rows[top])]
+    names = [clean_name(header, index) for index, header in enumerate(rows[top])]
     return Sheet(
         str(path),
         names,
@@ -85,6 +85,6 @@ def _formulas_without_value(path: Path, sheet: int) -> dict[int, int]:
     computed = {letters for letters, _, value in formulas if value != b"0"}
     placeholders = [(letters, row) for letters, row, _ in formulas if letters not in computed]
     return {
-        sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters))) - 1: int(row) - 1
+        sum((letter - 64) * 26**index for index, letter in enumerate(reversed(letters))) - 1: int(row) - 1
         for letters, row in (*_UNCOMPUTED.findall(content), *placeholders)
     }

@@ -9,6 +9,7 @@ import numpy as np
 
 from lifelong_dask.core.numerics.arrays import Ints, Keys, count_by_task
 from lifelong_dask.core.numerics.threads import on_threads
+from lifelong_dask.core.records.migrations import FORMAT_VERSION
 from lifelong_dask.core.records.schema import Schema
 from lifelong_dask.data.duplicates import latest_rows, overlaps
 from lifelong_dask.data.summary import Summary
@@ -17,7 +18,6 @@ from lifelong_dask.io.store.files import flush_folder
 from lifelong_dask.io.store.groups import Variable, digest, read_group, write_group
 from lifelong_dask.io.store.manifest import BlockRef
 
-FORMAT_VERSION = 3
 _ROSTER = ("task_key", "labelled_size")
 _LAYOUT = ("task", "row_size", "source", *_ROSTER)
 # However wide the table, a block and what is derived from it fit a small worker.
@@ -27,10 +27,10 @@ _MOST_CELLS = 4_000_000
 def variable_names(schema: Schema) -> dict[str, str]:
     """A column keeps its name in Zarr if that is safe as a file name on any system."""
     taken, names = {"row", *_LAYOUT}, {}
-    for place, name in enumerate(schema.kinds):
+    for index, name in enumerate(schema.kinds):
         reserved = re.fullmatch(r"(?i)column_\d+|.*_labels?|con|prn|aux|nul|(com|lpt)\d", name)
         safe = re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name) and not reserved and name.lower() not in taken
-        names[name] = name if safe else f"column_{place}"
+        names[name] = name if safe else f"column_{index}"
         taken.add(name.lower())
     return names
 

@@ -10,32 +10,42 @@ from pydantic import ValidationError
 
 from lifelong_dask.core.errors import DamagedStoreError, InputError
 from lifelong_dask.core.records.base import Record
+from lifelong_dask.core.records.migrations import FORMAT_VERSION, Json, Steps, migrate
 
 _Record = TypeVar("_Record", bound=Record)
 
 
 def sealed(header: Mapping[str, object], key: str, record: Record) -> bytes:
     body = record.model_dump(by_alias=True)
-    return json.dumps({**header, "sha256": _checksum(body), key: body}).encode()
+    return json.dumps({**header, "format_version": FORMAT_VERSION, "sha256": _checksum(body), key: body}).encode()
 
 
-def unsealed(data: bytes, key: str, kind: type[_Record], newest: int, title: str, advice: str = "") -> _Record:
-    """`title` names the document in an error, and `advice` says what to do if it is damaged."""
-    try:
+def unsealed(
+    data: bytes, key: str, kind: type[_Record], steps: Steps, title: str, advice: str = ""
+) -> tuple[_Record, int]:
+    """And its format. `title` names the document in an error, and `advice` says what to do if it is damaged."""
+    with _whole(title, advice):
         document = json.loads(data)
-        check_version(title, document["format_version"], newest)
+        version = checked_version(document, title)
         if document["sha256"] != _checksum(document[key]):
             raise ValueError("its checksum does not match")
+    return parsed(document[key], version, kind, steps, title), version
+
+
+def parsed(body: Json, version: int, kind: type[_Record], steps: Steps, title: str) -> _Record:
+    with _whole(title), validating(title):
+        migrate(body, version, steps)
+        return kind.model_validate(body)
+
+
+@contextmanager
+def _whole(title: str, advice: str = "") -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise DamagedStoreError(f"{title} is damaged: {error}.{advice}") from None
-    return parsed(document[key], kind, title)
-
-
-def parsed(body: object, kind: type[_Record], title: str) -> _Record:
-    with validating(title):
-        return kind.model_validate(body)
 
 
 @contextmanager
@@ -51,11 +61,13 @@ def validating(title: str) -> Iterator[None]:
         raise DamagedStoreError(f"{title} is damaged: {place}: {fault['msg']}.") from None
 
 
-def check_version(title: str, found: object, newest: int) -> None:
+def checked_version(document: Json, title: str) -> int:
+    found = document.get("format_version")
     if not isinstance(found, int) or found < 1:
         raise DamagedStoreError(f"{title} is damaged: its format version is {found!r}.")
-    if found > newest:
-        raise _newer(title, f"it has format version {found}, and this release reads up to {newest}")
+    if found > FORMAT_VERSION:
+        raise _newer(title, f"it has format version {found}, and this release reads up to {FORMAT_VERSION}")
+    return found
 
 
 def _newer(title: str, evidence: str) -> InputError:

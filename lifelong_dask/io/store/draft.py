@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from lifelong_dask.core.errors import DamagedStoreError, InputError, LifelongError
-from lifelong_dask.core.numerics.arrays import Keys, places_among
+from lifelong_dask.core.numerics.arrays import Keys, indices_among
 from lifelong_dask.core.numerics.sums import total
 from lifelong_dask.core.phrases import listing
 from lifelong_dask.core.records.schema import Schema
@@ -26,6 +26,7 @@ from lifelong_dask.io.store.tasks import Store
 
 # Small blocks are packed together once there are this many.
 _MOST_SMALL_BLOCKS = 16
+NO_ROWS = "The input has a header but no rows."
 
 
 @dataclass(frozen=True)
@@ -95,9 +96,7 @@ class Draft:
         if self._earlier:
             blocks = self._pack(workers, self._join(workers, self._earlier.blocks, blocks, replaced))
         if not blocks:
-            raise InputError(
-                "That would leave the store with no rows." if self._earlier else "The input has a header but no rows."
-            )
+            raise InputError("That would leave the store with no rows." if self._earlier else NO_ROWS)
         schema = self.writer.schema
         before = self._earlier.summary.columns[schema.target] if self._earlier else None
         schema = settled(schema, total(block.summary.columns[schema.target] for block in blocks), before)
@@ -135,12 +134,12 @@ class Draft:
         )
         moved, rewrites = np.zeros(len(arriving), dtype=bool), {}
         for block, held in zip(old, keys, strict=False):
-            places = np.searchsorted(arriving, held)
-            places = places[places < np.searchsorted(arriving, held, side="right")]
-            moved[places] = True
-            if len(places) or set(replaced).intersection(block.sources):
+            indices = np.searchsorted(arriving, held)
+            indices = indices[indices < np.searchsorted(arriving, held, side="right")]
+            moved[indices] = True
+            if len(indices) or set(replaced).intersection(block.sources):
                 rewrites[block.path] = _Rewrite(
-                    block, tuple(replaced), [new[holder] for holder in np.unique(holders[places])]
+                    block, tuple(replaced), [new[holder] for holder in np.unique(holders[indices])]
                 )
         for holder in np.unique(holders[moved]):
             rewrites[new[holder].path] = _Rewrite(new[holder], departed=arriving[moved & (holders == holder)])
@@ -197,7 +196,7 @@ def _rewrite(rewrites: Sequence[_Rewrite], writer: BlockWriter) -> dict[str, lis
 
 
 def _with_keys(table: Table, keys: Keys) -> Table:
-    return table.take(np.flatnonzero(places_among(np.sort(keys), table.keys) < len(keys)))
+    return table.take(np.flatnonzero(indices_among(np.sort(keys), table.keys) < len(keys)))
 
 
 def settled(schema: Schema, target: ColumnSummary, before: ColumnSummary | None) -> Schema:

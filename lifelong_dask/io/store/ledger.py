@@ -9,15 +9,11 @@ from pathlib import Path
 
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.phrases import listing, plural
+from lifelong_dask.io.readers.delimited import stamp
 from lifelong_dask.io.readers.folders import enclosing_partitions
 from lifelong_dask.io.readers.formats import format_by_name, table_stem
 from lifelong_dask.io.store.manifest import SourceFile
 from lifelong_dask.io.store.tasks import Store
-
-
-def stamp(path: Path) -> tuple[int, ...]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @dataclass
@@ -48,6 +44,11 @@ class Ledger:
             yield f"Files of the same name in different folders are one task: {listing(shared, 3)}."
         if len(self.sources) > 1 and any(format_by_name(path) == "matlab" for path in self.fresh.values()):
             yield "Cells with the same number in different MATLAB files are one task."
+
+    def check_unchanged(self) -> None:
+        for number, path in self.fresh.items():
+            if stamp(path) != self.sources[number].stamp:
+                raise InputError(f"{path} changed while it was being read. Run the command again once it is complete.")
 
     @staticmethod
     def of(

@@ -19,7 +19,7 @@ class BlockRef(Record):
     fingerprint: int
     sources: tuple[int, ...]
     summary: Summary
-    # Where files share the block: for each, its number, its rows, those that an earlier file has too, and those that it
+    # Without a key, for each file: its number, its rows, those that an earlier file has too, and those that it
     # repeats itself.
     overlaps: tuple[tuple[int, int, int, int], ...] = ()
 

@@ -13,26 +13,26 @@ import pandas as pd
 
 from lifelong_dask._version import __version__
 from lifelong_dask.core.errors import DamagedStoreError, InputError
+from lifelong_dask.core.records.migrations import PRIOR, migrate_task_arrays
 from lifelong_dask.core.records.prior import ModelRecord
 from lifelong_dask.io.store.documents import sealed, unsealed, validating
 from lifelong_dask.io.store.files import absolute, check_output, content_of, file_system, write_whole
 from lifelong_dask.models.states import from_named_arrays, named_arrays
-from lifelong_dask.predict import covariates as profiles
+from lifelong_dask.predict import covariates
 from lifelong_dask.predict.known_tasks import KnownTasks
 from lifelong_dask.predict.model import Model
 
 FORMAT = "lifelong-dask prior"
-FORMAT_VERSION = 3
 # Within a JSON string a line break is escaped, so users' text cannot hold this.
 _TASKS_KEY = b',\n"task_states": "'
 
 
 def to_bytes(model: Model, keep_tasks: bool = False) -> bytes:
-    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "written_by": __version__}
+    header = {"format": FORMAT, "written_by": __version__}
     if not keep_tasks:
         return sealed(header, "model", model.to_record()) + b"\n"
     ids = json.dumps(model.known.ids.tolist()).encode()
-    arrays: dict[str, Any] = named_arrays(model.known.states) | profiles.as_arrays(model.known.profiles)
+    arrays: dict[str, Any] = named_arrays(model.known.states) | covariates.as_arrays(model.known.profiles)
     arrays["ids"] = np.frombuffer(ids, dtype=np.uint8)
     arrays |= {"seen": model.seen} if len(model.seen) else {}
     arrays |= {} if model.known.recent is None else {"recent": model.known.recent}
@@ -45,7 +45,7 @@ def to_bytes(model: Model, keep_tasks: bool = False) -> bytes:
 
 def _from_bytes(data: bytes, title: str, with_tasks: bool) -> Model:
     head, key, rest = data.partition(_TASKS_KEY)
-    record = unsealed(head + b"}" if key else data, "model", ModelRecord, FORMAT_VERSION, title)
+    record, version = unsealed(head + b"}" if key else data, "model", ModelRecord, PRIOR, title)
     with validating(title):
         model = Model.from_record(record)
     if not (record.tasks_sha256 and with_tasks):
@@ -53,11 +53,12 @@ def _from_bytes(data: bytes, title: str, with_tasks: bool) -> Model:
     text = rest.partition(b'"')[0] if key else json.loads(data).get("task_states", "").encode()
     if hashlib.sha256(text).hexdigest() != record.tasks_sha256:
         raise DamagedStoreError(f"{title} is damaged: its tasks' states do not match their checksum.")
-    with np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False) as arrays:
-        ids = pd.Index(json.loads(arrays["ids"].tobytes()), dtype=object)
-        states = from_named_arrays(model.known.states, arrays)
-        known = KnownTasks(ids, states, profiles.from_arrays(arrays), arrays.get("recent"))
-        return replace(model, known=known, seen=arrays.get("seen", model.seen))
+    with np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False) as packed:
+        migrate_task_arrays(arrays := dict(packed), version)
+    ids = pd.Index(json.loads(arrays["ids"].tobytes()), dtype=object)
+    states = from_named_arrays(model.known.states, arrays)
+    known = KnownTasks(ids, states, covariates.from_arrays(arrays), arrays.get("recent"))
+    return replace(model, known=known, seen=arrays.get("seen", model.seen))
 
 
 def save(model: Model, location: str | Path, keep_tasks: bool = False) -> None:

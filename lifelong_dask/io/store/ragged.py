@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from lifelong_dask.core.records.migrations import FORMAT_VERSION
 from lifelong_dask.data.table import Column, Table
-from lifelong_dask.io.store.blocks import FORMAT_VERSION, read_block
+from lifelong_dask.io.store.blocks import read_block
 from lifelong_dask.io.store.tasks import Store
 
 

@@ -24,11 +24,11 @@ def write_csv(path: str | Path, frames: Iterable[pd.DataFrame]) -> None:
     with replacing(Path(path)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         for number, frame in enumerate(frames):
             frame = frame.copy(deep=False)
-            for place, (_, column) in enumerate(list(frame.items())):
+            for index, (_, column) in enumerate(list(frame.items())):
                 if not pd.api.types.is_numeric_dtype(column):
                     text = column.astype("str")
                     risky = text.str.match(_FORMULA, na=False) & ~text.str.fullmatch(_HARMLESS, na=False)
-                    frame.isetitem(place, text.where(~risky, "'" + text).array)
+                    frame.isetitem(index, text.where(~risky, "'" + text).array)
             header = [defused(str(name)) for name in frame.columns] if number == 0 else False
             # With CRLF as the line end, a cell that holds either character is quoted.
             frame.to_csv(file, index=False, header=header, lineterminator="\r\n")

@@ -1,18 +1,21 @@
 """A store of tasks: blocks, and numbered manifests that say which of them make up each version."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from lifelong_dask.core.errors import InputError, LifelongError
 from lifelong_dask.core.numerics.sums import total
+from lifelong_dask.core.records.migrations import STORE
 from lifelong_dask.core.records.schema import Schema
 from lifelong_dask.data.summary import Summary
-from lifelong_dask.io.store.blocks import FORMAT_VERSION
+from lifelong_dask.data.table import Table
+from lifelong_dask.io.store.blocks import read_block
 from lifelong_dask.io.store.documents import sealed, unsealed
 from lifelong_dask.io.store.files import absolute, check_parent, create_exclusively, file_system, names_in
-from lifelong_dask.io.store.manifest import BlockRef, Manifest
+from lifelong_dask.io.store.manifest import BlockRef, Manifest, SourceFile
 
 _FOLDERS = {"blocks", "manifests", "statistics", "staging"}
 
@@ -34,9 +37,7 @@ class Store:
         address = manifest_address(root, max(versions))
         fs, path = file_system(address)
         advice = " Removing it brings back the version before it."
-        return Store(
-            root, max(versions), unsealed(fs.cat_file(path), "manifest", Manifest, FORMAT_VERSION, address, advice)
-        )
+        return Store(root, max(versions), unsealed(fs.cat_file(path), "manifest", Manifest, STORE, address, advice)[0])
 
     @staticmethod
     def open(location: str | Path) -> "Store":
@@ -50,7 +51,7 @@ class Store:
     @staticmethod
     def commit(root: str, after: "Store | None", manifest: Manifest) -> "Store":
         version = after.version + 1 if after else 1
-        document = sealed({"format": "lifelong-dask tasks", "format_version": FORMAT_VERSION}, "manifest", manifest)
+        document = sealed({"format": "lifelong-dask tasks"}, "manifest", manifest)
         if after:
             # After a prune, the next version's name can be free though that version has been and gone.
             after.check_latest()
@@ -71,6 +72,13 @@ class Store:
     @property
     def blocks(self) -> tuple[BlockRef, ...]:
         return self.manifest.blocks
+
+    @property
+    def sources(self) -> tuple[SourceFile, ...]:
+        return self.manifest.sources
+
+    def tables(self) -> Iterator[Table]:
+        return (read_block(block, self.root, self.schema) for block in self.blocks)
 
     @cached_property
     def summary(self) -> Summary:

@@ -53,7 +53,7 @@ def mixed(forecasts: Forecasts, mixing: Mixing) -> tuple[Floats, Floats]:
     weights = np.array(mixing.weights)
     if forecasts.of_classes:
         logarithms = np.log(np.maximum(forecasts.means @ weights, 1e-300))
-        return scipy.special.softmax(mixing.sharpness * logarithms, axis=1), np.empty((len(logarithms), 0))
+        return scipy.special.softmax(mixing.inverse_temperature * logarithms, axis=1), np.empty((len(logarithms), 0))
     mean_weights = np.array(mixing.mean_weights or weights)
     mean, quantiles = _guarded_mean(forecasts, mean_weights), _quantiles(forecasts, weights, mixing)
     # Where events are rare, a member that always says zero can decide all quantiles, and leave the mean outside them.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import scipy
 
 from lifelong_dask.core.numerics.arrays import Floats, Ints
 from lifelong_dask.core.numerics.draws import Draws
-from lifelong_dask.core.records.prior import MemberRecord, Mixing, PriorRecord, StackRecord
+from lifelong_dask.core.records.prior import EnsembleRecord, MemberRecord, Mixing, PriorRecord
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.families.base import Prediction
@@ -28,31 +29,39 @@ class Member(NamedTuple):
 
 
 @dataclass(frozen=True)
-class StackStates(States):
+class EnsembleStates(States):
     by_member: tuple[States, ...]
 
     @staticmethod
-    def of(by_member: Sequence[States]) -> "StackStates":
-        return StackStates(by_member[0].weights, by_member[0].sizes, by_member[0].latest, tuple(by_member))
+    def of(by_member: Sequence[States]) -> "EnsembleStates":
+        return EnsembleStates(by_member[0].weights, by_member[0].sizes, by_member[0].latest, tuple(by_member))
 
 
 def reencoded(batch: Batch, encoding: Encoding) -> Batch:
     raw = batch.rows.raw
     assert raw is not None
-    rows = encoding.observations(raw.columns(), len(raw.places))
+    rows = encoding.observations(raw.columns(), len(raw.indices))
     return Batch.of_rows(rows._replace(task=batch.rows.task, raw=None), batch.sizes)
 
 
+class RowKind(IntEnum):
+    """The index of the mixing that serves a row."""
+
+    WITHIN_TRAINING = 0
+    AFTER_SHORT_HISTORY = 1
+    AFTER_LONG_HISTORY = 2
+
+
 def kinds_of(shown: Floats, query: Batch, encoding: Encoding, few_rows: int) -> Ints:
-    """Which of a stack's mixings serves each row, given how many rows its task has shown."""
+    """`shown` is the number of rows that each task has shown."""
     if query.rows.time is None:
-        return np.zeros(len(query.y), dtype=np.int64)
-    later = query.rows.time > encoding.ranges[encoding.recipe.roles.time or ""][1]
-    return later * (1 + np.repeat(shown > few_rows, query.sizes))
+        return np.full(len(query.y), RowKind.WITHIN_TRAINING)
+    by_task = np.where(shown > few_rows, RowKind.AFTER_LONG_HISTORY, RowKind.AFTER_SHORT_HISTORY)
+    return np.where(query.rows.time > encoding.end, np.repeat(by_task, query.sizes), RowKind.WITHIN_TRAINING)
 
 
 @dataclass(frozen=True)
-class StackPrior(Prior[StackStates]):
+class EnsemblePrior(Prior[EnsembleStates]):
     """Coefficients, and the way that rows' errors go together, are the first member's."""
 
     members: tuple[Member, ...]
@@ -60,9 +69,11 @@ class StackPrior(Prior[StackStates]):
     few_rows: int
 
     @staticmethod
-    def of(members: Sequence[Member], mixings: Mixings, few_rows: int) -> "StackPrior":
+    def of(members: Sequence[Member], mixings: Mixings, few_rows: int) -> "EnsemblePrior":
         priors = [member.predictor.prior for member in members]
-        return StackPrior(tuple(members), mixings, few_rows, family=priors[0].family, convergence=worst_ending(priors))
+        return EnsemblePrior(
+            tuple(members), mixings, few_rows, family=priors[0].family, convergence=worst_ending(priors)
+        )
 
     @property
     def has_uncertainty(self) -> bool:
@@ -72,7 +83,7 @@ class StackPrior(Prior[StackStates]):
     def readable(self) -> Prior:
         return self.members[0].predictor.prior
 
-    def _each(self, states: StackStates, batch: Batch) -> Iterator[tuple[Predictor, States, Batch]]:
+    def _each(self, states: EnsembleStates, batch: Batch) -> Iterator[tuple[Predictor, States, Batch]]:
         batches = {self.members[0].predictor.encoding.recipe.changed(keeps_columns=False): batch}
         for (_, predictor), state in zip(self.members, states.by_member, strict=True):
             recipe = predictor.encoding.recipe.changed(keeps_columns=False)
@@ -80,21 +91,23 @@ class StackPrior(Prior[StackStates]):
                 batches[recipe] = reencoded(batch, predictor.encoding)
             yield predictor, state, batches[recipe]
 
-    def start(self, tasks: int) -> StackStates:
-        return StackStates.of([member.predictor.prior.start(tasks) for member in self.members])
+    def start(self, tasks: int) -> EnsembleStates:
+        return EnsembleStates.of([member.predictor.prior.start(tasks) for member in self.members])
 
-    def update(self, states: StackStates, rows: Batch) -> StackStates:
-        return StackStates.of([predictor.prior.update(*given) for predictor, *given in self._each(states, rows)])  # type: ignore[arg-type]
+    def update(self, states: EnsembleStates, rows: Batch) -> EnsembleStates:
+        return EnsembleStates.of([predictor.prior.update(*given) for predictor, *given in self._each(states, rows)])  # type: ignore[arg-type]
 
-    def scores(self, states: StackStates, query: Batch) -> Floats:
+    def scores(self, states: EnsembleStates, query: Batch) -> Floats:
         return self.predict(states, query).score
 
-    def predict(self, states: StackStates, query: Batch) -> Prediction:
+    def predict(self, states: EnsembleStates, query: Batch) -> Prediction:
         by_member = [predictor.predict(state, batch) for predictor, state, batch in self._each(states, query)]
         first = by_member[0]
         # Only a linear member knows how far categories differ, and so how far off an unseen one may be.
-        doubt = self.members[0].predictor.doubt_of_categories(first.encoded, query)
-        by_member = [replace(own, doubt=doubt) if own.encoded.variance is None else own for own in by_member]
+        extra_deviation = self.members[0].predictor.unseen_category_deviations(first.encoded, query)
+        by_member = [
+            replace(own, extra_deviation=extra_deviation) if own.encoded.variance is None else own for own in by_member
+        ]
         forecasts = Forecasts.join([Forecasts.of(predictive) for predictive in by_member], -1)
         kinds = kinds_of(states.sizes, query, first.encoding, self.few_rows)
         mean, quantiles = (np.empty(array.shape[:-1]) for array in forecasts)
@@ -108,22 +121,22 @@ class StackPrior(Prior[StackStates]):
         score = np.log(np.maximum(mean, 1e-12)) if first.family.link == "log" else mean
         return Prediction(score, mean, quantiles=quantiles)
 
-    def draw_errors(self, states: StackStates, query: Batch, draws: Draws) -> Errors | None:
+    def draw_errors(self, states: EnsembleStates, query: Batch, draws: Draws) -> Errors | None:
         return self.readable.draw_errors(states.by_member[0], query, draws)
 
-    def explain(self, states: StackStates, query: Batch) -> list[Parts]:
+    def explain(self, states: EnsembleStates, query: Batch) -> list[Parts]:
         """The first member's parts, and what the stack as a whole changes of their sum."""
         rest = self.scores(states, query) - self.readable.scores(states.by_member[0], query)
         by_output = zip(self.readable.explain(states.by_member[0], query), np.atleast_2d(rest.T), strict=True)
         return [parts._replace(others=parts.others | {"other members": change}) for parts, change in by_output]
 
-    def weight_errors(self, states: StackStates, row: Floats) -> Floats | None:
+    def weight_errors(self, states: EnsembleStates, row: Floats) -> Floats | None:
         return self.readable.weight_errors(states.by_member[0], row)
 
-    def eta_variances(self, states: StackStates, query: Batch) -> Floats | None:
+    def eta_variances(self, states: EnsembleStates, query: Batch) -> Floats | None:
         return self.readable.eta_variances(states.by_member[0], query)
 
-    def levels(self, states: StackStates) -> tuple[Floats, Floats] | None:
+    def levels(self, states: EnsembleStates) -> tuple[Floats, Floats] | None:
         return self.readable.levels(states.by_member[0])
 
     def linear_priors(self) -> list[Prior]:
@@ -135,14 +148,16 @@ class StackPrior(Prior[StackStates]):
     def summaries(self) -> list[PriorSummary]:
         return self.readable.summaries()
 
-    def to_record(self) -> StackRecord:
+    def to_record(self) -> EnsembleRecord:
         members = [
             MemberRecord.model_validate(
                 {"name": name, "encoding": predictor.encoding, "prior": predictor.prior.to_record()}
             )
             for name, predictor in self.members
         ]
-        return StackRecord(members=members, mixings=self.mixings, few_rows=self.few_rows, convergence=self.convergence)
+        return EnsembleRecord(
+            members=members, mixings=self.mixings, few_rows=self.few_rows, convergence=self.convergence
+        )
 
 
 def _of_classes(first: Prediction, probabilities: Floats) -> Prediction:
@@ -155,7 +170,7 @@ def _of_classes(first: Prediction, probabilities: Floats) -> Prediction:
 
 def prior_of(record: PriorRecord) -> Prior:
     """Of any method, or of a stack of them."""
-    if not isinstance(record, StackRecord):
+    if not isinstance(record, EnsembleRecord):
         return registry.prior_of(record)
     members = [
         Member(
@@ -164,4 +179,4 @@ def prior_of(record: PriorRecord) -> Prior:
         )
         for member in record.members
     ]
-    return StackPrior.of(members, record.mixings, record.few_rows)
+    return EnsemblePrior.of(members, record.mixings, record.few_rows)

@@ -19,7 +19,7 @@ from lifelong_dask.data.table import Table
 from lifelong_dask.data.workers import for_fits
 from lifelong_dask.models import registry
 from lifelong_dask.models.base import COLD, Effort, Prior, Settings, Starts
-from lifelong_dask.models.ensemble.prior import Member, Mixings, StackPrior, reencoded
+from lifelong_dask.models.ensemble.prior import EnsemblePrior, Member, Mixings, reencoded
 from lifelong_dask.models.prediction.predictor import Predictor
 
 
@@ -41,7 +41,7 @@ class Candidate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Stack(Settings):
+class Ensemble(Settings):
     """A saved prior keeps only the names of these settings."""
 
     names: str
@@ -49,7 +49,7 @@ class Stack(Settings):
     mixings: Mixings | None = None
     few_rows: int = 0
 
-    method = registry.STACK
+    method = registry.ENSEMBLE
     iterative = True
     reads_coefficients = False
 
@@ -57,10 +57,13 @@ class Stack(Settings):
     def of(members: Sequence[Candidate], mixings: Mixings, few_rows: int) -> Candidate:
         """Tasks are encoded for the first member, and carry their raw columns for the others."""
         names = ", ".join(dict.fromkeys(member.settings.method for member in members))
-        return Candidate(members[0].recipe.changed(keeps_columns=True), Stack(names, tuple(members), mixings, few_rows))
+        return Candidate(
+            members[0].recipe.changed(keeps_columns=True), Ensemble(names, tuple(members), mixings, few_rows)
+        )
 
     def fit(self, tasks: TaskSource, starts: Starts = COLD) -> Prior:
         """A member that cannot be fitted to all tasks is dropped, unless it is the first."""
+        assert tasks.design.encoding
         encodings = {self.members[0].recipe: tasks.design.encoding}
         for recipe in dict.fromkeys(member.recipe for member in self.members[1:]).keys() - encodings.keys():
             encodings[recipe] = Encoding.of_table(recipe, _raw_table(tasks.sample.batch))
@@ -77,7 +80,9 @@ class Stack(Settings):
         found = {}
         for member in members:
             encoding = encodings[member.recipe]
-            view = tasks if member.recipe == self.members[0].recipe else _Reencoded(tasks, encoding)
+            # The encoding may have seen only a sample, but the common trend must span all times.
+            design = replace(encoding.design, period=tasks.design.period)
+            view = tasks if member.recipe == self.members[0].recipe else ViewedTasks(tasks, design, reencoded, encoding)
             try:
                 with step(f"fitting {member.settings}"):
                     found[member] = Predictor(encoding, member.settings.fit(view, Starts(effort=effort)))
@@ -86,11 +91,11 @@ class Stack(Settings):
                     raise
         return found
 
-    def assembled(self, fitted: Sequence[Predictor | None]) -> StackPrior:
+    def assembled(self, fitted: Sequence[Predictor | None]) -> EnsemblePrior:
         assert self.mixings
-        kept = [place for place, predictor in enumerate(fitted) if predictor]
-        members = [Member(str(self.members[place]), cast(Predictor, fitted[place])) for place in kept]
-        return StackPrior.of(members, restricted(self.mixings, kept), self.few_rows)
+        kept = [index for index, predictor in enumerate(fitted) if predictor]
+        members = [Member(str(self.members[index]), cast(Predictor, fitted[index])) for index in kept]
+        return EnsemblePrior.of(members, restricted(self.mixings, kept), self.few_rows)
 
     @property
     def values(self) -> dict[str, Any]:
@@ -121,16 +126,10 @@ def restricted(mixings: Mixings, members: Sequence[int]) -> Mixings:
 
 def settings_of(method: str, **values: Any) -> Settings:
     """Of any method, or of a stack of them."""
-    return Stack(**values) if method == Stack.method else registry.settings_of(method, **values)
+    return Ensemble(**values) if method == Ensemble.method else registry.settings_of(method, **values)
 
 
 def _raw_table(batch: Batch) -> Table:
     assert batch.rows.raw is not None
     ids = batch.task_keys.astype(str).astype(object)
     return Table(ids, batch.sizes, batch.rows.raw.columns(), np.zeros(len(batch.y), dtype=np.int32))
-
-
-class _Reencoded(ViewedTasks):
-    def __init__(self, tasks: TaskSource, encoding: Encoding) -> None:
-        # The encoding may have seen only a sample, but the common drift must span all times.
-        super().__init__(tasks, replace(encoding.design, period=tasks.design.period), reencoded, encoding)

@@ -2,7 +2,6 @@
 
 import math
 import operator
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -149,11 +148,8 @@ def _mean_family(families: Sequence[Family]) -> Family:
 
 
 def _mean_parts(members: Sequence[Parts]) -> Parts:
-    others: dict[str | int, Any] = defaultdict(float)
-    for parts in members:
-        for name, part in parts.others.items():
-            others[name] += part / len(members)
-    return Parts(_mean([parts.by_column for parts in members]), dict(others))
+    others = ((name, part / len(members)) for parts in members for name, part in parts.others.items())
+    return Parts.of(_mean([parts.by_column for parts in members]), others)
 
 
 def _mean_summary(members: Sequence[PriorSummary]) -> PriorSummary:

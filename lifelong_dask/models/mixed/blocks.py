@@ -77,8 +77,8 @@ class Blocks:
         gaps = [block.gaps(since, until) for block in self._blocks]
         steps = pd.factorize(gaps[0])[0]
         for further in (each for each in gaps[1:] if each.any()):
-            places, distinct = pd.factorize(further)
-            steps = pd.factorize(steps * len(distinct) + places)[0]
+            indices, distinct = pd.factorize(further)
+            steps = pd.factorize(steps * len(distinct) + indices)[0]
         examples = np.zeros(steps.max(initial=-1) + 1, dtype=np.int64)
         examples[steps] = np.arange(len(steps))
         return self._moves([each[examples] for each in gaps], steps)
@@ -106,5 +106,5 @@ class Blocks:
 
 
 def _distinct_gaps(batch: Batch) -> tuple[Floats, Ints]:
-    places, gaps = pd.factorize(batch.gaps)
-    return gaps, places
+    indices, gaps = pd.factorize(batch.gaps)
+    return gaps, indices

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import scipy
 
-from lifelong_dask.core.numerics.arrays import Floats, owners_of, places_within, times_own
+from lifelong_dask.core.numerics.arrays import Floats, indices_within, owners_of, times_own
 from lifelong_dask.core.numerics.draws import Draws, symmetric_root
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.models.base import Errors
@@ -21,8 +21,8 @@ def weight_errors(Z: Floats, roots: Floats, by_term: Sequence[SharedWeights], qu
     loadings = roots.transpose(0, 2, 1) @ scipy.linalg.block_diag(*(part.loadings for part in by_term))
     keys = np.hstack([part.keys for part in by_term])
     shared = np.empty((len(query), keys.shape[1], draws.number))
-    for place, column in enumerate(keys.T):
-        shared[:, place] = draws.normal(column, "shared weights", place)
+    for index, column in enumerate(keys.T):
+        shared[:, index] = draws.normal(column, "shared weights", index)
     own_roots = symmetric_root(np.eye(Z.shape[1]) - loadings @ loadings.transpose(0, 2, 1))
     own = own_roots @ draws.normals(query.task_keys, Z.shape[1], "own weights")
     return Errors(times_own(Z, query.starts, loadings @ shared), times_own(Z, query.starts, own))
@@ -39,7 +39,7 @@ def state_errors(blocks: Blocks, latest: Floats, covariances: Floats, query: Bat
             covariances[latest <= block.shared_from, span, span] = 0.0
             shared += _shared_path(block, latest[owners], time, draws)
     states = symmetric_root(covariances) @ draws.normals(query.task_keys, blocks.size, "states")
-    order, turns, since = np.lexsort((time, owners)), places_within(query.sizes), latest.copy()
+    order, turns, since = np.lexsort((time, owners)), indices_within(query.sizes), latest.copy()
     for turn in range(query.sizes.max(initial=0)):
         rows = order[turns == turn]
         tasks = owners[rows]

@@ -83,8 +83,8 @@ def step_from(near: Floats, family: Family, batch: Batch, Z: Floats, offset: Flo
     here, at_mean = (weighted_derivatives(family, batch, eta).log_density for eta in (offset + point.own_eta, offset))
     worse = ~(sum_by_task(here - at_mean, batch.starts) > point.distance / 2)
     by_row = np.repeat(worse, batch.sizes)
-    for array, places in zip(point, (worse, by_row, by_row, worse), strict=True):
-        array[places] = 0.0
+    for array, indices in zip(point, (worse, by_row, by_row, worse), strict=True):
+        array[indices] = 0.0
     return point
 
 
@@ -137,10 +137,10 @@ def _climb(
             rows = rows_of(starts, tasks)
             part = Batch.of_rows(batch.rows.take(rows), batch.sizes[tasks])
             space = drift and drift.take(tasks)
-            places = (tasks, rows, rows, tasks)
-            begun = Point._make(array[index] for array, index in zip(point, places, strict=True))
+            indices = (tasks, rows, rows, tasks)
+            begun = Point._make(array[index] for array, index in zip(point, indices, strict=True))
             ended = _climb(family, part, Z[rows], offset[rows], space, begun, steps - step - 1)[0]
-            for array, index, values in zip(point, places, ended, strict=True):
+            for array, index, values in zip(point, indices, ended, strict=True):
                 array[index] = values
             return point, weighted_derivatives(family, batch, offset + point.own_eta), None
     return point, terms, None

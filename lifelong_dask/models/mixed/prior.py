@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,11 +41,10 @@ class Posteriors(States):
     covariances: Floats  # (tasks, k, k)
     # The squared Mahalanobis distance of a normal task's rows from the prior.
     distances: Floats
-    # Over its rows: the sum of its own part of η, and of the rows' precisions. Formats 1 and 2 have NaN.
+    # Over its rows: the sum of its own part of η, and of the rows' precisions. NaN where that is not known.
     level_sums: Floats  # (tasks, 2)
 
     # What saved states may lack, with the shape of one task's entry.
-    added_later: ClassVar = {"level_sums": (2,)}
 
 
 class _Outlook(NamedTuple):
@@ -210,8 +209,8 @@ class GaussianPrior(Prior[Posteriors]):
             moved = state_errors(self._blocks, states.latest, states.covariances, query, draws)
             shared, own = shared + moved.shared, own + moved.own
         for term in self.terms:
-            for place, error in enumerate(term.shared_errors(query)):
-                shared += error.deviations[:, None] * draws.normal(error.keys, term.form, place)
+            for index, error in enumerate(term.shared_errors(query)):
+                shared += error.deviations[:, None] * draws.normal(error.keys, term.form, index)
         return Errors(shared, own, self.moments(states, query)[1])
 
     def explain(self, states: Posteriors, query: Batch) -> list[Parts]:

@@ -88,7 +88,7 @@ class Problem:
         # The columns whose weights vary: a constant column other than the intercept tells nothing.
         columns = np.flatnonzero(self._basis.any(axis=0))
         varies = columns == design.intercept if structure.covariance == "intercept" else columns < design.dim
-        varies &= ~np.isin(columns, design.attributes)
+        varies &= ~np.isin(columns, design.static_covariates)
         self.varying = np.flatnonzero(varies)
         self._basis = self._basis[:, columns]
         self._spread = self._basis[: design.dim, self.varying]
@@ -206,7 +206,7 @@ class Problem:
         mean, scale = vector[: self.unknowns.width], self.scale * self.unknowns.unit
         self.failure = None
         terms = list(self.structure.terms)
-        for place, term in enumerate(terms):
+        for index, term in enumerate(terms):
             if isinstance(term, RefittedTerm):
                 at = self.parameters(vector)
                 system = SharedSystem(self.tasks, at, self._basis, mean, self.precisions, scale, self.structure.flat)
@@ -214,7 +214,7 @@ class Problem:
                 if not np.abs(change).max(initial=0) < _LARGEST_CHANGE:
                     self.failure = f"the {term.form} could not be told from the weights"
                     continue
-                terms[place] = refitted
+                terms[index] = refitted
                 mean += change
                 self.structure = replace(self.structure, terms=tuple(terms))
                 self.failure = self.failure or failure

@@ -15,7 +15,7 @@ from lifelong_dask.models.mixed.parameters import Parameters, eta_gradient, mode
 from lifelong_dask.models.mixed.prior import GaussianPrior
 from lifelong_dask.models.mixed.terms.exposure import Exposure
 from lifelong_dask.models.mixed.terms.groups import Groups
-from lifelong_dask.models.mixed.terms.local_trend import Drift
+from lifelong_dask.models.mixed.terms.local_trend import LocalTrend
 
 _NEWTON_STEPS = 4
 # A weak prior, in standardised units, keeps collinear columns and separated classes finite.
@@ -35,7 +35,7 @@ def estimate(prior: GaussianPrior, batch: Batch, design: Design, contrasts: Floa
     X, weights = batch.X, prior.weights
     root = np.zeros((design.dim, 1))
     root[design.intercept] = np.linalg.norm(design.means @ weights.root)
-    terms = tuple(term for term in prior.terms if type(term) in (Drift, Exposure, Groups))
+    terms = tuple(term for term in prior.terms if type(term) in (LocalTrend, Exposure, Groups))
     scale = _PRIOR_DEVIATION * (design.target_spread if prior.family.link == "identity" else 1.0)
     penalty = np.diag(np.maximum(design.spreads, 1e-4) ** 2 / scale**2)
     at = Parameters(prior.family, weights.mean, root, terms)
@@ -71,8 +71,8 @@ def estimate(prior: GaussianPrior, batch: Batch, design: Design, contrasts: Floa
     modelled = np.einsum("ij,ji->i", contrasts, reach)
     by_task = np.maximum(clustered(white * residuals, owners)[0], modelled / 2) if len(batch) > 1 else modelled
     parts = [(by_task, np.full(len(contrasts), len(batch) - 1.0 if len(batch) > 1 else len(X) - 1.0))]
-    if design.clock and batch.rows.time is not None and len(batch) > 1:
-        periods = np.unique(np.rint(design.clock.periods(batch.rows.time)), return_inverse=True)[1]
+    if design.frequency and batch.rows.time is not None and len(batch) > 1:
+        periods = np.unique(np.rint(design.frequency.periods(batch.rows.time)), return_inverse=True)[1]
         by_period, pulls = clustered(within * residuals, periods)
         persistence = _persistence(pulls)
         beyond_rows = by_period * persistence - np.square(within @ reach * residuals).sum(axis=0)

@@ -75,7 +75,7 @@ def _of_part(
     values = np.column_stack([prediction.score, prediction.mean, spread])
     values = values.reshape(rows, *map(len, knots.values()), values.shape[1])
     for axis, name in enumerate(knots, 1):
-        values = _one_way(values, axis, encoding.recipe.roles.directions[name])
+        values = _one_way(values, axis, encoding.recipe.roles.monotone[name])
     for name, points in knots.items():
         values = _read_off(values, points, asked[name].values)
     score, mean, spread = values[:, 0], values[:, 1], values[:, 2:]
@@ -95,10 +95,10 @@ def _one_way(values: Floats, axis: int, sign: int) -> Floats:
 
 def _read_off(values: Floats, points: Sequence[float], asked: Floats) -> Floats:
     """Along the second axis, by straight lines, and flat beyond the ends."""
-    places = np.interp(np.nan_to_num(asked), points, np.arange(len(points)))
-    low, high = (values[np.arange(len(values)), side(places).astype(np.int64)] for side in (np.floor, np.ceil))
+    indices = np.interp(np.nan_to_num(asked), points, np.arange(len(points)))
+    low, high = (values[np.arange(len(values)), side(indices).astype(np.int64)] for side in (np.floor, np.ceil))
     return np.clip(
-        low + (places % 1).reshape(-1, *[1] * (low.ndim - 1)) * (high - low),
+        low + (indices % 1).reshape(-1, *[1] * (low.ndim - 1)) * (high - low),
         np.minimum(low, high),
         np.maximum(low, high),
     )

@@ -27,7 +27,7 @@ class Predictive:
     # Joint draws of each row's rank in its distribution, between 0 and 1, of shape (rows, draws).
     ranks: Callable[[Draws], Floats] | None = None
     # The standard deviation of a further error, from features whose values are not known.
-    doubt: Floats | None = None
+    extra_deviation: Floats | None = None
     # From what other tasks have shown: each row's normal score has this mean and deviation, of shape (rows, 2).
     moves: Floats | None = None
 
@@ -79,9 +79,9 @@ class Predictive:
             found[rows] = self.family.possible(
                 interpolated(grid, scipy.special.ndtr(scores.clip(-6, 6)), _DRAWN_LEVELS)
             )
-        if found is not None and self.doubt is not None:
+        if found is not None and self.extra_deviation is not None:
             median = np.asarray(self.family.quantiles(self.encoded, np.array([0.5])))
-            further = self.doubt[:, None] / self.encoding.unit * scipy.special.ndtri(levels)
+            further = self.extra_deviation[:, None] / self.encoding.unit * scipy.special.ndtri(levels)
             found = self.family.possible(median + np.sign(np.subtract(levels, 0.5)) * np.hypot(found - median, further))
         return None if found is None else self._in_users_units(found)
 

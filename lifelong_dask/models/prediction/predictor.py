@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 import scipy
 
-from lifelong_dask.core.numerics.arrays import Floats, places_within
+from lifelong_dask.core.numerics.arrays import Floats, indices_within
 from lifelong_dask.core.numerics.draws import Draws
 from lifelong_dask.core.numerics.hashing import mix
 from lifelong_dask.core.numerics.quantiles import LEVELS
 from lifelong_dask.core.numerics.threads import lazy
-from lifelong_dask.core.records.prior import Calibration, Widening
+from lifelong_dask.core.records.prior import IntervalCalibration, ScoreCalibration
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.families.base import Family, PaperFamily, Prediction
@@ -29,9 +29,9 @@ class Predictor:
     encoding: Encoding
     prior: Prior
     # What held-out tasks said of the prior's uncertainty. A model has at most one of these.
-    calibration: Calibration | None = None
-    widening: Widening | None = None
-    sharpness: float = 1.0
+    calibration: ScoreCalibration | None = None
+    interval_calibration: IntervalCalibration | None = None
+    inverse_temperature: float = 1.0
     # For the columns that have a direction.
     knots: Knots | None = None
 
@@ -56,10 +56,10 @@ class Predictor:
 
     def _calibrated(self, states: States, query: Batch) -> Prediction:
         prediction = self.prior.predict(states, query)
-        if self.sharpness != 1:
-            prediction = sharpened(prediction, self.sharpness)
-        elif self.widening:
-            prediction = self._widened(prediction, self.widening, states, query)
+        if self.inverse_temperature != 1:
+            prediction = tempered(prediction, self.inverse_temperature)
+        elif self.interval_calibration:
+            prediction = self._widened(prediction, self.interval_calibration, states, query)
         elif self.calibration and isinstance(family := self.family, PaperFamily):
             shown = np.log1p(np.repeat(states.sizes, query.sizes))
             values = np.interp(shown, np.log1p(self.calibration.sizes), self.calibration.values)
@@ -74,16 +74,22 @@ class Predictor:
         parts = [self.predict(self.prior.adapt(shown), asked) for shown, asked in pairs]
         return parts[0] if len(parts) == 1 else Predictive.concatenate(parts)
 
-    def _widened(self, prediction: Prediction, widening: Widening, states: States, query: Batch) -> Prediction:
-        end = self.encoding.ranges.get(self.encoding.recipe.roles.time or "", (0.0, 0.0))[1]
-        beyond = np.zeros(len(query.y)) if query.rows.time is None else np.maximum(query.rows.time - end, 0.0)
-        if widening.slope_error:
-            prediction = prediction.less_certain(np.square(widening.slope_error * beyond))
-        case = (beyond > 0).astype(np.int64)
-        steps = 1 + np.minimum(steps_ahead(states, query, widening.step), _FARTHEST_WIDENED)
-        return prediction.widened(np.array(widening.factors)[case] * steps ** np.array(widening.powers)[case])
+    def _widened(
+        self, prediction: Prediction, interval_calibration: IntervalCalibration, states: States, query: Batch
+    ) -> Prediction:
 
-    def doubt_of_categories(self, prediction: Prediction, query: Batch) -> Floats | None:
+        beyond = (
+            np.zeros(len(query.y)) if query.rows.time is None else np.maximum(query.rows.time - self.encoding.end, 0.0)
+        )
+        if interval_calibration.slope_error:
+            prediction = prediction.less_certain(np.square(interval_calibration.slope_error * beyond))
+        case = (beyond > 0).astype(np.int64)
+        steps = 1 + np.minimum(steps_ahead(states, query, interval_calibration.step), _FARTHEST_WIDENED)
+        return prediction.widened(
+            np.array(interval_calibration.factors)[case] * steps ** np.array(interval_calibration.powers)[case]
+        )
+
+    def unseen_category_deviations(self, prediction: Prediction, query: Batch) -> Floats | None:
         """The standard deviation that unseen categories add to each row's target, in the user's units."""
         if prediction.variance is None or query.rows.novelty is None or self.encoding.recipe.classes:
             return None
@@ -103,7 +109,7 @@ class Predictor:
 
     def _ranks(self, states: States, query: Batch, prediction: Prediction, draws: Draws) -> Floats:
         """The ranks of η's error plus a row's noise, in the normal distribution that their sum has."""
-        rows = mix(np.repeat(query.task_keys, query.sizes) + places_within(query.sizes).astype(np.uint64))
+        rows = mix(np.repeat(query.task_keys, query.sizes) + indices_within(query.sizes).astype(np.uint64))
         errors = self.prior.draw_errors(states, query, draws)
         if errors is None:
             return draws.uniform(rows, "noise")
@@ -120,7 +126,7 @@ def steps_ahead(states: States, query: Batch, step: float) -> Floats:
     return np.where(np.isfinite(ahead), np.maximum(ahead, 0.0), 0.0) / step
 
 
-def sharpened(prediction: Prediction, power: float) -> Prediction:
+def tempered(prediction: Prediction, power: float) -> Prediction:
     assert prediction.probabilities is not None
     logarithms = np.log(np.maximum(prediction.probabilities, 1e-300))
     return prediction._replace(probabilities=scipy.special.softmax(power * logarithms, axis=1))

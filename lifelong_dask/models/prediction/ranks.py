@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy
 
-from lifelong_dask.core.numerics.arrays import Floats, Ints, Mask, places_within
+from lifelong_dask.core.numerics.arrays import Floats, Ints, Mask, indices_within
 from lifelong_dask.core.numerics.hashing import draw
 from lifelong_dask.core.numerics.quantiles import LEVELS, MEDIAN
 from lifelong_dask.data.batch import Batch
@@ -26,10 +26,12 @@ def normal_scores(predictive: Predictive, query: Batch) -> Floats:
     For a method that gives a bare score, this is the encoded error.
     """
     time = np.zeros(len(query.y)) if query.rows.time is None else query.rows.time + 0.0
-    rows = np.repeat(query.task_keys, query.sizes) + places_within(query.sizes).astype(np.uint64) + time.view(np.uint64)
-    chance, places = draw(rows, "ranks") / 2.0**64, np.arange(len(rows))
+    rows = (
+        np.repeat(query.task_keys, query.sizes) + indices_within(query.sizes).astype(np.uint64) + time.view(np.uint64)
+    )
+    chance, indices = draw(rows, "ranks") / 2.0**64, np.arange(len(rows))
     if (probabilities := predictive.probabilities) is not None:
-        met = places, np.maximum(query.y, 0).astype(np.int64)
+        met = indices, np.maximum(query.y, 0).astype(np.int64)
         return _score_of(probabilities.cumsum(axis=1)[met] - chance * probabilities[met])
     if (quantiles := predictive.quantiles(LEVELS)) is None:
         return -predictive.errors(query.y) / predictive.encoding.unit
@@ -39,7 +41,7 @@ def normal_scores(predictive: Predictive, query: Batch) -> Floats:
     # Beyond the outer quantiles, the line from the median goes on.
     left = np.where(below == len(LEVELS), MEDIAN, np.maximum(below - 1, 0))
     right = np.where(below == 0, MEDIAN, np.minimum(below, len(LEVELS) - 1))
-    share = (y - quantiles[places, left]) / np.maximum(quantiles[places, right] - quantiles[places, left], rounding)
+    share = (y - quantiles[indices, left]) / np.maximum(quantiles[indices, right] - quantiles[indices, left], rounding)
     between = np.clip(_KNOWN[left] + share * (_KNOWN[right] - _KNOWN[left]), -_FARTHEST, _FARTHEST)
     return np.where(at_most > below, _score_of(_EDGES[below] + chance * (_EDGES[at_most] - _EDGES[below])), between)
 

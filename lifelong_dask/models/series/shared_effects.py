@@ -10,8 +10,8 @@ from lifelong_dask.core.numerics.arrays import (
     Floats,
     Ints,
     cross_products,
+    indices_among,
     owners_of,
-    places_among,
     starts_of,
     sum_by_task,
 )
@@ -29,10 +29,10 @@ _MOST_ENTRIES = 4_000_000
 
 def shared_effect(effects: SharedEffectsRecord, batch: Batch) -> Floats:
     effect = batch.X @ effects.weights
-    for place, grouping in enumerate(effects.groupings):
+    for index, grouping in enumerate(effects.groupings):
         if len(grouping.keys) and batch.rows.groups is not None:
             weights = np.vstack([grouping.weights, np.zeros(batch.dim)])
-            levels = places_among(grouping.keys, batch.rows.groups[:, place])
+            levels = indices_among(grouping.keys, batch.rows.groups[:, index])
             effect += np.einsum("ij,ij->i", batch.X, weights.take(levels, axis=0))
     return effect
 
@@ -50,11 +50,11 @@ def fit_shared_effects(batch: Batch, response: Floats) -> SharedEffectsRecord:
     parts = np.zeros((len(levels), len(y)))
     for _ in range(_ROUNDS):
         roots = _robust_roots(y - parts.sum(axis=0), batch)
-        for place, (keys, codes) in enumerate(levels):
+        for index, (keys, codes) in enumerate(levels):
             if len(keys) * len(used) ** 2 <= _MOST_ENTRIES:
-                rest = y - parts.sum(axis=0) + parts[place]
-                weights[place] = _shrunk(X * roots[:, None], rest * roots, codes)
-                parts[place] = np.einsum("ij,ij->i", X, weights[place].take(codes, axis=0))
+                rest = y - parts.sum(axis=0) + parts[index]
+                weights[index] = _shrunk(X * roots[:, None], rest * roots, codes)
+                parts[index] = np.einsum("ij,ij->i", X, weights[index].take(codes, axis=0))
     shared, *by_level = (each @ np.eye(batch.dim)[used] for each in weights)
     groupings = [
         LevelWeightsRecord(keys=keys[keys > 0], weights=each[keys > 0])

@@ -1,23 +1,23 @@
 """A task's recent rows, which is all that regimes and trees on episodes keep of its past."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from lifelong_dask.core.numerics.arrays import Floats, Ints, owners_of, places_within
-from lifelong_dask.core.records.series import ReaderRecord
+from lifelong_dask.core.numerics.arrays import Floats, Ints, indices_within, owners_of
+from lifelong_dask.core.records.series import WindowReaderRecord
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.panel.frequency import Clock
+from lifelong_dask.data.panel.frequency import Frequency
 from lifelong_dask.data.sources import MemoryTasks
 from lifelong_dask.models.series.response import Response
 from lifelong_dask.models.series.shared_effects import fit_shared_effects, shared_effect
 from lifelong_dask.models.states import States
 
-# A window holds eight of the shortest cycle, within these limits on its rows.
-_SHORTEST = 40
-_LONGEST = 96
-# But it holds two of a longer cycle, if that is at most this long.
-_LONGEST_CYCLE = 100
+# A window holds so many of the shortest season, within these limits on its rows.
+_SEASONS, _SHORTEST, _LONGEST = 8, 40, 96
+# But it holds two of a longer season and a few rows more, if that is at most this long.
+_LONGEST_SEASON, _SPARE_ROWS = 100, 4
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,21 @@ class Windows(States):
         return np.count_nonzero(~np.isnan(self.periods), axis=1)
 
 
-class Reader(ReaderRecord):
+def with_newer_rows(windows: Floats, values: Floats, sizes: Ints) -> Floats:
+    """`values` are those of each task's further rows, in order of time."""
+    ages = np.arange(windows.shape[1])
+    new, shifted = ages < sizes[:, None], np.empty(windows.shape)
+    shifted[new] = values[(np.cumsum(sizes)[:, None] - 1 - ages)[new]]
+    shifted[~new] = windows[ages < len(ages) - sizes[:, None]]
+    return shifted
+
+
+class WindowReader(WindowReaderRecord):
     response: Response
-    clock: Clock
+    frequency: Frequency
 
     @staticmethod
-    def of(sample: MemoryTasks) -> "Reader":
+    def of(sample: MemoryTasks) -> "WindowReader":
         """The batch remembers it, so that all methods that are fitted to one sample share it."""
         return sample.batch.cached(_learned, sample)
 
@@ -48,7 +57,7 @@ class Reader(ReaderRecord):
 
     def periods(self, batch: Batch) -> Floats:
         assert batch.rows.time is not None
-        return self.clock.periods(batch.rows.time)
+        return self.frequency.periods(batch.rows.time)
 
     def values(self, targets: Floats, effects: Floats, logarithmic: bool) -> Floats:
         """Targets with their effects taken out."""
@@ -70,16 +79,7 @@ class Reader(ReaderRecord):
         return Windows(weights, np.zeros(tasks), np.full(tasks, -np.inf), nothing, nothing, nothing)
 
     def update(self, states: Windows, rows: Batch) -> Windows:
-        places = np.arange(self.length)
-        new = places < rows.sizes[:, None]
-        newest_first = (rows.starts[1:, None] - 1 - places)[new]
-        old, kept = ~new, places < self.length - rows.sizes[:, None]
-
-        def shifted(before: Floats, values: Floats) -> Floats:
-            window = np.empty(new.shape)
-            window[new], window[old] = values[newest_first], before[kept]
-            return window
-
+        shifted = partial(with_newer_rows, sizes=rows.sizes)
         return Windows(
             states.weights,
             states.sizes + rows.mass,
@@ -90,17 +90,19 @@ class Reader(ReaderRecord):
         )
 
 
-def _learned(batch: Batch, sample: MemoryTasks) -> Reader:
-    clock = sample.design.clock
-    assert clock
-    cycle = min(clock.cycles, default=0)
-    length = int(max(np.clip(8 * cycle, _SHORTEST, _LONGEST), (2 * cycle + 4) * (cycle <= _LONGEST_CYCLE)))
+def _learned(batch: Batch, sample: MemoryTasks) -> WindowReader:
+    frequency = sample.design.frequency
+    assert frequency
+    seasonal_period = min(frequency.seasonal_periods, default=0)
+    length = int(np.clip(_SEASONS * seasonal_period, _SHORTEST, _LONGEST))
+    if seasonal_period <= _LONGEST_SEASON:
+        length = max(length, int(2 * seasonal_period) + _SPARE_ROWS)
     response = Response.of(batch, sample.design)
     # Effects may change over the years, but a yearly season must be seen more than once.
-    reach = max(2 * length, 3 * max(clock.cycles, default=0))
-    recent = batch.select_rows(places_within(batch.sizes) >= batch.sizes[owners_of(batch.sizes)] - reach)
+    reach = max(2 * length, 3 * max(frequency.seasonal_periods, default=0))
+    recent = batch.select_rows(indices_within(batch.sizes) >= batch.sizes[owners_of(batch.sizes)] - reach)
     y = response.target(recent)
     effects = fit_shared_effects(
         recent, response.logarithm(y) - recent.rows.targets().offset if response.is_amount else y
     )
-    return Reader(response=response, effects=effects, clock=clock, length=length)
+    return WindowReader(response=response, effects=effects, frequency=frequency, length=length)

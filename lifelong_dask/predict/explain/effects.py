@@ -18,7 +18,7 @@ from lifelong_dask.models.prediction.predictive import check_level
 from lifelong_dask.predict.explain.explanation import effects, task_levels
 from lifelong_dask.predict.model import Model
 
-_CYCLES = {"month": "month", "weekday": "day", "hour": "hour", "position": "place in the cycle"}
+_SEASONS = {"month": "month", "weekday": "day", "hour": "hour", "position": "place in the cycle"}
 
 
 def ratio_name(model: Model) -> str | None:
@@ -48,11 +48,11 @@ def _estimates(model: Model) -> Iterator[Estimate]:
         yield from model.estimates
         return
     count = len(model.term_names)
-    for place, effect in enumerate(effects(model) if has_weights(model) else ()):
-        if place % count < count - 1:
+    for index, effect in enumerate(effects(model) if has_weights(model) else ()):
+        if index % count < count - 1:
             error = math.nan if effect["error"] is None else effect["error"]
             yield Estimate.model_construct(
-                term=effect["term"], output=place // count, value=effect["shared"], error=error, df=math.inf
+                term=effect["term"], output=index // count, value=effect["shared"], error=error, df=math.inf
             )
 
 
@@ -65,7 +65,7 @@ def effect_table(model: Model, level: float) -> pd.DataFrame:
         column, kind, change, step = meanings.get(found.term, (source, "month", f"In {month}", 1.0))
         reach = found.error * scipy.special.stdtrit(found.df, (1 + level) / 2)
         values = found.value + np.array([0.0, -reach, reach])
-        sign = model.encoding.recipe.roles.directions.get(column, 0) * (kind == "number")
+        sign = model.encoding.recipe.roles.monotone.get(column, 0) * (kind == "number")
         values = sign * np.maximum(sign * values, 0.0) + 0.0 if sign else values
         row: dict[str, Any] = {"label": model.output_labels[found.output]} if model.output_labels else {}
         row |= {"term": found.term, "estimate": values[0], "error": found.error, "lower": values[1], "upper": values[2]}
@@ -96,7 +96,7 @@ def _meanings(model: Model) -> dict[str, tuple[str, str, str, float]]:
                 kind, change = "wave", ""
             elif term.role == "missing":
                 kind, change = "missing", f"Where {column} is missing"
-            elif transform in _CYCLES:
+            elif transform in _SEASONS:
                 words = {
                     "month": "In {}",
                     "weekday": "On a {}",
@@ -114,10 +114,10 @@ def _meanings(model: Model) -> dict[str, tuple[str, str, str, float]]:
             elif transform == "log":
                 change, step = f"With {column} 10% higher", math.log(1.1)
             elif encoding.kinds[column] == "date":
-                days = np.ptp(encoding.ranges.get(column, (0, YEAR))) / DAY
+                days = np.ptp(encoding.ranges[column]) / DAY
                 period, length = ("year", YEAR / DAY) if days > 300 else ("week", 7.0)
                 change, step = f"With each {period} that passes", length * (1.0 if how else DAY)
-            elif not term.continuous and term.spread and column in encoding.ranges:
+            elif not term.continuous and term.spread:
                 low, high = encoding.ranges[column]
                 change, step = f"With {column} = {high:g} and not {low:g}", high - low
             else:
@@ -131,7 +131,7 @@ def _sentence(model: Model, output: int, change: str, kind: str, values: Floats)
     """`values` are the effect and its limits."""
     subject, ratio = outcome(model, output), ratio_name(model)
     verb = "are" if subject.startswith("the odds") or re.search(r"[^siu]s$", subject) else "is"
-    against = f" than in an average {_CYCLES[kind]}" if kind in _CYCLES else " than on average" * (kind == "category")
+    against = f" than in an average {_SEASONS[kind]}" if kind in _SEASONS else " than on average" * (kind == "category")
     if ratio == "odds_ratio":
         size, low, high = (f"{amount(value)}" for value in _exp(values))
         claim = f"{size} times as high{against.replace('than', 'as')}"

@@ -11,8 +11,8 @@ from lifelong_dask.data.batch import Batch, Observations
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.table import Column
 from lifelong_dask.models.base import PriorSummary
+from lifelong_dask.predict.explain.choice import choice_sentence
 from lifelong_dask.predict.model import Model
-from lifelong_dask.train.search import choice_sentence
 
 _MOST_UNUSUAL = 10
 _CURVE_POINTS = 41
@@ -85,7 +85,7 @@ def _grid(encoding: Encoding, name: str) -> Column | None:
         return (
             Column("text", np.arange(len(levels), dtype=np.int32), np.array(levels, dtype=object)) if levels else None
         )
-    if name not in encoding.ranges:
+    if not np.ptp(encoding.ranges[name]):
         return None
     encoded = [feature for feature in encoding.features if encoding.recipe.inputs[feature.name][0] == name]
     stepped = [feature for feature in encoded if feature.name.endswith(": level")]
@@ -156,8 +156,8 @@ def effects(model: Model) -> list[Effect]:
         scores = model.prior.readable.scores(
             model.prior.readable.start(1), Batch.of_rows(rows, np.array([2 * dim]))
         ).reshape(2, dim, -1)
-        for place in (place for place, term in enumerate(terms) if term.continuous and term.spread):
-            whole[:, place] = (scores[0, place] - scores[1, place]) * encoding.unit / (2 * terms[place].spread)
+        for index in (index for index, term in enumerate(terms) if term.continuous and term.spread):
+            whole[:, index] = (scores[0, index] - scores[1, index]) * encoding.unit / (2 * terms[index].spread)
     errors: list[float | None] = []
     for learned in model.prior.summaries():
         known = learned.mean_errors
@@ -175,7 +175,7 @@ def _row_variance(model: Model) -> float | None:
     return None if family is None else float(family.row_variance(model.encoding.design.target_mean))
 
 
-def _lasting_drift(model: Model, learned: PriorSummary) -> float:
+def _lasting_trend(model: Model, learned: PriorSummary) -> float:
     """The variance of a task's mean drift over the period of training. That is part of its level."""
     if learned.autocovariances is None or (period := model.encoding.design.period) is None:
         return 0.0
@@ -192,17 +192,17 @@ def _variances(model: Model) -> tuple[dict[str, float], float | None]:
     for learned in model.prior.summaries():
         assert learned.mean is not None and learned.root is not None
         spreads = np.where(design.continuous, design.spreads, 0.0)
-        for place, term in enumerate(model.encoding.terms):
+        for index, term in enumerate(model.encoding.terms):
             if term.role != "value":
-                spreads[place] = math.sqrt(term.mean * (1 - term.mean)) * term.factor
+                spreads[index] = math.sqrt(term.mean * (1 - term.mean)) * term.factor
             elif not term.continuous:
-                spreads[place] = design.spreads[place]
+                spreads[index] = design.spreads[index]
         parts["shared effects"] += float(np.square(learned.mean * spreads).sum()) + (learned.trend or 0.0) ** 2
         parts["tasks' levels"] += float(np.square(design.means @ learned.root).sum())
         parts["tasks' slopes"] += float(np.square(spreads[:, None] * learned.root).sum())
         for name, size in learned.deviations.items():
             parts[name if isinstance(name, str) else f"grouping {model.encoding.recipe.roles.groups[name]}"] += size**2
-        if lasting := _lasting_drift(model, learned):
+        if lasting := _lasting_trend(model, learned):
             parts["tasks' drift"] -= lasting
             parts["tasks' levels"] += lasting
         parts["noise"] += noise
@@ -224,24 +224,24 @@ def task_levels(model: Model) -> list[TaskLevel]:
     errors = model.prior.weight_errors(known.states, encoding.design.means)
     levels = excess @ encoding.design.means
     if drifting := model.prior.levels(known.states):
-        between = np.square(encoding.design.means @ root).sum() + _lasting_drift(model, learned)
+        between = np.square(encoding.design.means @ root).sum() + _lasting_trend(model, learned)
         levels, errors = drifting[0], (drifting[1] + 1 / max(between, 1e-300)) ** -0.5
         distances = np.maximum(distances, np.abs(levels) / max(between, 1e-300) ** 0.5)
     levels = levels * encoding.unit
     return [
         {
             "task": task,
-            "rows": float(known.states.sizes[place]),
-            "level": float(levels[place]),
-            "error": None if errors is None else float(errors[place] * encoding.unit),
-            "distance": float(distances[place]),
+            "rows": float(known.states.sizes[index]),
+            "level": float(levels[index]),
+            "error": None if errors is None else float(errors[index] * encoding.unit),
+            "distance": float(distances[index]),
         }
-        for place, task in enumerate(known.ids)
+        for index, task in enumerate(known.ids)
     ]
 
 
 def describe(model: Model) -> Explanation:
-    recipe, promise = model.encoding.recipe, model.promise
+    recipe, validation_loss = model.encoding.recipe, model.validation_loss
     shares, worth = _variances(model)
     learned = model.prior.summaries()[-1]
     deviations = {
@@ -265,11 +265,11 @@ def describe(model: Model) -> Explanation:
         },
         "rows_to_outweigh_prior": worth,
         "loss_by_support": [
-            {"support": expectation.support, "loss": expectation.loss} for expectation in promise.expectations
+            {"support": expectation.support, "loss": expectation.loss} for expectation in validation_loss.expectations
         ]
-        if promise
+        if validation_loss
         else [],
-        "metric": promise.metric if promise else None,
+        "metric": validation_loss.metric if validation_loss else None,
         "known_tasks": len(model.known),
         "unusual_tasks": sorted(task_levels(model), key=lambda level: -level["distance"])[:_MOST_UNUSUAL],
     }

@@ -20,6 +20,8 @@ from lifelong_dask.models.ensemble.mixing import (
     median_and_offsets,
     mixed,
 )
+from lifelong_dask.models.ensemble.prior import RowKind
+from lifelong_dask.train.calibration.temperature import best_inverse_temperature
 
 # How many made-up tasks, all members together, speak for equal weights.
 _PRIOR_TASKS = 0.5
@@ -38,6 +40,12 @@ _WIDER = 6.0
 _MOST_APART = 2.0
 # Held-out rows draw a quantile in by half as much as they ask for, if this many tasks are expected beyond it.
 _TASKS_TO_NARROW = 4
+# Penalties on the squared logarithms of a temperature and of an interval's factor, which keep both near 1 on few rows.
+_POWER_PENALTY, _FACTOR_PENALTY = 10.0, 5.0
+_FACTORS = np.exp(np.linspace(-1.2, 1.2, 49))
+# The weight of an origin, against that of the next later one.
+_EARLIER_ORIGIN = 0.5
+# Every other decile.
 _SCORED_LEVELS = slice(3, -3, 2)
 
 Loss = Callable[[Floats], tuple[float, Floats]]
@@ -116,7 +124,7 @@ def learn_mixings(held: HeldOut, counts: bool = False) -> tuple[Mixing, Mixing, 
     if len(held.y) > _MOST_ROWS:
         held = held.take(np.random.default_rng(0).permutation(len(held.y))[:_MOST_ROWS])
     found = {kind: _learn_mixing(held, held.kinds == kind, counts) for kind in np.unique(held.kinds).tolist()}
-    first, second, third = (found[min(found, key=lambda other: (abs(other - kind), -other))] for kind in range(3))
+    first, second, third = (found[min(found, key=lambda other: (abs(other - kind), -other))] for kind in RowKind)
     return first, second, third
 
 
@@ -135,7 +143,8 @@ def _learn_mixing(held: HeldOut, wanted: Mask, counts: bool) -> Mixing:
             return float(-shares @ np.log(chances @ weights)), -(shares / (chances @ weights)) @ chances
 
         mixing = Mixing(weights=_best_weights(log_loss, count, evidence))
-        return mixing.model_copy(update={"sharpness": _best_sharpness(held, mixing, shares * evidence)})
+        power = best_inverse_temperature(mixed(held.forecasts, mixing)[0], held.y, shares * evidence, _POWER_PENALTY)
+        return Mixing(weights=mixing.weights, inverse_temperature=power)
     weights, rows = _best_weights(_quantile_loss(held, shares), count, evidence), held.take(wanted)
     mean_weights = _best_weights((_deviance if counts else _squared_error)(held, shares), count, evidence)
     median, offsets = median_and_offsets(rows.forecasts, np.array(weights))
@@ -166,7 +175,7 @@ def _squared_error(held: HeldOut, shares: Floats) -> Loss:
     errors = (held.forecasts.means - held.y[:, None]) / held.scales[:, None]
     # What surprised all tasks after an origin is one event, so it counts as one task's error. Otherwise the weights
     # would go to whichever members happened to lean its way.
-    for rows in (held.folds == fold for fold in np.unique(held.folds[held.kinds > 0])):
+    for rows in (held.folds == fold for fold in np.unique(held.folds[held.kinds != RowKind.WITHIN_TRAINING])):
         common = np.average(errors[rows], axis=0, weights=shares[rows])
         errors[rows] -= (1 - len(np.unique(held.tasks[rows])) ** -0.5) * common
     gram = errors.T @ (errors * shares[:, None]) + 1e-12
@@ -203,6 +212,7 @@ def _best_weights(loss: Loss, count: int, evidence: float) -> tuple[float, ...]:
         return value - strength * np.log(np.maximum(weights[kept], 1e-300)).sum(), gradient
 
     weights, kept = np.zeros(count), np.ones(count, dtype=bool)
+    # The second search is without the members that the first has dropped.
     for _ in range(2):
         options = {"maxiter": 40, "gtol": 1e-4, "ftol": 1e-6}
         found = scipy.optimize.minimize(objective, np.zeros(kept.sum()), (kept,), "L-BFGS-B", True, options=options)
@@ -212,26 +222,12 @@ def _best_weights(loss: Loss, count: int, evidence: float) -> tuple[float, ...]:
     return tuple((weights / weights.sum()).tolist())
 
 
-def _best_sharpness(held: HeldOut, mixing: Mixing, counts: Floats) -> float:
-    """Classes that are fitted one against the rest do not hear each other's evidence, and so are too cautious."""
-    logarithms = np.log(np.maximum(mixed(held.forecasts, mixing)[0], 1e-300))
-    met = logarithms[np.arange(len(counts)), held.y.astype(np.int64)]
-
-    def loss(log_power: float) -> float:
-        power = np.exp(log_power)
-        return counts @ (np.logaddexp.reduce(power * logarithms, axis=1) - power * met) + 10 * log_power**2
-
-    return float(
-        np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-1, 1), method="bounded", options={"xatol": 0.01}).x)
-    )
-
-
 def _spread(held: HeldOut, errors: Floats, offsets: Floats, evidence: float) -> Floats:
     if held.kinds.any():
-        # All tasks share an origin's surprise, so its direction says nothing of the next. Each earlier one counts half.
+        # All tasks share an origin's surprise, so its direction says nothing of the next.
         origins = (held.folds == fold for fold in np.unique(held.folds))
         by_origin = np.log([_best_spread(held.take(rows), errors[rows], offsets[rows], evidence) for rows in origins])
-        mean = np.average(by_origin, axis=0, weights=0.5 ** np.arange(len(by_origin)))
+        mean = np.average(by_origin, axis=0, weights=_EARLIER_ORIGIN ** np.arange(len(by_origin)))
         spread = np.exp((mean + mean[::-1]) / 2)
     else:
         spread = _best_spread(held, errors, offsets, evidence)
@@ -244,11 +240,11 @@ def _best_spread(
     held: HeldOut, errors: Floats, offsets: Floats, evidence: float, levels: Sequence[float] = SPREAD_LEVELS
 ) -> Floats:
     """For each level, the factor on its quantile's offset from the median with the least quantile loss."""
-    factors = np.exp(np.linspace(-1.2, 1.2, 49))
+
     found = []
     for level in levels:
         offset = offsets[:, np.searchsorted(LEVELS, level)]
-        losses = pinball(errors - factors[:, None] * offset, np.array(level)) @ (held.shares / held.scales) + 1e-12
+        losses = pinball(errors - _FACTORS[:, None] * offset, np.array(level)) @ (held.shares / held.scales) + 1e-12
         # With little evidence, the members' own spread stays.
-        found.append(factors[np.argmin(evidence * np.log(losses) + 5 * np.log(factors) ** 2)])
+        found.append(_FACTORS[np.argmin(evidence * np.log(losses) + _FACTOR_PENALTY * np.log(_FACTORS) ** 2)])
     return np.array(found)

@@ -12,8 +12,14 @@ from lifelong_dask.models.mixed.fit import PLF
 from lifelong_dask.models.mixed.terms.curves import Curves
 from lifelong_dask.models.series.episodes.fit import Episodes, Naive
 from lifelong_dask.models.series.regimes.fit import Regimes
-from lifelong_dask.train.auto.seasons import with_clock, with_seasons
-from lifelong_dask.train.auto.transforms import families, with_attributes, with_floor, with_levels, with_logarithms
+from lifelong_dask.train.auto.seasons import with_frequency, with_seasons
+from lifelong_dask.train.auto.transforms import (
+    families,
+    with_floor,
+    with_levels,
+    with_logarithms,
+    with_static_covariates,
+)
 from lifelong_dask.train.validation.folds import Validation
 
 # With fewer, held-out tasks say too little to weigh anything by, and only backtests can.
@@ -29,13 +35,13 @@ _MANY_ZEROS = 0.1
 
 
 def members(validation: Validation, summary: Summary) -> list[Candidate]:
-    """In order of their worth, since a budget cuts the list short. The first is a plain `pl-f`."""
+    """The first is a plain `pl-f`."""
     sample = validation.sample
-    recipe = with_clock(validation.recipe, sample)
+    recipe = with_frequency(validation.recipe, sample)
     # Without these the user has asked for the formulas on the columns as they are.
     if not (recipe.standardize and recipe.intercept):
         return [_linear(recipe, sample, covariance) for covariance in ("full", "diagonal")]
-    recipe = with_attributes(with_floor(recipe, summary), sample)
+    recipe = with_static_covariates(with_floor(recipe, summary), sample)
     if _encoding(sample, recipe).dim <= _MOST_CURVED:
         recipe = with_seasons(recipe, sample)
     favourite, *others = (
@@ -43,26 +49,25 @@ def members(validation: Validation, summary: Summary) -> list[Candidate]:
         for each in families(recipe, sample, summary)
     )
     support = validation.splitter.support.amount
-    flexible = _flexible(favourite, sample, summary, int(support) if support >= 1 else None)
     richer = with_levels(with_logarithms(favourite, sample), sample)
-    curves = Curves.of(_encoding(sample, favourite).design).size
     narrow = _encoding(sample, richer).dim <= _MOST_CURVED
+    flexible = _flexible(favourite, sample, summary, int(support) if support >= 1 else None) if narrow else []
     trees = narrow and bool(recipe.features)
-    # Only a normal target has statistics that keep a fit to many columns quick.
-    few = _encoding(sample, favourite).dim <= _MOST_FULL_COVARIANCE
-    others = [other for other in others if few or other.family.is_quadratic()]
-    smooth = [_linear(favourite, sample, "diagonal", smooth=True)] * (
-        0 < curves <= _MOST_CURVED and bool(recipe.features)
-    )
+    smooth = []
+    if recipe.features and 0 < Curves.of(_encoding(sample, favourite).design).size <= _MOST_CURVED:
+        smooth = [_linear(favourite, sample, "diagonal", smooth=True)]
+    if _encoding(sample, favourite).dim > _MOST_FULL_COVARIANCE:
+        # Only a normal target has statistics that keep a fit to many columns quick.
+        others = [other for other in others if other.family.is_quadratic()]
+    boosted = [_linear(favourite if recipe.roles.time else richer, sample, "intercept", trees=True)] if trees else []
     if recipe.roles.time:
-        found = [_linear(favourite, sample, "intercept"), *flexible * narrow, _linear(favourite, sample, "full")]
-        found += [_linear(favourite, sample, "intercept", trees=True)] * trees
+        found = [_linear(favourite, sample, "intercept"), *flexible, _linear(favourite, sample, "full"), *boosted]
         # With few tasks the weights stay near equal, so further forms of one model would outvote all others.
         if sample.rows <= _FEW_ROWS and len(sample) >= FEWEST_TASKS:
             found += [*smooth, *(_linear(other, sample, "intercept") for other in others)]
     else:
-        found = [_linear(favourite, sample, "full"), *[_linear(richer, sample, "intercept", trees=True)] * trees]
-        found += [*flexible * narrow, *smooth, _linear(richer if narrow else favourite, sample, "diagonal")]
+        found = [_linear(favourite, sample, "full"), *boosted, *flexible, *smooth]
+        found += [_linear(richer if narrow else favourite, sample, "diagonal")]
         found += [_linear(other, sample, "diagonal", trees=trees) for other in others]
     return list(dict.fromkeys(found))
 
@@ -78,7 +83,7 @@ def _linear(recipe: Recipe, sample: Table, covariance: str, smooth: bool = False
 def _flexible(recipe: Recipe, sample: Table, summary: Summary, support: int | None) -> list[Candidate]:
     """The members that are no linear model."""
     roles = recipe.roles
-    rules = ["mean", *["last"] * bool(roles.time)]
+    rules = ["mean", "last"] if roles.time else ["mean"]
     if recipe.classes:
         # Without a time, the shares of a task's classes say no more than the intercepts of `pl-f` do.
         naive = map(Naive, rules if roles.time else ())
@@ -92,10 +97,11 @@ def _flexible(recipe: Recipe, sample: Table, summary: Summary, support: int | No
             Candidate(recipe.changed(time_line=False), Regimes()),
             Candidate(recipe, Regimes("log" if amount else "identity")),
         ]
-    scales = ["identity"] * (not roles.exposure)
+    scales = [] if roles.exposure else ["identity"]
     if amount:
         scales += ["rate" if recipe.family.name == "count" or np.mean(y == 0) > _MANY_ZEROS else "log"]
-    rules += ["season"] * bool(recipe.clock and recipe.clock.cycles)
+    if recipe.frequency and recipe.frequency.seasonal_periods:
+        rules.append("season")
     return found + [
         Candidate(recipe, each) for each in (*(Episodes(scale, support) for scale in scales), *map(Naive, rules))
     ]

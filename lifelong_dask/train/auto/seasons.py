@@ -7,31 +7,35 @@ import numpy as np
 from lifelong_dask.core.numerics.arrays import Floats, owners_of, sum_by_task
 from lifelong_dask.core.records.encoding import Derived
 from lifelong_dask.data.encoding.recipe import Recipe
-from lifelong_dask.data.panel.frequency import DAY, HOUR, YEAR, Clock
+from lifelong_dask.data.panel.frequency import DAY, HOUR, YEAR, Frequency
 from lifelong_dask.data.table import Table
 
 # A cycle of up to this many steps gets a value for each of them, and a longer one some waves.
 _MOST_POSITIONS = 24
-_WAVES = 4
-_LONGEST_FOUND_CYCLE = 200
+_HARMONICS = 4
+_LONGEST_FOUND_SEASON = 200
 # The least autocorrelation that counts as a season, however many rows show it.
 _FAINTEST = 0.08
+# It must also be so many standard errors. A multiple of the season peaks about as high, so the first near the top wins.
+_CLEAR_ERRORS, _NEAR_THE_TOP = 5.0, 0.75
 
 
-def with_clock(recipe: Recipe, sample: Table) -> Recipe:
+def with_frequency(recipe: Recipe, sample: Table) -> Recipe:
     """And with the seasons and holidays that the user asked for."""
     roles = recipe.roles
-    if not roles.time or recipe.clock:
+    if not roles.time or recipe.frequency:
         return recipe
     column = sample.columns[roles.time]
     gaps = np.diff(column.values)[np.diff(owners_of(sample.sizes)) == 0]
-    clock = Clock.of(column.values, gaps, dated=column.kind == "date")
+    frequency = Frequency.of(column.values, gaps, dated=column.kind == "date")
     if roles.season:
-        clock = clock.model_copy(update={"cycles": (float(roles.season),) * (roles.season > 1)})
-    elif clock.unit == "number" and not recipe.classes:
-        clock = clock.model_copy(update={"cycles": _cycles_in(sample, clock.periods(column.values), recipe.target)})
-    holidays = [Derived(source=roles.time, transform="holiday")] * bool(roles.holidays)
-    recipe = recipe.changed(clock=clock, derived=(*recipe.derived, *holidays))
+        frequency = frequency.with_seasons([roles.season] if roles.season > 1 else [])
+    elif frequency.unit == "number" and not recipe.classes:
+        frequency = frequency.with_seasons(
+            _seasonal_periods_in(sample, frequency.periods(column.values), recipe.target)
+        )
+    holidays = [Derived(source=roles.time, transform="holiday")] if roles.holidays else []
+    recipe = recipe.changed(frequency=frequency, derived=(*recipe.derived, *holidays))
     return with_seasons(recipe, sample) if roles.season else recipe
 
 
@@ -41,38 +45,42 @@ def with_seasons(recipe: Recipe, sample: Table) -> Recipe:
     for name in [*recipe.features, *filter(None, [recipe.roles.time])]:
         column = sample.columns[name]
         values = column.values[~column.missing]
-        if name == recipe.roles.time and recipe.clock:
-            derived += _seasons(name, recipe.clock, values)
+        if name == recipe.roles.time and recipe.frequency:
+            derived += _seasons(name, recipe.frequency, values)
         elif column.kind == "date" and len(values):
             days = values // DAY * DAY
-            derived += _seasons(name, Clock.of(days, np.empty(0), dated=True), days)
+            derived += _seasons(name, Frequency.of(days, np.empty(0), dated=True), days)
     return recipe.changed(derived=tuple(dict.fromkeys(derived)))
 
 
-def _seasons(name: str, clock: Clock, times: Floats) -> Iterator[Derived]:
-    step = {"second": clock.step, "month": clock.step * YEAR / 12}.get(clock.unit, np.nan)
-    for cycle in (cycle for cycle in clock.cycles if np.ptp(clock.periods(times)) >= cycle):
-        seconds = cycle * step
-        if np.isclose(seconds, YEAR) and clock.unit == "month":
+def _seasons(name: str, frequency: Frequency, times: Floats) -> Iterator[Derived]:
+    step = {"second": frequency.step, "month": frequency.step * YEAR / 12}.get(frequency.unit, np.nan)
+    for seasonal_period in (
+        seasonal_period
+        for seasonal_period in frequency.seasonal_periods
+        if np.ptp(frequency.periods(times)) >= seasonal_period
+    ):
+        seconds = seasonal_period * step
+        if np.isclose(seconds, YEAR) and frequency.unit == "month":
             yield Derived(source=name, transform="month")
         elif np.isclose(seconds, 7 * DAY):
             yield Derived(source=name, transform="weekday")
         elif np.isclose(seconds, DAY) and step >= HOUR / 60:
             yield Derived(source=name, transform="hour")
-        elif cycle <= _MOST_POSITIONS and cycle.is_integer():
-            yield Derived(source=name, transform="position", season=cycle)
+        elif seasonal_period <= _MOST_POSITIONS and seasonal_period.is_integer():
+            yield Derived(source=name, transform="position", season=seasonal_period)
         else:
-            season = None if np.isclose(seconds, YEAR) else cycle
-            for waves in range(1, _WAVES + 1):
+            season = None if np.isclose(seconds, YEAR) else seasonal_period
+            for harmonic in range(1, _HARMONICS + 1):
                 yield from (
-                    Derived(source=name, transform=wave, cycles=waves, season=season) for wave in ("sin", "cos")
+                    Derived(source=name, transform=term, harmonic=harmonic, season=season) for term in ("sin", "cos")
                 )
 
 
-def _cycles_in(sample: Table, periods: Floats, target: str) -> tuple[float, ...]:
+def _seasonal_periods_in(sample: Table, periods: Floats, target: str) -> tuple[float, ...]:
     """The first clear peak in the tasks' pooled autocorrelation: of their changes, or of their rows less a line."""
     owners, y = owners_of(sample.sizes), sample.columns[target].values
-    longest = int(min(np.quantile(sample.sizes, 0.75) // 2, _LONGEST_FOUND_CYCLE))
+    longest = int(min(np.quantile(sample.sizes, 0.75) // 2, _LONGEST_FOUND_SEASON))
 
     def task_mean(values: Floats) -> Floats:
         return (sum_by_task(values, sample.starts) / sample.sizes)[owners]
@@ -92,8 +100,8 @@ def _cycles_in(sample: Table, periods: Floats, target: str) -> tuple[float, ...]
         )
         for lag in range(2, longest + 1):
             strength = min(correlations[lag], correlations[lag] - correlations[lag // 2 : lag].min())
-            clear = strength > max(_FAINTEST, 5 / np.sqrt(pairs[lag - 1].sum() + 1))
+            clear = strength > max(_FAINTEST, _CLEAR_ERRORS / np.sqrt(pairs[lag - 1].sum() + 1))
             if clear and correlations[lag] >= correlations[lag - 1 : lag + 2].max():
                 strengths[lag] = max(strengths[lag], strength)
-    # A multiple of the cycle peaks about as high.
-    return (float(np.argmax(strengths > 0.75 * strengths.max())),) if strengths.any() else ()
+
+    return (float(np.argmax(strengths > _NEAR_THE_TOP * strengths.max())),) if strengths.any() else ()

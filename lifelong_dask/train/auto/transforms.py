@@ -8,16 +8,20 @@ from lifelong_dask.core.numerics.arrays import Floats
 from lifelong_dask.core.records.encoding import Derived
 from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.families.positive import small_amount
-from lifelong_dask.data.outliers import wild_rows
+from lifelong_dask.data.outliers import outlier_rows
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
 
-_SKEWED = 1.0
+# Skewness from which the target is fitted under a logarithm first, and from which that is worth a try.
+_SKEWED, _SLIGHTLY_SKEWED = 1.0, 0.25
+# A column gets a logarithm from this skewness on, if that leaves at most this share of it.
+_SKEWED_COLUMN, _SKEWED_UNDER_LOG_LINK, _MOST_SKEWNESS_LEFT = 1.0, 0.5, 0.75
 # From here on, counts are all but normal in their logarithm.
 _LARGE_COUNT = 20
 _FEWEST_VALUES_FOR_LOG = 8
-_MOST_LEVELS = 24
-_FEWEST_ROWS_A_LEVEL = 20
+_FEWEST_LEVELS, _MOST_LEVELS = 4, 24
+# The rarest level needs so many rows, and this share of the average level's.
+_FEWEST_ROWS_A_LEVEL, _LEAST_LEVEL_SHARE = 20, 1 / 3
 _FEWEST_ROWS_FOR_FLOOR = 50
 
 
@@ -39,10 +43,10 @@ def families(recipe: Recipe, sample: Table, summary: Summary) -> list[Recipe]:
         return [recipe]
     column, y = summary.columns[recipe.target], sample.columns[recipe.target].values
     heavy = recipe.changed(family_name="heavy")
-    wild = len(wild_rows(sample, recipe.target, summary)) > 0
+    outliers = len(outlier_rows(sample, recipe.target, summary)) > 0
     least, skewness = column.values[0], _skewness(y)
-    if least < 0 or skewness < _SKEWED / 4:
-        return [heavy, recipe] if wild else [recipe, heavy]
+    if least < 0 or skewness < _SLIGHTLY_SKEWED:
+        return [heavy, recipe] if outliers else [recipe, heavy]
     amount = recipe.changed(nonnegative=True, damped=True)
     whole = not (y % 1).any()
     if whole and (least == 0 or np.median(y) < _LARGE_COUNT):
@@ -50,16 +54,20 @@ def families(recipe: Recipe, sample: Table, summary: Summary) -> list[Recipe]:
     else:
         other = amount.changed(family_name="positive", least_target=(least or small_amount(y)) / 2)
     skewed = skewness > _SKEWED and (least == 0 or abs(_skewness(np.log(y))) < skewness)
-    return [other, heavy] if wild else [other, recipe] if skewed or (whole and least == 0) else [recipe, other]
+    if outliers:
+        return [other, heavy]
+    return [other, recipe] if skewed or (whole and least == 0) else [recipe, other]
 
 
-def with_attributes(recipe: Recipe, sample: Table) -> Recipe:
+def with_static_covariates(recipe: Recipe, sample: Table) -> Recipe:
     """A task whose rows all have one value of a column cannot show a weight of its own for it."""
     if sample.rows < 2 * len(sample):
         return recipe
     firsts = np.repeat(sample.starts[:-1], sample.sizes)
     by_column = {name: sample.columns[name].bits() for name in recipe.features}
-    return recipe.changed(attributes=tuple(name for name, bits in by_column.items() if (bits == bits[firsts]).all()))
+    return recipe.changed(
+        static_covariates=tuple(name for name, bits in by_column.items() if (bits == bits[firsts]).all())
+    )
 
 
 def with_logarithms(recipe: Recipe, sample: Table) -> Recipe:
@@ -72,8 +80,8 @@ def with_logarithms(recipe: Recipe, sample: Table) -> Recipe:
         # Where there are zeros, the shift is a small positive value of the column itself.
         shift = 0.0 if values.min() > 0 else float(f"{np.quantile(values[values > 0], 0.1):.1g}")
         skewness = _skewness(values)
-        wanted = _SKEWED / 2 if recipe.family.link == "log" else _SKEWED
-        if skewness > wanted and abs(_skewness(np.log(values + shift))) < 0.75 * skewness:
+        wanted = _SKEWED_UNDER_LOG_LINK if recipe.family.link == "log" else _SKEWED_COLUMN
+        if skewness > wanted and abs(_skewness(np.log(values + shift))) < _MOST_SKEWNESS_LEFT * skewness:
             derived.append(Derived(source=name, transform="log", shift=shift, floor=float(values.min()) / 4))
     return recipe.changed(derived=(*recipe.derived, *derived))
 
@@ -83,8 +91,8 @@ def with_levels(recipe: Recipe, sample: Table) -> Recipe:
     derived = []
     for name, values in _numbers(sample, recipe.features):
         levels, counts = np.unique(values, return_counts=True)
-        even = counts.min() >= max(_FEWEST_ROWS_A_LEVEL, counts.mean() / 3)
-        if 3 < len(levels) <= _MOST_LEVELS and even and not (levels % 1).any():
+        even = counts.min() >= max(_FEWEST_ROWS_A_LEVEL, counts.mean() * _LEAST_LEVEL_SHARE)
+        if _FEWEST_LEVELS <= len(levels) <= _MOST_LEVELS and even and not (levels % 1).any():
             derived.append(Derived(source=name, transform="levels"))
     return recipe.changed(derived=(*recipe.derived, *derived))
 

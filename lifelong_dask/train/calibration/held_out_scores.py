@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lifelong_dask.core.numerics.arrays import Floats, Ints, count_by_task, owners_of, places_within
+from lifelong_dask.core.numerics.arrays import Floats, Ints, count_by_task, indices_within, owners_of
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.table import Table
@@ -16,10 +16,11 @@ from lifelong_dask.models.prediction.predictive import Predictive
 from lifelong_dask.models.prediction.predictor import Predictor
 from lifelong_dask.models.prediction.ranks import normal_scores, one_step_forecasts
 from lifelong_dask.train.auto.selection import Measured
-from lifelong_dask.train.validation.cross_validation import Race, jobs_of
+from lifelong_dask.train.validation.cross_validation import CrossValidation, jobs_of
+from lifelong_dask.train.validation.origins import origin_before
 
 # With a time, so many of the last periods are followed, in tasks that have about so many rows.
-_PERIODS = 16
+_PERIODS, _MOST_FOLLOWED_SHARE = 16, 0.4
 _MOST_TIMED_ROWS = 4_000
 _FEWEST_TIMED_TASKS = 30
 _MOST_FORECAST_TASKS = 300
@@ -49,17 +50,17 @@ class Scored(NamedTuple):
         return Scored._make(map(np.concatenate, zip(nothing, *parts, strict=True)))
 
 
-def one_step_ahead(race: Race, chosen: Candidate, like: Predictor) -> Iterator[Scored]:
+def one_step_ahead(cv: CrossValidation, chosen: Candidate, like: Predictor) -> Iterator[Scored]:
     """Under a prior that has not seen those periods: the earliest backtest's, if that leaves enough to follow."""
-    recipe, sample = chosen.recipe, race.validation.sample
-    assert recipe.clock and recipe.roles.time
+    recipe, sample = chosen.recipe, cv.validation.sample
+    assert recipe.frequency and recipe.roles.time
     tasks = max(int(np.searchsorted(sample.starts, _MOST_TIMED_ROWS)), _FEWEST_TIMED_TASKS)
     table = sample.between(0, min(tasks, len(sample)))
     time = table.columns[recipe.roles.time].values
-    origin = np.quantile(time, max(1 - _PERIODS * len(table) / table.rows, 0.6), method="lower")
-    earliest = min(race.validation.origins, default=np.inf)
+    origin = origin_before(table, recipe.roles.time, min(_PERIODS, _MOST_FOLLOWED_SHARE * table.rows / len(table)))
+    earliest = min(cv.validation.origins, default=np.inf)
     if (time > earliest).sum() >= (time > origin).sum() * 2 / 3 > 0:
-        ((fold, prior),) = race.fitted([(chosen, race.backtests[-1])])
+        ((fold, prior),) = cv.fitted([(chosen, cv.backtests[-1])])
         encoding, past = fold.encoding, time <= earliest
     else:
         encoding = Encoding.of_table(recipe, training := table.select_rows(past := time <= origin))
@@ -67,14 +68,14 @@ def one_step_ahead(race: Race, chosen: Candidate, like: Predictor) -> Iterator[S
     batch, predictor = encoding.batch(table), replace(like, encoding=encoding, prior=prior, knots=None)
     states = prior.adapt(batch.select_rows(past))
     for rows, predictive, query in one_step_forecasts(predictor, states, batch, _ahead(table, past), _PERIODS):
-        yield Scored.of(predictive, query, np.rint(recipe.clock.periods(time[rows])), np.flatnonzero(rows))
+        yield Scored.of(predictive, query, np.rint(recipe.frequency.periods(time[rows])), np.flatnonzero(rows))
 
 
-def from_origins(race: Race, chosen: Candidate, like: Predictor) -> Iterator[Scored]:
+def from_origins(cv: CrossValidation, chosen: Candidate, like: Predictor) -> Iterator[Scored]:
     """A horizon at a time, in the backtests."""
-    validation = race.validation
+    validation = cv.validation
     table = validation.sample.between(0, min(_MOST_FORECAST_TASKS, len(validation.sample)))
-    for origin, (fold, prior) in zip(validation.origins, race.fitted(jobs_of(chosen, race.backtests)), strict=True):
+    for origin, (fold, prior) in zip(validation.origins, cv.fitted(jobs_of(chosen, cv.backtests)), strict=True):
         past = table.columns[chosen.recipe.roles.time or ""].values <= origin
         asked, batch = ~past & (_ahead(table, past) < validation.steps), fold.batch.between(0, len(table))
         predictor, query = replace(like, encoding=fold.encoding, prior=prior, knots=None), batch.select_rows(asked)
@@ -85,15 +86,15 @@ def from_origins(race: Race, chosen: Candidate, like: Predictor) -> Iterator[Sco
 
 
 def _ahead(table: Table, past: np.ndarray) -> Ints:
-    return places_within(table.sizes) - np.repeat(count_by_task(past, table.starts), table.sizes)
+    return indices_within(table.sizes) - np.repeat(count_by_task(past, table.starts), table.sizes)
 
 
-def of_new_tasks(race: Race, measured: Measured, like: Predictor) -> Iterator[Scored]:
-    for fold, prior in race.fitted(measured.folds):
+def of_new_tasks(cv: CrossValidation, measured: Measured, like: Predictor) -> Iterator[Scored]:
+    for fold, prior in cv.fitted(measured.folds):
         for shown, query in fold.trials[:1]:
             count = min(len(query), -(-_MOST_TASKS // len(measured.folds)))
             shown, query = shown.between(0, count), query.between(0, count)
-            query = query.select_rows(places_within(query.sizes) < _ROWS_A_TASK)
+            query = query.select_rows(indices_within(query.sizes) < _ROWS_A_TASK)
             predictor = replace(like, encoding=fold.encoding, prior=prior, knots=None)
             clusters, no_rows = fold.scored[owners_of(query.sizes)] * 1.0, np.empty(0, dtype=np.int64)
             yield Scored.of(predictor.predict(prior.adapt(shown), query), query, clusters, no_rows)

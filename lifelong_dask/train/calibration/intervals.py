@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lifelong_dask.core.records.prior import Widening
+from lifelong_dask.core.records.prior import IntervalCalibration
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.panel.frequency import DAY
 from lifelong_dask.models.base import Prior, PriorSummary
 from lifelong_dask.models.ensemble.settings import Candidate
 from lifelong_dask.models.prediction.predictor import steps_ahead
-from lifelong_dask.train.validation.cross_validation import Race, jobs_of
+from lifelong_dask.train.validation.cross_validation import CrossValidation, jobs_of
 from lifelong_dask.train.validation.folds import Fold
 
 _LEVEL = 0.9
@@ -18,28 +18,30 @@ _POWERS = (0.0, 0.15, -0.15, 0.3, 0.5)
 _FEWEST_ROWS = 20
 
 
-def learn_widening(race: Race, candidate: Candidate) -> Widening | None:
-    validation = race.validation.under(candidate.recipe)
-    if not (race.folds and validation.fold(0).trials):
+def calibrate_intervals(cv: CrossValidation, candidate: Candidate) -> IntervalCalibration | None:
+    validation = cv.validation.under(candidate.recipe)
+    if not (cv.folds and validation.fold(0).trials):
         return None
     step = (validation.fold(0).training.batch.typical_gap if candidate.recipe.roles.time else None) or 1.0
-    within = _scale(race.fitted(jobs_of(candidate, race.folds)), step) or (1.0, 0.0)
-    beyond = _scale(race.fitted(jobs_of(candidate, race.backtests)), step) or within
+    within = _scale(cv.fitted(jobs_of(candidate, cv.folds)), step) or (1.0, 0.0)
+    beyond = _scale(cv.fitted(jobs_of(candidate, cv.backtests)), step) or within
     # All tasks share a period's surprises, and a few origins see few of them. So a forecast is never narrowed.
     beyond = (max(beyond[0], 1.0), max(beyond[1], 0.0)) if beyond[0] < 1 or beyond[1] < 0 else beyond
-    return Widening(factors=(within[0], beyond[0]), powers=(within[1], beyond[1]), step=step)
+    return IntervalCalibration(factors=(within[0], beyond[0]), powers=(within[1], beyond[1]), step=step)
 
 
-def with_slope_error(widening: Widening, encoding: Encoding, learned: PriorSummary) -> Widening:
+def with_slope_error(
+    interval_calibration: IntervalCalibration, encoding: Encoding, learned: PriorSummary
+) -> IntervalCalibration:
     """A weight that varies between tasks has its error in the prior already. A shared line's matters far ahead."""
     time = encoding.recipe.roles.time
     if time not in encoding.term_names or learned.root is None or learned.mean_errors is None:
-        return widening
+        return interval_calibration
     column = encoding.term_names.index(time)
     error = 0.0 if learned.root[column].any() else learned.mean_errors[column] * encoding.terms[column].factor
     # The weight of a date is per day, and times count seconds.
     error /= DAY if encoding.kinds[time] == "date" else 1.0
-    return widening.model_copy(update={"slope_error": float(error)})
+    return interval_calibration.model_copy(update={"slope_error": float(error)})
 
 
 def _scale(fitted: Sequence[tuple[Fold, Prior]], step: float) -> tuple[float, float] | None:

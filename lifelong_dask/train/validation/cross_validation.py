@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,19 +11,21 @@ import numpy as np
 from lifelong_dask.core.errors import NUMERICAL_FAILURES, InputError
 from lifelong_dask.core.numerics.arrays import Floats
 from lifelong_dask.core.numerics.means import known_mean
+from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.workers import InProcess, Workers
 from lifelong_dask.models.base import Effort, Prior, Starts
 from lifelong_dask.models.ensemble.mixing import Forecasts
-from lifelong_dask.models.ensemble.settings import Candidate, Stack
+from lifelong_dask.models.ensemble.settings import Candidate, Ensemble
 from lifelong_dask.models.prediction.predictor import Predictor
 from lifelong_dask.models.prediction.scores import Score
+from lifelong_dask.models.registry import Chain
 from lifelong_dask.train.validation.folds import Fold, Validation
 
 _Result = TypeVar("_Result")
 # Further folds are not fitted once this many tasks have been scored.
 _ENOUGH_TASKS = 200
-# A brief race that has backtests too fits further folds only until they have this many rows in all.
-_MOST_TIMED_ROWS = 6_000
+# With backtests too, `auto` fits further folds only until they have this many rows in all.
+_MOST_TIMED_ROWS, _FEWEST_TIMED_FOLDS = 6_000, 2
 
 # A candidate and a fold's index.
 Job = tuple[Candidate, int]
@@ -52,12 +55,12 @@ def _attempts(
     workers: Workers, jobs: Sequence[Any], kinds: Sequence[Hashable], function: Callable[..., _Result], *arguments: Any
 ) -> list[_Result | Failure]:
     """Jobs of one kind go to one worker, where they share their encoded rows and the first stages of their fits."""
-    places = sorted(
+    indices = sorted(
         ([p for p, other in enumerate(kinds) if other == kind] for kind in dict.fromkeys(kinds)), key=len, reverse=True
     )
-    results = workers.map(_attempt_each, [[jobs[place] for place in group] for group in places], function, *arguments)
-    by_place = dict(zip(itertools.chain(*places), itertools.chain(*results), strict=True))
-    return [by_place[place] for place in range(len(jobs))]
+    results = workers.map(_attempt_each, [[jobs[index] for index in group] for group in indices], function, *arguments)
+    by_index = dict(zip(itertools.chain(*indices), itertools.chain(*results), strict=True))
+    return [by_index[index] for index in range(len(jobs))]
 
 
 def _kind(job: Job) -> Hashable:
@@ -66,9 +69,9 @@ def _kind(job: Job) -> Hashable:
 
 
 def _fit_part(part: tuple[Job, int], validation: Validation, effort: Effort) -> Prior:
-    ((recipe, settings), index), place = part
+    ((recipe, settings), index), position = part
     training = validation.under(recipe).fold(index).training
-    return settings.parts(training.design, Starts(effort=effort))[place](training)
+    return settings.parts(training.design, Starts(effort=effort))[position](training)
 
 
 def _forecasts(fitted: tuple[Job, Prior], validation: Validation) -> list[Forecasts]:
@@ -89,18 +92,20 @@ def _in_fold(
     return function(validation.fold(index), prior, validation, *arguments)
 
 
-class Race:
+class CrossValidation:
     def __init__(self, validation: Validation, workers: Workers | None = None, brief: bool = False) -> None:
         self.validation = validation
         self._workers = workers or InProcess()
         self.priors: dict[Job, Prior] = {}
         self.failures: dict[Candidate, str] = {}
-        self._losses: dict[tuple[Job, str], Floats] = {}
+        self._losses: dict[Job, dict[str, Floats]] = defaultdict(dict)
+        self._tuned: set[Candidate] = set()
         count = validation.count
+        self.all_folds = list(range(count))
         self.folds = list(range(min(count, math.ceil(_ENOUGH_TASKS * count / len(validation.sample)))))
         self.backtests = list(range(count, count + len(validation.origins)))
         if brief and self.backtests:
-            self.folds = self.folds[: max(_MOST_TIMED_ROWS // validation.sample.rows, 2)]
+            self.folds = self.folds[: max(_MOST_TIMED_ROWS // validation.sample.rows, _FEWEST_TIMED_FOLDS)]
 
     def fold(self, job: Job) -> Fold:
         return self.validation.under(job[0].recipe).fold(job[1])
@@ -109,10 +114,9 @@ class Race:
         """Fits what has not been fitted. A candidate that fails in any fold joins the failures."""
         jobs = [job for job in dict.fromkeys(jobs) if job not in self.priors and job[0] not in self.failures]
         for job in jobs:
-            if isinstance(stack := job[0].settings, Stack):
-                self._assemble(stack, job)
-            tuned = self.validation.under(job[0].recipe).fitted.get(job[0].settings, ())
-            self.priors |= {job: tuned[job[1]]} if job[1] < len(tuned) else {}
+            if isinstance(ensemble := job[0].settings, Ensemble):
+                self._assemble(ensemble, job)
+
         # The closed forms take less time than a message to a worker.
         for workers, iterative in ((self._workers, True), (InProcess(), False)):
             self._fit(
@@ -121,17 +125,33 @@ class Race:
                 [job for job in jobs if job not in self.priors and job[0].settings.iterative == iterative],
             )
 
-    def _assemble(self, stack: Stack, job: Job) -> None:
+    def tune(self, chain: Chain, recipe: Recipe | None = None) -> list[list[Job]]:
+        """Fits the settings thoroughly in every fold, each starting from the one before. Gives each one's jobs."""
+        candidates = [Candidate(recipe or self.validation.recipe, settings) for settings in chain]
+        by_setting = [jobs_of(each, self.all_folds) for each in candidates]
+        for jobs in zip(*by_setting, strict=True) if not self._tuned.issuperset(candidates) else ():
+            self.priors.update(zip(jobs, chain[0].fit_chain(self.fold(jobs[0]).training, chain), strict=True))
+            # Those of a rough fit.
+            for job in jobs:
+                self._losses.pop(job, None)
+        self._tuned.update(candidates)
+        return by_setting
+
+    def tuned_losses(self, chain: Chain) -> Floats:
+        """Each setting's mean loss over all tasks."""
+        return np.array([known_mean(self.losses(jobs)) for jobs in self.tune(chain)])
+
+    def _assemble(self, ensemble: Ensemble, job: Job) -> None:
         """A stack's members have been fitted in the race that weighed them."""
-        encodings = [self.fold((member, job[1])).encoding for member in (job[0], *stack.members[1:])]
-        priors = [self.priors[member, job[1]] for member in stack.members]
-        self.priors[job] = stack.assembled(list(map(Predictor, encodings, priors)))
+        encodings = [self.fold((member, job[1])).encoding for member in (job[0], *ensemble.members[1:])]
+        priors = [self.priors[member, job[1]] for member in ensemble.members]
+        self.priors[job] = ensemble.assembled(list(map(Predictor, encodings, priors)))
 
     def _fit(self, workers: Workers, effort: Effort, jobs: Sequence[Job]) -> None:
         """Fits that come in parts are split, which keeps more workers busy."""
         counts = [len(job[0].settings.parts(self.fold(job).training.design)) for job in jobs]
-        parts = [(job, place) for job, count in zip(jobs, counts, strict=True) for place in range(count)]
-        kinds = [(_kind(job), place) for job, place in parts]
+        parts = [(job, index) for job, count in zip(jobs, counts, strict=True) for index in range(count)]
+        kinds = [(_kind(job), index) for job, index in parts]
         results = iter(_attempts(workers, parts, kinds, _fit_part, self.validation, effort))
         for job, count in zip(jobs, counts, strict=True):
             priors: list[Any] = list(itertools.islice(results, count))
@@ -163,9 +183,9 @@ class Race:
         score = score or self.validation.metric
         losses = np.full((len(jobs), len(self.validation.sample)), np.nan)
         for row, job, prior in zip(losses, jobs, self._priors_of(jobs), strict=True):
-            if (job, score.name) not in self._losses:
-                self._losses[job, score.name] = self.fold(job).scores(prior, [score])[0]
-            row[self.fold(job).scored] = self._losses[job, score.name]
+            if score.name not in self._losses[job]:
+                self._losses[job][score.name] = self.fold(job).losses(prior, score)
+            row[self.fold(job).scored] = self._losses[job][score.name]
         return known_mean(losses, axis=0)
 
     def fitted(self, jobs: Sequence[Job]) -> list[tuple[Fold, Prior]]:

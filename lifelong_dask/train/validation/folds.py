@@ -1,6 +1,6 @@
 """Scoring settings on tasks, or rows, that neither the encoding nor the prior has seen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -15,18 +15,24 @@ from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.sources import MemoryTasks
 from lifelong_dask.data.table import Table
-from lifelong_dask.models.base import Prior, Settings
+from lifelong_dask.models.base import Prior
 from lifelong_dask.models.prediction.predictive import Predictive
 from lifelong_dask.models.prediction.predictor import Predictor
 from lifelong_dask.models.prediction.scores import Score, proper_loss
-from lifelong_dask.models.registry import Chain
-from lifelong_dask.train.validation.splits import USUAL_HORIZON, Support, row_folds, splitter_for
+from lifelong_dask.train.validation.origins import backtest_origins
+from lifelong_dask.train.validation.splits import Support, row_folds, splitter_for
 
-# Validation works on a random sample of at most this size, which bounds its cost.
+# Validation works on a random sample of this size, which bounds its cost. It has ten tasks however long they are.
 SAMPLE_TASKS = 1_000
 SAMPLE_ROWS = 50_000
 _HELD_OUT_SHARE = 0.3
-_ORIGINS = 3
+_MOST_ORIGINS = 3
+# Without a horizon, a backtest scores this share of a typical task's rows, within these limits.
+_SCORED_SHARE, _MOST_SCORED_ROWS = 1 / 6, 6
+# A history is short up to this multiple of the support. Without a support, up to a share of a typical task's rows.
+_SHORT_SUPPORTS, _SHORT_SHARE, _MOST_SHORT_ROWS = 1.5, 1 / 3, 8
+# The support of a small sample is drawn several times, until so many rows are scored, which steadies the scores.
+_MOST_DRAWS, _ENOUGH_DRAWN_ROWS = 4, 20_000
 
 
 @dataclass(frozen=True)
@@ -37,22 +43,22 @@ class Scheme:
     # None if the user did not say.
     support: Support | None = None
     seed: int = 0
-    # The most fits that `auto` spends on weighing its members.
-    budget: int = 80
 
     def __post_init__(self) -> None:
         if self.kind not in ("holdout", "kfold", "loo"):
             raise unknown("kind of validation", str(self.kind), ["holdout", "kfold", "loo"])
         if self.over not in ("tasks", "rows"):
             raise unknown("unit of validation", str(self.over), ["tasks", "rows"])
-        if self.budget < 1:
-            raise InputError(f"The budget must be at least one fit, not {self.budget}.")
         if self.folds < 2:
             raise InputError(f"Validation needs at least 2 folds, not {self.folds}.")
 
-    def __str__(self) -> str:
-        kinds = {"holdout": "hold-out", "kfold": f"{self.folds}-fold", "loo": "leave-one-out"}
-        return f"{kinds[self.kind]} validation over {self.over}"
+    def describe(self, fitted: int) -> str:
+        """`fitted` is the number of folds that were scored."""
+        folds = (
+            f"{self.folds}-fold validation" if fitted >= self.folds else f"{fitted} of {self.folds} validation folds"
+        )
+        kinds = {"holdout": "hold-out validation", "kfold": folds, "loo": "leave-one-out validation"}
+        return f"{kinds[self.kind]} over {self.over}"
 
 
 @dataclass(frozen=True)
@@ -79,10 +85,10 @@ class Fold:
         for support, query in self.trials:
             yield predictor.predict(prior.adapt(support), query), query
 
-    def scores(self, prior: Prior, scores: Sequence[Score]) -> Floats:
-        """By score and task, from one prediction of each row."""
+    def losses(self, prior: Prior, score: Score) -> Floats:
+        """Each scored task's mean over the trials."""
         predictions = self.predictions(Predictor(self.encoding, prior))
-        return known_mean(np.array([[score.of(*pair) for score in scores] for pair in predictions]), axis=0)
+        return known_mean(np.array([score.of(*pair) for pair in predictions]), axis=0)
 
 
 class Validation:
@@ -101,7 +107,7 @@ class Validation:
         self.scheme = scheme
         self.splitter = splitter_for(recipe.roles, scheme.support or Support())
         self.metric = metric or proper_loss(recipe.family)
-        self.fitted: dict[Settings, list[Prior]] = {}
+
         self._folds: dict[int, Fold] = {}
         self._relatives: dict[Recipe, Validation] = {recipe: self}
 
@@ -144,23 +150,23 @@ class Validation:
     @cached_property
     def steps(self) -> int:
         """How many rows a task a backtest scores."""
-        return self.recipe.roles.horizon or int(np.clip(np.median(self.sample.sizes) // 6, 1, USUAL_HORIZON // 2))
+        return self.recipe.roles.horizon or self._share_of_a_task(_SCORED_SHARE, _MOST_SCORED_ROWS)
 
     @cached_property
     def few_rows(self) -> int:
         """Up to this many rows, a task's history counts as short."""
         amount = self.splitter.support.amount
-        return int(1.5 * amount) if amount >= 1 else int(np.clip(np.median(self.sample.sizes) // 3, 1, 8))
+        return int(_SHORT_SUPPORTS * amount) if amount >= 1 else self._share_of_a_task(_SHORT_SHARE, _MOST_SHORT_ROWS)
+
+    def _share_of_a_task(self, share: float, most_rows: int) -> int:
+        return int(np.clip(np.median(self.sample.sizes) * share, 1, most_rows))
 
     @cached_property
     def origins(self) -> list[float]:
-        """The latest first. About a horizon of each task's rows lie between two, and half of all before the last."""
-        if not self.recipe.roles.time:
-            return []
-        time = self.sample.columns[self.recipe.roles.time].values
-        shares = 1 - np.arange(1, _ORIGINS + 1) * self.steps * len(self.sample) / len(time)
-        origins = np.quantile(time, shares[shares >= 0.5], method="lower")
-        return sorted({origin for origin in origins.tolist() if time.min() < origin < time.max()}, reverse=True)
+        """The latest first. At least half of the rows lie before the earliest."""
+        count = min(_MOST_ORIGINS, self.sample.rows // (2 * self.steps * len(self.sample)))
+        time = self.recipe.roles.time
+        return backtest_origins(self.sample, time, self.steps, count) if time else []
 
     @property
     def count(self) -> int:
@@ -192,12 +198,14 @@ class Validation:
     def _task_fold(self, held: Mask) -> Fold:
         encoding, training = self._learn(self.sample.take(np.flatnonzero(~held)))
         table = self.sample.take(np.flatnonzero(held))
-        # Several draws of the support steady the scores of a small sample.
+
         fixed = self.recipe.roles.time and not self.splitter.support.varied
-        draws = 1 if fixed else int(np.clip(20_000 // self.sample.rows, 1, 4))
+        draws = 1 if fixed else int(np.clip(_ENOUGH_DRAWN_ROWS // self.sample.rows, 1, _MOST_DRAWS))
         orders = [self.splitter.order(table, self.scheme.seed, "validation", draw) for draw in range(draws)]
         batch = encoding.batch(table)
-        trials = [self.splitter.cut(batch, *pair[::-1]) for pair in enumerate(orders) if self.scheme.over == "tasks"]
+        trials = [
+            self.splitter.cut(batch, order, turn) for turn, order in enumerate(orders) if self.scheme.over == "tasks"
+        ]
         return Fold(encoding, training, np.flatnonzero(held), batch, orders[0], trials)
 
     def _backtest(self, origin: float) -> Fold:
@@ -213,22 +221,6 @@ class Validation:
         trials = [(batch.select_rows(support), query) for support in (past & (ahead >= -few), past)]
         usual, other = trials if amount >= 1 else trials[::-1]
         return Fold(encoding, training, np.arange(len(batch)), batch, self._row_order, [usual], (other,))
-
-    def priors(self, chain: Chain) -> list[list[Prior]]:
-        """For each setting, its prior in each fold."""
-        if any(settings not in self.fitted for settings in chain):
-            by_fold = [chain[0].fit_chain(fold.training, chain) for fold in self.folds]
-            self.fitted |= {settings: [priors[step] for priors in by_fold] for step, settings in enumerate(chain)}
-        return [self.fitted[settings] for settings in chain]
-
-    def scores(self, chain: Chain, metric: Score | None = None) -> Floats:
-        """For each setting, each task's score; NaN for a task that no fold scores."""
-        scores = np.full((len(chain), len(self.sample), 2), 0.0)
-        for step, priors in enumerate(self.priors(chain)):
-            for fold, prior in zip(self.folds, priors, strict=True):
-                of_fold = fold.scores(prior, [metric or self.metric])[0]
-                scores[step, fold.scored] += np.column_stack([np.nan_to_num(of_fold), ~np.isnan(of_fold)])
-        return scores[..., 0] / np.where(scores[..., 1], scores[..., 1], np.nan)
 
 
 def best_of(means: Floats, metric: Score) -> int:

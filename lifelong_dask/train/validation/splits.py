@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lifelong_dask.core.errors import InputError
-from lifelong_dask.core.limits import USUAL_HORIZON
-from lifelong_dask.core.numerics.arrays import Ints, places_within
+from lifelong_dask.core.limits import DEFAULT_HORIZON
+from lifelong_dask.core.numerics.arrays import Ints, indices_within
 from lifelong_dask.core.numerics.hashing import shuffled_positions
 from lifelong_dask.core.phrases import plural
 from lifelong_dask.core.records.schema import Roles
@@ -90,14 +90,14 @@ class FirstRows(Splitter):
     """For tables whose rows are in order of time."""
 
     def order(self, table: Table, *purpose: object) -> Ints:
-        return places_within(table.sizes)
+        return indices_within(table.sizes)
 
     def describe(self, support: str) -> str:
         return f"{support} (the first in time) and scored on up to {plural(int(self.horizon), 'row')} after those"
 
 
 def splitter_for(roles: Roles, support: Support) -> Splitter:
-    return FirstRows(support, roles.horizon or USUAL_HORIZON) if roles.time else RandomRows(support)
+    return FirstRows(support, roles.horizon or DEFAULT_HORIZON) if roles.time else RandomRows(support)
 
 
 def split_table(table: Table, encoding: Encoding, splitter: Splitter, *purpose: object) -> tuple[Batch, Batch]:

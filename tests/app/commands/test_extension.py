@@ -26,7 +26,7 @@ def update(rows=None, name="new", **options):
 @pytest.fixture
 def published():
     Path("inbox").mkdir()
-    options = {"task": "task", "target": "y", "time": "t", "horizon": 8, "budget": 10, "folds": 2, "keep_tasks": True}
+    options = {"task": "task", "target": "y", "time": "t", "horizon": 8, "folds": 2, "keep_tasks": True}
     assert update(ROWS[ROWS["t"] < 30], "history", **options)
     return lifelong_dask.load("prior.json")
 

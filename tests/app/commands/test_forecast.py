@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from lifelong_dask import DataWarning, InputError, LifelongRegressor, load
+from lifelong_dask.app.report.charts import Section
 from tests.helpers import COLUMNS, panel
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
@@ -89,7 +90,7 @@ def test_a_few_totals_are_shown_as_they_are_written(cli):
 
 
 def test_rows_after_an_origin_move_nothing_that_was_forecast_from_it(cli):
-    frame, options = sales(20), (*ROLES, "--horizon", 3, "--origins", 2, "--budget", 30, "--folds", 2)
+    frame, options = sales(20), (*ROLES, "--horizon", 3, "--origins", 2, "--folds", 2)
     later = frame["week"] > frame["week"].unique()[-4]
     frame.to_csv("one.csv", index=False)
     frame.assign(units=frame["units"].mask(later, 0.0)).to_csv("other.csv", index=False)
@@ -180,11 +181,11 @@ def test_blocks_on_workers_give_the_forecast_of_kept_tasks_in_the_same_order(cli
 def test_a_page_from_a_table_is_given_the_rows_so_far(cli, monkeypatch):
     histories = []
 
-    def render(model, horizon, future, level, history, totals):
-        histories.append(history)
-        return ""
+    def search_section(model, facts, rows, level):
+        histories.append(rows.dropna(subset="y"))
+        return Section("")
 
-    monkeypatch.setattr("lifelong_dask.app.report.page.render_forecast", render)
+    monkeypatch.setattr("lifelong_dask.app.report.page.search_section", search_section)
     frame = sales().drop(columns=["size", "price"])
     frame.to_csv("past.csv", index=False)
     cli.json("forecast", "past.csv", *ROLES, *QUICK, "--horizon", 2, "--out", "page.html")

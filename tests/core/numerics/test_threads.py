@@ -9,7 +9,7 @@ from tests.helpers import fit_panel, outputs, panel
 
 
 def test_the_first_part_is_done_alone_and_all_come_in_order(monkeypatch):
-    monkeypatch.setattr("lifelong_dask.core.numerics.threads.usable_cores", lambda: 2)
+    monkeypatch.setattr("pyarrow.cpu_count", lambda: 2)
     found = list(part_by_part(lambda part: (part, threading.current_thread() is threading.main_thread()), range(9)))
     assert found == [(part, part == 0) for part in range(9)]
 

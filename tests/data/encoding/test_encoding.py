@@ -29,14 +29,14 @@ def test_cached_statistics_serve_an_encoding_that_was_learned_elsewhere(kind):
     there, here = messy(seed=1, kind=kind).dropna(subset="colour"), messy(seed=2, kind=kind)
     there["x3"], here["colour"] = there["x3"].mask(there["x3"] > 1), here["colour"].replace("blue", "violet")
     learned, table = training(there, kind), training(here, kind).data.collect()
-    encoding = Encoding.learn(learned.recipe, learned.data.summary)
+    encoding = Encoding.learn(learned.dataset.recipe, learned.data.summary)
     portable = PortableStatistics.of(table, own_features(Summary.of(table, "y"), list(table.columns)))
     np.testing.assert_allclose(portable.encoded(encoding).moments(), encoding.batch(table).moments, atol=1e-10)
 
 
 def test_statistics_of_a_large_table_are_gathered_by_parts(monkeypatch):
     learned = training(messy(seed=1))
-    encoding, table = Encoding.learn(learned.recipe, learned.data.summary), learned.data.collect()
+    encoding, table = Encoding.learn(learned.dataset.recipe, learned.data.summary), learned.data.collect()
     whole = encoding.batch(table).statistics
     monkeypatch.setattr("lifelong_dask.data.encoding.encoder._MOST_CELLS_AT_ONCE", 0)
     monkeypatch.setattr("lifelong_dask.data.batch._PART_ENTRIES", 3 * (encoding.dim + 1) ** 2)

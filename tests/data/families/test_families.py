@@ -11,7 +11,7 @@ from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.families.binary import Binary
 from lifelong_dask.data.families.count import Count
 from lifelong_dask.data.families.gaussian import Gaussian
-from lifelong_dask.data.families.heavy import Heavy
+from lifelong_dask.data.families.heavy import StudentT
 from lifelong_dask.data.families.multiclass import Multiclass
 from lifelong_dask.data.families.ordinal import Ordinal
 from lifelong_dask.data.families.positive import Positive
@@ -33,7 +33,7 @@ FLAT = "pl-f:hyperprior=flat"
     [
         (Gaussian(0.7), [-1.0, 0.3, 2.0]),
         (Positive(0.7), [0.1, 1.0, 9.0]),
-        (Heavy(4.0, 5.0), [-1.0, 0.3, 2.0]),
+        (StudentT(4.0, 5.0), [-1.0, 0.3, 2.0]),
         (Count(0.4), [0.0, 1.0, 17.0]),
         (Binary(), [-1.0, 1.0, 1.0]),
         (Ordinal((-1.0, 1.0)), [0.0, 1.0, 2.0]),
@@ -182,7 +182,7 @@ def test_auto_gives_the_same_trees_on_workers(client):
 
 def test_classes_that_workers_fit_apart_give_the_same_model(cli, scheduler):
     (frame := panel("multiclass", tasks=12, drift=0.0)[["task", "x", "y"]]).to_csv("table.csv", index=False)
-    fit = ("fit", "table.csv", "--task", "task", "--target", "y", "--kind", "classification", "--budget", 6)
+    fit = ("fit", "table.csv", "--task", "task", "--target", "y", "--kind", "classification")
     here, there = cli.json(*fit, "--out", "here.json"), cli.json(*fit, "--out", "there.json", "--scheduler", scheduler)
     assert here["method"] == there["method"]
     np.testing.assert_allclose(outputs(load("there.json"), frame), outputs(load("here.json"), frame), atol=1e-4)

@@ -40,13 +40,17 @@ def test_hours_are_the_wall_clocks_across_its_change():
     assert model.predict(query).argmax() == model.predict(query.astype(str)).argmax() == 8
 
 
-@pytest.mark.parametrize("cycle", [4, 7, 12, 30])
-def test_the_cycle_of_a_numeric_time_is_found(cycle):
+@pytest.mark.parametrize("seasonal_period", [4, 7, 12, 30])
+def test_the_season_of_a_numeric_time_is_found(seasonal_period):
     rng, t = np.random.default_rng(0), np.arange(200)
     walk = 0.1 * rng.normal(size=200).cumsum() + 0.3 * rng.normal(size=200)
-    assert fitted(t, walk + np.sin(2 * np.pi * t / cycle))._model.encoding.recipe.clock.cycles == (cycle,)
-    assert fitted(t, walk)._model.encoding.recipe.clock.cycles == ()
-    assert fitted(t, walk, season=cycle)._model.encoding.recipe.clock.cycles == (cycle,)
+    assert fitted(
+        t, walk + np.sin(2 * np.pi * t / seasonal_period)
+    )._model.encoding.recipe.frequency.seasonal_periods == (seasonal_period,)
+    assert fitted(t, walk)._model.encoding.recipe.frequency.seasonal_periods == ()
+    assert fitted(t, walk, season=seasonal_period)._model.encoding.recipe.frequency.seasonal_periods == (
+        seasonal_period,
+    )
 
 
 def test_numbers_that_only_look_like_dates():

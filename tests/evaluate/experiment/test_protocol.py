@@ -121,7 +121,7 @@ def test_auc_handles_ties_and_one_class_tasks():
 @pytest.mark.slow
 def test_animals_are_prepared_as_in_the_paper(mirror):
     with catalogued("animals") as (dataset, plan):
-        pool = dataset.in_memory().collect()
+        pool = dataset.in_memory.collect()
     first, second = (plan.contrast.draw(pool, 0, repeat) for repeat in range(2))
     assert (pool.rows, len(first), plan.dim) == (30_475, 49, 101)
     assert (first.columns["collie"].values.reshape(49, 46).sum(axis=1) == 23).all()

@@ -53,8 +53,11 @@ def test_many_tasks_just_below_their_forecasts_are_not_suspected():
 def test_a_fourfold_loss_is_clearly_worse_unless_a_few_tasks_decide_it(scatter, declined):
     model = fitted(8)[0]._model
     old, new = (
-        replace(model, promise=model.promise.model_copy(update={"loss": loss, "scatter": scatter, "tasks": 100}))
-        for loss in (model.promise.bound, 4 * model.promise.bound)
+        replace(
+            model,
+            validation_loss=model.validation_loss.model_copy(update={"loss": loss, "scatter": scatter, "tasks": 100}),
+        )
+        for loss in (model.validation_loss.bound, 4 * model.validation_loss.bound)
     )
     assert bool(decline(old, new)) == declined
 
@@ -62,7 +65,10 @@ def test_a_fourfold_loss_is_clearly_worse_unless_a_few_tasks_decide_it(scatter, 
 def test_a_loss_that_one_of_eight_tasks_decides_is_never_clearly_worse():
     model = fitted(8)[0]._model
     old, new = (
-        replace(model, promise=model.promise.model_copy(update={"loss": x.mean(), "scatter": x.std() / x.mean()}))
+        replace(
+            model,
+            validation_loss=model.validation_loss.model_copy(update={"loss": x.mean(), "scatter": x.std() / x.mean()}),
+        )
         for x in (np.ones(8), np.append(np.ones(7), 1000))
     )
     assert decline(old, new) is None

@@ -7,7 +7,7 @@ from lifelong_dask import LifelongRegressor
 from lifelong_dask.core.numerics.concentration import capped_mean
 from lifelong_dask.evaluate.monitor.alarm import first_alarm, log_evidence
 from lifelong_dask.evaluate.monitor.gate import suspicion
-from lifelong_dask.train.validation.validation_loss import PROMISE_DELTA
+from lifelong_dask.train.validation.validation_loss import BOUND_DELTA
 from tests.helpers import estimator_for, fit, fit_panel, panel, quick_for, synthetic
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
@@ -19,7 +19,7 @@ def test_the_alarm_keeps_its_false_alarm_rate_and_finds_a_doubled_loss():
     for _ in range(1000):
         validated = rng.gamma(4, 0.25, 100)
         cap = 3 * validated.mean()
-        bound = capped_mean(validated, cap, PROMISE_DELTA)
+        bound = capped_mean(validated, cap, BOUND_DELTA)
         for record, factors in (
             (rang, np.ones(500)),
             (found, np.full(50, 2.0)),

@@ -135,7 +135,7 @@ def test_damaged_and_newer_files_are_refused(ingest, cli):
         text = file.read_text()
         file.write_text(text.replace('"rows": ', '"rows": 1'))
         assert "checksum" in cli.refusal("info", target)
-        file.write_text(text.replace('"format_version": 3', '"format_version": 99'))
+        file.write_text(text.replace('"format_version": 4', '"format_version": 99'))
         assert "Upgrade" in cli.refusal("info", target)
 
 

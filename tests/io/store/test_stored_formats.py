@@ -99,7 +99,12 @@ def test_a_prior_of_version_2_predicts_as_it_did(cli, version_2, name):
 def test_kept_tasks_of_version_2_take_more_rows_and_split_into_parts_as_they_did(cli, version_2, name):
     files = ("--support", "v2/terms/support.csv", "--query", "v2/terms/query.csv")
     cli.json("predict", f"v2/terms/{name}.json", *files, "--explain", "--out", "out.csv")
-    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv(f"v2/terms/{name}.csv"), rtol=1e-9, atol=1e-12)
+    now, then = pd.read_csv("out.csv"), pd.read_csv(f"v2/terms/{name}.csv")
+    if name == "auto-positive":
+        # The changelog's correction: its query lies outside the training range, which widened the intervals too much.
+        assert (now.pop("lower") / then.pop("lower")).between(1, 1.02).all()
+        assert (now.pop("upper") / then.pop("upper")).between(0.98, 1).all()
+    pd.testing.assert_frame_equal(now, then, rtol=1e-9, atol=1e-12)
 
 
 def test_a_store_and_a_run_of_version_2_open(cli, version_2):

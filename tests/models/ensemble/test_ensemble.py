@@ -8,6 +8,7 @@ from lifelong_dask.core.records.prior import Mixing
 from lifelong_dask.models.ensemble.mixing import NORMAL_SCORES, Forecasts, mixed
 from lifelong_dask.models.series.regimes.fit import Regimes
 from lifelong_dask.train.auto.member_weights import HeldOut, learn_mixings
+from lifelong_dask.train.auto.members import members
 from tests import awkward
 from tests.helpers import COLUMNS, estimator_for, fit_panel, outputs, panel, quick_for
 
@@ -62,7 +63,7 @@ def test_a_member_that_fails_is_dropped_with_a_note_and_alone_gives_one_error(mo
     monkeypatch.setattr(Regimes, "fit", break_down)
     frame = panel(tasks=6)
     with pytest.warns(DataWarning, match="auto left out regimes. Its arithmetic broke down"):
-        model = fit_panel(LifelongRegressor(time="t", folds=2, budget=20), frame)
+        model = fit_panel(LifelongRegressor(time="t", folds=2), frame)
     assert np.isfinite(outputs(model, frame)).all()
     with pytest.raises(InputError, match="regimes cannot be fitted"):
         fit_panel(LifelongRegressor("regimes", time="t"), frame)
@@ -105,7 +106,7 @@ def test_threads_give_the_same_stack(monkeypatch):
     frame, found = panel("positive", tasks=8), []
     for threads in "12":
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
-        found.append(outputs(fit_panel(LifelongRegressor(time="t", folds=2, budget=20), frame), frame))
+        found.append(outputs(fit_panel(LifelongRegressor(time="t", folds=2), frame), frame))
     np.testing.assert_array_equal(*found)
 
 
@@ -144,13 +145,14 @@ def test_auto_holds_its_place_on_public_tables(name, best, allowed):
     assert problem.loss(episode, model.predict(episode.query[problem.columns])) < allowed * best
 
 
-def test_many_zeros_and_one_tiny_amount_leave_the_mean_of_a_logarithmic_member_its_order_of_magnitude():
+def test_many_zeros_and_one_tiny_amount_leave_the_mean_of_a_logarithmic_member_its_order_of_magnitude(monkeypatch):
+    monkeypatch.setattr("lifelong_dask.train.auto.selection.members", lambda *given: members(*given)[:1])
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"task": np.repeat(np.arange(60), 10), "t": np.tile(np.arange(10), 60)})
     sizes = 10 ** rng.uniform(3, 6, 60)
     y = sizes[frame["task"]] * rng.gamma(2, 0.5, len(frame)) * (rng.random(len(frame)) < 0.7)
     y[0] = 0.5
-    linear = LifelongRegressor(time="t", budget=1).fit(frame, y, "task")
+    linear = LifelongRegressor(time="t").fit(frame, y, "task")
     assert linear.family_ == "positive"
     predicted = linear.predict(pd.DataFrame({"task": np.arange(60), "t": 10}))
     assert 1 / 3 < predicted.sum() / (0.7 * sizes.sum()) < 3

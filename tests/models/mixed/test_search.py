@@ -4,7 +4,7 @@ import pytest
 from lifelong_dask import LifelongRegressor
 from lifelong_dask.models.mixed.problem import Frame, Problem, Structure
 from lifelong_dask.models.mixed.search import maximise
-from lifelong_dask.models.mixed.terms.common_trend import CommonDrift
+from lifelong_dask.models.mixed.terms.common_trend import CommonTrend
 from tests.helpers import fit_panel, panel, source_of
 
 
@@ -28,7 +28,7 @@ def test_a_search_whose_steps_gain_nothing_ends_at_once_and_says_so():
 def test_after_a_sample_one_refit_of_the_common_drift_does_as_well_as_many(monkeypatch):
     frame = panel(tasks=5_600, rows=5)
     once = fit_panel(LifelongRegressor("pl-f", time="t", cv="holdout"), frame)
-    monkeypatch.setattr(CommonDrift, "refits_exactly", False)
+    monkeypatch.setattr(CommonTrend, "refits_exactly", False)
     often = fit_panel(LifelongRegressor("pl-f", time="t", cv="holdout"), frame)
     assert once.log_likelihood_ == pytest.approx(often.log_likelihood_, abs=0.1)
     np.testing.assert_allclose(once.predict(frame), often.predict(frame), atol=2e-3 * frame["y"].std())

@@ -20,9 +20,9 @@ from lifelong_dask.models.mixed.prior import GaussianPrior
 from lifelong_dask.models.mixed.problem import Frame, Problem, Structure
 from lifelong_dask.models.mixed.terms import groups, registry
 from lifelong_dask.models.mixed.terms.base import SharedSystem, Term
-from lifelong_dask.models.mixed.terms.common_trend import CommonDrift
+from lifelong_dask.models.mixed.terms.common_trend import CommonTrend
 from lifelong_dask.models.mixed.terms.groups import Groups
-from lifelong_dask.models.mixed.terms.local_trend import Drift
+from lifelong_dask.models.mixed.terms.local_trend import LocalTrend
 from lifelong_dask.models.mixed.terms.random_effects import Weights
 from lifelong_dask.models.mixed.trend_process import DampedTrend, TrendScale
 from tests.helpers import dense_covariance, estimator_for, fit_panel, outputs, panel
@@ -121,11 +121,11 @@ def test_a_term_of_ones_own_is_fitted_saved_explained_and_drawn_from(kind):
 def tasks_of(family, columns, **options):
     frame = panel(family, tasks=6)
     _, training = estimator_for(family, **options)._prepare(frame[["task", "x", *columns]], frame["y"], "task", None)
-    return training.data.encoded(learn_encoding(training.data, training.recipe))
+    return training.data.encoded(learn_encoding(training.data, training.dataset.recipe))
 
 
 @pytest.mark.parametrize("family", ["gaussian", "heavy", "count", "ordinal"])
-@pytest.mark.parametrize("kinds", [(Drift,), (Groups,), (Groups, CommonDrift, Drift, OwnSeason, Wave)])
+@pytest.mark.parametrize("kinds", [(LocalTrend,), (Groups,), (Groups, CommonTrend, LocalTrend, OwnSeason, Wave)])
 def test_the_gradient_matches_finite_differences(family, kinds):
     tasks = tasks_of(family, ["t", "item", "region"], time="t", groups=["item", "region"])
     plain = Problem(tasks, Frame.of(tasks), Structure())
@@ -146,7 +146,7 @@ def test_the_common_drift_equals_a_dense_gaussian_process():
     X, y, time = batch.X, batch.y, batch.rows.time
     root, noise, precisions = 0.3 * rng.normal(size=(3, 3)), 0.05, np.array([1.0, 2.0, 3.0])
     scale, knots = TrendScale(1.0, 14.0, 1.0), np.unique(time)
-    unfitted = CommonDrift(scale.process(scale.initial), knots, np.zeros(len(knots)), scale=scale, vector=scale.initial)
+    unfitted = CommonTrend(scale.process(scale.initial), knots, np.zeros(len(knots)), scale=scale, vector=scale.initial)
     at = Parameters(Gaussian(noise), np.zeros(3), root, (unfitted,))
     fitted, mean, _ = unfitted.refit(SharedSystem(tasks, at, np.eye(3), np.zeros(3), precisions, 1.0, False))
 
@@ -162,9 +162,9 @@ def test_the_common_drift_equals_a_dense_gaussian_process():
 
 def test_draws_have_the_variance_of_the_prediction_and_keep_shared_errors_apart():
     process = DampedTrend(0.5, 0.1, 0.1, 0.2, 1.0)
-    common = CommonDrift(process, np.array([0.0, 5.0]), np.ones(2), 0.0, 0.01)
+    common = CommonTrend(process, np.array([0.0, 5.0]), np.ones(2), 0.0, 0.01)
     weights = Weights(np.zeros(1), np.ones((1, 1)), mean_share=np.array([[0.6]]))
-    prior = GaussianPrior((weights, common, Drift(process)), 1e6, 0.0, family=Gaussian(0.3))
+    prior = GaussianPrior((weights, common, LocalTrend(process)), 1e6, 0.0, family=Gaussian(0.3))
 
     def batch(times, sizes):
         keys = np.repeat(np.arange(1, 4, dtype=np.uint64), sizes)

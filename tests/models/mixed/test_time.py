@@ -18,7 +18,7 @@ from lifelong_dask.models.mixed.evidence import Nearby, batch_evidence, filtered
 from lifelong_dask.models.mixed.fit import PLF
 from lifelong_dask.models.mixed.parameters import Parameters
 from lifelong_dask.models.mixed.prior import GaussianPrior
-from lifelong_dask.models.mixed.terms.local_trend import Drift
+from lifelong_dask.models.mixed.terms.local_trend import LocalTrend
 from lifelong_dask.models.mixed.terms.random_effects import Weights
 from lifelong_dask.models.mixed.trend_process import DampedTrend
 from lifelong_dask.train.validation.folds import Scheme, Validation
@@ -44,7 +44,7 @@ def test_only_tasks_with_the_same_times_and_precisions_share_their_filter(drifts
     X, Z = rng.normal(size=(2, len(time), 2))
     H = np.maximum(1 - np.abs(time[:, None] - [0, 2, 4]) / 2, 0)
     batch = Batch.of_rows(Observations(X, np.zeros(len(time)), time=time), sizes)
-    at = Parameters(Gaussian(1.0), np.zeros(2), np.eye(2), (Drift(drift),) if drifts else ())
+    at = Parameters(Gaussian(1.0), np.zeros(2), np.eye(2), (LocalTrend(drift),) if drifts else ())
 
     covariance = Covariance(Z, precisions, batch.starts, at.blocks.state_space(batch))
 
@@ -68,14 +68,14 @@ def test_the_filter_equals_a_dense_gaussian_process(seed):
         Batch.of_rows(rows.take(slice(11, 16)), np.array([5])),
     )
 
-    at = Parameters(Gaussian(0.2), mean, root, (Drift(drift),))
+    at = Parameters(Gaussian(0.2), mean, root, (LocalTrend(drift),))
     evidence = batch_evidence(support, at, Nearby((), (), 1.0), False)
     assert evidence.log_likelihood == pytest.approx(multivariate_normal(X[:11] @ mean, V).logpdf(y[:11]), abs=1e-8)
     filtered = filtered_evidence(support, at)
     for name in ("log_likelihood", "by_mean", "by_root", "dispersion"):
         np.testing.assert_allclose(getattr(filtered, name), getattr(evidence, name), atol=1e-8)
 
-    prior = GaussianPrior((Weights(mean, root), Drift(drift)), 1e6, 0.0, family=Gaussian(0.2))
+    prior = GaussianPrior((Weights(mean, root), LocalTrend(drift)), 1e6, 0.0, family=Gaussian(0.2))
     means, variances = prior.moments(prior.adapt(support), query)
     gain = np.linalg.solve(V, K[:11, 11:]).T
     np.testing.assert_allclose(means, X[11:] @ mean + gain @ (y - X @ mean)[:11], atol=1e-8)
@@ -115,7 +115,7 @@ def test_intervals_widen_with_the_distance_and_cover(drifting):
 def test_no_row_after_an_origin_shapes_what_is_predicted_from_before_it():
     def backtest(frame):
         training = Training.of(frame[["task", "t", "x"]], frame["y"], "task", None, ColumnOptions(time="t"))
-        validation = Validation(training.data.collect(), training.recipe, Scheme())
+        validation = Validation(training.data.collect(), training.dataset.recipe, Scheme())
         fold = validation.fold(validation.count)
         prior = PLF(trees=True).fit(fold.training)
         ((support, query),) = fold.trials
@@ -230,6 +230,6 @@ def test_a_shock_that_all_tasks_share_is_known_in_training_and_widens_a_forecast
     model = LifelongRegressor("pl-f:shocks=true:drift=false", time="t").fit(frame[["task", "t"]], frame["y"], "task")
     assert np.corrcoef(model.explain(frame[:30])["common shock"], shocks)[0, 1] > 0.97
     within, ahead = (np.ptp(model.predict_interval(frame[:1].assign(t=t))) for t in (29, 30))
-    widening = model._model.widening
-    ahead /= widening.factors[1] * 2 ** widening.powers[1]
+    interval_calibration = model._model.interval_calibration
+    ahead /= interval_calibration.factors[1] * 2 ** interval_calibration.powers[1]
     assert (within, ahead) == pytest.approx((0.66, 3.3 * np.hypot(shocks.std(), 0.2)), rel=0.1)

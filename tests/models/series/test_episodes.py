@@ -7,7 +7,7 @@ import pytest
 
 from lifelong_dask import LifelongRegressor
 from lifelong_dask.data.batch import Batch, Observations
-from lifelong_dask.data.panel.frequency import Clock
+from lifelong_dask.data.panel.frequency import Frequency
 from lifelong_dask.data.sources import MemoryTasks
 from lifelong_dask.models.series.episodes.fit import Naive
 from tests.helpers import source_of
@@ -31,11 +31,11 @@ def test_the_last_class_gets_the_chance_with_which_classes_persist():
     seen = Observations(np.ones((y.size, 1)), y.ravel(), time=times.astype(float), task=owners.astype(np.uint64))
     batch = Batch.of_rows(seen, np.full(tasks, rows))
     design = replace(source_of([(seen.X, seen.y)], classification=True).design, classes=2, horizon=1)
-    design = replace(design, clock=Clock(unit="number", step=1, origin=rows - 1), period=(0, rows - 1))
+    design = replace(design, frequency=Frequency(unit="number", step=1, origin=rows - 1), period=(0, rows - 1))
     prior = Naive("last").fit(MemoryTasks(batch, design))
 
     asked = Observations(np.ones((tasks, 1)), np.zeros(tasks), time=np.full(tasks, float(rows)))
-    states = prior.update(prior.description.begin(tasks), batch)
+    states = prior.update(prior.featurizer.begin(tasks), batch)
     chances = prior.predict(states, Batch.of_rows(asked, np.ones(tasks, dtype=int))).probabilities
     np.testing.assert_allclose(chances[:, 1], np.where(y[:, -1] > 0, staying, 1 - staying), atol=0.04)
 

@@ -11,7 +11,7 @@ from tests.helpers import COLUMNS, fit_panel, outputs, panel
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
 
 
-def dense_covariance(variances, t, cycle):
+def dense_covariance(variances, t, seasonal_period):
     """Each component from its definition as a process that starts at time 0, with none of the variograms."""
     t = t - t.min()
     s, u = t[:, None], t[None, :]
@@ -22,9 +22,11 @@ def dense_covariance(variances, t, cycle):
         return (2 * rate * first - 1 + np.exp(-rate * s) + np.exp(-rate * u) - np.exp(-rate * lag)) / rate**2
 
     def season(width, memory):
-        return np.exp(-((np.sin(np.pi * lag / cycle) * cycle / np.pi / width) ** 2)) * memory ** (lag / cycle)
+        return np.exp(-((np.sin(np.pi * lag / seasonal_period) * seasonal_period / np.pi / width) ** 2)) * memory ** (
+            lag / seasonal_period
+        )
 
-    seasons = [season(0.45, 0.995), season(0.45, 0.98), season(0.45, 0.9), season(cycle / 10, 0.98)]
+    seasons = [season(0.45, 0.995), season(0.45, 0.98), season(0.45, 0.9), season(seasonal_period / 10, 0.98)]
     return np.tensordot(variances, [np.eye(len(t)), first, s * u, integrated(0.97), integrated(0.85), *seasons], 1)
 
 

@@ -19,7 +19,7 @@ from lifelong_dask.train.auto.selection import _choose, _without_twins
         (0.001, 0.0, "pl-f"),
         (0.004, 0.0, "pl-f:smooth=true"),
         # Each step up gains too little, but the two together do not.
-        (0.0035, 0.0018, "stack(pl-f, episodes)"),
+        (0.0035, 0.0018, "ensemble(pl-f, episodes)"),
     ],
 )
 def test_a_simpler_model_is_kept_only_if_it_loses_next_to_nothing(plain, curved, chosen):

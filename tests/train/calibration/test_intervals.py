@@ -29,7 +29,9 @@ def test_a_shared_slopes_error_widens_intervals_alike_for_dates_and_numbers():
     for times in (frame["t"], pd.Timestamp("2024") + pd.to_timedelta(frame["t"], "D")):
         model = fit_panel(LifelongRegressor("pl-f:covariance=intercept:drift=false", time="t"), frame.assign(t=times))
         fitted = model._model
-        model._model = replace(fitted, widening=with_slope_error(fitted.widening, fitted.encoding, fitted.learned))
+        model._model = replace(
+            fitted, interval_calibration=with_slope_error(fitted.interval_calibration, fitted.encoding, fitted.learned)
+        )
         far = frame[:1].assign(t=times.max() + 100 * np.ptp(times))
         with pytest.warns(DataWarning, match="far outside"):
             widths.append(np.ptp(model.predict_interval(far)))

@@ -7,6 +7,7 @@ from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.table import Column, Table
 from lifelong_dask.io.catalogue.synthetic import Environment
 from lifelong_dask.models.registry import settings_of
+from lifelong_dask.train.validation.cross_validation import CrossValidation
 from lifelong_dask.train.validation.folds import Scheme, Validation
 from tests.helpers import COLUMNS, fit, quick_for, synthetic
 
@@ -65,14 +66,6 @@ def test_auto_keeps_pl_f_with_many_features():
     assert fit(LifelongRegressor(), synthetic(tasks=60, rows=15, dim=160)).method_.startswith("pl-f")
 
 
-def test_the_budget_bounds_the_search_and_says_so():
-    frame = synthetic(tasks=60)
-    frame["y"] += 2 * np.sin(2 * frame["x1"])
-    model = fit(LifelongRegressor(budget=1), frame)
-    assert "The budget ended the search" in model.choice_
-    assert model.curved_features_ == []
-
-
 def test_auto_keeps_a_prior_for_tasks_that_share_only_a_subspace():
     frame, rng = synthetic(tasks=60, dim=8), np.random.default_rng(0)
     frame["y"] = np.repeat(rng.normal(size=60), 12) * (frame["x1"] + frame["x2"]) + 0.3 * rng.normal(size=len(frame))
@@ -123,7 +116,8 @@ def test_a_scored_task_shapes_neither_the_encoding_nor_the_prior(kind):
     one, other = (Validation(sample, RECIPE, Scheme(kind)) for sample in (table, changed))
     assert one.folds[0].scored[0] == 0
     assert one.folds[0].encoding == other.folds[0].encoding
-    np.testing.assert_array_equal(one.priors((settings,))[0][0].mean, other.priors((settings,))[0][0].mean)
+    priors = [cv.priors[cv.tune((settings,))[0][0]] for cv in map(CrossValidation, (one, other))]
+    np.testing.assert_array_equal(priors[0].mean, priors[1].mean)
 
 
 def test_leaving_one_task_out_equals_brute_force():
@@ -133,8 +127,9 @@ def test_leaving_one_task_out_equals_brute_force():
     )
     validation = Validation(table, recipe, Scheme("loo"))
     tasks = plain.tasks_of(validation.folds[0].encoding.batch(table))
+    cv = CrossValidation(validation)
     for task, (fold, score) in enumerate(
-        zip(validation.folds, validation.scores((settings_of("pl-g"),))[0], strict=True)
+        zip(validation.folds, cv.losses(*cv.tune((settings_of("pl-g"),))), strict=True)
     ):
         prior = plain.pl_g_regression(tasks[:task] + tasks[task + 1 :], 1.0, 10.0)
         errors = [plain.score((q.X, q.y), plain.adapt((s.X, s.y), prior, 1.0), "mse", 1.0) for s, q in fold.trials]

@@ -41,9 +41,13 @@ def test_fresh_tasks_meet_the_promise_within_its_error(family, method):
     if method == "auto" and family != "ordinal":
         estimator.set_params(family=None)
     model = estimator.fit(old.drop(columns="y"), old["y"], "task")
-    found, promise = model.evaluate(new, new["y"]), model._model.promise
+    found, validation_loss = model.evaluate(new, new["y"]), model._model.validation_loss
     fresh = score_tasks(model._labelled_table(new, new["y"], None), model._model, 0.9).tasks["loss"]
-    error = np.hypot(promise.scatter * promise.loss / np.sqrt(promise.tasks), fresh.sem())
-    assert found["metric"] == promise.metric
-    assert abs(found["loss"] - promise.loss) < 3 * error < promise.loss * (1.5 if family == "positive" else 1)
+    error = np.hypot(validation_loss.scatter * validation_loss.loss / np.sqrt(validation_loss.tasks), fresh.sem())
+    assert found["metric"] == validation_loss.metric
+    assert (
+        abs(found["loss"] - validation_loss.loss)
+        < 3 * error
+        < validation_loss.loss * (1.5 if family == "positive" else 1)
+    )
     assert not found["alarm"]

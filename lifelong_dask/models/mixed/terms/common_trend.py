@@ -32,7 +32,7 @@ _DRAWS = 32
 _MOST_ENTRIES = 2**22
 
 
-class CommonDriftRecord(Record):
+class CommonTrendRecord(Record):
     process: TrendRecord
     knots: Vector
     values: Vector
@@ -41,7 +41,7 @@ class CommonDriftRecord(Record):
 
 
 @dataclass(frozen=True, eq=False)
-class CommonDrift(RefittedTerm):
+class CommonTrend(RefittedTerm):
     process: DampedTrend
     knots: Floats
     values: Floats
@@ -125,8 +125,8 @@ class CommonDrift(RefittedTerm):
         fitted = replace(self, vector=vector, **regression.posterior(vector))
         return Refit(fitted, solved[:, -1] - solved[:, :-1] @ (fitted.values - self.values))
 
-    def to_record(self) -> CommonDriftRecord:
-        return CommonDriftRecord(
+    def to_record(self) -> CommonTrendRecord:
+        return CommonTrendRecord(
             process=self.process.to_record(),
             knots=self.knots.tolist(),
             values=self.values.tolist(),
@@ -136,7 +136,7 @@ class CommonDrift(RefittedTerm):
 
     @classmethod
     def from_record(cls, stored: Mapping[str, Any]) -> Self:
-        record = CommonDriftRecord.model_validate(stored)
+        record = CommonTrendRecord.model_validate(stored)
         process = DampedTrend(**dict(record.process))
         return cls(process, np.array(record.knots), np.array(record.values), record.slope, record.slope_variance)
 
@@ -151,8 +151,8 @@ class _KnotRegression:
         self._z = natural @ directions[:, seen] / np.sqrt(sizes[seen])
         self._knots = knots
         self._scale = scale
-        self._lags, places = np.unique(np.abs(knots[:, None] - knots), return_inverse=True)
-        self._places = places.reshape(len(knots), len(knots))
+        self._lags, indices = np.unique(np.abs(knots[:, None] - knots), return_inverse=True)
+        self._places = indices.reshape(len(knots), len(knots))
 
     def _autocovariances(self, vector: Floats) -> Floats:
         return self._scale.process(vector).autocovariances(self._lags)
@@ -215,8 +215,8 @@ def _normal_equations(batch: Batch, at: Parameters, knots: Floats) -> tuple[Floa
     def of_part(part: Batch) -> tuple[Floats, Floats]:
         mode = modes_at(part, at)
         left, share = _between(part, knots)
-        shares, places = np.column_stack([1 - share, share]).ravel(), np.column_stack([left, left + 1]).ravel()
-        H = scipy.sparse.csr_array((shares, places, np.arange(0, len(places) + 1, 2)), (len(left), len(knots)))
+        shares, indices = np.column_stack([1 - share, share]).ravel(), np.column_stack([left, left + 1]).ravel()
+        H = scipy.sparse.csr_array((shares, indices, np.arange(0, len(indices) + 1, 2)), (len(left), len(knots)))
         X, by_eta = at.widened(part).X, eta_gradient(part, at, mode)
         assert part.rows.time is not None
         return mode.covariance.information_with(X, H, part.rows.time), np.append(by_eta @ X, by_eta @ H)

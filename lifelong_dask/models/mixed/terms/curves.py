@@ -98,8 +98,8 @@ class Curves(ColumnTerm):
         owners = np.zeros((self.size, batch.dim))
         inputs = np.array(self.inputs, dtype=np.int64)
         owners[np.arange(self.bumps), np.repeat(inputs[list(self.smoothed)], len(_KNOTS))] = 1.0
-        for place, pair in enumerate(itertools.combinations(self.paired, 2), self.bumps):
-            owners[place, inputs[list(pair)]] = 0.5
+        for index, pair in enumerate(itertools.combinations(self.paired, 2), self.bumps):
+            owners[index, inputs[list(pair)]] = 0.5
         return Parts((self.shared_columns(batch) * self.weights) @ owners, {})
 
     def summarise(self, summary: PriorSummary) -> PriorSummary:

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from lifelong_dask.core.numerics.arrays import Floats, Ints, Keys, count_by_task, owners_of, places_among
+from lifelong_dask.core.numerics.arrays import Floats, Ints, Keys, count_by_task, indices_among, owners_of
 from lifelong_dask.core.numerics.hashing import mix
 from lifelong_dask.core.numerics.sums import total
 from lifelong_dask.core.records.base import Record
@@ -68,16 +68,16 @@ class Grouping:
     def factors(self, batch: Batch) -> Floats | float:
         return 1.0 if self.slope is None else batch.X[:, self.slope[0]]
 
-    def deviations(self, batch: Batch, places: Ints) -> Floats:
+    def deviations(self, batch: Batch, indices: Ints) -> Floats:
         """Of each row's effect, with the sign of its factor."""
-        return np.sqrt(np.append(self.variances, self.variance)[places]) * self.factors(batch)
+        return np.sqrt(np.append(self.variances, self.variance)[indices]) * self.factors(batch)
 
-    def places(self, keys: Keys) -> Ints:
+    def indices(self, keys: Keys) -> Ints:
         """An unknown or missing level gets the place after the last."""
-        return places_among(self.keys, keys)
+        return indices_among(self.keys, keys)
 
-    def effects_at(self, places: Ints) -> Floats:
-        return np.append(self.effects, 0.0)[places]
+    def effects_at(self, indices: Ints) -> Floats:
+        return np.append(self.effects, 0.0)[indices]
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,9 +110,9 @@ class Groups(RefittedTerm):
     def unfitted(cls, tasks: TaskSource, scale: float) -> Self:
         found, mixed = tasks.sum(_levels, cls)
         groupings = []
-        for place in range(len(mixed)):
-            keys = np.setdiff1d(np.concatenate([of_batch[place] for of_batch in found]), np.zeros(1, dtype=np.uint64))
-            nested = bool(mixed[place] <= 0.05 * tasks.census.tasks)
+        for index in range(len(mixed)):
+            keys = np.setdiff1d(np.concatenate([of_batch[index] for of_batch in found]), np.zeros(1, dtype=np.uint64))
+            nested = bool(mixed[index] <= 0.05 * tasks.census.tasks)
             groupings.append(Grouping(keys, np.zeros(len(keys)), np.zeros(len(keys)), (0.3 * scale) ** 2, nested))
         slopes = [replace(groupings[slope[1]], slope=slope) for slope in cls.slopes_in(tasks.design)]
         return cls((*groupings, *slopes))
@@ -123,12 +123,12 @@ class Groups(RefittedTerm):
 
     def levels(self, batch: Batch) -> Keys:
         """A column for each of its groupings and slopes."""
-        places = [each.slope[1] if each.slope else place for place, each in enumerate(self.groupings)]
-        return self.levels_of(batch)[:, places]
+        indices = [each.slope[1] if each.slope else index for index, each in enumerate(self.groupings)]
+        return self.levels_of(batch)[:, indices]
 
     def _placed(self, batch: Batch) -> list[tuple[Grouping, Ints]]:
-        places = batch.latest(_places, _Levels(self.token, self), slot=self.form)
-        return list(zip(self.groupings, places, strict=True))
+        indices = batch.latest(_places, _Levels(self.token, self), slot=self.form)
+        return list(zip(self.groupings, indices, strict=True))
 
     def _shared_keys(self, batch: Batch) -> Keys:
         """Rows whose level is missing share it with their task alone."""
@@ -136,12 +136,14 @@ class Groups(RefittedTerm):
         return np.where((keys := self.levels(batch)) == 0, batch.rows.task[:, None], keys)
 
     def offset(self, batch: Batch) -> Floats:
-        return total(grouping.effects_at(places) * grouping.factors(batch) for grouping, places in self._placed(batch))
+        return total(
+            grouping.effects_at(indices) * grouping.factors(batch) for grouping, indices in self._placed(batch)
+        )
 
     def shared_errors(self, batch: Batch) -> list[SharedError]:
         return [
-            SharedError(grouping.deviations(batch, places), keys)
-            for (grouping, places), keys in zip(self._placed(batch), self._shared_keys(batch).T, strict=True)
+            SharedError(grouping.deviations(batch, indices), keys)
+            for (grouping, indices), keys in zip(self._placed(batch), self._shared_keys(batch).T, strict=True)
             if not grouping.nested
         ]
 
@@ -151,7 +153,7 @@ class Groups(RefittedTerm):
 
     def own_columns(self, batch: Batch) -> Floats:
         """A task's rows can correct the error of a level that holds the whole task."""
-        columns = [each.deviations(batch, places) for each, places in self._placed(batch) if each.nested]
+        columns = [each.deviations(batch, indices) for each, indices in self._placed(batch) if each.nested]
         return np.column_stack([super().own_columns(batch), *columns])
 
     def shared_weights(self, batch: Batch) -> SharedWeights:
@@ -160,24 +162,24 @@ class Groups(RefittedTerm):
         return SharedWeights(np.eye(self.own_size), self._shared_keys(batch)[first_rows][:, nested])
 
     def summarise(self, summary: PriorSummary) -> PriorSummary:
-        for place, grouping in enumerate(self.groupings):
-            place = grouping.slope[1] if grouping.slope else place
+        for index, grouping in enumerate(self.groupings):
+            index = grouping.slope[1] if grouping.slope else index
             summary = summary.with_deviation(
-                place, math.hypot(summary.deviations.get(place, 0), grouping.variance**0.5)
+                index, math.hypot(summary.deviations.get(index, 0), grouping.variance**0.5)
             )
         return summary
 
     def explain(self, batch: Batch) -> Parts:
         effects = (
-            (each.slope[1] if each.slope else place, each.effects_at(places) * each.factors(batch))
-            for place, (each, places) in enumerate(self._placed(batch))
+            (each.slope[1] if each.slope else index, each.effects_at(indices) * each.factors(batch))
+            for index, (each, indices) in enumerate(self._placed(batch))
         )
         return Parts.of(np.zeros((1, batch.dim)), effects)
 
     def probe(self, batch: Batch) -> Floats:
         placed = enumerate(self._placed(batch))
         return total(
-            _signs(batch, self, index) * grouping.deviations(batch, places) for index, (grouping, places) in placed
+            _signs(batch, self, index) * grouping.deviations(batch, indices) for index, (grouping, indices) in placed
         )
 
     def refit(self, system: SharedSystem) -> Refit:
@@ -242,7 +244,7 @@ class _Levels:
 
 def _places(batch: Batch, levels: _Levels) -> list[Ints]:
     pairs = zip(levels.term.groupings, levels.term.levels(batch).T, strict=True)
-    return [grouping.places(keys) for grouping, keys in pairs]
+    return [grouping.indices(keys) for grouping, keys in pairs]
 
 
 def _levels(batch: Batch, kind: type[Groups]) -> tuple[list[list[Keys]], Ints]:
@@ -261,8 +263,8 @@ def _signs(batch: Batch, term: Groups, grouping: int) -> Floats:
     return 1.0 - 2.0 * (draws >> np.uint64(63))
 
 
-def _by_level(grouping: Grouping, places: Ints, values: Floats) -> Floats:
-    return np.bincount(places, values, len(grouping.keys) + 1)[:-1].astype(np.float64, copy=False)
+def _by_level(grouping: Grouping, indices: Ints, values: Floats) -> Floats:
+    return np.bincount(indices, values, len(grouping.keys) + 1)[:-1].astype(np.float64, copy=False)
 
 
 def _level_information(batch: Batch, at: Parameters, groups: Groups) -> tuple[Any, ...]:
@@ -272,15 +274,15 @@ def _level_information(batch: Batch, at: Parameters, groups: Groups) -> tuple[An
     by_eta = eta_gradient(batch, at, mode)
     owners = owners_of(batch.sizes)
     gradients, seen = [], []
-    for index, (grouping, places) in enumerate(groups._placed(batch)):
+    for index, (grouping, indices) in enumerate(groups._placed(batch)):
         # Exact without drift, and for nested levels. Otherwise the signs cancel other levels' rows on average.
-        factors = np.ones(len(places)) * grouping.factors(batch)
+        factors = np.ones(len(indices)) * grouping.factors(batch)
         signs = (_signs(batch, groups, index) * factors)[:, None]
-        given_u = _by_level(grouping, places, (signs * covariance.whiten_transposed(covariance.whiten(signs)))[:, 0])
-        pair, pairs = pd.factorize(owners * (len(grouping.keys) + 1) + places)
+        given_u = _by_level(grouping, indices, (signs * covariance.whiten_transposed(covariance.whiten(signs)))[:, 0])
+        pair, pairs = pd.factorize(owners * (len(grouping.keys) + 1) + indices)
         summed = scipy.sparse.csr_array((factors, (pair, np.arange(len(pair))))) @ covariance.explained
         explained = _by_level(grouping, pairs % (len(grouping.keys) + 1), np.square(summed).sum(axis=1))
-        gradients.append(_by_level(grouping, places, by_eta * factors))
+        gradients.append(_by_level(grouping, indices, by_eta * factors))
         seen.append(np.maximum(given_u - explained, 1e-6 * np.abs(given_u)))
     X = at.widened(batch).X
     return covariance.information(X), by_eta @ X, tuple(gradients), tuple(seen)
@@ -292,12 +294,12 @@ def _product(
     X = at.widened(batch).X
     placed = groups._placed(batch)
     eta = X @ mean + total(
-        np.append(values, 0.0)[places] * each.factors(batch)
-        for values, (each, places) in zip(effects, placed, strict=True)
+        np.append(values, 0.0)[indices] * each.factors(batch)
+        for values, (each, indices) in zip(effects, placed, strict=True)
     )
     solved, _ = batch.latest(modes_at, at).covariance.solve(eta)
     return solved @ X, tuple(
-        _by_level(grouping, places, solved * grouping.factors(batch)) for grouping, places in placed
+        _by_level(grouping, indices, solved * grouping.factors(batch)) for grouping, indices in placed
     )
 
 

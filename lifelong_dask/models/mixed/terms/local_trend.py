@@ -18,7 +18,7 @@ from lifelong_dask.models.mixed.trend_process import DampedTrend, TrendRecord, T
 
 
 @dataclass(frozen=True)
-class Drift(Term):
+class LocalTrend(Term):
     process: DampedTrend
     # Only while it is fitted.
     scale: TrendScale | None = None

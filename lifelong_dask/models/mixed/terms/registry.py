@@ -5,11 +5,11 @@ from typing import Any
 
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.models.mixed.terms.base import Term
-from lifelong_dask.models.mixed.terms.common_trend import CommonDrift
+from lifelong_dask.models.mixed.terms.common_trend import CommonTrend
 from lifelong_dask.models.mixed.terms.curves import Curves
 from lifelong_dask.models.mixed.terms.exposure import Exposure
 from lifelong_dask.models.mixed.terms.groups import Groups
-from lifelong_dask.models.mixed.terms.local_trend import Drift
+from lifelong_dask.models.mixed.terms.local_trend import LocalTrend
 from lifelong_dask.models.mixed.terms.random_effects import Weights
 from lifelong_dask.models.mixed.terms.shocks import Shocks
 from lifelong_dask.models.mixed.terms.trees import Trees
@@ -19,7 +19,7 @@ Stage = tuple[type[Term], ...]
 # Every fit has the weights and the exposure. The terms of a stage join it together, starting from the stage before.
 STAGES: list[Stage] = [
     (Groups,),
-    (CommonDrift, Drift),
+    (CommonTrend, LocalTrend),
     (Shocks,),
     (Curves,),
     (Trees,),

@@ -91,9 +91,9 @@ class Trees(ColumnTerm):
 
     def _mean(self, batch: Batch, **options: bool) -> Floats:
         # In a panel many rows are alike, and trees are slow to ask.
-        distinct, places = distinct_rows(batch.X)
+        distinct, indices = distinct_rows(batch.X)
         predictions = (booster.predict(distinct, num_threads=1, **options) for booster in self._loaded)
-        return total(predictions)[places] * self.weight / len(self.boosters)
+        return total(predictions)[indices] * self.weight / len(self.boosters)
 
     def offset(self, batch: Batch) -> Floats:
         return self._mean(batch) if len(batch.y) else np.empty(0)
@@ -123,8 +123,8 @@ def _out_of_fold(batch: Batch, trees: Trees) -> Floats:
     folds = np.searchsorted(np.array(trees.edges, dtype=np.uint64), batch.rows.task)
     trend = np.empty(len(folds))
     for fold in np.unique(folds):
-        distinct, places = distinct_rows(batch.X[folds == fold])
-        trend[folds == fold] = trees._loaded[fold].predict(distinct, num_threads=1)[places]
+        distinct, indices = distinct_rows(batch.X[folds == fold])
+        trend[folds == fold] = trees._loaded[fold].predict(distinct, num_threads=1)[indices]
     return trend
 
 
@@ -156,8 +156,8 @@ def boost(batch: Batch, at: Parameters, scale: float, rough: bool) -> Trees | No
 def _fold_edges(keys: Keys, tasks: int, folds: int) -> Keys:
     """Hashes that part the tasks into folds with about as many rows, none of them empty."""
     distinct, counts = np.unique(keys, return_counts=True)
-    places = np.searchsorted(np.cumsum(counts), len(keys) * np.arange(1, folds) / folds)
-    return distinct[np.unique(np.minimum(places, tasks - 2))]
+    indices = np.searchsorted(np.cumsum(counts), len(keys) * np.arange(1, folds) / folds)
+    return distinct[np.unique(np.minimum(indices, tasks - 2))]
 
 
 class _Fit:
@@ -170,7 +170,7 @@ class _Fit:
         self.offset = at.offset(batch)
         self.mode = modes_at(batch, at)
         self.diagonal = self.mode.covariance.inverse_diagonal()
-        self.distinct, self.places = distinct_rows(batch.X)
+        self.distinct, self.indices = distinct_rows(batch.X)
         self.data = lightgbm().Dataset(batch.X, params=_SETTINGS, free_raw_data=False).construct()
 
 
@@ -200,7 +200,7 @@ class _FoldLearner:
             self.booster.update(fobj=lambda trend, _: (precisions * (trend - start) - slopes, precisions))
         if self.booster.current_iteration() > done:
             self.trend = (
-                self.trend + self.booster.predict(fit.distinct, start_iteration=done, num_threads=1)[fit.places]
+                self.trend + self.booster.predict(fit.distinct, start_iteration=done, num_threads=1)[fit.indices]
             )
         covariance = fit.mode.covariance
         mode = find_modes(

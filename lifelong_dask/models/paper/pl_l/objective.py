@@ -44,9 +44,9 @@ class SubspaceObjective:
         M, N = np.ascontiguousarray(M), np.ascontiguousarray(N)
         coupling, products, outer = self.tasks.sum(_second_order, M, N, self.C, self._epsilon)
         dim, k = M.shape
-        upper, places = _pairs(k)
+        upper, indices = _pairs(k)
         products = products.reshape(-1, dim + 1, dim + 1)[:, :dim, :dim]
-        tiles = (outer[upper][:, None, None] * (N.T @ N) - N.T @ products @ N)[places]
+        tiles = (outer[upper][:, None, None] * (N.T @ N) - N.T @ products @ N)[indices]
         hessian = tiles.transpose(0, 2, 1, 3).reshape(coupling.shape) + coupling + coupling.T
         return hessian / self.tasks.census.tasks
 
@@ -69,9 +69,9 @@ def _project(batch: Batch, M: Floats) -> Floats:
 def _pairs(k: int) -> tuple[tuple[Ints, Ints], Ints]:
     """The upper triangle of a symmetric matrix, and for each entry of the whole its place in that."""
     rows, columns = np.triu_indices(k)
-    places = np.empty((k, k), dtype=np.int64)
-    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
-    return (rows, columns), places
+    indices = np.empty((k, k), dtype=np.int64)
+    indices[rows, columns] = indices[columns, rows] = np.arange(len(rows))
+    return (rows, columns), indices
 
 
 def _slot(batch: Batch) -> list[Any]:

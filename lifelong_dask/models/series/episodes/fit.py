@@ -22,7 +22,7 @@ from lifelong_dask.data.families.base import Prediction, bounded_exp
 from lifelong_dask.data.sources import Design, MemoryTasks, TaskSource
 from lifelong_dask.models.base import COLD, Settings, Starts
 from lifelong_dask.models.series.episodes.cutting import cut_at_random, cut_in_time
-from lifelong_dask.models.series.episodes.lag_features import Described, Description, Form, Start, Tallies
+from lifelong_dask.models.series.episodes.lag_features import Form, LagFeatures, LagFeaturizer, Start, Tallies
 from lifelong_dask.models.series.quantile_prior import QuantilePrior
 from lifelong_dask.models.series.response import WIDEST_LOG
 
@@ -30,10 +30,16 @@ from lifelong_dask.models.series.response import WIDEST_LOG
 _MOST_ROWS = 40_000
 _MOST_ROUGH_ROWS = 10_000
 _MOST_NAIVE_ROWS = 2_500
-_MADE_UP_ROWS = np.geomspace(0.01, 100, 17)
+_PSEUDO_COUNTS = np.geomspace(0.01, 100, 17)
 _FOLDS = 5
 _BINNED_ROWS = 3_000
+# An error counts as at most this many times the errors' 80% quantile.
 _FARTHEST = 12.0
+_LEARNING_RATES = {"identity": 0.12, "log": 0.12, "rate": 0.08, "classes": 0.08}
+# The rows that an episode of classes shows, since classes have no window.
+_CLASS_HISTORY = 40
+# The penalty on the slopes of the errors' size.
+_SPREAD_PENALTY = 5.0
 _ROWS_A_BIN = 300
 _MOST_BINS = 12
 _SETTINGS = {
@@ -66,49 +72,50 @@ class _Growth(NamedTuple):
 
 
 _ROUGH_GROWTH = _Growth(boosters=1, most_trees=83, patience=8, leaves=20, step=2.0)
+_FULL_GROWTH = _Growth(boosters=3, most_trees=250, patience=15, leaves=20, step=1.0)
 
 
 @dataclass(frozen=True)
 class EpisodesPrior(QuantilePrior[Tallies]):
     learned: EpisodesRecord
-    description: Description
+    featurizer: LagFeaturizer
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return EpisodesPrior, (self.learned, self.description)
+        return EpisodesPrior, (self.learned, self.featurizer)
 
     @lazy
     def _boosters(self) -> list[Any]:
         return [loaded_booster(text) for text in self.learned.boosters]
 
     def start(self, tasks: int) -> Tallies:
-        return self.description.begin(tasks)
+        return self.featurizer.begin(tasks)
 
     def update(self, states: Tallies, rows: Batch) -> Tallies:
-        return self.description.update(states, rows)
+        return self.featurizer.update(states, rows)
 
     def predict(self, states: Tallies, query: Batch) -> Prediction:
-        learned, description = self.learned, self.description
-        outputs = description.pooled.shape[1]
-        if learned.made_up is not None:
-            chances = _shares(description.classes_shown(states), learned.made_up)[owners_of(query.sizes)]
+        learned, featurizer = self.learned, self.featurizer
+        outputs = featurizer.pooled.shape[1]
+        if learned.pseudo_counts is not None:
+            chances = _shares(featurizer.classes_shown(states), learned.pseudo_counts)[owners_of(query.sizes)]
             log_odds = np.log(chances) if outputs > 2 else scipy.special.logit(chances[:, 1])
             return Prediction(log_odds, chances @ np.linspace(-1, 1, outputs), chances)
-        told = description.describe(states, query)
+        features = featurizer.featurize(states, query)
         found = np.zeros((len(query.y), outputs) if outputs > 2 else len(query.y))
         if self._boosters and len(query.y):
-            by_booster = (booster.predict(told.features, raw_score=True, num_threads=1) for booster in self._boosters)
+            by_booster = (booster.predict(features.matrix, raw_score=True, num_threads=1) for booster in self._boosters)
             found = total(by_booster) / len(self._boosters)
-        if description.form == "classes":
+        if featurizer.form == "classes":
             chances = scipy.special.softmax(found if outputs > 2 else np.column_stack([0 * found, found]), axis=1)
             return Prediction(found, chances @ np.linspace(-1, 1, outputs), chances)
-        response, offset = description.response, query.rows.targets().offset
-        if description.form == "rate":
-            mean = bounded_exp(told.start + found) * told.unit
-            return response.prediction(mean, mean[:, None] * self._errors(told.start + found))
-        log_spread = _with_constant(told.reach) @ learned.spread
-        middle = (told.start + told.unit * found)[:, None]
-        errors = (told.unit * np.exp(log_spread))[:, None] * self._errors(log_spread)
-        if description.form == "identity":
+        response, offset = featurizer.response, query.rows.targets().offset
+        if featurizer.form == "rate":
+            mean = bounded_exp(features.start + found) * features.unit
+            return response.prediction(mean, mean[:, None] * self._errors(features.start + found))
+        log_spread = _with_constant(features.reach) @ learned.spread
+        middle = (features.start + features.unit * found)[:, None]
+        errors = (features.unit * np.exp(log_spread))[:, None] * self._errors(log_spread)
+        if featurizer.form == "identity":
             quantiles = middle + errors
         else:
             quantiles = response.from_logarithm(middle + errors.clip(-WIDEST_LOG, WIDEST_LOG) + offset[:, None])
@@ -122,7 +129,7 @@ class EpisodesPrior(QuantilePrior[Tallies]):
 
     @staticmethod
     def from_record(record: EpisodesRecord) -> "EpisodesPrior":
-        return EpisodesPrior(record, Description.model_validate(record.description.model_dump()))
+        return EpisodesPrior(record, LagFeaturizer.model_validate(record.featurizer.model_dump()))
 
 
 @dataclass(frozen=True)
@@ -162,7 +169,7 @@ class Naive(Settings):
             raise InputError("naive can be named for a numeric target only. For classes, auto tries it.")
 
     def fit(self, tasks: TaskSource, starts: Starts = COLD) -> EpisodesPrior:
-        if self.rule != "mean" and tasks.design.clock is None:
+        if self.rule != "mean" and tasks.design.frequency is None:
             raise InputError(f"naive:rule={self.rule} needs --time.")
         if tasks.design.classes:
             return _fit_shares(tasks.sample, cast(Start, self.rule))
@@ -170,61 +177,63 @@ class Naive(Settings):
 
 
 def _episodes(
-    sample: MemoryTasks, description: Description, support: int | None, most_rows: int
+    sample: MemoryTasks, featurizer: LagFeaturizer, support: int | None, most_rows: int
 ) -> tuple[Tallies, Batch]:
     """What each episode has shown, and the rows that it asks about."""
-    if sample.design.clock:
-        length = description.reader.length if description.reader else 40
+    if sample.design.frequency:
+        length = featurizer.reader.length if featurizer.reader else _CLASS_HISTORY
         shown, query = cut_in_time(sample.batch, support, sample.design.horizon, length, most_rows)
     else:
         shown, query = cut_at_random(sample.batch, support, most_rows)
-    return description.update(description.begin(len(shown)), shown), query
+    return featurizer.update(featurizer.begin(len(shown)), shown), query
 
 
 def _fit_shares(sample: MemoryTasks, start: Start) -> EpisodesPrior:
     """The made-up rows have the classes' shares in all tasks, and their number is the best on episodes."""
-    description = Description.of(sample, "classes", start)
-    states, query = _episodes(sample, description, None, _MOST_NAIVE_ROWS)
-    shown, met = description.classes_shown(states)[owners_of(query.sizes)], description.responses(query)
-    usual = _shares(description.responses(sample.batch).sum(axis=0), np.ones(met.shape[1]))
+    featurizer = LagFeaturizer.of(sample, "classes", start)
+    states, query = _episodes(sample, featurizer, None, _MOST_NAIVE_ROWS)
+    shown, met = featurizer.classes_shown(states)[owners_of(query.sizes)], featurizer.responses(query)
+    usual = _shares(featurizer.responses(sample.batch).sum(axis=0), np.ones(met.shape[1]))
 
-    def log_loss(made_up: Floats) -> float:
-        return -float(np.vdot(met, np.log(_shares(shown, made_up))))
+    def log_loss(pseudo_counts: Floats) -> float:
+        return -float(np.vdot(met, np.log(_shares(shown, pseudo_counts))))
 
-    made_up, none = min(np.outer(_MADE_UP_ROWS, usual), key=log_loss), np.empty(0)
-    learned = EpisodesRecord(description=description, boosters=(), spread=none, keys=none, errors=none, made_up=made_up)
-    return EpisodesPrior(learned, description)
+    pseudo_counts, none = min(np.outer(_PSEUDO_COUNTS, usual), key=log_loss), np.empty(0)
+    learned = EpisodesRecord(
+        featurizer=featurizer, boosters=(), spread=none, keys=none, errors=none, pseudo_counts=pseudo_counts
+    )
+    return EpisodesPrior(learned, featurizer)
 
 
-def _shares(counts: Floats, made_up: Floats) -> Floats:
-    return (counts + made_up) / (counts.sum(axis=-1, keepdims=True) + made_up.sum())
+def _shares(counts: Floats, pseudo_counts: Floats) -> Floats:
+    return (counts + pseudo_counts) / (counts.sum(axis=-1, keepdims=True) + pseudo_counts.sum())
 
 
 def _fit(sample: MemoryTasks, form: Form, start: Start, support: int | None, most_rows: int) -> EpisodesPrior:
-    if form in ("log", "rate") and not Description.of(sample, "identity", start).response.is_amount:
+    if form in ("log", "rate") and not LagFeaturizer.of(sample, "identity", start).response.is_amount:
         raise InputError(f"episodes:scale={form} needs a target that is never negative, and not always zero.")
-    description = Description.of(sample, form, start)
-    states, query = _episodes(sample, description, support, most_rows)
-    told = description.describe(states, query)
+    featurizer = LagFeaturizer.of(sample, form, start)
+    states, query = _episodes(sample, featurizer, support, most_rows)
+    features = featurizer.featurize(states, query)
     if form == "classes":
         labels = np.maximum(query.y, 0)
     elif form == "rate":
-        labels = np.maximum(description.response.target(query), 0.0) / told.unit
+        labels = np.maximum(featurizer.response.target(query), 0.0) / features.unit
     else:
-        labels = (description.responses(query)[:, 0] - told.start) / told.unit
+        labels = (featurizer.responses(query)[:, 0] - features.start) / features.unit
     without_trees: _Boosted = [], np.zeros(len(labels)), np.ones(len(labels), dtype=bool)
     growth = _ROUGH_GROWTH if most_rows < _MOST_ROWS else _growth(len(labels), len(sample.batch.y))
-    if description.reader and len(sample.batch.y) > 2 * _BINNED_ROWS:
+    if featurizer.reader and len(sample.batch.y) > 2 * _BINNED_ROWS:
         # Sorting all values of a series' many lags, to place so few bins, would take a fifth of the time.
         growth = growth._replace(binned_rows=_BINNED_ROWS)
-    boosters, found, scored = _boost(description, told, labels, query, growth) if start == "level" else without_trees
+    boosters, found, scored = _boost(featurizer, features, labels, query, growth) if start == "level" else without_trees
     spread: Floats = np.empty(0)
     keys, errors = _error_table(np.zeros(1), np.ones(1))
     if form == "rate":
-        log_means = (told.start + found)[scored]
+        log_means = (features.start + found)[scored]
         keys, errors = _error_table(log_means, labels[scored] / np.exp(log_means))
     elif form != "classes":
-        reach, left = _with_constant(told.reach[scored]), (labels - found)[scored]
+        reach, left = _with_constant(features.reach[scored]), (labels - found)[scored]
         # A row is asked about in many episodes, so one wild row would fill a whole tail.
         farthest = _FARTHEST * np.quantile(np.abs(left), 0.8)
         left = np.clip(left, -farthest, farthest) if farthest else left
@@ -233,8 +242,8 @@ def _fit(sample: MemoryTasks, form: Form, start: Start, support: int | None, mos
         if start != "level":
             # A naive rule is taken at its word.
             errors = (errors - errors[:, ::-1]) / 2
-    learned = EpisodesRecord(description=description, boosters=tuple(boosters), spread=spread, keys=keys, errors=errors)
-    return EpisodesPrior(learned, description)
+    learned = EpisodesRecord(featurizer=featurizer, boosters=tuple(boosters), spread=spread, keys=keys, errors=errors)
+    return EpisodesPrior(learned, featurizer)
 
 
 def _growth(asked_rows: int, distinct_rows: int) -> _Growth:
@@ -242,33 +251,33 @@ def _growth(asked_rows: int, distinct_rows: int) -> _Growth:
     # Episodes can ask about a row many times. It counts twice at most.
     pace = float(np.interp(min(asked_rows, 2 * distinct_rows), (_MOST_ROUGH_ROWS, _MOST_ROWS), (1, 2)))
     return _Growth(
-        boosters=int(np.clip(_MOST_ROWS // max(asked_rows, 1), 1, 3)),
-        most_trees=round(250 / pace),
-        patience=round(15 / pace),
-        leaves=round(20 * pace),
+        boosters=int(np.clip(_MOST_ROWS // max(asked_rows, 1), 1, _FULL_GROWTH.boosters)),
+        most_trees=round(_FULL_GROWTH.most_trees / pace),
+        patience=round(_FULL_GROWTH.patience / pace),
+        leaves=round(_FULL_GROWTH.leaves * pace),
         step=pace**0.75,
     )
 
 
-def _boost(description: Description, told: Described, labels: Floats, query: Batch, growth: _Growth) -> _Boosted:
+def _boost(featurizer: LagFeaturizer, features: LagFeatures, labels: Floats, query: Batch, growth: _Growth) -> _Boosted:
     """A booster for each of as many folds of the tasks as the work allows, and their outputs on the rows held out."""
     assert query.rows.task is not None
     tasks = np.unique(query.rows.task, return_inverse=True)[1]
     # With few tasks, episodes are held out instead.
     folds = (tasks if tasks.max() + 1 >= _FOLDS else np.repeat(np.arange(len(query)), query.sizes)) % _FOLDS
-    settings = _SETTINGS | _objective(description) | {"boost_from_average": description.form == "classes"}
+    settings = _SETTINGS | _objective(featurizer) | {"boost_from_average": featurizer.form == "classes"}
     settings |= {
-        "learning_rate": (0.12 if description.form in ("identity", "log") else 0.08) * growth.step,
+        "learning_rate": _LEARNING_RATES[featurizer.form] * growth.step,
         "num_leaves": growth.leaves,
     }
     if growth.binned_rows:
         settings["bin_construct_sample_cnt"] = growth.binned_rows
     data = lightgbm().Dataset(
-        told.features,
+        features.matrix,
         labels,
         weight=query.rows.weight,
-        init_score=told.start if description.form == "rate" else None,
-        categorical_feature=list(range(len(description.levels))),
+        init_score=features.start if featurizer.form == "rate" else None,
+        categorical_feature=list(range(len(featurizer.levels))),
         params=settings,
     )
     boosters, found, scored = [], np.zeros(len(labels)), np.zeros(len(labels), dtype=bool)
@@ -280,16 +289,16 @@ def _boost(description: Description, told: Described, labels: Floats, query: Bat
         stop = lightgbm().early_stopping(growth.patience, verbose=False)
         booster = lightgbm().train(settings, training, growth.most_trees, [checking], callbacks=[stop])
         boosters.append(booster.model_to_string())
-        if description.form != "classes":
-            found[held] = booster.predict(told.features[held], raw_score=True, num_threads=1)
+        if featurizer.form != "classes":
+            found[held] = booster.predict(features.matrix[held], raw_score=True, num_threads=1)
         scored |= held
     return boosters, found, scored if scored.any() else ~scored
 
 
-def _objective(description: Description) -> dict[str, Any]:
-    if description.form != "classes":
-        return _OBJECTIVES[description.form]
-    classes = description.pooled.shape[1]
+def _objective(featurizer: LagFeaturizer) -> dict[str, Any]:
+    if featurizer.form != "classes":
+        return _OBJECTIVES[featurizer.form]
+    classes = featurizer.pooled.shape[1]
     return {"objective": "multiclass", "num_class": classes} if classes > 2 else {"objective": "binary"}
 
 
@@ -302,7 +311,7 @@ def _spread(reach: Floats, errors: Floats) -> Floats:
     sizes = np.abs(errors)
     logarithms = np.log(sizes + sizes.mean() / 5 + 1e-9)
     centred = reach[:, :-1] - reach[:, :-1].mean(axis=0)
-    slopes = np.linalg.solve(centred.T @ centred + 5 * np.eye(centred.shape[1]), centred.T @ logarithms)
+    slopes = np.linalg.solve(centred.T @ centred + _SPREAD_PENALTY * np.eye(centred.shape[1]), centred.T @ logarithms)
     return np.append(slopes, logarithms.mean() - reach[:, :-1].mean(axis=0) @ slopes)
 
 

@@ -6,13 +6,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lifelong_dask.core.numerics.arrays import Floats, Ints, cross_products, owners_of, places_among, places_within
+from lifelong_dask.core.numerics.arrays import Floats, Ints, cross_products, indices_among, indices_within, owners_of
 from lifelong_dask.core.numerics.means import known_mean
-from lifelong_dask.core.records.series import DescriptionRecord
+from lifelong_dask.core.records.series import LagFeaturizerRecord
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import MemoryTasks
+from lifelong_dask.models.series.naive import seasonal_naive
 from lifelong_dask.models.series.response import Response
-from lifelong_dask.models.series.window import Reader, Windows
+from lifelong_dask.models.series.window import WindowReader, Windows
 from lifelong_dask.models.states import States
 
 Form = Literal["identity", "log", "rate", "classes"]
@@ -20,7 +21,7 @@ Start = Literal["level", "last", "season", "mean"]
 # With a time, a row counts this much less in a task's means for each row that follows it.
 _FADING = 0.85
 _MOST_LEVELS = 100
-_WILD = 6.0
+_OUTLYING_CHANGE = 6.0
 _FEWEST_FOR_SIZE = 3
 
 
@@ -33,8 +34,8 @@ class Tallies(States):
     windows: tuple[Windows, ...]
 
 
-class Described(NamedTuple):
-    features: Floats
+class LagFeatures(NamedTuple):
+    matrix: Floats
     # The trees learn (z − start) / unit. For a rate, `start` is the logarithm of a first guess at the target / unit.
     start: Floats
     unit: Floats
@@ -42,17 +43,17 @@ class Described(NamedTuple):
     reach: Floats
 
 
-class Description(DescriptionRecord):
+class LagFeaturizer(LagFeaturizerRecord):
     response: Response
-    reader: Reader | None
+    reader: WindowReader | None
 
     @staticmethod
-    def of(sample: MemoryTasks, form: Form, start: Start) -> "Description":
+    def of(sample: MemoryTasks, form: Form, start: Start) -> "LagFeaturizer":
         batch, design = sample.batch, sample.design
-        reader = Reader.of(sample) if design.clock and form != "classes" else None
+        reader = WindowReader.of(sample) if design.frequency and form != "classes" else None
         outputs = int(max(batch.y.max(), 1)) + 1 if form == "classes" else 1
         groups = [] if batch.rows.groups is None else [np.unique(keys) for keys in batch.rows.groups.T]
-        draft = Description(
+        draft = LagFeaturizer(
             form=form,
             start=start,
             response=Response.of(batch, design),
@@ -60,7 +61,7 @@ class Description(DescriptionRecord):
             pooled=np.zeros((batch.dim + 1, max(outputs, design.classes))),
             usual_deviation=1.0,
             usual_size=1.0,
-            levels=tuple(keys[: len(keys) * (len(keys) <= min(_MOST_LEVELS, len(batch) / 2))] for keys in groups),
+            levels=tuple(keys if len(keys) <= min(_MOST_LEVELS, len(batch) / 2) else keys[:0] for keys in groups),
         )
         z, X = draft.responses(batch), np.column_stack([batch.X, np.ones(len(batch.y))])
         pooled = np.linalg.solve(X.T @ X + np.diag(np.append(np.ones(batch.dim), 1e-9)), X.T @ z)
@@ -69,7 +70,7 @@ class Description(DescriptionRecord):
         changes = np.abs(np.diff(z[:, 0] if reader else (z - X @ pooled)[:, 0]))
         if form == "identity" and draft.response.is_amount:
             changes = changes / np.maximum((np.abs(z[1:, 0]) + np.abs(z[:-1, 0])) / 2, 1e-300)
-        changes = changes[(places_within(batch.sizes)[1:] > 0) & (changes > 0)]
+        changes = changes[(indices_within(batch.sizes)[1:] > 0) & (changes > 0)]
         deviation = float(np.median(changes)) if len(changes) else 1.0
         return draft.model_copy(update={"pooled": pooled, "usual_deviation": deviation, "usual_size": size})
 
@@ -103,7 +104,7 @@ class Description(DescriptionRecord):
         columns = np.column_stack([np.ones(len(z)), rows.X, z, residuals, residuals**2, y, y != 0, exposure])
         fading = 1.0 if rows.rows.time is None else _FADING
         weights = rows.rows.targets().weight * fading ** (
-            np.repeat(rows.sizes, rows.sizes) - 1 - places_within(rows.sizes)
+            np.repeat(rows.sizes, rows.sizes) - 1 - indices_within(rows.sizes)
         )
         sums = (
             states.sums * fading ** rows.sizes[:, None] + cross_products(weights[:, None], columns, rows.starts)[:, 0]
@@ -119,7 +120,7 @@ class Description(DescriptionRecord):
         dim, outputs = self.pooled.shape
         return np.nan_to_num((states.newest if self.start == "last" else states.sums)[:, dim : dim + outputs])
 
-    def describe(self, states: Tallies, query: Batch) -> Described:
+    def featurize(self, states: Tallies, query: Batch) -> LagFeatures:
         owners, (dim, outputs) = owners_of(query.sizes), self.pooled.shape
         edges = np.cumsum([1, dim - 1, outputs, outputs, outputs, 1, 1])
         count, X, z, residual, square, total, nonzero, exposure = np.split(
@@ -130,16 +131,16 @@ class Description(DescriptionRecord):
         features = [query.X, _rounded(query.X - X / divisor), _rounded(count)]
         if query.rows.offset is not None:
             features += [_rounded(query.rows.offset[:, None] - np.log(exposure / divisor))]
-        for place, keys in enumerate(self.levels):
+        for index, keys in enumerate(self.levels):
             assert query.rows.groups is not None
-            features.insert(place, places_among(keys, query.rows.groups[:, place])[:, None].astype(np.float64))
+            features.insert(index, indices_among(keys, query.rows.groups[:, index])[:, None].astype(np.float64))
         if query.rows.time is not None:
             features += [_rounded(query.X - last_X)]
         level = guess + residual / (count + 1)
         reach = np.log1p(count)
         if self.reader:
-            told, start, unit, reach = self._from_window(self.reader, states.windows[0], query)
-            features += [told, _rounded((last_residual - residual / divisor) / unit[:, None])]
+            window_features, start, unit, reach = self._from_window(self.reader, states.windows[0], query)
+            features += [window_features, _rounded((last_residual - residual / divisor) / unit[:, None])]
             level = np.where(np.isnan(start), level[:, 0], start)[:, None]
         else:
             features += [_rounded(part, self._usual_change) for part in (guess, level, z / divisor, residual / divisor)]
@@ -159,14 +160,23 @@ class Description(DescriptionRecord):
             rate = (total + unit[:, None] / 4) / (exposure * (1 + 1 / divisor))
             start = np.where(count > 0, np.log(rate), guess)[:, 0] + query.rows.targets().offset - np.log(unit)
             features += [_rounded(np.column_stack([np.log(unit), start, nonzero / divisor]))]
-            return Described(np.hstack(features), start, unit, reach)
-        return Described(np.hstack(features), level[:, 0], unit, np.column_stack([reach, np.log(unit)]))
+            return LagFeatures(np.hstack(features), start, unit, reach)
+        return LagFeatures(np.hstack(features), level[:, 0], unit, np.column_stack([reach, np.log(unit)]))
 
-    def _from_window(self, reader: Reader, windows: Windows, query: Batch) -> tuple[Floats, Floats, Floats, Floats]:
+    def _from_window(
+        self, reader: WindowReader, windows: Windows, query: Batch
+    ) -> tuple[Floats, Floats, Floats, Floats]:
         """Features, the start in units of z, the unit, and the reach."""
         owners, logarithmic = owners_of(query.sizes), self.form != "identity"
-        cycle = min((cycle for cycle in reader.clock.cycles if cycle < reader.length), default=1.0)
-        season, filled = round(cycle), windows.filled
+        seasonal_period = min(
+            (
+                seasonal_period
+                for seasonal_period in reader.frequency.seasonal_periods
+                if seasonal_period < reader.length
+            ),
+            default=1.0,
+        )
+        season, filled = round(seasonal_period), windows.filled
         # On the target's own scale the trees get the shared effects as features only, so that the forms err apart.
         values = reader.values(windows.targets, windows.effects, True) if logarithmic else windows.targets
         level = known_mean(values[:, : min(season, 12) if self.start == "level" else 1], axis=1)
@@ -182,7 +192,7 @@ class Description(DescriptionRecord):
             usual = np.where((filled >= _FEWEST_FOR_SIZE) & (sizes > 0), np.minimum(usual, 2 * sizes), usual)
         # One wild row must not set a task's unit.
         changes = np.minimum(
-            changes, _WILD * np.fmax(_lower_median(np.where(changes > 0, changes, np.nan)), usual)[:, None]
+            changes, _OUTLYING_CHANGE * np.fmax(_lower_median(np.where(changes > 0, changes, np.nan)), usual)[:, None]
         )
         unit = (np.nansum(changes, axis=1) + usual) / (np.count_nonzero(~np.isnan(changes), axis=1) + 1)
         if self.form == "log":
@@ -190,7 +200,7 @@ class Description(DescriptionRecord):
             unit = np.full(len(unit), self.usual_deviation)
         Z = (values - level[:, None]) / unit[:, None]
         ahead = reader.periods(query) - windows.periods[owners, 0]
-        seasons = _earlier_seasons(Z, windows.periods, owners, ahead, cycle)
+        seasons = seasonal_naive(Z, windows.periods, owners, ahead, seasonal_period)
         effect = reader.effect(query)
 
         mean = _means_by_age(Z, filled)
@@ -214,8 +224,8 @@ class Description(DescriptionRecord):
         zeros = known_mean(np.where(np.isnan(Z[:, :24]), np.nan, windows.targets[:, :24] == 0), axis=1)
         sized = [_rounded(level, self._usual_change), *map(_rounded, (np.log(unit), level / unit, zeros))]
         of_tasks = np.column_stack([_rounded(np.column_stack(by_task)), *sized])
-        by_cycle = np.array([mean(turn * season, (turn + 1) * season)[owners] for turn in range(len(seasons))])
-        shapes = seasons - by_cycle
+        by_season = np.array([mean(turn * season, (turn + 1) * season)[owners] for turn in range(len(seasons))])
+        shapes = seasons - by_season
         by_row = [
             ahead,
             effect,
@@ -254,14 +264,3 @@ def _lower_median(values: Floats) -> Floats:
     """Of each row's values and a zero, so that one value alone is no median."""
     ordered = np.sort(np.pad(values, [(0, 0), (1, 0)]), axis=1)
     return ordered[np.arange(len(values)), np.count_nonzero(~np.isnan(values), axis=1) // 2]
-
-
-def _earlier_seasons(Z: Floats, periods: Floats, owners: np.ndarray, ahead: Floats, cycle: float) -> Floats:
-    """Of shape (4, queries): the task's value at the same place in each of its latest cycles, or NaN."""
-    length = Z.shape[1]
-    by_age = np.full((len(Z), length + 1), np.nan)
-    ages = np.nan_to_num(np.rint(periods[:, :1] - periods), nan=length).clip(0, length).astype(np.int64)
-    np.put_along_axis(by_age, ages[:, ::-1], Z[:, ::-1], axis=1)
-    by_age[:, -1] = np.nan
-    wanted = np.rint((0.5 - np.nan_to_num(ahead)) % cycle - 0.5 + cycle * np.arange(4)[:, None])
-    return by_age[owners, wanted.clip(0, length).astype(np.int64)]

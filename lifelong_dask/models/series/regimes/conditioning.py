@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from lifelong_dask.core.numerics.arrays import Floats, Ints, owners_of, places_within, rows_of
+from lifelong_dask.core.numerics.arrays import Floats, Ints, indices_within, owners_of, rows_of
 from lifelong_dask.core.numerics.compiling import kernel
 from lifelong_dask.core.numerics.triangular import factorise_each, invert_each, whiten_each
 from lifelong_dask.models.series.regimes.dynamics import covariances, variograms
@@ -57,16 +57,16 @@ def patterns(ages: Floats) -> Iterator[tuple[Floats, Ints]]:
 
 
 def condition(
-    regimes: Floats, cycles: Sequence[float], ages: Floats, changes: Floats, asked: Asked | None, jumps: bool
+    regimes: Floats, seasonal_periods: Sequence[float], ages: Floats, changes: Floats, asked: Asked | None, jumps: bool
 ) -> Conditioned:
     """`ages` and `changes` are of the rows before the newest, against that one."""
-    count, queries = len(regimes) * (1 + 2 * jumps), len(asked.ahead) if asked else 0
+    count, queries = len(regimes) * (3 if jumps else 1), len(asked.ahead) if asked else 0
     result = Conditioned(*np.zeros((2, count, len(ages))), *np.zeros((2, count, queries)))
     for times, tasks in _stacks(ages, len(regimes)):
         length = times.shape[1]
-        factors = covariances(regimes, times, None, cycles).reshape(len(times) * len(regimes), length, length)
+        factors = covariances(regimes, times, None, seasonal_periods).reshape(len(times) * len(regimes), length, length)
         factorise_each(factors)
-        stack = _Stack(regimes, cycles, times, factors, invert_each(factors) if jumps else None)
+        stack = _Stack(regimes, seasonal_periods, times, factors, invert_each(factors) if jumps else None)
         for part in np.array_split(tasks, 1 + tasks.shape[1] * factors[..., :1].size // _MOST_ENTRIES, axis=1):
             _fill(result, stack, part, changes[part, :length], asked)
     return result
@@ -95,7 +95,7 @@ class _Stack(NamedTuple):
     """The first axis of the factors and their inverses runs over the patterns, and within each over the regimes."""
 
     regimes: Floats
-    cycles: Sequence[float]
+    seasonal_periods: Sequence[float]
     times: Floats
     factors: Floats
     inverses: Floats | None
@@ -103,7 +103,7 @@ class _Stack(NamedTuple):
 
 def _fill(result: Conditioned, stack: _Stack, tasks: Ints, changes: Floats, asked: Asked | None) -> None:
     """Arrays are by version, factor, task and row."""
-    regimes, cycles, times, factors, inverses = stack
+    regimes, seasonal_periods, times, factors, inverses = stack
     seen, versions, length = ~np.isnan(changes[0]), 1 if inverses is None else 3, times.shape[1]
     white = np.empty((versions, len(factors), *seen.shape))
     white[0] = np.repeat(np.nan_to_num(changes), len(regimes), axis=0) if len(times) > 1 else np.nan_to_num(changes)
@@ -128,18 +128,20 @@ def _fill(result: Conditioned, stack: _Stack, tasks: Ints, changes: Floats, aske
     rows, counts = rows_of(asked.starts, order), np.diff(asked.starts)[order]
     owners = owners_of(counts)
     if len(times) == 1:
-        distinct, places = np.unique(asked.ahead[rows], return_inverse=True)
+        distinct, indices = np.unique(asked.ahead[rows], return_inverse=True)
         ahead = distinct[None]
     else:
-        ahead, places = np.zeros((len(times), counts.max())), places_within(counts)
-        ahead[owners, places] = asked.ahead[rows]
-    cross = covariances(regimes, ahead, times, cycles).reshape(len(factors), ahead.shape[1], length)
+        ahead, indices = np.zeros((len(times), counts.max())), indices_within(counts)
+        ahead[owners, indices] = asked.ahead[rows]
+    cross = covariances(regimes, ahead, times, seasonal_periods).reshape(len(factors), ahead.shape[1], length)
     whiten_each(factors, cross)
     cross = cross.transpose(0, 2, 1)
-    unconditional = 2 * (regimes @ variograms(ahead, cycles).swapaxes(0, 1)).reshape(len(factors), 1, ahead.shape[1])
+    unconditional = 2 * (regimes @ variograms(ahead, seasonal_periods).swapaxes(0, 1)).reshape(
+        len(factors), 1, ahead.shape[1]
+    )
     variances = by_regime((unconditional - seen @ np.square(cross))[None])
-    result.means[:, rows] = by_regime(white @ cross + shifts[..., None])[:, owners, places]
-    result.variances[:, rows] = np.tile(np.maximum(variances[:, owners, places], 0.0), (versions, 1))
+    result.means[:, rows] = by_regime(white @ cross + shifts[..., None])[:, owners, indices]
+    result.variances[:, rows] = np.tile(np.maximum(variances[:, owners, indices], 0.0), (versions, 1))
 
 
 @kernel
@@ -166,35 +168,35 @@ def _take_out_shocks(
             size, dual = sizes[task], duals[regime, task]
             for row in range(done, size):
                 step = 0.0
-                for place in range(len(spikes) - 1, -1, -1):
-                    step += spikes[row, place]
-                    steps[row, place] = step
-                    precisions[0, place] += step * step
-                    precisions[1, place] += spikes[row, place] * spikes[row, place]
+                for index in range(len(spikes) - 1, -1, -1):
+                    step += spikes[row, index]
+                    steps[row, index] = step
+                    precisions[0, index] += step * step
+                    precisions[1, index] += spikes[row, index] * spikes[row, index]
             done = size
             # Each is the squares that the shock explains, its projection and precision, and its place.
             jump = outlier = (0.0, 0.0, 1 / JUMP, 0)
             later = 0.0
-            for place in range(size - 1, -1, -1):
-                later += dual[place]
-                if later * later >= jump[0] * precisions[0, place]:
-                    jump = (later * later / precisions[0, place], later, precisions[0, place], place)
-                if dual[place] ** 2 >= outlier[0] * precisions[1, place]:
-                    outlier = (dual[place] ** 2 / precisions[1, place], dual[place], precisions[1, place], place)
+            for index in range(size - 1, -1, -1):
+                later += dual[index]
+                if later * later >= jump[0] * precisions[0, index]:
+                    jump = (later * later / precisions[0, index], later, precisions[0, index], index)
+                if dual[index] ** 2 >= outlier[0] * precisions[1, index]:
+                    outlier = (dual[index] ** 2 / precisions[1, index], dual[index], precisions[1, index], index)
             newest = size > 0 and later * later / precisions[0, 0] >= outlier[0]
             if newest:
                 outlier = (later * later / precisions[0, 0], later, precisions[0, 0], 0)
                 shifts[2, regime, task] = later / precisions[0, 0]
             for version in (1, 2):
-                explained, projection, precision, place = jump if version == 1 else outlier
+                explained, projection, precision, index = jump if version == 1 else outlier
                 shapes = steps if version == 1 or newest else spikes
                 log_density[version, regime, task] -= np.log(JUMP * precision) / 2 + np.log(size + 1)
                 squares[version, regime, task] = max(squares[0, regime, task] - explained, 0.0)
                 before, after, shock = white[0, regime, task], white[version, regime, task], projection / precision
                 for row in range(len(after)):
-                    after[row] = before[row] - shock * shapes[row, place] if row < size else 0.0
+                    after[row] = before[row] - shock * shapes[row, index] if row < size else 0.0
 
 
-def one_step_variances(regimes: Floats, cycles: Sequence[float], length: int) -> Floats:
+def one_step_variances(regimes: Floats, seasonal_periods: Sequence[float], length: int) -> Floats:
     """Of a row, given a full window of rows before it."""
-    return factorise_each(covariances(regimes, np.arange(1.0, length)[None], None, cycles)[0])[:, -1, -1] ** 2
+    return factorise_each(covariances(regimes, np.arange(1.0, length)[None], None, seasonal_periods)[0])[:, -1, -1] ** 2

@@ -40,14 +40,17 @@ _SEASONS = (
     ("firm season", 20.0),
 )
 _SMOOTH_SEASONS = (("smooth season", 1.0), ("smooth season", 4.0))
+_LONGEST_SHARP_SEASON = 12
 # A regime for series that have next to no noise.
 _CLEAN_TREND = 300.0
 
 
-def grid(cycles: Sequence[float]) -> Floats:
+def grid(seasonal_periods: Sequence[float]) -> Floats:
     """The variance of each component in each regime."""
-    shortest = min(cycles, default=1.0)
-    seasons = [("season", 0.0), *_SEASONS * bool(cycles), *_SMOOTH_SEASONS * (shortest > 12)]
+    shortest = min(seasonal_periods, default=1.0)
+    seasons = [("season", 0.0), *(_SEASONS if seasonal_periods else ())]
+    if shortest > _LONGEST_SHARP_SEASON:
+        seasons += _SMOOTH_SEASONS
     regimes = [{"noise": 1.0, "level": _LEVELS[0], "trend": _CLEAN_TREND}]
     for level, trend, (slope, tilt), (season, size) in itertools.product(_LEVELS, _TRENDS, _SLOPES, seasons):
         # Slopes are sized by how far the level moves anyway, and are slower where a cycle has many steps.
@@ -57,22 +60,22 @@ def grid(cycles: Sequence[float]) -> Floats:
     return np.square([[regime.get(name, 0.0) for name in COMPONENTS] for regime in regimes])
 
 
-def variograms(lags: Floats, cycles: Sequence[float]) -> Floats:
+def variograms(lags: Floats, seasonal_periods: Sequence[float]) -> Floats:
     """For each component along a new first axis: half the variance of the difference of two rows so far apart."""
     lags = np.abs(lags)
     rates = -np.log(_DAMPINGS)
     slopes = [(rate * lags + np.expm1(-rate * lags)) / rate**2 for rate in rates]
     seasons = np.zeros((len(_MEMORIES) + 1, *lags.shape))
-    for cycle in cycles:
+    for seasonal_period in seasonal_periods:
         # The distance in steps from the same place in the cycle.
-        apart = np.abs(np.sin(np.pi * lags / cycle)) * cycle / np.pi
-        sharp, smooth = np.exp(-np.square(apart / 0.45)), np.exp(-np.square(apart / (cycle / 10)))
-        for place, (alike, memory) in enumerate([*((sharp, memory) for memory in _MEMORIES), (smooth, _MEMORIES[1])]):
-            seasons[place] += (1 - alike * memory ** (lags / cycle)) / len(cycles)
+        apart = np.abs(np.sin(np.pi * lags / seasonal_period)) * seasonal_period / np.pi
+        sharp, smooth = np.exp(-np.square(apart / 0.45)), np.exp(-np.square(apart / (seasonal_period / 10)))
+        for index, (alike, memory) in enumerate([*((sharp, memory) for memory in _MEMORIES), (smooth, _MEMORIES[1])]):
+            seasons[index] += (1 - alike * memory ** (lags / seasonal_period)) / len(seasonal_periods)
     return np.array([np.ones(lags.shape), lags / 2, lags**2 / 2, *slopes, *seasons])
 
 
-def covariances(regimes: Floats, first: Floats, second: Floats | None, cycles: Sequence[float]) -> Floats:
+def covariances(regimes: Floats, first: Floats, second: Floats | None, seasonal_periods: Sequence[float]) -> Floats:
     """Between rows less the newest one, for several patterns of times.
 
     The times have the shape (patterns, rows), and the result (patterns, regimes, first rows, second rows). Without
@@ -81,9 +84,9 @@ def covariances(regimes: Floats, first: Floats, second: Floats | None, cycles: S
     newest = np.zeros((len(first), 1))
     left, right = (np.hstack([times, newest]) for times in (first, first if second is None else second))
     apart = np.abs(left[:, :, None] - right[:, None, :])
-    places, lags = _distinct(apart)
+    indices, lags = _distinct(apart)
     found = np.empty((len(first), len(regimes), left.shape[1] - 1, right.shape[1] - 1))
-    _from_variograms(regimes @ variograms(lags, cycles), places, regimes[:, 0].copy(), second is None, found)
+    _from_variograms(regimes @ variograms(lags, seasonal_periods), indices, regimes[:, 0].copy(), second is None, found)
     return found
 
 
@@ -91,16 +94,16 @@ def _distinct(lags: Floats) -> tuple[np.ndarray, Floats]:
     """Each lag's place among the few distinct ones. It is unsigned, and so needs no check for its sign."""
     if (longest := lags.max()) < lags.size and ((whole := lags.astype(np.uint32)) == lags).all():
         return whole, np.arange(longest + 1)
-    places, distinct = pd.factorize(lags.ravel())
-    return places.astype(np.uint32).reshape(lags.shape), distinct
+    indices, distinct = pd.factorize(lags.ravel())
+    return indices.astype(np.uint32).reshape(lags.shape), distinct
 
 
 @kernel
-def _from_variograms(by_lag: Floats, places: np.ndarray, noises: Floats, square: bool, out: Floats) -> None:
-    """A pattern's last row and column of `places` are the lags from the newest row."""
+def _from_variograms(by_lag: Floats, indices: np.ndarray, noises: Floats, square: bool, out: Floats) -> None:
+    """A pattern's last row and column of `indices` are the lags from the newest row."""
     patterns, regimes, rows, columns = out.shape
     for pattern in range(patterns):
-        lags = places[pattern]
+        lags = indices[pattern]
         for regime in range(regimes):
             variogram, matrix = by_lag[regime], out[pattern, regime]
             for row in range(rows):

@@ -26,7 +26,7 @@ from lifelong_dask.models.series.quantile_prior import QuantilePrior
 from lifelong_dask.models.series.regimes.conditioning import Asked, Conditioned, condition, one_step_variances, patterns
 from lifelong_dask.models.series.regimes.dynamics import grid
 from lifelong_dask.models.series.response import WIDEST_LOG
-from lifelong_dask.models.series.window import Reader, Windows
+from lifelong_dask.models.series.window import WindowReader, Windows
 
 # The power on a window's likelihood, which allows for no regime being quite right.
 TEMPERING = 0.6
@@ -35,6 +35,10 @@ _EM_STEPS = 7
 # The shares are learned from at most so many tasks, and from so much work on those with uneven times.
 _MOST_TASKS = 600
 _MOST_UNEVEN_WORK = 1e9
+# A fit that only weighs the member divides both by this. It still takes a few patterns of times, whatever they cost.
+_ROUGH_SAVING, _FEWEST_PATTERNS = 3, 6
+# The steps of EM after which the scale is fitted again, and the updates of the shares within a step.
+_SCALE_STEPS, _SHARE_UPDATES = (0, 3), 3
 
 
 class Histories(NamedTuple):
@@ -47,7 +51,7 @@ class Histories(NamedTuple):
     log_sizes: Floats
 
     @staticmethod
-    def of(reader: Reader, windows: Windows, logarithmic: bool) -> "Histories":
+    def of(reader: WindowReader, windows: Windows, logarithmic: bool) -> "Histories":
         values = reader.values(windows.targets, windows.effects, logarithmic)
         if logarithmic:
             log_sizes = known_mean(reader.response.logarithm(windows.targets), axis=1)
@@ -76,7 +80,7 @@ def responsibilities(shares: Floats, log_density: Floats) -> Floats:
 @dataclass(frozen=True)
 class RegimesPrior(QuantilePrior[Windows]):
     learned: RegimesRecord
-    reader: Reader
+    reader: WindowReader
 
     def start(self, tasks: int) -> Windows:
         return self.reader.start(tasks)
@@ -89,14 +93,19 @@ class RegimesPrior(QuantilePrior[Windows]):
         histories = Histories.of(reader, states, learned.logarithmic)
         ahead = np.nan_to_num(reader.periods(query) - states.periods[owners, 0])
         found = condition(
-            learned.regimes, learned.cycles, histories.ages, histories.changes, Asked(ahead, query.starts), True
+            learned.regimes,
+            learned.seasonal_periods,
+            histories.ages,
+            histories.changes,
+            Asked(ahead, query.starts),
+            True,
         )
         log_density, scales, df = scale_posterior(learned.scale, histories, found)
         weights = responsibilities(learned.shares, log_density)[:, owners]
         change = (weights * found.means).sum(axis=0)
         spread = np.sqrt((weights * (scales[:, owners] * found.variances + (found.means - change) ** 2)).sum(axis=0))
-        dfs, places = np.unique(df, return_inverse=True)
-        offsets = spread[:, None] * scipy.special.stdtrit(dfs[:, None], LEVELS).take(places[owners], axis=0)
+        dfs, indices = np.unique(df, return_inverse=True)
+        offsets = spread[:, None] * scipy.special.stdtrit(dfs[:, None], LEVELS).take(indices[owners], axis=0)
         if learned.logarithmic:
             offsets = WIDEST_LOG * np.tanh(offsets / WIDEST_LOG)
         values = (histories.newest[owners] + change)[:, None] + offsets
@@ -109,7 +118,7 @@ class RegimesPrior(QuantilePrior[Windows]):
 
     @staticmethod
     def from_record(record: RegimesRecord) -> "RegimesPrior":
-        return RegimesPrior(record, Reader.model_validate(record.reader.model_dump()))
+        return RegimesPrior(record, WindowReader.model_validate(record.reader.model_dump()))
 
 
 @dataclass(frozen=True)
@@ -123,32 +132,35 @@ class Regimes(Settings):
 
     @classmethod
     def check(cls, design: Design) -> None:
-        if design.clock is None or design.family.kind != "regression":
+        if design.frequency is None or design.family.kind != "regression":
             raise InputError("regimes forecasts a quantity through time, so it needs --time and a numeric target.")
 
     def fit(self, tasks: TaskSource, starts: Starts = COLD) -> RegimesPrior:
         sample, logarithmic = tasks.sample, self.scale == "log"
         if sample.batch.weighted:
             raise InputError("regimes counts every row once, so it takes no weights. Use pl-f or auto.")
-        reader = Reader.of(sample)
+        reader = WindowReader.of(sample)
         if logarithmic and not reader.response.is_amount:
             raise InputError("regimes:scale=log needs a target that is never negative, and not always zero.")
-        cycles = tuple(cycle for cycle in reader.clock.cycles if cycle < reader.length)
-        regimes = _normalised_grid(cycles, reader.length)
-        batch = sample.batch.between(0, min(len(sample.batch), _MOST_TASKS // (1 + 2 * starts.effort.rough)))
+        seasonal_periods = tuple(
+            seasonal_period for seasonal_period in reader.frequency.seasonal_periods if seasonal_period < reader.length
+        )
+        regimes = _normalised_grid(seasonal_periods, reader.length)
+        saving = _ROUGH_SAVING if starts.effort.rough else 1
+        batch = sample.batch.between(0, min(len(sample.batch), _MOST_TASKS // saving))
         histories = Histories.of(reader, reader.update(reader.start(len(batch)), batch), logarithmic)
-        work = _MOST_UNEVEN_WORK / (1 + 2 * starts.effort.rough)
+        work = _MOST_UNEVEN_WORK / saving
         few = _affordable(histories, len(regimes), work)
-        found = condition(regimes, cycles, few.ages, few.changes, None, jumps=False)
+        found = condition(regimes, seasonal_periods, few.ages, few.changes, None, jumps=False)
         shares, scale = _shares_and_scale(few, found, _first_scale(histories, reader, logarithmic))
         regimes = regimes[_distinct_favourites(shares, scale_posterior(scale, few, found)[0])]
         few = _affordable(histories, 4 * len(regimes), work)
-        found = condition(regimes, cycles, few.ages, few.changes, None, jumps=True)
+        found = condition(regimes, seasonal_periods, few.ages, few.changes, None, jumps=True)
         shares, scale = _shares_and_scale(few, found, scale)
         learned = RegimesRecord(
             reader=reader,
             logarithmic=logarithmic,
-            cycles=cycles,
+            seasonal_periods=seasonal_periods,
             regimes=regimes,
             shares=shares,
             scale=scale,
@@ -160,22 +172,22 @@ class Regimes(Settings):
 
 
 @lru_cache(maxsize=16)
-def _normalised_grid(cycles: tuple[float, ...], length: int) -> Floats:
+def _normalised_grid(seasonal_periods: tuple[float, ...], length: int) -> Floats:
     """In every regime, the error one step ahead has a variance of 1."""
-    regimes = grid(cycles)
-    return regimes / one_step_variances(regimes, cycles, length)[:, None]
+    regimes = grid(seasonal_periods)
+    return regimes / one_step_variances(regimes, seasonal_periods, length)[:, None]
 
 
 def _affordable(histories: Histories, regimes: int, most_work: float) -> Histories:
     """Tasks with uneven times each need their own factors, so only some of them meet the whole grid."""
     found = list(patterns(histories.ages))
     work = np.cumsum([regimes * (len(pattern) + 20) ** 3 for pattern, _ in found])
-    kept = itertools.islice(found, max(int(np.searchsorted(work, most_work)), 6))
+    kept = itertools.islice(found, max(int(np.searchsorted(work, most_work)), _FEWEST_PATTERNS))
     tasks = np.sort(np.concatenate([tasks for _, tasks in kept]))
     return Histories._make(array[tasks] for array in histories)
 
 
-def _first_scale(histories: Histories, reader: Reader, logarithmic: bool) -> ScalePriorRecord:
+def _first_scale(histories: Histories, reader: WindowReader, logarithmic: bool) -> ScalePriorRecord:
     steps = np.diff(np.pad(histories.changes, [(0, 0), (1, 0)]), axis=1)
     variance = np.nan_to_num(known_mean(steps**2)) or (1.0 if logarithmic else reader.response.unit**2)
     return ScalePriorRecord(centre=float(np.log(variance)), power=0.0, df=0.1)
@@ -188,11 +200,11 @@ def _shares_and_scale(
     shares = np.full(count, 1 / count)
     for step in range(_EM_STEPS):
         log_density = scale_posterior(scale, histories, found)[0]
-        for _ in range(3):
+        for _ in range(_SHARE_UPDATES):
             weights = responsibilities(shares, log_density)
             # One made-up task that is shared among all regimes keeps each of them possible.
             shares = (weights.sum(axis=1) + 1 / count) / (tasks + 1)
-        if step in (0, 3):
+        if step in _SCALE_STEPS:
             scale = _best_scale(histories, (weights * found.squares).sum(axis=0), scale)
     return shares, scale
 
