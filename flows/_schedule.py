@@ -65,10 +65,7 @@ def schedule(name: str, options: Options, when: ScheduleOptions, announce: Calla
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
         runner = Runner(
-            query_seconds=min(10.0, when.every or 10.0),
-            prefetch_seconds=0,
-            pause_on_shutdown=True,
-            webserver=False,
+            query_seconds=min(10.0, when.every or 10.0), prefetch_seconds=0, pause_on_shutdown=True, webserver=False
         )
         identity = runner.add_deployment(deployment)
         _clear_leftovers(identity)

@@ -23,9 +23,7 @@ def _text(value: Any) -> Any:
 
 Location = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
 Locations = Annotated[
-    tuple[Location, ...],
-    BeforeValidator(lambda v: [v] if isinstance(v, str | os.PathLike) else v),
-    Field(min_length=1),
+    tuple[Location, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | os.PathLike) else v), Field(min_length=1)
 ]
 Names = Annotated[tuple[str, ...], BeforeValidator(_items)]
 TaskName = Annotated[str, BeforeValidator(lambda v: ",".join(v) if isinstance(v, list | tuple) else v)]

@@ -41,14 +41,7 @@ def execute(settings: PlanOptions) -> SampleSizes:
             reached = gap(size) if size else math.inf
             shown = reached if math.isfinite(reached) else None
             results.append(
-                {
-                    "bound": name,
-                    "unit": unit,
-                    "size": size,
-                    "gap": shown,
-                    "vacuous": reached >= 1,
-                    "meaning": meaning,
-                }
+                {"bound": name, "unit": unit, "size": size, "gap": shown, "vacuous": reached >= 1, "meaning": meaning}
             )
     if not results:
         raise InputError(

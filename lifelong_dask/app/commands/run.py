@@ -92,11 +92,7 @@ def _claim(inputs: Inputs, settings: RunOptions, cluster: Cluster, follow_data: 
         incoming.rename(home)
         dataset = replace(dataset, source=replace(store, root=str(home)))
     repeats = settings.repeats or (100 if dataset.paper else 20)
-    notes = [
-        *dataset.notes,
-        *([] if plan.contrast else training_notes(dataset.encoding, store.summary)),
-        *remarks,
-    ]
+    notes = [*dataset.notes, *([] if plan.contrast else training_notes(dataset.encoding, store.summary)), *remarks]
     return Run(folder, dataset, plan, repeats, folder.missing(repeats), notes)
 
 
@@ -148,10 +144,7 @@ def view(result: RunResult) -> View:
     # Four methods side by side fit a terminal.
     for group in (methods[first : first + 4] for first in range(0, len(methods), 4)):
         yield Grid(
-            title,
-            ["observed", *group],
-            [[f"{n:,}", *(cells[method, n] for method in group)] for n in counts],
-            (),
+            title, ["observed", *group], [[f"{n:,}", *(cells[method, n] for method in group)] for n in counts], ()
         )
     yield result["answer"]
     yield from closing_view(result)

@@ -36,12 +36,7 @@ def view(result: Selected) -> View:
         )
         rows.append([change, str(len(now)), number(step["loss"]), "chosen" * (now == set(result["features"]))])
         before = now
-    yield Grid(
-        f"{result['search']} search, on held-out tasks",
-        ["step", "features", result["loss"], ""],
-        rows,
-        (0, 3),
-    )
+    yield Grid(f"{result['search']} search, on held-out tasks", ["step", "features", result["loss"], ""], rows, (0, 3))
     test = result["test"]
     yield (
         f"On {plural(test['tasks'], 'task')} that took no part in the search: {number(test['selected'])} with the "

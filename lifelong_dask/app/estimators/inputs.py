@@ -281,12 +281,9 @@ def with_whole_ids(model: Model, frame: pd.DataFrame) -> pd.DataFrame:
 
 def label_type(y: pd.Series) -> str:
     found = pd.api.types.infer_dtype(y, skipna=True)
-    return {
-        "boolean": "bool",
-        "integer": "int64",
-        "floating": "float64",
-        "mixed-integer-float": "float64",
-    }.get(found, "object")
+    return {"boolean": "bool", "integer": "int64", "floating": "float64", "mixed-integer-float": "float64"}.get(
+        found, "object"
+    )
 
 
 def class_labels(model: Model) -> NDArray[Any]:

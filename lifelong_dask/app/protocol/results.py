@@ -58,8 +58,7 @@ def write_results(run: Run, cluster: Cluster) -> RunResult:
     small = cluster.fits_in_memory(dataset.cells) or plan.contrast
     first = Repeat(dataset.in_memory if small else dataset.on(cluster.dask()), plan, 0)
     write_whole(
-        folder.path / "report.html",
-        page.render(findings, diagnose(first, findings.shown_settings), notes).encode(),
+        folder.path / "report.html", page.render(findings, diagnose(first, findings.shown_settings), notes).encode()
     )
     helps = bool(findings.verdict and findings.verdict.helps)
     folder.describe(

@@ -46,13 +46,7 @@ def _panel(axes: Axes, findings: Findings, labels: Sequence[str], title: str, pa
     for label in labels:
         means, errors = findings.curve(label)
         axes.errorbar(
-            counts,
-            means,
-            np.nan_to_num(errors),
-            capsize=2,
-            linewidth=1.4,
-            elinewidth=0.8,
-            **_style(label, palette),
+            counts, means, np.nan_to_num(errors), capsize=2, linewidth=1.4, elinewidth=0.8, **_style(label, palette)
         )
     if len(counts) > 3 and counts[-1] > 3 * np.median(counts):
         axes.set_xscale("log")
@@ -95,12 +89,7 @@ def figure_1(findings: Mapping[str, Findings]) -> Figure:
                 points = [(n, value) for n in panel.plan.observed if (value := paper.value(name, n, label)) is not None]
                 colour = _style(label, palette)["color"]
                 axes.plot(
-                    *np.reshape(points, (-1, 2)).T,
-                    "*",
-                    markersize=11,
-                    markerfacecolor="none",
-                    color=colour,
-                    zorder=3,
+                    *np.reshape(points, (-1, 2)).T, "*", markersize=11, markerfacecolor="none", color=colour, zorder=3
                 )
             _panel(axes, panel, labels, f"{name.capitalize()}: {title}", palette)
             _trim(axes, panel, labels)

@@ -56,10 +56,6 @@ def markdown(view: Iterable[str | Grid]) -> str:
         if isinstance(part, str):
             paragraphs.append(plain(part))
         else:
-            lines = [
-                map(plain, part.header),
-                ["---"] * len(part.header),
-                *(map(plain, row) for row in part.rows),
-            ]
+            lines = [map(plain, part.header), ["---"] * len(part.header), *(map(plain, row) for row in part.rows)]
             paragraphs += [f"**{plain(part.title)}**", "\n".join(f"| {' | '.join(line)} |" for line in lines)]
     return "\n\n".join(paragraphs)

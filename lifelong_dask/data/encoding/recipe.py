@@ -33,10 +33,7 @@ class Recipe(RecipeRecord):
 
     @staticmethod
     def of(
-        schema: Schema,
-        summary: Summary,
-        tables: Callable[[], Iterable[Table]],
-        features: Sequence[str] | None = None,
+        schema: Schema, summary: Summary, tables: Callable[[], Iterable[Table]], features: Sequence[str] | None = None
     ) -> tuple["Recipe", list[str]]:
         """The recipe for a table, with notes on its columns. `features` picks some of them."""
         roles = schema.roles

@@ -20,13 +20,7 @@ _MOST_ROWS = 500_000
 
 
 def pac_bayes_section(
-    data: TaskData,
-    model: Model,
-    method: Method,
-    support: Support | None,
-    delta: float,
-    seed: int,
-    fixed_encoding: bool,
+    data: TaskData, model: Model, method: Method, support: Support | None, delta: float, seed: int, fixed_encoding: bool
 ) -> dict[str, Any]:
     """`data` holds tasks that did not shape the model's encoding. Other methods than PL-G and PL-L get nothing."""
     if method.name not in ("pl-g", "pl-l"):

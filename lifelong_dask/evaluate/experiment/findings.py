@@ -46,14 +46,7 @@ class Findings:
         scores, chosen, validation, fits, unscored = map(np.array, zip(*parts, strict=True))
         gains = Gains.of(((r.tasks, r.task_scores) for r in results()), baseline, SCORES[plan.metric].sign)
         return Findings(
-            dataset,
-            plan,
-            scores,
-            chosen,
-            gains,
-            known_mean(validation, axis=0),
-            fits.sum(axis=0),
-            int(unscored.sum()),
+            dataset, plan, scores, chosen, gains, known_mean(validation, axis=0), fits.sum(axis=0), int(unscored.sum())
         )
 
     @property

@@ -24,14 +24,7 @@ from lifelong_dask.train.auto.seasons import with_frequency
 from lifelong_dask.train.auto.selection import auto
 from lifelong_dask.train.validation.cross_validation import CrossValidation
 from lifelong_dask.train.validation.folds import SAMPLE_ROWS, SAMPLE_TASKS, Scheme, Validation, best_of
-from lifelong_dask.train.validation.splits import (
-    Splitter,
-    Support,
-    positions,
-    row_folds,
-    split_table,
-    splitter_for,
-)
+from lifelong_dask.train.validation.splits import Splitter, Support, positions, row_folds, split_table, splitter_for
 
 Slice = tuple[str, int]
 _FEWEST_ROWS_FOR_FOLDS = 6

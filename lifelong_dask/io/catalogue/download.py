@@ -35,11 +35,7 @@ def fetch(name: str, address: str) -> Path:
         address = f"{mirror}/{quote(name)}" if remote else str(Path(folder).expanduser() / name)
     pooch.get_logger().setLevel(logging.ERROR)
     source = pooch.Pooch(
-        home_folder() / "downloads",
-        "",
-        {name: checksums()[name]},
-        {name: address},
-        retry_if_failed=_RETRIES * remote,
+        home_folder() / "downloads", "", {name: checksums()[name]}, {name: address}, retry_if_failed=_RETRIES * remote
     )
     try:
         # Pooch fails if another process makes the folder at the same moment.

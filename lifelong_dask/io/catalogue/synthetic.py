@@ -35,12 +35,7 @@ class Environment(Record):
     def table_schema(self) -> Schema:
         names = [*(f"x{index}" for index in range(1, self.dim + 1)), "y"]
         return Schema(
-            name="synthetic",
-            task="task",
-            target="y",
-            kinds=dict.fromkeys(names, "number"),
-            kind=self.kind,
-            listed=True,
+            name="synthetic", task="task", target="y", kinds=dict.fromkeys(names, "number"), kind=self.kind, listed=True
         )
 
     @property
@@ -49,10 +44,7 @@ class Environment(Record):
         return self.shared * direction / np.linalg.norm(direction)
 
     def truth(self) -> dict[str, Any]:
-        return self.model_dump() | {
-            "mean": self.mean.tolist(),
-            "deviation": self.spread / math.sqrt(self.dim),
-        }
+        return self.model_dump() | {"mean": self.mean.tolist(), "deviation": self.spread / math.sqrt(self.dim)}
 
     def _normal(self, counters: Ints, width: int, purpose: str) -> Floats:
         keys = draw(counters.astype(np.uint64), self.seed, purpose)

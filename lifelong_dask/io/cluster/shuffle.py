@@ -24,11 +24,7 @@ Piece = Callable[[], Rows]
 
 
 def _to_arrow(rows: Rows, kinds: Kinds) -> pa.Table:
-    arrays = {
-        "task": rows.tasks.cast(pa.large_string()),
-        "key": text_keys(rows.tasks),
-        "source": rows.sources,
-    }
+    arrays = {"task": rows.tasks.cast(pa.large_string()), "key": text_keys(rows.tasks), "source": rows.sources}
     for index, column in enumerate(rows.columns[name] for name in kinds):
         text = column.kind == "text"
         arrays[f"c{index}"] = (

@@ -166,12 +166,7 @@ def shard(
         store = draft.commit(workers, blocks, list(ledger.sources.values()), ledger.replaced, inbox=inbox)
     notes += _overlap_notes((each for block in store.blocks for each in block.overlaps), ledger.fresh)
     added = [path for path in ledger.fresh.values() if path not in ledger.changed]
-    return Ingested(
-        store,
-        added,
-        ledger.changed,
-        list(dict.fromkeys(notes)),
-    )
+    return Ingested(store, added, ledger.changed, list(dict.fromkeys(notes)))
 
 
 @dataclass(frozen=True)

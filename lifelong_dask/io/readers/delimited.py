@@ -140,12 +140,7 @@ class DelimitedFile:
             raise InputError(f"{path} is empty." if not text.strip() else f"{path} has a quote that is never closed.")
         _, separator, header, lines = max(readings, key=lambda reading: reading[0])
         return DelimitedFile(
-            path,
-            encoding,
-            separator,
-            header,
-            lines,
-            separator != " " and f'{separator} "' not in text,
+            path, encoding, separator, header, lines, separator != " " and f'{separator} "' not in text
         )
 
     def sheets(self) -> Iterator[Sheet]:
@@ -215,9 +210,7 @@ class DelimitedFile:
                 ),
                 arrow_csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
                 arrow_csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
+                    column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
                 ),
             )
             for batch in reader:

@@ -39,8 +39,5 @@ def matlab_sheet(path: Path) -> Sheet:
     columns = {MATLAB_TASK: ids, MATLAB_TARGET: np.concatenate([y.ravel() for y in ys])}
     columns |= {f"x{index}": column for index, column in enumerate(np.vstack(Xs).T, 1)}
     return Sheet(
-        str(path),
-        list(columns),
-        [Cells(pa.array(column)) for column in columns.values()],
-        np.arange(len(ids)),
+        str(path), list(columns), [Cells(pa.array(column)) for column in columns.values()], np.arange(len(ids))
     )

@@ -11,13 +11,7 @@ from lifelong_dask.core.numerics.arrays import Floats, Mask
 MARKS = (".", ",")
 _GAP = r"[ '’\x{a0}\x{202f}\x{2009}]"
 _CURRENCY = r"(?:[$€£¥₹]|USD|EUR|GBP|CHF)"
-_DRESSING = [
-    (r"^\((.*)\)$", r"-\1"),
-    (r"^([\d.,]*\d)-$", r"-\1"),
-    (rf"{_GAP}*%$", "e-2"),
-    (r"^\+", ""),
-    (r"^'", ""),
-]
+_DRESSING = [(r"^\((.*)\)$", r"-\1"), (r"^([\d.,]*\d)-$", r"-\1"), (rf"{_GAP}*%$", "e-2"), (r"^\+", ""), (r"^'", "")]
 
 
 def matches(text: pa.Array, pattern: str) -> Mask:

@@ -40,18 +40,7 @@ _MISSING = (
     ".",
 )
 # These can name a category, so they mean "missing" among numbers and dates only.
-_NOT_A_NUMBER = (
-    "none",
-    "nil",
-    "missing",
-    "unknown",
-    "#value!",
-    "#div/0!",
-    "#ref!",
-    "#num!",
-    "#null!",
-    "#name?",
-)
+_NOT_A_NUMBER = ("none", "nil", "missing", "unknown", "#value!", "#div/0!", "#ref!", "#num!", "#null!", "#name?")
 _BOOLEANS = {"true": "True", "false": "False"}
 # A few numbers among words are categories ("1", "2", "3+"); more than this many are a numeric column.
 _MOST_NUMBERED_CATEGORIES = 20
@@ -293,13 +282,11 @@ class Reading:
             if matches(self._text, r"^\d+\.")[ambiguous].all():
                 return "dmy"
             raise self._fault(
-                row,
-                "could have the day or the month first. Settle it with --date-order dmy or --date-order mdy.",
+                row, "could have the day or the month first. Settle it with --date-order dmy or --date-order mdy."
             )
         if self.sheet.separator == ";" or (matches(self._text, ",") & ambiguous).any():
             raise self._fault(
-                row,
-                "could have a decimal mark or a thousands separator. Settle it with --decimal . or --decimal ,",
+                row, "could have a decimal mark or a thousands separator. Settle it with --decimal . or --decimal ,"
             )
         return "."
 

@@ -193,7 +193,6 @@ def find_header(rows: Iterable[Sequence[Any]], wanted: Sequence[str]) -> tuple[t
     usual = Counter(width for _, width in ratings if width).most_common(1)[0][0]
     # A title above the table may hold a wanted name too, but it is not as wide.
     index = max(
-        range(len(ratings)),
-        key=lambda index: (ratings[index][0] == found, min(ratings[index][1], usual), -index),
+        range(len(ratings)), key=lambda index: (ratings[index][0] == found, min(ratings[index][1], usual), -index)
     )
     return ratings[index], index

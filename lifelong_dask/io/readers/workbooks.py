@@ -57,11 +57,7 @@ def workbook_sheet(path: Path, wanted: Sequence[str], options: FormatOptions) ->
             cells[column] = replace(cells[column], fault=fault)
     names = [clean_name(header, index) for index, header in enumerate(rows[top])]
     return Sheet(
-        str(path),
-        names,
-        cells,
-        np.arange(top + 1, len(rows)),
-        lambda row: f"row {row + 1} of sheet {title!r}",
+        str(path), names, cells, np.arange(top + 1, len(rows)), lambda row: f"row {row + 1} of sheet {title!r}"
     )
 
 

@@ -102,9 +102,7 @@ def read_all_rows(block: BlockRef, root: str, schema: Schema) -> Table:
     no_labels = np.empty(0, dtype=object)
     columns = {
         name: Column(
-            kind,
-            arrays[variables[name]],
-            arrays[f"{variables[name]}_labels"] if kind == "text" else no_labels,
+            kind, arrays[variables[name]], arrays[f"{variables[name]}_labels"] if kind == "text" else no_labels
         )
         for name, kind in schema.kinds.items()
     }

@@ -128,10 +128,7 @@ class Draft:
         keys = [keys for keys, _ in workers.map(read_roster, [*old, *new], self.writer.root)]
         arriving = np.concatenate([np.empty(0, dtype=np.uint64), *keys[len(old) :]])
         order = np.argsort(arriving)
-        arriving, holders = (
-            arriving[order],
-            np.repeat(np.arange(len(new)), [block.tasks for block in new])[order],
-        )
+        arriving, holders = (arriving[order], np.repeat(np.arange(len(new)), [block.tasks for block in new])[order])
         moved, rewrites = np.zeros(len(arriving), dtype=bool), {}
         for block, held in zip(old, keys, strict=False):
             indices = np.searchsorted(arriving, held)

@@ -98,13 +98,7 @@ class Unknowns:
         return np.exp(log_deviations)[:, None] * directions
 
     def log_posterior(
-        self,
-        vector: Floats,
-        precisions: Floats,
-        value: float,
-        by_mean: Floats,
-        by_root: Floats,
-        by_shape: Floats,
+        self, vector: Floats, precisions: Floats, value: float, by_mean: Floats, by_root: Floats, by_shape: Floats
     ) -> tuple[float, Floats]:
         """Add the hyperprior to a log likelihood, and carry its derivatives over to the vector."""
         log_deviations, directions, lengths = self._parts(vector)
@@ -140,13 +134,4 @@ class Unknowns:
         if not np.ndim(on_shape):
             on_shape = np.array([max(rows - tasks * by_column.sum(), 1) / 2 - 0.5])
         by_deviation = 2 * tasks * np.minimum(seen, 1.0) ** 2 + np.diag(self._scale_precision)
-        return (
-            np.concatenate(
-                [
-                    by_deviation,
-                    by_triangle,
-                    on_shape + 0.5,
-                ]
-            )
-            + 0.1
-        )
+        return np.concatenate([by_deviation, by_triangle, on_shape + 0.5]) + 0.1

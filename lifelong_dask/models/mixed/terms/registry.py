@@ -17,13 +17,7 @@ from lifelong_dask.models.mixed.terms.trees import Trees
 Stage = tuple[type[Term], ...]
 
 # Every fit has the weights and the exposure. The terms of a stage join it together, starting from the stage before.
-STAGES: list[Stage] = [
-    (Groups,),
-    (CommonTrend, LocalTrend),
-    (Shocks,),
-    (Curves,),
-    (Trees,),
-]
+STAGES: list[Stage] = [(Groups,), (CommonTrend, LocalTrend), (Shocks,), (Curves,), (Trees,)]
 
 
 def term_of(stored: Mapping[str, Any]) -> Term:

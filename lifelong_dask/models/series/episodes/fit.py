@@ -266,10 +266,7 @@ def _boost(featurizer: LagFeaturizer, features: LagFeatures, labels: Floats, que
     # With few tasks, episodes are held out instead.
     folds = (tasks if tasks.max() + 1 >= _FOLDS else np.repeat(np.arange(len(query)), query.sizes)) % _FOLDS
     settings = _SETTINGS | _objective(featurizer) | {"boost_from_average": featurizer.form == "classes"}
-    settings |= {
-        "learning_rate": _LEARNING_RATES[featurizer.form] * growth.step,
-        "num_leaves": growth.leaves,
-    }
+    settings |= {"learning_rate": _LEARNING_RATES[featurizer.form] * growth.step, "num_leaves": growth.leaves}
     if growth.binned_rows:
         settings["bin_construct_sample_cnt"] = growth.binned_rows
     data = lightgbm().Dataset(
