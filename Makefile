@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 BENCHMARKS := arena panels totals monitoring protocol subspace mixed_speed model_speed ingest start scale peers uncertainty guarantees
 
-.PHONY: demo test test-quick lint test-slow test-s3 test-pages test-install test-lowest test-edges test-awkward reproduce benchmarks constraints $(BENCHMARKS:%=benchmark-%)
+.PHONY: demo test test-quick lint test-slow test-s3 test-pages test-install test-lowest test-edges test-awkward reproduce benchmarks options constraints $(BENCHMARKS:%=benchmark-%)
 
 demo: $(VENV)/.examples
 	$(BIN)/lifelong run --config data/exam.toml
@@ -63,6 +63,9 @@ benchmarks: $(VENV)/.benchmarks
 
 $(BENCHMARKS:%=benchmark-%): benchmark-%: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks.$*
+
+options: $(VENV)/.test
+	$(BIN)/python docs/make_options.py > docs/options.md
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \

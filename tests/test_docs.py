@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import runpy
 import shlex
 import shutil
 from dataclasses import dataclass, replace
@@ -22,7 +23,7 @@ from lifelong_dask.models.mixed.fit import PLF
 from lifelong_dask.models.paper import ridge
 from tests.helpers import ROOT, fit, source_of, synthetic
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -57,6 +58,11 @@ def test_the_tutorial_runs(cli):
     assert {"part_month", "part_task", "part_drift"} < set(pd.read_csv("forecast.csv"))
     result = cli.json(*evaluate)
     assert result["loss"] < result["baseline_loss"]
+
+
+def test_the_reference_of_options_is_current():
+    page = runpy.run_path(ROOT / "docs" / "make_options.py")["page"]()
+    assert page == (ROOT / "docs" / "options.md").read_text(encoding="utf-8"), "Run `make options`."
 
 
 def test_the_worked_method_and_family_work(monkeypatch):

@@ -76,7 +76,7 @@ class ClusterOptions(Options):
 
 
 class FormatOptions(Options):
-    """Ambiguous files (all of this is detected otherwise)"""
+    """Reading ambiguous files"""
 
     separator: str | None = option(None, "CHAR", "The character between fields, or 'tab'.")
     decimal: Literal[".", ","] | None = option(None, ".|,", "The decimal mark.")
@@ -115,7 +115,7 @@ class ColumnOptions(FormatOptions):
         None, "N", "With --time: how many rows ahead you predict (default: up to 12)."
     )
     season: Annotated[Count, Field(le=100_000)] | None = option(
-        None, "N", "With --time: the rows in a cycle, or 1 for none (default: it is found)."
+        None, "N", "With --time: the seasonal period in rows, or 1 for none (default: it is found)."
     )
     holidays: Location | None = option(
         None, "CODE|FILE", "With dates as --time: a country such as US or DE-BY, or a table of dates and names."
@@ -176,7 +176,7 @@ class QuantileOptions(Options):
     )
 
     total_by: Names | None = option(
-        None, "A,B", "Write a row for each total over these columns, with its own limits. '' gives one total of all."
+        None, "A,B", "Write a row for each total over these columns, with its own interval. '' gives one total of all."
     )
 
     def levels(self) -> tuple[float, ...]:

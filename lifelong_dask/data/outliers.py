@@ -9,7 +9,7 @@ from lifelong_dask.data.table import Table
 # In spreads from the median, and as a multiple of the distance of the farthest ordinary row.
 _FAR = 10.0
 _GAP = 3.0
-# With fewer, a wild row would move the deciles that it is measured against.
+# With fewer, an outlier would move the deciles that it is measured against.
 _FEWEST_ROWS = 12
 
 
@@ -27,7 +27,8 @@ def outlier_rows(table: Table, target: str, summary: Summary | None = None) -> I
     outliers = _apart(y)
     # An amount must stand apart on the logarithmic scale as well, where a long tail is ordinary.
     if len(outliers) and (rest := np.delete(y, outliers)).min() >= 0 and y[outliers].min() > 0:
-        logarithms = np.log(y + np.quantile(rest[rest > 0], 0.05) * (rest.min() == 0)) if rest.any() else y
+        shift = np.quantile(rest[rest > 0], 0.05) if rest.any() and rest.min() == 0 else 0.0
+        logarithms = np.log(y + shift) if rest.any() else y
         outliers = np.intersect1d(outliers, _apart(logarithms, _FAR / 2, _GAP / 2))
     inside = outliers[outliers < table.rows]
     owners = owners_of(table.sizes)[inside]

@@ -41,10 +41,10 @@ class PriorSummary(NamedTuple):
     curved: tuple[int, ...] = ()
     # The standard errors of the mean; for a category, of its difference from the average category.
     mean_errors: Floats | None = None
-    # The standard deviation of the curved trend, and of η's other parts by name. A grouping's name is its place.
+    # The standard deviation of the curved trend, and of η's other parts by name. A grouping's name is its index.
     trend: float | None = None
     deviations: Mapping[str | int, float] = {}
-    # Of a task's own drift, at the given lags in time.
+    # Of a task's own local trend, at the given lags in time.
     autocovariances: Callable[[Floats], Floats] | None = None
 
     def with_deviation(self, name: str | int, deviation: float) -> "PriorSummary":
@@ -145,7 +145,7 @@ class Prior(ABC, Generic[_States]):
         return None
 
     def levels(self, states: _States) -> tuple[Floats, Floats] | None:
-        """Where tasks drift: the mean of each task's own part of η over its rows, and the precision of those rows."""
+        """With local trends: the mean of each task's own part of η over its rows, and the precision of those rows."""
         return None
 
     def linear_priors(self) -> list["Prior"]:
@@ -243,7 +243,7 @@ class Settings(ABC):
     sequential: ClassVar[bool] = False
     # Whether a fit is slow enough to be worth a message to a worker, unlike a closed form.
     iterative: ClassVar[bool] = False
-    # Whether it is a linear model of the encoded columns. The others take the seasons of the clock unasked.
+    # Whether it is a linear model of the encoded columns. The others take seasonal columns unasked.
     reads_coefficients: ClassVar[bool] = True
 
     @abstractmethod

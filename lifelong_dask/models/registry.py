@@ -71,7 +71,7 @@ class Method:
 
     @staticmethod
     def parse(text: str, **settings: Any) -> "Method":
-        # What `auto` reports of a stack can be given back, and then chooses anew.
+        # What `auto` reports of an ensemble can be given back, and then chooses anew.
         text = AUTO if str(text).startswith(f"{ENSEMBLE}(") else text
         if _PLUS.search(str(text)):
             if given_too := [key for key, value in settings.items() if value is not None]:
@@ -96,7 +96,7 @@ class Method:
 
     @property
     def takes_seasons(self) -> bool:
-        """Whether it gets the clock's seasons as columns without being asked to."""
+        """Whether it gets the seasons as columns without being asked to."""
         return self.name != AUTO and not METHODS[self.name].reads_coefficients
 
     def check(self, design: Design) -> None:

@@ -15,17 +15,13 @@ from lifelong_dask.core.numerics.draws import Draws
 from lifelong_dask.core.numerics.hashing import mix
 from lifelong_dask.core.numerics.quantiles import interpolated
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.encoding.roles import censored_rows
 from lifelong_dask.data.table import Column, Table
-from lifelong_dask.models.base import Effort, Starts
-from lifelong_dask.models.mixed.fit import PLF
 from lifelong_dask.models.prediction.predictive import Predictive
 from lifelong_dask.models.prediction.predictor import Predictor
 from lifelong_dask.models.states import States
 
-_FITS = 6
 # A task's rows are filled in this many stretches, each given the earlier ones and a few sweeps over itself.
 _STRETCHES = 12
 _SWEEPS = 3
@@ -37,16 +33,6 @@ def refuse_censored(recipe: Recipe, what: str) -> None:
         raise InputError(
             f"{what} needs each row's true target, which is not known where {recipe.roles.censored!r} is true."
         )
-
-
-def learn_filler(sample: Table, recipe: Recipe) -> Predictor:
-    """A plain model of the targets as they would have been."""
-    table = sample
-    for _ in range(_FITS):
-        encoding = Encoding.of_table(recipe, table)
-        prior = PLF(covariance="intercept").fit(encoding.tasks(table), Starts(effort=Effort(member=True)))
-        table = filled(sample, filler := Predictor(encoding, prior))
-    return filler
 
 
 def filled(table: Table, predictor: Predictor, states: States | None = None) -> Table:

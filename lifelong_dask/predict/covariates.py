@@ -70,7 +70,7 @@ class Profile:
 
 
 def as_arrays(profiles: Mapping[str, Profile]) -> dict[str, np.ndarray]:
-    """Named by place, since a column's name may be any text."""
+    """Named by position, since a column's name may be any text."""
     described = [[name, profile.latest.kind, profile.latest.labels.tolist()] for name, profile in profiles.items()]
     arrays = {"profiles.labels": np.frombuffer(json.dumps(described).encode(), dtype=np.uint8)}
     for index, profile in enumerate(profiles.values()):

@@ -1,28 +1,26 @@
-"""How the errors of forecasts go together, over tasks and periods. The limits of a total rest on this.
+"""How the errors of forecasts go together, over tasks and periods. The interval of a total rests on this.
 
 A small error that many tasks share outweighs all their own, so it is measured in backtests and not taken from a model.
 Each row keeps its own distribution, and only its rank in that is drawn jointly (a Gaussian copula).
 """
 
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 import scipy
 
-from lifelong_dask.core.numerics.arrays import Floats, Ints, Keys, Mask
+from lifelong_dask.core.numerics.arrays import Floats, Keys, Mask
 from lifelong_dask.core.numerics.draws import Draws
 from lifelong_dask.core.numerics.hashing import mix, text_keys
 from lifelong_dask.core.records.prior import SharedShare, Shock
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.table import Column
 from lifelong_dask.data.task_names import id_parts
-from lifelong_dask.train.calibration.held_out_scores import Scored
 
-# One wild row must not pass for an error that all share.
+# One outlier must not pass for an error that all share.
 FARTHEST_SCORE = 3.0
-_MOST_SHARED = 0.97
+MOST_SHARED = 0.97
 
 
 def _periods(encoding: Encoding, time: Floats) -> Floats:
@@ -30,7 +28,7 @@ def _periods(encoding: Encoding, time: Floats) -> Floats:
     return np.rint(encoding.recipe.frequency.periods(time)) + 0.0
 
 
-def _clusters(
+def cluster_keys(
     shares: Sequence[SharedShare], encoding: Encoding, tasks: Column, columns: Mapping[str, Column]
 ) -> Iterator[Keys]:
     """For each share, a key that is equal for the rows that have it in common."""
@@ -47,44 +45,6 @@ def _clusters(
         yield keys if each.lasting else mix(keys + periods)
 
 
-def learn_dependence(
-    encoding: Encoding, tasks: Column, columns: Mapping[str, Column], scored: Scored
-) -> tuple[SharedShare, ...]:
-    """By least squares of the products of two rows' scores, among the rows that were forecast from one origin."""
-    counts = {len(found) for found in id_parts(tasks.labels)}
-    scopes = [("all", 0), *(("group", index) for index in range(len(encoding.recipe.roles.groups)))]
-    scopes += [("part", index) for index in range(max(counts)) if len(counts) == 1 and max(counts) > 1]
-    kinds = [*itertools.product(scopes, (True, False)), (("task", 0), True)]
-    shares = [
-        SharedShare.model_validate({"scope": scope, "index": index, "lasting": lasting, "share": 0})
-        for (scope, index), lasting in kinds
-    ]
-    by_origin = mix((scored.clusters + 0.5).view(np.uint64))
-    clusters = [pd.factorize(mix(keys + by_origin))[0] for keys in _clusters(shares, encoding, tasks, columns)]
-    z = np.clip(scored.scores, -FARTHEST_SCORE, FARTHEST_SCORE)
-    # A total's error is mostly that of its most uncertain rows, so those count most.
-    weights = scored.widths / scored.widths.mean() if scored.widths.any() else np.ones(len(z))
-
-    def over_pairs(codes: Ints, values: Floats) -> Floats:
-        """For each cluster, the sum of the products of two of its rows."""
-        return np.square(np.bincount(codes, values), dtype=np.float64) - np.bincount(codes, values**2)
-
-    products = np.array([over_pairs(codes, weights * z).sum() for codes in clusters])
-    pairs = np.array(
-        [[over_pairs(pd.factorize(one * len(z) + other)[0], weights).sum() for other in clusters] for one in clusters]
-    )
-    root = np.linalg.cholesky(pairs + np.diag(1e-6 * np.diag(pairs) + 1.0))
-    found = scipy.optimize.nnls(root.T, np.linalg.solve(root, products))[0]
-    found *= _MOST_SHARED / max(found.sum(), _MOST_SHARED)
-    # Clusters count by their pairs, so that one large backtest is not taken for many errors.
-    dfs = [(sizes := over_pairs(codes, weights)).sum() ** 2 / max(sizes @ sizes, 1e-300) for codes in clusters]
-    return tuple(
-        each.model_copy(update={"share": float(share), "df": max(float(df), 1.0)})
-        for each, share, df in zip(shares, found, dfs, strict=True)
-        if share
-    )
-
-
 def _drawn_shares(shares: Sequence[SharedShare], draws: Draws) -> Floats:
     """Of shape (shares, draws), from each one's posterior. A total then has Student's tails, and no row changes."""
     drawn = np.array([np.full(draws.number, each.share) for each in shares]).reshape(len(shares), draws.number)
@@ -92,7 +52,7 @@ def _drawn_shares(shares: Sequence[SharedShare], draws: Draws) -> Floats:
         if each.df:
             chances = draws.uniform(np.array([index], dtype=np.uint64), "share")[0]
             drawn[index] *= each.df / scipy.special.chdtri(each.df, chances)
-    return drawn * _MOST_SHARED / np.maximum(drawn.sum(axis=0), _MOST_SHARED)
+    return drawn * MOST_SHARED / np.maximum(drawn.sum(axis=0), MOST_SHARED)
 
 
 def joint_ranks(
@@ -111,7 +71,7 @@ def joint_ranks(
     rows = mix(tasks.bits() + mix(time.view(np.uint64) + ties))
     drawn = _drawn_shares(shares, draws)
     z = np.sqrt(1 - drawn.sum(axis=0)) * draws.normal(rows, "noise")
-    for each, share, keys in zip(shares, drawn, _clusters(shares, encoding, tasks, columns), strict=True):
+    for each, share, keys in zip(shares, drawn, cluster_keys(shares, encoding, tasks, columns), strict=True):
         z += np.sqrt(share) * draws.normal(keys, each.scope, each.index, each.lasting)
     measured = known & (time > encoding.end)
     if measured.all() or modelled is None:

@@ -86,7 +86,7 @@ class Model:
     estimates: tuple[Estimate, ...] | None = None
     # With a key: the sorted hashes of the known tasks' rows.
     seen: Keys = field(default_factory=lambda: np.empty(0, dtype=np.uint64))
-    # The task and the value of each wild training target. Whoever holds the rows words a note from them.
+    # The task and the value of each outlying training target. Whoever holds the rows words a note from them.
     outliers: tuple[tuple[str, float], ...] = ()
 
     @property
@@ -261,7 +261,7 @@ class Model:
 
     @property
     def score(self) -> Score:
-        """The loss that it is held to, which is the one that its promise was measured in."""
+        """The loss that it is held to, which is the one that its validation loss was measured in."""
         return SCORES[self.validation_loss.metric] if self.validation_loss else proper_loss(self.family)
 
     def predict(self, tasks: Column, columns: Mapping[str, Column]) -> Predictive:

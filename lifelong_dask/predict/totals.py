@@ -1,4 +1,4 @@
-"""Totals of rows, with limits from joint draws. Sums over any runs of tasks add up to the same totals."""
+"""Totals of rows, with prediction intervals from joint draws. Sums over any runs of tasks add up to the same totals."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -31,7 +31,9 @@ class Sums:
     def of(model: Model, tasks: Column, columns: Mapping[str, Column], keys: Column) -> "Sums":
         """`keys` says which total each row belongs to."""
         if not model.has_uncertainty:
-            raise InputError(f"{model.method} gives no limits, so it gives no totals. Fit with pl-f or auto.")
+            raise InputError(
+                f"{model.method} gives no prediction intervals, so it gives no totals. Fit with pl-f or auto."
+            )
         values = np.zeros((len(keys.labels), len(model.class_names) or 1, 1 + DRAWS.number))
         sizes = np.bincount(tasks.values)
         runs = ((np.cumsum(sizes) - sizes) // _ROWS_AT_ONCE)[tasks.values]
@@ -63,13 +65,13 @@ class Sums:
         means, draws = self.values[..., 0], self.values[..., 1:]
         levels = {"lower": (1 - level) / 2, "upper": (1 + level) / 2} | {f"q{each:.10g}": each for each in quantiles}
         recipe = model.encoding.recipe
-        limits = np.quantile(draws, list(levels.values()), axis=-1, method="inverted_cdf")
+        ends = np.quantile(draws, list(levels.values()), axis=-1, method="inverted_cdf")
         if not recipe.classes:
-            # Over many rows, a small gap between each mean and the mean of its quantiles would outgrow the limits.
-            limits = model.family.possible(limits + means - draws.mean(axis=-1))
-            limits = np.maximum(limits, 0.0) if recipe.nonnegative or model.family.link == "log" else limits
+            # Over many rows, a small gap between each mean and the mean of its quantiles would outgrow the interval.
+            ends = model.family.possible(ends + means - draws.mean(axis=-1))
+            ends = np.maximum(ends, 0.0) if recipe.nonnegative or model.family.link == "log" else ends
         added = {recipe.target: np.tile(model.class_names, len(by))} if recipe.classes else {}
-        added |= {"prediction": means.ravel()} | {name: each.ravel() for name, each in zip(levels, limits, strict=True)}
+        added |= {"prediction": means.ravel()} | {name: each.ravel() for name, each in zip(levels, ends, strict=True)}
         if clash := [name for name in added if name in by]:
             raise InputError(f"The column {clash[0]!r} has the name of one that a total adds. Rename it.")
         return by.iloc[np.repeat(np.arange(len(by)), means.shape[1])].reset_index(drop=True).assign(**added)

@@ -1,4 +1,4 @@
-"""The effects that a fit estimates for reporting: each term's, and each month's where the season is made of waves."""
+"""The effects that a fit estimates for reporting: each term's, and each month's from the Fourier terms."""
 
 import numpy as np
 

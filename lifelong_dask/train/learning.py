@@ -29,16 +29,17 @@ from lifelong_dask.models.ensemble.prior import EnsemblePrior
 from lifelong_dask.models.ensemble.settings import Candidate, Ensemble
 from lifelong_dask.models.mixed.fit import PLF
 from lifelong_dask.models.prediction.monotone import knots_in
+from lifelong_dask.models.prediction.predictor import Predictor
 from lifelong_dask.models.prediction.scores import Score
 from lifelong_dask.models.registry import AUTO, Method
-from lifelong_dask.predict.censoring import filled, learn_filler
-from lifelong_dask.predict.dependence import learn_dependence
+from lifelong_dask.predict.censoring import filled
 from lifelong_dask.predict.known_tasks import KnownTasks
 from lifelong_dask.predict.model import Model
 from lifelong_dask.train.auto.members import members
 from lifelong_dask.train.auto.seasons import with_frequency, with_seasons
 from lifelong_dask.train.auto.selection import Decision, Measured, best_ridge
 from lifelong_dask.train.calibration.bare_scores import calibrate_scores
+from lifelong_dask.train.calibration.dependence import learn_dependence
 from lifelong_dask.train.calibration.held_out_scores import Scored, from_origins, of_new_tasks, one_step_ahead
 from lifelong_dask.train.calibration.intervals import calibrate_intervals, with_slope_error
 from lifelong_dask.train.calibration.reference_scores import learn_reference_scores
@@ -57,8 +58,10 @@ _MOST_NAMED = 10
 _AUTO_FOLDS = 3
 _CENSORED_NOTE = (
     "Censored rows were filled in from the model, and predictions are of the uncensored target. The losses on held-out "
-    "rows rest on those filled-in values, so this prior promises none."
+    "rows rest on those filled-in values, so this prior has no validation loss."
 )
+# Censored rows are filled in and fitted in turn so many times.
+_CENSORED_FITS = 6
 # Every fold holds its own encoded copy of the sample, so with many features the sample has fewer rows.
 _WIDE_SAMPLE_CELLS = 2_500_000
 
@@ -127,14 +130,14 @@ class Learner:
         return CrossValidation(Validation(self._sample, self.encoding.recipe, self._scheme), workers, self._automatic)
 
     def filled_in(self, method: Method) -> TaskData:
-        """The tasks with a plausible target in place of each one that is only a limit."""
+        """The tasks with a plausible target in place of each one that is censored."""
         if method.name not in (AUTO, PLF.method):
             raise InputError(f"{method.name} cannot learn from censored rows. Use pl-f or auto.")
         recipe = (
             members(self.cv.validation, self._data.summary)[0].recipe if method.name == AUTO else self.encoding.recipe
         )
         with step("filling in censored rows"), fitting(PLF.method):
-            return self._data.changed(partial(filled, predictor=learn_filler(self._sample, recipe)))
+            return self._data.changed(partial(filled, predictor=_learn_filler(self._sample, recipe)))
 
     def learn(self, method: Method) -> Model:
         encoding, summary, cv = self.encoding, self._data.summary, self.cv
@@ -157,7 +160,7 @@ class Learner:
             release_freed_memory()
         tasks = self._data.encoded(encoding)
         with step(f"fitting {chosen.settings}"), fitting(str(chosen.settings)):
-            # Drifts are slow to fit and gain little from more rows, so `auto` then spends no more than on a member.
+            # Local trends are slow to fit and gain little from more rows, so `auto` spends as on a member.
             bounded = method.name == AUTO and bool(encoding.recipe.roles.time) and summary.rows > SAMPLE_ROWS
             prior = chosen.settings.fit(tasks, Starts(effort=Effort(member=bounded)))
             if method.name == AUTO and isinstance(chosen.settings, PLF):
@@ -306,3 +309,13 @@ def absorb(model: Model, table: Table) -> Model:
         notes=(),
     )
     return replace(grown, known=model.known.updated(table, prior.adapt(encoding.batch(table)), model.profiled))
+
+
+def _learn_filler(sample: Table, recipe: Recipe) -> Predictor:
+    """A plain model of the targets as they would have been."""
+    table = sample
+    for _ in range(_CENSORED_FITS):
+        encoding = Encoding.of_table(recipe, table)
+        prior = PLF(covariance="intercept").fit(encoding.tasks(table), Starts(effort=Effort(member=True)))
+        table = filled(sample, filler := Predictor(encoding, prior))
+    return filler

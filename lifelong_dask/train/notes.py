@@ -120,6 +120,10 @@ def _missing_code(values: Floats) -> float | None:
     return None
 
 
-def outlier_note(target: str, indices: Iterable[str], family: Family) -> str:
-    advice = "The family heavy gives them little say." if family.name == "heavy" else "They can distort the whole fit."
-    return f"The target {target!r} is wild in {'; '.join(indices)}. {advice} Correct or remove those that are faults."
+def outlier_note(target: str, rows: Iterable[str], family: Family) -> str:
+    advice = (
+        "The family heavy (Student's t) gives them little say."
+        if family.name == "heavy"
+        else "They can distort the whole fit."
+    )
+    return f"The target {target!r} has outliers in {'; '.join(rows)}. {advice} Correct or remove those that are faults."

@@ -55,4 +55,8 @@ def view(result: Evaluated) -> View:
 
 
 def failure(result: Evaluated) -> LifelongError | None:
-    return CheckFailed("The alarm rang: the prior is clearly worse than it promised.") if result["failed"] else None
+    return (
+        CheckFailed("The alarm rang: the prior is clearly worse than it was in validation.")
+        if result["failed"]
+        else None
+    )

@@ -148,6 +148,6 @@ def view(result: Forecast) -> View:
     if shown := result["shown"]:
         rows = [[number(cell) if isinstance(cell, float) else str(cell) for cell in row.values()] for row in shown]
         text = [index for index, cell in enumerate(shown[0].values()) if not isinstance(cell, float)]
-        yield Grid(f"Totals, with {100 * result['level']:g}% limits", list(shown[0]), rows, text)
+        yield Grid(f"Totals, with {100 * result['level']:g}% prediction intervals", list(shown[0]), rows, text)
     if result["choice"]:
         yield result["choice"]

@@ -107,7 +107,9 @@ class PredictOptions(QueryOptions, QuantileOptions, ClusterOptions):
 class ForecastOptions(QuantileOptions, LearningOptions, SourceOptions):
     source: Locations = option(..., "PRIOR|SOURCE", "A prior that kept its tasks, or a table or store to fit first.")
     out: Location = option(..., "FILE.csv|FILE.parquet|FILE.html", "A row for each task and period, or a page.")
-    future: Location | None = option(None, "FILE", "The features of the periods to come, by time and perhaps by task.")
+    future: Location | None = option(
+        None, "FILE", "The known covariates of the periods to come, by time and perhaps by task."
+    )
     history: Location | None = option(None, "SOURCE", "With a prior: the tasks' rows so far, if it has not kept them.")
     level: Share = option(0.9, "P", "The level of the intervals (default: 0.9).")
 

@@ -141,7 +141,7 @@ class _Predictor:
     folder: str
 
     def __call__(self, rows: Rows) -> str:
-        """Saves each query row's place and its added columns, and answers with counts."""
+        """Saves each query row's index and its added columns, and answers with counts."""
         table = rows.group()
         asked = ~table.columns[QUERY_ROW].missing
         labelled = ~table.columns[self.model.encoding.recipe.target].missing

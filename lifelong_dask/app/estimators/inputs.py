@@ -103,7 +103,7 @@ def where_in_input(name: str, row: int) -> str:
 
 
 def model_columns(model: Model, X: Any, labelled: tuple[Any, Any] | None = None) -> tuple[dict[str, Column], int]:
-    """The model's columns, by name if both sides have names and otherwise by place, and the number of rows.
+    """The model's columns, by name if both sides have names and otherwise by position, and the number of rows.
 
     `labelled` holds the rows' targets and their weights.
     """
@@ -242,10 +242,10 @@ def target_column(y: pd.Series, kind: ColumnKind) -> Column:
 
 
 def listed_classes(classes: Sequence[Any], y: Any) -> list[str | None]:
-    """As text. `cross_val_predict` replaces the labels by their places in sorted order, so then these are too."""
+    """As text. `cross_val_predict` replaces the labels by their indices in sorted order, so then these are too."""
     coded = isinstance(y, np.ndarray) and y.dtype.kind == "i" and np.isin(y, range(len(classes))).all()
     if coded and all(isinstance(label, str) for label in classes) and not np.isin(y.astype(str), classes).all():
-        warn([f"y holds numbers, which are taken as places among the sorted classes {listing(sorted(classes))}."])
+        warn([f"y holds numbers, which are taken as indices among the sorted classes {listing(sorted(classes))}."])
         return [str(sorted(classes).index(label)) for label in classes]
     return list(map(cell_text, classes))
 

@@ -321,7 +321,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
     ) -> pd.DataFrame:
         """The next periods of every known task: its id, the time, `prediction`, `lower`, `upper` and the quantiles.
 
-        `future` is a data frame with the time, perhaps the task, and the features that change within a task.
+        `future` is a data frame with the time, perhaps the task, and the known covariates.
         """
         check_is_fitted(self)
         levels = tuple(dict.fromkeys(inputs.levels_of(quantiles)))
@@ -357,7 +357,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
     ) -> pd.DataFrame:
         """For each value of the columns `by`: the `prediction` of its rows' sum, with `lower` and `upper`.
 
-        The limits allow for errors that rows and tasks share. A classifier counts the rows of each class.
+        The prediction intervals allow for errors that rows and tasks share. A classifier counts the rows of each class.
         """
         query, levels = self._query(X, tasks), inputs.levels_of(quantiles)
         keys, totals = inputs.total_keys(X, [by] if isinstance(by, str) else list(by or ()))
@@ -372,7 +372,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
     def effects(self, level: float = 0.95) -> pd.DataFrame:
         """For each `term`: its `estimate` on the scale of `link_`, the `error`, `lower`, `upper`, and that in `words`.
 
-        With a log or logit link there is also a `ratio` or an `odds_ratio`, with its limits.
+        With a log or logit link there is also a `ratio` or an `odds_ratio`, with its confidence interval.
         """
         check_is_fitted(self)
         if self._model.estimates is None and self._model.encoding.terms:
@@ -400,7 +400,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
     def evaluate(
         self, X: Any, y: Any, tasks: Any = None, *, sample_weight: Any = None, level: float = 0.9
     ) -> dict[str, Any]:
-        """The loss and the coverage on rows that came later, beside what was promised, as `lifelong evaluate` gives."""
+        """The loss and the coverage on later rows, beside the validation loss, as `lifelong evaluate` gives."""
         table = self._labelled_table(X, y, tasks, sample_weight)
         with computing():
             return dict(evaluation(self._model, [score_tasks(table, self._model, level)], level))
@@ -454,7 +454,7 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
     time, horizon
         The column of X that orders a task's rows, and how many rows ahead you predict.
     season, holidays
-        The rows in a cycle, which is otherwise found. A code such as "US" or "DE-BY", or a table of dates and names.
+        The seasonal period, which is otherwise found. A code such as "US" or "DE-BY", or a table of dates and names.
     censored
         The column that is true where the target is only a lower limit, as sales are on a day out of stock.
     key
@@ -557,7 +557,7 @@ class LifelongClassifier(ClassifierMixin, _Lifelong[TaskClassifier]):
         return probabilities(self._model, prediction)
 
     def predict_proba_interval(self, X: Any, tasks: Any = None, level: float = 0.9) -> tuple[Floats, Floats]:
-        """Lower and upper limits on each probability, from how little is known of the row's task."""
+        """The ends of an interval for each probability, from how little is known of the row's task."""
         query = self._query(X, tasks)
         deviations = with_uncertainty(self._model, self._model.eta_deviations(*query))
         return probability_interval(self._model, self._model.predict(*query), deviations, level)

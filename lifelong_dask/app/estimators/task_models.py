@@ -113,7 +113,7 @@ def probabilities(model: Model, prediction: Predictive) -> Floats:
 def probability_interval(
     model: Model, prediction: Predictive, deviations: Floats, level: float
 ) -> tuple[Floats, Floats]:
-    """The least and the greatest probability while η moves within its own limits."""
+    """The least and the greatest probability while η moves within its own interval."""
     check_level(level)
     chances = np.asarray(prediction.probabilities)
     deviations = deviations.reshape(len(chances), -1)
@@ -121,7 +121,7 @@ def probability_interval(
     each_apart = bool(model.output_labels)
     log_odds = scipy.special.logit(chances if each_apart else np.minimum(np.cumsum(chances, axis=1)[:, :-1], 1.0))
     # The probabilities are means over η, which flattens their log odds. The usual factor is too large for a rare class,
-    # so the limits span the readings with and without it.
+    # so the interval spans the readings with and without it.
     moved = scipy.special.expit(np.concatenate([log_odds + shifts, flattening(deviations**2) * log_odds + shifts]))
     moved = moved if each_apart else np.diff(moved, axis=2, prepend=0.0, append=1.0)
     order = np.argsort(class_labels(model))
@@ -154,7 +154,8 @@ def with_uncertainty(model: Model, answer: _Answer | None) -> _Answer:
 def _labelled(y: Any, predictions: NDArray[Any], weights: Any, X: Any) -> tuple[Any, Any, Any]:
     y = as_series(y, "y", len(predictions), X)
     known = y.notna().to_numpy()
-    warn([f"Left out {plural(int((~known).sum()), 'row')} with no target."] * (not known.all()))
+    if not known.all():
+        warn([f"Left out {plural(int((~known).sum()), 'row')} with no target."])
     return y[known].to_numpy(), predictions[known], None if weights is None else np.asarray(weights)[known]
 
 

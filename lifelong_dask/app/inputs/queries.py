@@ -26,7 +26,7 @@ from lifelong_dask.io.store.tasks import Store
 from lifelong_dask.predict.model import Model
 from lifelong_dask.predict.totals import total_keys
 
-# Support and query rows travel together. This column holds a query row's place, and NaN for a support row.
+# Support and query rows travel together. This column holds a query row's index, and NaN for a support row.
 QUERY_ROW = "\0place"
 # With totals: which one a query row belongs to.
 TOTAL = "\0total"

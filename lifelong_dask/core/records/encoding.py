@@ -64,18 +64,18 @@ class RecipeRecord(Record):
     derived: tuple[Derived, ...] = ()
     # The family in use, unless it is the usual one for such a target. `roles.family` is what the user asked for.
     family_name: FamilyName | None = None
-    # Whether predictions and their limits stop at zero, as `auto` decides for a count or an amount.
+    # Whether predictions and their intervals stop at zero, as `auto` decides for a count or an amount.
     nonnegative: bool = False
     # Where `auto` chose a logarithmic link: the least value that a later row's target counts as.
     least_target: float | None = None
     # Whether a number far from its mean goes on as a logarithm, so that exp(η) grows as a power and no faster.
     damped: bool = False
-    # Whether the time is a feature too. If not, all change over time is drift, whose forecasts level off.
+    # Whether the time is a feature too. If not, all change over time is a damped local trend, which levels off.
     time_line: bool = True
     frequency: FrequencyRecord | None = None
     # Features that never change within a task. Their weights are the same for all tasks.
     static_covariates: tuple[str, ...] = ()
-    # Whether rows carry their raw columns along, for a stack whose members each encode them in their own way.
+    # Whether rows carry their raw columns along, for an ensemble whose members each encode them in their own way.
     keeps_columns: bool = False
 
 

@@ -12,6 +12,7 @@ import numpy as np
 FORMAT_VERSION = 4
 Json = dict[str, Any]
 Steps = Sequence[Callable[[Json], None]]
+_SEASON_WORDS = ("place in a cycle of", "position in a season of")
 
 
 def migrate(body: Json, version: int, steps: Steps) -> None:
@@ -76,6 +77,8 @@ def _prior_from_3(model: Json) -> None:
     for encoding in (model["encoding"], *(member["encoding"] for member in model["prior"].get("members", ()))):
         _recipe_from_3(encoding["recipe"])
         encoding.pop("compresses_distances", None)
+        for feature in (each for each in encoding["features"] if each["name"] not in encoding["raw_kinds"]):
+            feature["name"] = feature["name"].replace(*_SEASON_WORDS)
         empty = [name for name, kind in encoding["raw_kinds"].items() if kind != "text"]
         encoding["ranges"] = dict.fromkeys(empty, (0, 0)) | encoding["ranges"]
     for prior in _priors_in(model):
@@ -88,6 +91,8 @@ def _prior_from_3(model: Json) -> None:
     if choice := model["choice"]:
         model["choice"] = {name: value for name, value in choice.items() if name not in ("fits", "cut_short")}
         choice["compared"][0]["method"] = choice["compared"][0]["method"].replace("stack(", "ensemble(")
+    for estimate in model.get("estimates") or ():
+        estimate["term"] = estimate["term"].replace(*_SEASON_WORDS)
     for share in model.get("dependence") or ():
         _rename(share, place="index")
     (model.get("options") or {}).pop("budget", None)

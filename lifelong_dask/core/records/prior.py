@@ -106,7 +106,7 @@ class EpisodesRecord(_PriorRecord):
     spread: Array
     keys: Array
     errors: Array
-    # For a naive rule on classes: the made-up rows of each class that join a task's own.
+    # For a naive rule on classes: the pseudo-counts of each class that join a task's own.
     pseudo_counts: Array | None = None
 
 
@@ -123,7 +123,7 @@ _Single = (
 
 
 class Mixing(Record):
-    """How a stack combines its members for one kind of row."""
+    """How an ensemble combines its members for one kind of row."""
 
     weights: tuple[float, ...]
     # Factors on the distance from the median to the 5%, 10%, 90% and 95% quantiles, and the power on probabilities.

@@ -27,7 +27,7 @@ class Roles(Record):
     family: FamilyName | None = None
     # The labels of the classes, in their order.
     classes: tuple[str, ...] = ()
-    # Rows in a cycle.
+    # The seasonal period, in rows.
     season: int | None = None
     holidays: Holidays | None = None
     # True where the target is only a lower limit.

@@ -19,20 +19,20 @@ def replaces_source(derived: Derived) -> bool:
 
 
 def derived_name(derived: Derived) -> str:
-    source, cycle = derived.source, f"place in a cycle of {derived.season:g}" if derived.season else "time of year"
-    wave = f"{source}: {derived.transform} of the {cycle}" + f" × {derived.harmonic}" * (derived.harmonic > 1)
+    source, season = derived.source, f"position in a season of {derived.season:g}" if derived.season else "time of year"
+    harmonic = f" × {derived.harmonic}" if derived.harmonic > 1 else ""
     names = {
         "log": f"log({source} + {derived.shift:g})" if derived.shift else f"log({source})",
         "days": source,
         "levels": f"{source}: level",
         **{name: f"{source}: {name}" for name in ("weekday", "month", "hour", "holiday")},
-        "position": f"{source}: place in a cycle of {derived.season or 0:g}",
+        "position": f"{source}: {season}",
     }
-    return names.get(derived.transform, wave)
+    return names.get(derived.transform, f"{source}: {derived.transform} of the {season}{harmonic}")
 
 
 def derive(derived: Derived, column: Column, frequency: Frequency | None, holidays: Holidays | None) -> Column:
-    """The clock is that of the column, if it is the time."""
+    """The frequency is that of the column, if it is the time."""
     values = column.values
     if derived.transform == "log":
         return Column("number", np.log(np.maximum(values, derived.floor) + derived.shift))

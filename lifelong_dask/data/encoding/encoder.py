@@ -129,7 +129,7 @@ class Encoding(EncodingRecord):
     @property
     def design(self) -> Design:
         roles = self.recipe.roles
-        constant = [(1.0, 0.0, False)] * self.recipe.intercept
+        constant = [(1.0, 0.0, False)] if self.recipe.intercept else []
         means, spreads, continuous = np.array([*map(_encoded, self.terms), *constant]).T
         target_mean, target_spread, _ = _encoded(self.target.terms[0])
         return Design(
@@ -169,7 +169,7 @@ class Encoding(EncodingRecord):
 
     @cached_property
     def categorical_features(self) -> list[tuple[Feature, slice]]:
-        """Those with several categories, each with its place among the encoded columns."""
+        """Those with several categories, each with its slice among the encoded columns."""
         edges = np.cumsum([0, *(len(feature.terms) for feature in self.features)]).tolist()
         spans = zip(self.features, map(slice, edges, edges[1:]), strict=True)
         return [(feature, span) for feature, span in spans if len(feature.levels) > 1]

@@ -22,7 +22,7 @@ from lifelong_dask.data.table import Table
 from lifelong_dask.data.workers import InProcess, Workers
 
 _Result = TypeVar("_Result")
-# Drift and trees are learned on a sample of at most this size.
+# Local trends and trees are learned on a sample of at most this size.
 _FITTING_TASKS = 5_000
 _FITTING_ROWS = 100_000
 

@@ -58,10 +58,12 @@ class Recipe(RecipeRecord):
             raise InputError("Only a quantity can be censored, and the target holds classes.")
         if unused := [name for name in (*roles.monotone, *dict(roles.slopes)) if name not in names]:
             raise InputError(
-                f"The column {unused[0]!r} was given a direction or a slope, but is not among the features."
+                f"The column {unused[0]!r} was given a monotone constraint or a slope, but is not among the features."
             )
         if roles.monotone and len(classes or ()) > 2 and roles.family != "ordinal":
-            raise InputError("Classes without an order have no direction. If they have one, use the family ordinal.")
+            raise InputError(
+                "Classes without an order take no monotone constraint. If they have an order, use the family ordinal."
+            )
         dated = roles.time and schema.kinds[roles.time] == "date"
         recipe = Recipe(
             target=schema.target,
@@ -95,9 +97,8 @@ class Recipe(RecipeRecord):
     def inputs(self) -> dict[str, tuple[str, Derived | None]]:
         """By the name of each column that is encoded: its raw column, and how it is derived from that."""
         replaced = {how.source: how for how in self.derived if replaces_source(how)}
-        pairs = [
-            (name, replaced.get(name)) for name in (*self.features, *filter(None, [self.roles.time] * self.time_line))
-        ]
+        names = [*self.features, self.roles.time] if self.roles.time and self.time_line else self.features
+        pairs = [(name, replaced.get(name)) for name in names]
         pairs += [(how.source, how) for how in self.derived if not replaces_source(how)]
         return {derived_name(how) if how else source: (source, how) for source, how in pairs}
 

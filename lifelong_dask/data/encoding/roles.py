@@ -103,7 +103,9 @@ def assigned_roles(schema: Schema, options: ColumnOptions, holidays: Holidays | 
         raise InputError(f"The column {min(both)!r} cannot be both increasing and decreasing.")
     for name in (*roles.monotone, *dict(roles.slopes)):
         if schema.kinds[name] != "number" or name in (schema.target, *roles.columns):
-            raise InputError(f"A direction or a slope is for a feature that holds numbers, and {name!r} is none.")
+            raise InputError(
+                f"A monotone constraint or a slope is for a feature that holds numbers, and {name!r} is none."
+            )
     named = [schema.target, *roles.columns]
     if twice := [name for name in named if named.count(name) > 1]:
         raise InputError(f"The column {twice[0]!r} was given two roles. It can have one.")

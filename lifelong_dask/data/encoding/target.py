@@ -39,7 +39,7 @@ def target_kind(schema: Schema, target: ColumnSummary) -> TaskKind:
             f"classification at most {MAX_CLASSES} classes."
         )
     if kind == "regression" or len(labels) == 1:
-        hint = f" If the other is spelled like a missing value, add --categorical {name!r}." * (len(labels) == 1)
+        hint = f" If the other is spelled like a missing value, add --categorical {name!r}." if len(labels) == 1 else ""
         raise InputError(
             f"The target {name!r} holds {listing(labels, 6)}. Regression needs numbers, and classification more "
             f"than one class.{hint}"

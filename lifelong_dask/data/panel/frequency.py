@@ -1,4 +1,4 @@
-"""A time column's step and cycles, and the periods that follow a time."""
+"""A time column's frequency and seasonal periods, and the periods that follow a time."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -17,7 +17,7 @@ YEAR = 365.2425 * DAY
 class Frequency(FrequencyRecord):
     @staticmethod
     def of(time: Floats, gaps: Floats, dated: bool) -> "Frequency":
-        """`gaps` are the times between neighbouring rows of one task. The cycles are those of the calendar."""
+        """`gaps` are the times between neighbouring rows of one task. The seasons are those of the calendar."""
         gaps = gaps[gaps > 0] if (gaps > 0).any() else np.diff(np.unique(time))
         step, latest = float(np.quantile(gaps, 0.5, method="lower")) if len(gaps) else 1.0, float(time.max())
         if not dated:

@@ -182,7 +182,7 @@ def clean_name(name: Any, index: int) -> str:
 
 
 def find_header(rows: Iterable[Sequence[Any]], wanted: Sequence[str]) -> tuple[tuple[int, int], int]:
-    """How well a row does as the header (wanted names, then filled cells), and the best row's place."""
+    """How well a row does as the header (wanted names, then filled cells), and the best row's index."""
     names, ratings = {plain_name(name) for name in wanted}, []
     for row in rows:
         cells = [plain_name(clean_name(cell, 0)) for cell in row if str(cell).strip()]

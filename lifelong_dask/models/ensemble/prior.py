@@ -1,4 +1,4 @@
-"""A stack as a prior. Rows come in the first member's encoding, and each other member encodes them again."""
+"""An ensemble as a prior. Rows come in the first member's encoding, and each other member encodes them again."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -125,7 +125,7 @@ class EnsemblePrior(Prior[EnsembleStates]):
         return self.readable.draw_errors(states.by_member[0], query, draws)
 
     def explain(self, states: EnsembleStates, query: Batch) -> list[Parts]:
-        """The first member's parts, and what the stack as a whole changes of their sum."""
+        """The first member's parts, and what the ensemble as a whole changes of their sum."""
         rest = self.scores(states, query) - self.readable.scores(states.by_member[0], query)
         by_output = zip(self.readable.explain(states.by_member[0], query), np.atleast_2d(rest.T), strict=True)
         return [parts._replace(others=parts.others | {"other members": change}) for parts, change in by_output]
@@ -169,7 +169,7 @@ def _of_classes(first: Prediction, probabilities: Floats) -> Prediction:
 
 
 def prior_of(record: PriorRecord) -> Prior:
-    """Of any method, or of a stack of them."""
+    """Of any method, or of an ensemble of them."""
     if not isinstance(record, EnsembleRecord):
         return registry.prior_of(record)
     members = [

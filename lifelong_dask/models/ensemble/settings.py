@@ -1,4 +1,4 @@
-"""A stack whose members and weights have been chosen, and its fit to all tasks."""
+"""An ensemble whose members and weights have been chosen, and its fit to all tasks."""
 
 import operator
 from collections import ChainMap
@@ -125,7 +125,7 @@ def restricted(mixings: Mixings, members: Sequence[int]) -> Mixings:
 
 
 def settings_of(method: str, **values: Any) -> Settings:
-    """Of any method, or of a stack of them."""
+    """Of any method, or of an ensemble of them."""
     return Ensemble(**values) if method == Ensemble.method else registry.settings_of(method, **values)
 
 

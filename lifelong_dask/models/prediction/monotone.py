@@ -40,7 +40,9 @@ def knots_in(sample: Table, names: Sequence[str]) -> dict[str, tuple[float, ...]
             [max(inner[0] - reach, inner[0] / 2) if inner[0] >= 0 else inner[0] - reach, *inner, inner[-1] + reach]
         )
     if math.prod(map(len, knots.values())) > _MOST_POINTS:
-        raise InputError(f"{len(names)} columns with a direction are too many: four with many values are the limit.")
+        raise InputError(
+            f"{len(names)} columns with a monotone constraint are too many: four with many values are the limit."
+        )
     return {name: tuple(knots[name].tolist()) if len(knots[name]) else (0.0,) for name in names}
 
 

@@ -93,7 +93,7 @@ class Predictive:
     def sample(self, draws: Draws) -> Floats | None:
         """Of shape (rows, draws). Each row follows its quantiles, and rows go together as their errors do.
 
-        A class is given as its place.
+        A class is given as its index.
         """
         if self.probabilities is not None and self.ranks:
             ends = np.cumsum(self.probabilities, axis=1)[:, :-1]

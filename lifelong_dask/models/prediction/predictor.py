@@ -20,7 +20,7 @@ from lifelong_dask.models.prediction.monotone import Knots, constrained
 from lifelong_dask.models.prediction.predictive import Predictive
 from lifelong_dask.models.states import States
 
-# Backtests say nothing of distances beyond this many steps, so the widening stays as it is there.
+# Backtests say nothing of distances beyond this many steps, so the calibration stays as it is there.
 _FARTHEST_WIDENED = 24
 
 
@@ -32,7 +32,7 @@ class Predictor:
     calibration: ScoreCalibration | None = None
     interval_calibration: IntervalCalibration | None = None
     inverse_temperature: float = 1.0
-    # For the columns that have a direction.
+    # For the columns that have a monotone constraint.
     knots: Knots | None = None
 
     @property

@@ -58,7 +58,7 @@ def _area_under_roc(predictive: Predictive, query: Batch) -> Floats:
 
 
 def _codes(query: Batch) -> Ints:
-    """Each row's place among the classes. Two classes are coded −1 and +1, and more from 0 up."""
+    """Each row's index among the classes. Two classes are coded −1 and +1, and more from 0 up."""
     return np.maximum(query.y, 0).astype(np.int64)
 
 

@@ -8,7 +8,7 @@ from lifelong_dask.core.numerics.arrays import Floats
 def seasonal_naive(
     values: Floats, periods: Floats, owners: np.ndarray, ahead: Floats, seasonal_period: float
 ) -> Floats:
-    """Of shape (4, queries): the task's value at the same place in each of its latest cycles, or NaN."""
+    """Of shape (4, queries): the task's value at the same position in each of its latest seasons, or NaN."""
     length = values.shape[1]
     by_age = np.full((len(values), length + 1), np.nan)
     ages = np.nan_to_num(np.rint(periods[:, :1] - periods), nan=length).clip(0, length).astype(np.int64)

@@ -9,7 +9,7 @@ from lifelong_dask.data.families.base import Prediction, bounded_exp
 from lifelong_dask.data.families.positive import small_amount
 from lifelong_dask.data.sources import Design
 
-# A quantile of an amount is at most e to this power times its median. Otherwise one wild row could decide every mean.
+# A quantile of an amount is at most e to this power times its median. Otherwise one outlier could decide every mean.
 WIDEST_LOG = 4.0
 
 

@@ -1,4 +1,4 @@
-"""A stack's weights from held-out rows, on proper scores in which every task counts alike.
+"""An ensemble's weights from held-out rows, on proper scores in which every task counts alike.
 
 Yao, Vehtari, Simpson and Gelman (2018). A Dirichlet prior draws the weights toward equal, which matters with few tasks.
 """
@@ -23,7 +23,7 @@ from lifelong_dask.models.ensemble.mixing import (
 from lifelong_dask.models.ensemble.prior import RowKind
 from lifelong_dask.train.calibration.temperature import best_inverse_temperature
 
-# How many made-up tasks, all members together, speak for equal weights.
+# The pseudo-count: how many tasks, all members together, speak for equal weights.
 _PRIOR_TASKS = 0.5
 # A member with less weight is dropped, which saves its fit and its part of every task's state.
 _LEAST_WEIGHT = 0.05
@@ -55,12 +55,12 @@ class HeldOut(NamedTuple):
     """Rows that no member was fitted to."""
 
     forecasts: Forecasts
-    # In the user's units, or the place of the class.
+    # In the user's units, or the index of the class.
     y: Floats
     # A row's share of its task's rows, and the size of error that the members' spreads and differences suggest there.
     shares: Floats
     scales: Floats
-    # The place of the row's task in the sample, of its fold, and of its kind among a stack's mixings.
+    # The index of the row's task in the sample, of its fold, and of its kind among an ensemble's mixings.
     tasks: Ints
     folds: Ints
     kinds: Ints

@@ -28,7 +28,7 @@ FEWEST_TASKS = 5
 _MOST_FULL_COVARIANCE = 60
 # Beyond this many, no further columns are made for curves, and no trees are grown.
 _MOST_CURVED = 150
-# Fits with drifts are slow, so with a time the less useful of them are tried on up to this many rows only.
+# Fits with local trends are slow, so with a time the less useful of them are tried on up to this many rows only.
 _FEW_ROWS = 4_000
 # With a larger share of zeros, the trees predict a rate and not a logarithm.
 _MANY_ZEROS = 0.1

@@ -1,4 +1,4 @@
-"""The clock of a table's time, and the columns that its seasons and holidays become."""
+"""The frequency of a table's time, and the columns that its seasons and holidays become."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.panel.frequency import DAY, HOUR, YEAR, Frequency
 from lifelong_dask.data.table import Table
 
-# A cycle of up to this many steps gets a value for each of them, and a longer one some waves.
+# A season of up to this many periods gets an indicator for each, and a longer one Fourier terms.
 _MOST_POSITIONS = 24
 _HARMONICS = 4
 _LONGEST_FOUND_SEASON = 200
@@ -40,7 +40,7 @@ def with_frequency(recipe: Recipe, sample: Table) -> Recipe:
 
 
 def with_seasons(recipe: Recipe, sample: Table) -> Recipe:
-    """Of the time, and of the features that are dates, as far as the rows span a cycle."""
+    """Of the time, and of the features that are dates, as far as the rows span a season."""
     derived = list(recipe.derived)
     for name in [*recipe.features, *filter(None, [recipe.roles.time])]:
         column = sample.columns[name]

@@ -1,4 +1,4 @@
-"""`auto`: fit a short list of members in each fold, and stack them by how they did on the rows held out."""
+"""`auto`: fit a short list of members in each fold, and average them by how they did on the rows held out."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -63,7 +63,7 @@ class Decision(NamedTuple):
 
 
 def auto(cv: CrossValidation, summary: Summary) -> Decision:
-    """`summary` is of all training rows, of which the race has a sample."""
+    """`summary` is of all training rows, of which `cv` has a sample."""
     validation = cv.validation
     listed = members(validation, summary)
     folds = [index for index in [*cv.folds, *cv.backtests] if validation.fold(index).trials]
@@ -176,7 +176,7 @@ def _from_few_tasks(cv: CrossValidation, plain: Candidate) -> Decision:
             return Decision(plain, Measured.of(cv, plain))
         reason = "These few tasks show no common weights, so nothing is transferred."
     recipe = plain.recipe if isinstance(plain.recipe.family, StudentT) else cv.validation.recipe
-    # Least squares would follow a wild target.
+    # Least squares would follow an outlier.
     if isinstance(recipe.family, Gaussian) and not recipe.roles.family and len(outlier_rows(sample, recipe.target)):
         recipe = recipe.changed(family_name="heavy")
     ridge = _alone(cv, recipe.changed(nonnegative=plain.recipe.nonnegative, keeps_columns=False))

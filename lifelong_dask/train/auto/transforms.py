@@ -31,7 +31,7 @@ def _skewness(values: Floats) -> float:
 
 
 def with_floor(recipe: Recipe, summary: Summary) -> Recipe:
-    """A target that is never negative in many rows is taken for an amount, whose limits are not negative either."""
+    """A target that is never negative in many rows is taken for an amount, whose intervals are not negative either."""
     target = summary.columns[recipe.target]
     amount = not recipe.classes and target.present >= _FEWEST_ROWS_FOR_FLOOR and target.values[0] >= 0
     return recipe.changed(nonnegative=True) if amount else recipe

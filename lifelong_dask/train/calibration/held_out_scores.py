@@ -33,7 +33,7 @@ class Scored(NamedTuple):
     scores: Floats
     # The period that a row was forecast from, or without a time its task.
     clusters: Floats
-    # With a time, the rows' places in the sample.
+    # With a time, the rows' indices in the sample.
     rows: Ints
     # Of the rows' 80% intervals, which say how much each matters to a total. One where there is no interval.
     widths: Floats

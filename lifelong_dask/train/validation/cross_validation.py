@@ -142,7 +142,7 @@ class CrossValidation:
         return np.array([known_mean(self.losses(jobs)) for jobs in self.tune(chain)])
 
     def _assemble(self, ensemble: Ensemble, job: Job) -> None:
-        """A stack's members have been fitted in the race that weighed them."""
+        """An ensemble's members have been fitted in the cross-validation that weighed them."""
         encodings = [self.fold((member, job[1])).encoding for member in (job[0], *ensemble.members[1:])]
         priors = [self.priors[member, job[1]] for member in ensemble.members]
         self.priors[job] = ensemble.assembled(list(map(Predictor, encodings, priors)))

@@ -65,13 +65,13 @@ class Scheme:
 class Fold:
     encoding: Encoding
     training: MemoryTasks
-    # The tasks that are scored: their places in the sample, all their rows, and a shuffle of those.
+    # The tasks that are scored: their indices in the sample, all their rows, and a shuffle of those.
     scored: Ints
     batch: Batch
     order: Ints
     # Support and query. With none, each row is scored from the rest of its task.
     trials: list[tuple[Batch, Batch]]
-    # In a backtest: the same query after few rows if the trial shows all, and the reverse. A stack weighs both.
+    # In a backtest: the same query after few rows if the trial shows all, and the reverse. An ensemble weighs both.
     other_trials: tuple[tuple[Batch, Batch], ...] = ()
 
     @property
@@ -224,5 +224,5 @@ class Validation:
 
 
 def best_of(means: Floats, metric: Score) -> int:
-    """The best setting's place. If none could be scored, the middle of the grid."""
+    """The best setting's index. If none could be scored, the middle of the grid."""
     return len(means) // 2 if np.isnan(means).all() else int(np.nanargmin(metric.sign * means))

@@ -1,4 +1,4 @@
-"""What a prior promises of a new task's loss, by the number of rows that the task adapts on."""
+"""A prior's validation loss on a new task, by the number of rows that the task adapts on."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -155,7 +155,7 @@ class Episodes(Settings):
 
 @dataclass(frozen=True)
 class Naive(Settings):
-    """A task's last value, its value a cycle ago, or its mean. For classes, its last one or their shares."""
+    """A task's last value, its value a season ago, or its mean. For classes, its last one or their shares."""
 
     rule: str = "mean"
 
@@ -189,7 +189,7 @@ def _episodes(
 
 
 def _fit_shares(sample: MemoryTasks, start: Start) -> EpisodesPrior:
-    """The made-up rows have the classes' shares in all tasks, and their number is the best on episodes."""
+    """The pseudo-counts have the classes' shares in all tasks, and their number is the best on episodes."""
     featurizer = LagFeaturizer.of(sample, "classes", start)
     states, query = _episodes(sample, featurizer, None, _MOST_NAIVE_ROWS)
     shown, met = featurizer.classes_shown(states)[owners_of(query.sizes)], featurizer.responses(query)
@@ -234,7 +234,7 @@ def _fit(sample: MemoryTasks, form: Form, start: Start, support: int | None, mos
         keys, errors = _error_table(log_means, labels[scored] / np.exp(log_means))
     elif form != "classes":
         reach, left = _with_constant(features.reach[scored]), (labels - found)[scored]
-        # A row is asked about in many episodes, so one wild row would fill a whole tail.
+        # A row is asked about in many episodes, so one outlier would fill a whole tail.
         farthest = _FARTHEST * np.quantile(np.abs(left), 0.8)
         left = np.clip(left, -farthest, farthest) if farthest else left
         spread = _spread(reach, left)

@@ -1,4 +1,4 @@
-"""What the trees are told about a query row and its task's earlier rows, in the task's own units."""
+"""The lag features of a query row and its task's earlier rows, in the task's own units."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -153,7 +153,7 @@ class LagFeaturizer(LagFeaturizerRecord):
                 np.maximum(level[:, 0], self.usual_size / 10) if amount else np.ones(len(level))
             )
         if self.form == "rate":
-            # One made-up event of the usual size keeps a task of zeros finite. It joins a geometric mean, or it would
+            # One pseudo-event of the usual size keeps a task of zeros finite. It joins a geometric mean, or it would
             # swamp a task whose events are far smaller than most.
             own_size = np.where(total > 0, total, self.usual_size) / np.where(total > 0, nonzero, 1.0)
             unit = (own_size * (self.usual_size / own_size) ** (1 / (nonzero + 1)))[:, 0]
@@ -190,7 +190,7 @@ class LagFeaturizer(LagFeaturizerRecord):
             # A target with signs has no level to go by. But a task whose rows were all tiny will not move as others do.
             sizes = np.fmax.reduce(np.abs(values), axis=1)
             usual = np.where((filled >= _FEWEST_FOR_SIZE) & (sizes > 0), np.minimum(usual, 2 * sizes), usual)
-        # One wild row must not set a task's unit.
+        # One outlier must not set a task's unit.
         changes = np.minimum(
             changes, _OUTLYING_CHANGE * np.fmax(_lower_median(np.where(changes > 0, changes, np.nan)), usual)[:, None]
         )

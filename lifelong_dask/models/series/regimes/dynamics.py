@@ -13,7 +13,7 @@ import pandas as pd
 from lifelong_dask.core.numerics.arrays import Floats
 from lifelong_dask.core.numerics.compiling import kernel
 
-# The share of a slope that is left after a step, and of a season after a cycle.
+# The share of a slope that is left after a step, and of a season after one seasonal period.
 _DAMPINGS = (0.97, 0.85)
 _MEMORIES = (0.995, 0.98, 0.9)
 COMPONENTS = (
@@ -53,7 +53,7 @@ def grid(seasonal_periods: Sequence[float]) -> Floats:
         seasons += _SMOOTH_SEASONS
     regimes = [{"noise": 1.0, "level": _LEVELS[0], "trend": _CLEAN_TREND}]
     for level, trend, (slope, tilt), (season, size) in itertools.product(_LEVELS, _TRENDS, _SLOPES, seasons):
-        # Slopes are sized by how far the level moves anyway, and are slower where a cycle has many steps.
+        # Slopes are sized by how far the level moves anyway, and are slower where a season has many steps.
         pace = 2 * np.hypot(level, _LEVELS[1])
         moving = {"trend": pace * trend / shortest**0.5, slope: pace * tilt / shortest**0.25}
         regimes.append({"noise": 1.0, "level": level, **moving, season: size * max(1.0, level / 2)})
@@ -67,7 +67,7 @@ def variograms(lags: Floats, seasonal_periods: Sequence[float]) -> Floats:
     slopes = [(rate * lags + np.expm1(-rate * lags)) / rate**2 for rate in rates]
     seasons = np.zeros((len(_MEMORIES) + 1, *lags.shape))
     for seasonal_period in seasonal_periods:
-        # The distance in steps from the same place in the cycle.
+        # The distance in steps from the same position in the season.
         apart = np.abs(np.sin(np.pi * lags / seasonal_period)) * seasonal_period / np.pi
         sharp, smooth = np.exp(-np.square(apart / 0.45)), np.exp(-np.square(apart / (seasonal_period / 10)))
         for index, (alike, memory) in enumerate([*((sharp, memory) for memory in _MEMORIES), (smooth, _MEMORIES[1])]):
@@ -91,7 +91,7 @@ def covariances(regimes: Floats, first: Floats, second: Floats | None, seasonal_
 
 
 def _distinct(lags: Floats) -> tuple[np.ndarray, Floats]:
-    """Each lag's place among the few distinct ones. It is unsigned, and so needs no check for its sign."""
+    """Each lag's index among the few distinct ones. It is unsigned, and so needs no check for its sign."""
     if (longest := lags.max()) < lags.size and ((whole := lags.astype(np.uint32)) == lags).all():
         return whole, np.arange(longest + 1)
     indices, distinct = pd.factorize(lags.ravel())

@@ -202,7 +202,7 @@ def _shares_and_scale(
         log_density = scale_posterior(scale, histories, found)[0]
         for _ in range(_SHARE_UPDATES):
             weights = responsibilities(shares, log_density)
-            # One made-up task that is shared among all regimes keeps each of them possible.
+            # One pseudo-task that is shared among all regimes keeps each of them possible.
             shares = (weights.sum(axis=1) + 1 / count) / (tasks + 1)
         if step in _SCALE_STEPS:
             scale = _best_scale(histories, (weights * found.squares).sum(axis=0), scale)
