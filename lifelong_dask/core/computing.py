@@ -8,7 +8,7 @@ import platform
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -61,6 +61,7 @@ class ProcessSetting:
                 self._undo.close()
 
 
+@cache
 def _blas(per_thread: bool) -> Any:
     """The libraries whose limit holds for one thread, or those whose limit holds for the process."""
     import scipy.linalg  # noqa: F401  (its BLAS must be loaded to be limited)
@@ -96,22 +97,14 @@ def _one_thread_for_the_process() -> Iterator[None]:
 
 
 @contextmanager
-def _one_blas_thread() -> Iterator[None]:
-    with _one_thread_for_the_process, _blas(per_thread=True).limit(limits=1) if _has_thread_limits() else nullcontext():
-        yield
-
-
-@cache
-def _has_thread_limits() -> bool:
-    return bool(_blas(per_thread=True).lib_controllers)
-
-
-@contextmanager
 def computing() -> Iterator[None]:
     """One BLAS thread, as on a worker: the matrices are small, and results must not depend on the cores."""
     try:
-        with nullcontext() if _limited_from_the_start else _one_blas_thread():
+        if _limited_from_the_start:
             yield
+        else:
+            with _one_thread_for_the_process, _blas(per_thread=True).limit(limits=1):
+                yield
     except MemoryError as error:
         raise LifelongError(
             f"There is not enough memory ({error or 'no detail'}). Use fewer features, or let workers take the data "

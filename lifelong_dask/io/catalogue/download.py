@@ -34,8 +34,9 @@ def fetch(name: str, address: str) -> Path:
         folder = url2pathname(urlparse(mirror).path) if mirror.startswith("file:") else mirror
         address = f"{mirror}/{quote(name)}" if remote else str(Path(folder).expanduser() / name)
     pooch.get_logger().setLevel(logging.ERROR)
+    retries = _RETRIES if remote else 0
     source = pooch.Pooch(
-        home_folder() / "downloads", "", {name: checksums()[name]}, {name: address}, retry_if_failed=_RETRIES * remote
+        home_folder() / "downloads", "", {name: checksums()[name]}, {name: address}, retry_if_failed=retries
     )
     try:
         # Pooch fails if another process makes the folder at the same moment.

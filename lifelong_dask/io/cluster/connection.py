@@ -20,7 +20,7 @@ from lifelong_dask.core.phrases import listing
 from lifelong_dask.core.progress import step
 from lifelong_dask.data.workers import InProcess, Workers
 from lifelong_dask.io.cluster.workers import DaskWorkers
-from lifelong_dask.io.store.files import file_system
+from lifelong_dask.io.store.files import exists
 from lifelong_dask.io.store.leftovers import temporary_folder
 
 _DEFAULT_BUDGET_BYTES = 150_000_000
@@ -37,7 +37,7 @@ _WORKER_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": 1,
 }
 _LOCAL_CONFIG = {
-    # A heavy block may hold a worker for minutes, and that is no sign of its death.
+    # A large block may hold a worker for minutes, and that is no sign of its death.
     "distributed.scheduler.worker-ttl": None,
     # A paused worker waits for memory that only its own work could free. Without the pause it ends, or is ended.
     "distributed.worker.memory.pause": False,
@@ -152,7 +152,7 @@ def _local_settings() -> Iterator[None]:
     from distributed.utils import silence_logging_cmgr
 
     names = (*_WORKER_ENVIRONMENT, "PYTHONHASHSEED", "DASK_PARENT", "__DASK_PARENT_PID")
-    before = {name: os.environ.get(name) for name in names}
+    before = {name: os.environ[name] for name in names if name in os.environ}
     try:
         # The scheduler appends to this list in place.
         routes = {"distributed.scheduler.http.routes": list(dask.config.get("distributed.scheduler.http.routes"))}
@@ -163,9 +163,9 @@ def _local_settings() -> Iterator[None]:
         ):
             yield
     finally:
-        for name, value in before.items():
+        for name in names:
             os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
+        os.environ.update(before)
 
 
 @contextmanager
@@ -213,14 +213,9 @@ def _check_versions(client: Any) -> None:
 def check_visible(workers: Workers, location: str) -> None:
     if not isinstance(workers, DaskWorkers):
         return
-    seen = workers.client.run(_exists, location, on_error="return")
+    seen = workers.client.run(exists, location, on_error="return")
     if blind := [worker for worker, answer in seen.items() if answer is not True]:
         raise InputError(
             f"The workers {listing(blind, 3)} cannot see {location}. Use a path that every machine mounts at "
             "the same place, or a store on a URL such as s3://bucket/store, with credentials on the workers."
         )
-
-
-def _exists(location: str) -> bool:
-    fs, path = file_system(location)
-    return bool(fs.exists(path))

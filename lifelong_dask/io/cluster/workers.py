@@ -55,10 +55,6 @@ def _key(function: Callable[..., Any]) -> str:
     return f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
 
 
-def counting_finished(futures: Sequence[Any]) -> AbstractContextManager[None]:
-    return step(lambda: f"{sum(future.done() for future in futures):,} of {len(futures):,} parts")
-
-
 class DaskWorkers:
     """Calls carry paths, hashes and samples, never scattered data, so a lost worker's share is simply done again."""
 
@@ -91,15 +87,13 @@ class DaskWorkers:
         # An item goes to the same worker in every pass, which may still hold it. An idle worker can take it over.
         homes = itertools.cycle(sorted(self.client.nthreads()) or [None])
         parts = [self.submit(function, item, *arguments, home=next(homes)) for item in items]
-        with counting_finished(parts):
-            return self._gather([reduce_tree(parts, lambda group: self.submit(_total, after=group))])[0]
-
-    def _gather(self, futures: list[Any]) -> list[Any]:
-        try:
-            return list(self.client.gather(futures))
-        except BaseException:
-            self.client.cancel(futures)
-            raise
+        with step(lambda: f"{sum(part.done() for part in parts):,} of {len(parts):,} parts"):
+            whole = reduce_tree(parts, lambda group: self.submit(_total, after=group))
+            try:
+                return self.client.gather(whole)
+            except BaseException:
+                self.client.cancel(whole)
+                raise
 
     def as_completed(self, futures: dict[Any, int]) -> Iterator[tuple[int, Any]]:
         """Each future's number and result as it finishes. The dictionary is emptied, which frees the results."""
@@ -112,7 +106,7 @@ class DaskWorkers:
             self.client.cancel(list(futures))
 
     def stream(self, function: Callable[..., _Result], calls: Sequence[Sequence[Any]]) -> Iterator[tuple[int, _Result]]:
-        """Each call's place and result as it finishes, for calls whose length is not known in advance."""
+        """Each call's index and result as it finishes, for calls whose length is not known in advance."""
         from distributed import as_completed
 
         finishing, firsts, sent, size = as_completed(loop=self.client.loop), dict[Any, int](), 0, 1

@@ -69,7 +69,7 @@ def _write(root: str, schema: Schema, table: Table, writer: str) -> BlockRef:
         if column.kind == "date":
             attributes["units"] = "seconds since 1970-01-01"
         if column.kind == "text":
-            attributes["comment"] = f"a place in {variable}_labels, or -1 if missing"
+            attributes["comment"] = f"an index into {variable}_labels, or -1 if missing"
         variables[variable] = Variable(("row",), column.values, attributes)
         if column.kind == "text":
             variables[f"{variable}_labels"] = Variable((f"{variable}_label",), column.labels)
@@ -101,10 +101,8 @@ def read_all_rows(block: BlockRef, root: str, schema: Schema) -> Table:
     arrays = read_group(f"{root}/{block.path}", names, block.sha256)
     no_labels = np.empty(0, dtype=object)
     columns = {
-        name: Column(
-            kind, arrays[variables[name]], arrays[f"{variables[name]}_labels"] if kind == "text" else no_labels
-        )
-        for name, kind in schema.kinds.items()
+        name: Column(schema.kinds[name], arrays[variable], arrays.get(f"{variable}_labels", no_labels))
+        for name, variable in variables.items()
     }
     return Table(arrays["task"], arrays["row_size"], columns, arrays["source"])
 

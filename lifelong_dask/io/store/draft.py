@@ -5,6 +5,7 @@ import math
 import uuid
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -78,10 +79,10 @@ class Draft:
             for name in names_in(f"{root}/blocks"):
                 if name.startswith(self.writer.token) and f"blocks/{name}" not in kept:
                     remove(f"{root}/blocks/{name}")
-            fs, path = file_system(root)
-            for folder in (f"{path}/staging", f"{path}/blocks", path) if "://" not in root and not store else ():
-                with contextlib.suppress(OSError):
-                    fs.rmdir(folder)
+            if "://" not in root and not store:
+                for folder in (Path(root, "staging"), Path(root, "blocks"), Path(root)):
+                    with contextlib.suppress(OSError):
+                        folder.rmdir()
 
     def commit(
         self,
@@ -109,13 +110,12 @@ class Draft:
         assert self._earlier
         manifest = self._earlier.manifest
         rosters = workers.map(read_roster, manifest.blocks, self.writer.root)
-        touched = [
-            block
-            for block, (keys_of_block, _) in zip(manifest.blocks, rosters, strict=True)
-            if np.isin(keys_of_block, keys).any()
+        rewrites = [
+            _Rewrite(block, departed=keys)
+            for block, (held, _) in zip(manifest.blocks, rosters, strict=True)
+            if np.isin(held, keys).any()
         ]
-        rewritten = self._rewritten(workers, [_Rewrite(block, departed=keys) for block in touched], 0)
-        blocks = tuple(part for block in manifest.blocks for part in rewritten.get(block.path, [block]))
+        blocks = tuple(self._rewritten(workers, manifest.blocks, rewrites, 0))
         if not blocks:
             raise InputError("That would leave the store with no rows.")
         self._committed = Store.commit(self.writer.root, self._earlier, manifest.model_copy(update={"blocks": blocks}))
@@ -140,11 +140,12 @@ class Draft:
                 )
         for holder in np.unique(holders[moved]):
             rewrites[new[holder].path] = _Rewrite(new[holder], departed=arriving[moved & (holders == holder)])
-        versions = self._rewritten(workers, list(rewrites.values()), sum(block.rows for block in new))
-        return [version for block in (*old, *new) for version in versions.get(block.path, [block])]
+        return self._rewritten(workers, [*old, *new], list(rewrites.values()), sum(block.rows for block in new))
 
-    def _rewritten(self, workers: Workers, rewrites: Sequence["_Rewrite"], new_rows: int) -> dict[str, list[BlockRef]]:
-        """By the old block's path.
+    def _rewritten(
+        self, workers: Workers, blocks: Sequence[BlockRef], rewrites: Sequence["_Rewrite"], new_rows: int
+    ) -> list[BlockRef]:
+        """The blocks, with each one that has a rewrite replaced by its new versions.
 
         One more period has rows for every block. So several blocks share a reading of the new ones: as many as get
         about a block of new rows, unless that would leave workers idle.
@@ -152,12 +153,12 @@ class Draft:
         sharing = len(rewrites) * self.writer.block_rows // max(new_rows, 1)
         step = max(min(sharing, math.isqrt(len(rewrites) // 2)), 1)
         runs = [rewrites[first : first + step] for first in range(0, len(rewrites), step)]
-        return {path: blocks for run in workers.map(_rewrite, runs, self.writer) for path, blocks in run.items()}
+        versions = {path: parts for run in workers.map(_rewrite, runs, self.writer) for path, parts in run.items()}
+        return [version for block in blocks for version in versions.get(block.path, [block])]
 
     def _pack(self, workers: Workers, blocks: list[BlockRef]) -> list[BlockRef]:
-        small = [block for block in blocks if block.rows * _MOST_SMALL_BLOCKS < 2 * self.writer.block_rows][
-            :_MOST_SMALL_BLOCKS
-        ]
+        small = [block for block in blocks if block.rows * _MOST_SMALL_BLOCKS < 2 * self.writer.block_rows]
+        small = small[:_MOST_SMALL_BLOCKS]
         if len(small) < _MOST_SMALL_BLOCKS:
             return blocks
         (packed,) = workers.map(_Rewrite.pack, [small], self.writer)

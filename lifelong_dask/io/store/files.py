@@ -2,8 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,9 @@ from lifelong_dask.io.store.leftovers import temporary_path
 def absolute(location: str | Path) -> str:
     """A form that means the same to a worker in another folder."""
     text = str(location)
-    return (
-        text.rstrip("/")
-        if "://" in text and not text.startswith("file://")
-        else str(Path(text.removeprefix("file://")).expanduser().resolve())
-    )
+    if "://" in text and not text.startswith("file://"):
+        return text.rstrip("/")
+    return str(Path(text.removeprefix("file://")).expanduser().resolve())
 
 
 def file_system(location: str) -> tuple[Any, str]:
@@ -48,28 +46,30 @@ def reaching(location: str | Path) -> Iterator[None]:
 def content_of(location: str | Path, end: int | None = None) -> bytes | None:
     """None if there is no such file."""
     fs, path = file_system(absolute(location))
-    with reaching(location):
-        try:
-            return (
-                None
-                if (info := fs.info(path))["type"] != "file"
-                else fs.cat_file(path, end=end)
-                if info["size"]
-                else b""
-            )
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+    with reaching(location), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        if (info := fs.info(path))["type"] == "file":
+            return fs.cat_file(path, end=end) if info["size"] else b""
+    return None
+
+
+def exists(location: str) -> bool:
+    fs, path = file_system(location)
+    return bool(fs.exists(path))
+
+
+def replacing(path: Path) -> AbstractContextManager[Path]:
+    """Yields a draft beside `path`, which takes its place only if all goes well."""
+    return _drafting(path, os.replace)
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a draft beside `path`, which takes its place only if all goes well."""
+def _drafting(path: Path, commit: Callable[[Path, Path], None]) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = temporary_path(path.parent, path.suffix)
     try:
         yield draft
         _flush(draft)
-        draft.replace(path)
+        commit(draft, path)
         _flush_names(path.parent)
     finally:
         draft.unlink(missing_ok=True)
@@ -119,16 +119,8 @@ def create_exclusively(location: str, data: bytes) -> None:
             # Servers word a failed precondition in different ways.
             raise FileExistsError(location) if fs.exists(path) else error from None
         return
-    target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = temporary_path(target.parent)
-    try:
+    with _drafting(Path(path), os.link) as draft:
         draft.write_bytes(data)
-        _flush(draft)
-        target.hardlink_to(draft)
-        _flush_names(target.parent)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def names_in(location: str) -> list[str]:

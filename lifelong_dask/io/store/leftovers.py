@@ -15,8 +15,8 @@ from pathlib import Path
 def _prefix() -> str:
     """Process ids mean something within one machine, and one container."""
     space = Path("/proc/self/ns/pid")
-    place = f"{platform.node()} {space.readlink() if space.is_symlink() else ''}"
-    return f".lifelong-{zlib.crc32(place.encode()):08x}"
+    machine = f"{platform.node()} {space.readlink() if space.is_symlink() else ''}"
+    return f".lifelong-{zlib.crc32(machine.encode()):08x}"
 
 
 def temporary_path(folder: Path, suffix: str = "") -> Path:

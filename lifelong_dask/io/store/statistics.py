@@ -10,7 +10,7 @@ from lifelong_dask.core.numerics.arrays import starts_of
 from lifelong_dask.data.encoding.portable import PortableStatistics, own_features
 from lifelong_dask.data.statistics import Statistics
 from lifelong_dask.data.table import Table
-from lifelong_dask.io.store.files import file_system, write_whole
+from lifelong_dask.io.store.files import exists, file_system, write_whole
 from lifelong_dask.io.store.groups import Variable, digest, read_group, write_group
 from lifelong_dask.io.store.manifest import BlockRef
 
@@ -24,8 +24,7 @@ def statistics_address(block: BlockRef, root: str, columns: Sequence[str]) -> st
 
 
 def is_cached(block: BlockRef, root: str, columns: Sequence[str]) -> bool:
-    fs, path = file_system(statistics_address(block, root, columns))
-    return bool(fs.exists(f"{path}.sha256"))
+    return exists(f"{statistics_address(block, root, columns)}.sha256")
 
 
 def block_statistics(
