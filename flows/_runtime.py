@@ -4,8 +4,7 @@ import datetime as dt
 import hashlib
 import json
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -55,7 +54,7 @@ def record(name: str, settings: dict[str, Any], **options: Any) -> dict[str, Any
     if deployment.get_id():
         # A scheduled run has no other voice in the schedule's log.
         said = printable(result.get("reason") or result.get("answer", ""))
-        published = "Published. " * bool(result.get("published"))
+        published = "Published. " if result.get("published") else ""
         print(f"{dt.datetime.now():%Y-%m-%d %H:%M:%S} {published}{said}", file=sys.stderr, flush=True)
     if hasattr(command.module, "failure") and (error := command.module.failure(result)):
         # So that the run shows as failed, with its reason.
@@ -79,8 +78,8 @@ def first_start_lock() -> FileLock:
     return FileLock(get_current_settings().home / "lifelong-start.lock")
 
 
-@contextmanager
-def prefect_ready() -> Iterator[None]:
+def reach_prefect() -> None:
+    """Check the server that the user names, or start the embedded one."""
     if address := get_current_settings().api.url:
         with get_client(sync_client=True) as client:
             if error := client.api_healthcheck():
@@ -93,7 +92,6 @@ def prefect_ready() -> Iterator[None]:
         print("Starting Prefect's embedded server (--no-prefect skips this) ...", file=sys.stderr, flush=True)
         with first_start_lock(), get_client(sync_client=True) as client:
             client.api_healthcheck()
-    yield
 
 
 def _check_password(client: Any, address: str) -> None:

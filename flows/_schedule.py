@@ -75,19 +75,13 @@ def schedule(name: str, options: Options, when: ScheduleOptions, announce: Calla
         asyncio.run(_serve(runner))
 
 
-@contextlib.contextmanager
-def _served_once(title: str, output: str) -> Iterator[None]:
+def _served_once(title: str, output: str) -> contextlib.AbstractContextManager[object]:
     """A second copy would share the first one's deployment, mark its run as crashed, and pause it on leaving."""
     folder = get_current_settings().home if "://" in output else Path(output).parent
-    lock = FileLock(folder / f".lifelong-schedule-{title}.lock", blocking=False)
     try:
-        lock.acquire()
+        return FileLock(folder / f".lifelong-schedule-{title}.lock").acquire(blocking=False)
     except Timeout:
         raise InputError(f"This schedule is running already, as {title}. Stop it before you start it anew.") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 async def _serve(runner: Runner) -> None:

@@ -9,14 +9,12 @@ import time
 from collections.abc import Iterator
 
 import httpx
-from lifelong_dask.flows._runtime import first_start_lock, prefect_ready
+from lifelong_dask.flows._runtime import first_start_lock, reach_prefect
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from lifelong_dask.core.errors import InputError, LifelongError
 
 _USUAL_PORT = 4200
-
-
 _STARTUP_SECONDS = 180
 
 
@@ -24,8 +22,8 @@ _STARTUP_SECONDS = 180
 def serving_at(port: int | None) -> Iterator[str]:
     """The embedded server never fires a schedule, so this is a real one."""
     if address := get_current_settings().api.url:
-        with prefect_ready():
-            yield address
+        reach_prefect()
+        yield address
         return
     print("Starting a Prefect server on loopback ...", file=sys.stderr, flush=True)
     log = get_current_settings().home / "lifelong-server.log"
