@@ -1,6 +1,6 @@
-"""Evidence that a prior has gone stale, which may be read at any time.
+"""A sequential test of whether a prior has gone stale, which may be read at any time.
 
-While nothing has changed, each bet below returns at most its stake on average, so a product of them is a nonnegative
+While nothing has changed, each e-value below has a mean of at most 1, so a product of them is a nonnegative
 supermartingale. So is a weighted sum of such products that start at every step, which also finds a late change
 (Shin, Ramdas and Rinaldo 2024). By Ville's inequality it ever reaches 1/α with probability at most α.
 """
@@ -13,9 +13,9 @@ from scipy.special import logsumexp
 from lifelong_dask.core.numerics.arrays import Floats
 from lifelong_dask.core.records.prior import ReferenceScores
 
-# Shares of the largest stake that cannot lose everything.
+# The λ of the e-values 1 + λ (loss / bound − 1). Below 1, it keeps them positive.
 _FRACTIONS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
-# The shifts of the normal scores that are bet on: a creeping one and a plain one.
+# The alternatives, as shifts of the normal scores: a creeping one and a plain one.
 _SHIFTS = np.array([0.4, 1.3])
 
 
@@ -25,7 +25,7 @@ def log_evidence(losses: Floats, bounds: Floats) -> Floats:
 
 
 def log_evidence_of_shift(means: Floats, rows: Floats, usual: ReferenceScores) -> Floats:
-    """Of calibrated scores above zero, after each cluster. The bet is the likelihood ratio of a cluster's mean score.
+    """Of calibrated scores above zero, after each cluster. An e-value is the likelihood ratio of its mean score.
 
     That mean is taken as normal. It may lie above zero by two standard errors of the held-out rows' mean.
     """
@@ -38,7 +38,7 @@ def log_evidence_of_shift(means: Floats, rows: Floats, usual: ReferenceScores) -
 
 
 def _from_any_start(growth: Floats) -> Floats:
-    """From the logarithms of the returns, of shape (bets, steps)."""
+    """From the logarithms of the e-values, of shape (alternatives, steps)."""
     after = np.cumsum(growth, axis=1)
     # The weight of the products that have not started after k steps is 1/√(k + 1).
     waiting = np.arange(1, growth.shape[1] + 2) ** -0.5

@@ -16,7 +16,7 @@ from lifelong_dask.train.calibration.reference_scores import ASSUMED, LEAST_CORR
 
 # A file is suspect if an ordinary one would show the like with a smaller chance. Nine such chances are looked at.
 _RARE = 2e-4
-# At least this share of the tasks must be out of place, so that a few promotions hold nothing back.
+# At least this share of the tasks must be outliers, so that a few promotions hold nothing back.
 _LEAST_SHARE = 0.25
 # An error below this share of the prediction does no harm, however sure the model was.
 _HARMLESS = 0.2
@@ -36,7 +36,7 @@ class _Finding(NamedTuple):
     where: str
 
 
-def placed(model: Model, table: Table) -> pd.DataFrame:
+def median_scores(model: Model, table: Table) -> pd.DataFrame:
     """For each of the table's tasks, which the model knows: the medians over its first rows."""
     encoding = model.encoding
     if encoding.recipe.roles.time:
@@ -57,7 +57,7 @@ def placed(model: Model, table: Table) -> pd.DataFrame:
 
 
 def displacement(model: Model, tasks: pd.DataFrame) -> str | None:
-    """Of tasks as `placed` gives them: the clearest finding among all, the smaller half and the larger half."""
+    """Of tasks from `median_scores`: the clearest finding among all, the smaller half and the larger half."""
     recipe = model.encoding.recipe
     correlation = (model.reference_scores or ASSUMED).correlation if recipe.roles.time else LEAST_CORRELATION
     by_size, half = tasks.sort_values("mean", key=np.abs), len(tasks) // 2

@@ -1,4 +1,4 @@
-"""A prior on rows that came later: its loss and coverage, beside no transfer and beside what it promised."""
+"""A prior on rows that came later: its loss and coverage, beside no transfer and beside its validation loss."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypedDict
@@ -113,11 +113,11 @@ def score_tasks(table: Table, model: Model, level: float, share: float = 1.0, pl
         # A known task's earlier rows have shaped its state already.
         seen = batch.rows.time <= np.where(known, states.latest, -np.inf)[owners]
         ahead -= count_by_task(seen, table.starts)[owners]
-    followed = draw(table.keys, "alarm") / 2**64 <= share
+    uniform = draw(table.keys, "alarm") / 2**64
+    followed, kept = uniform <= share, (uniform < plotted)[owners]
     indices = np.flatnonzero(followed)
     clusters = cluster_sums(model, table.take(indices), states.take(indices), ahead[followed[owners]])
     totals = np.zeros((len(_MEANS) + 2, len(table)))
-    kept = (draw(table.keys, "alarm") / 2**64 < plotted)[owners]
     support = scored_targets(encoding, batch.select_rows(kept & (ahead < 0)))
     frames = [support.assign(task=table.tasks[owners[kept & (ahead < 0)]], prediction=np.nan)]
     for chosen in _rounds(ahead, splitter.horizon):
@@ -183,10 +183,8 @@ def _share(part: float, whole: float) -> float | None:
 
 
 def _allowances(validation_loss: ValidationLoss, shown: Floats) -> Floats:
-    """How many times the promised loss is expected of tasks that have shown so few rows. Never less than once."""
-    sizes, losses = np.array(
-        [[expectation.support, expectation.loss] for expectation in validation_loss.expectations]
-    ).T
+    """How many times the validation loss is expected of tasks that have shown so few rows. Never less than once."""
+    sizes, losses = np.array([[each.support, each.loss] for each in validation_loss.expectations]).T
     return np.maximum(np.interp(shown, sizes, losses) / validation_loss.loss, 1.0)
 
 
@@ -194,7 +192,7 @@ def scored_targets(encoding: Encoding, batch: Batch) -> pd.DataFrame:
     """For classes, also whether a row has the last one."""
     time = np.zeros(len(batch.y)) if batch.rows.time is None else batch.rows.time
     frame, classes = pd.DataFrame({"time": time, "y": encoding.decode(batch.y)}), encoding.recipe.classes
-    return frame.assign(is_last=(batch.y == len(classes) - 1) * 1.0) if classes else frame
+    return frame.assign(is_last=(batch.y == len(classes) - 1).astype(float)) if classes else frame
 
 
 def scored_rows(prediction: Predictive, query: Batch, level: float) -> pd.DataFrame:
@@ -235,7 +233,7 @@ def evaluation(model: Model, parts: Sequence[TaskScores], level: float) -> Evalu
     if model.validation_loss and len(tasks) < sums["tasks"]:
         notes.append(f"The alarm follows a random {len(tasks):,} of the tasks, so its 5% holds for one evaluation.")
     if not model.validation_loss and not model.reference_scores:
-        notes.append("This prior has no validated loss, so the alarm cannot ring. Fit it again, on at least 5 tasks.")
+        notes.append("This prior has no validation loss, so the alarm cannot ring. Fit it again, on at least 5 tasks.")
     elif not alarm.could_ring:
         notes.append("These are too few rows for the alarm to ring, however bad. Evaluate again with later ones added.")
     if sums["known"] and not model.encoding.recipe.roles.time:

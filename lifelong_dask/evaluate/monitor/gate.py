@@ -15,12 +15,12 @@ from lifelong_dask.data.encoding.roles import usable_rows
 from lifelong_dask.data.families.gaussian import Gaussian
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
-from lifelong_dask.evaluate.monitor.displacement import displacement, placed
+from lifelong_dask.evaluate.monitor.displacement import displacement, median_scores
 from lifelong_dask.evaluate.monitor.evaluation import score_tasks
 from lifelong_dask.evaluate.monitor.shifts import now_and_then, shifted_columns
 from lifelong_dask.predict.model import Model
 
-# A file is suspect if its loss is this many times what was promised, and so many standard errors more.
+# A file is suspect if its loss is this many times the validation loss, and so many standard errors more.
 _WORSE = 1.4
 _ERRORS = 3.5
 # Or if a column is this many times as large or as small as in training.
@@ -49,10 +49,10 @@ def suspicion(model: Model, table: Table, learned: Table | None = None) -> str |
     is_known = model.known.indices(table.tasks) >= 0
     known, new = (table.take(np.flatnonzero(chosen)) for chosen in (is_known, ~is_known))
     cause, pair = None, None
-    if len(known) and (cause := displacement(model, placed(model, known))):
-        pair = _swapped(model, known, lambda rows: displacement(model, placed(model, rows)) is None)
+    if len(known) and (cause := displacement(model, median_scores(model, known))):
+        pair = _swapped(model, known, lambda rows: displacement(model, median_scores(model, rows)) is None)
     elif len(new) and (ratio := _clearly_worse(model, score_tasks(new, model, 0.9).tasks)):
-        cause = f"the published prior's loss on it is {number(ratio, 2)} times what was promised"
+        cause = f"the published prior's loss on it is {number(ratio, 2)} times the validation loss"
         pair = _swapped(model, new, lambda rows: _is_as_validated(score_tasks(rows, model, 0.9).tasks))
     if pair:
         return f"{cause}, and it would be usual if the columns {pair[0]!r} and {pair[1]!r} were swapped"
@@ -117,9 +117,10 @@ def _in_another_unit(encoding: Encoding, table: Table, summary: Summary, with_ta
         grown = np.nanmedian(np.abs(values)) > size * _OTHER_UNIT / 2 or abs(now.mean - mean) > _OTHER_UNIT * deviation
         # Small values are ordinary in a skewed column, so there they must be far smaller.
         skewed = now.values[0] >= 0 and deviation > mean / 2
-        shrunk = math.hypot(now.mean, now.deviation) < size / _OTHER_UNIT ** (
-            1 if not skewed else 2 if len(table) >= 5 else 3
-        )
+        power = 1
+        if skewed:
+            power = 2 if len(table) >= 5 else 3
+        shrunk = math.hypot(now.mean, now.deviation) < size / _OTHER_UNIT**power
         if deviation and (shrunk or (outside and grown)):
             return f"column {name!r} may be in another unit: it is {now_and_then(now, mean, deviation)}"
     return None
@@ -129,11 +130,13 @@ def _swapped(model: Model, table: Table, is_usual: Callable[[Table], bool]) -> t
     """Two columns whose swap makes the rows usual, if there is just one such pair."""
     recipe = model.encoding.recipe
     names = [name for name in model.encoding.moments if name in recipe.features][:_MOST_SWAPPED]
+    if isinstance(recipe.family, Gaussian):
+        names.append(recipe.target)
     table = table.between(0, min(len(table), 100))
     if is_usual(table):
         return None
     pairs = []
-    for one, other in itertools.combinations([*names, *[recipe.target] * isinstance(recipe.family, Gaussian)], 2):
+    for one, other in itertools.combinations(names, 2):
         columns = table.columns | {one: table.columns[other], other: table.columns[one]}
         if len(swapped := replace(table, columns=columns).labelled(recipe.target)) and is_usual(swapped):
             pairs.append((one, other))
@@ -141,12 +144,12 @@ def _swapped(model: Model, table: Table, is_usual: Callable[[Table], bool]) -> t
 
 
 def decline(old: Model, new: Model) -> str | None:
-    """Why the new prior is clearly worse than the old one, by the validated loss of each, if it is."""
+    """Why the new prior is clearly worse than the old one, by the validation loss of each, if it is."""
     before, after = old.validation_loss, new.validation_loss
     if not (before and after) or (before.metric, before.support) != (after.metric, after.support):
         return None
     # As shares of the loss. Where one task decides it, as a promotion in a large one does, the error is all of it.
     error_before, error_after = (each.scatter / math.sqrt(each.tasks) for each in (before, after))
     if after.loss * (1 - 2 * error_after) > _DECLINE * before.loss * (1 + 2 * error_before):
-        return f"its validated loss is {number(after.loss)}, and the published prior's {number(before.loss)}"
+        return f"its validation loss is {number(after.loss)}, and the published prior's {number(before.loss)}"
     return None

@@ -1,4 +1,4 @@
-"""The two watches behind the alarm: on the tasks' losses, and on where rows fall in their predictive distributions."""
+"""The alarm's two sequential tests: of the tasks' losses, and of where rows fall in their predictive distributions."""
 
 import math
 from typing import Literal, NamedTuple
@@ -16,7 +16,7 @@ from lifelong_dask.predict.model import Model
 from lifelong_dask.train.calibration.reference_scores import ASSUMED, calibrated
 from lifelong_dask.train.validation.validation_loss import BOUND_DELTA
 
-# The chance of a false alarm. Half of it allows for validation's own error, and each watch has a quarter.
+# The chance of a false alarm. Half of it allows for validation's own error, and each test has a quarter.
 FALSE_ALARM = 2 * BOUND_DELTA
 WATCH_ALPHA = FALSE_ALARM / 4
 _MOST_PERIODS = 600
@@ -56,13 +56,13 @@ def _farness(z: Floats) -> Floats:
 
 
 def loss_evidence(tasks: pd.DataFrame, worst_case: bool = False) -> Floats:
-    """Tasks are independent only within the period of training, so later rows are left to the other watch."""
+    """Tasks are independent only within the period of training, so later rows are left to the other test."""
     losses = tasks["cap"] if worst_case else np.minimum(tasks["loss"], tasks["cap"])
     return log_evidence(np.where(tasks["later"], tasks["bound"], losses), tasks["bound"].to_numpy())
 
 
 def shift_evidence(model: Model, clusters: pd.DataFrame) -> Floats:
-    """Of shape (causes, clusters). The causes share the stake."""
+    """Of shape (causes, clusters). The e-values are averaged over the causes."""
     rows, usual = clusters["rows"].to_numpy(), model.reference_scores or ASSUMED
     sums = np.array([clusters["high"], -clusters["high"], clusters["far"]])
     return np.array([log_evidence_of_shift(each / rows, rows, usual) for each in sums]) - math.log(len(sums))
@@ -76,15 +76,12 @@ def watch(model: Model, tasks: pd.DataFrame, clusters: pd.DataFrame) -> Alarm:
     evidence = shift_evidence(model, clusters)
     if after := first_alarm(np.logaddexp.reduce(evidence), WATCH_ALPHA):
         cause = _SHIFTED[int(evidence[:, after - 1].argmax())]
-        return (
-            Alarm(cause, len(tasks), after, True)
-            if "period" in clusters.index.names
-            else Alarm(cause, after, None, True)
-        )
+        if "period" in clusters.index.names:
+            return Alarm(cause, len(tasks), after, True)
+        return Alarm(cause, after, None, True)
     highest = calibrated(np.full(len(clusters), np.inf), model.reference_scores or ASSUMED)
     worst = clusters.assign(high=highest * clusters["rows"], far=_farness(highest) * clusters["rows"])
-    possible = [
-        np.logaddexp.reduce(shift_evidence(model, worst)),
-        *([loss_evidence(tasks, True)] if model.validation_loss else []),
-    ]
+    possible = [np.logaddexp.reduce(shift_evidence(model, worst))]
+    if model.validation_loss:
+        possible.append(loss_evidence(tasks, worst_case=True))
     return Alarm(None, None, None, any(first_alarm(each, WATCH_ALPHA) for each in possible))
