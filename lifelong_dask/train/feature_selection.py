@@ -5,7 +5,7 @@ A subset is scored on held-out tasks by PL-G with squared loss, from columns of 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 import numpy as np
 
@@ -51,8 +51,8 @@ class _Subset:
 
 def select_features(data: TaskData, recipe: Recipe, search: Search, count: int | None, scheme: Scheme) -> Selection:
     """Without `count`, the smallest subset on the path that is within two standard errors of the best."""
-    if search not in ("forward", "backward", "mutual-information"):
-        raise unknown("search", search, ["forward", "backward", "mutual-information"])
+    if search not in get_args(Search):
+        raise unknown("search", search, get_args(Search))
     if count is not None and not 1 <= count <= len(recipe.features):
         raise InputError(f"The number of features to keep must be between 1 and {len(recipe.features)}, not {count}.")
     if data.summary.tasks < _FEWEST_TASKS:
@@ -101,7 +101,8 @@ def _forward(validation: Validation, count: int | None, ranking: Sequence[str]) 
 
 def _backward(validation: Validation) -> list[_Subset]:
     path = [_score(validation, validation.recipe.features)]
-    while len(names := path[-1].names) > (not validation.recipe.intercept):
+    fewest = 0 if validation.recipe.intercept else 1
+    while len(names := path[-1].names) > fewest:
         smaller = (_score(validation, tuple(n for n in names if n != name)) for name in names)
         path.append(min(smaller, key=lambda subset: subset.loss))
     return path
@@ -145,7 +146,6 @@ def _fold_losses(fold: Fold, names: tuple[str, ...], grid: Sequence[float]) -> F
 
 
 def _narrowed(batch: Batch, columns: list[int]) -> Batch:
-
     whole = batch.statistics
     # Fewer columns need fewer rows. Compressing divides by their number, which is undone beforehand.
     rows = whole.rows[:, [*columns, -1]] * np.repeat(np.sqrt(whole.ranks), whole.ranks)[:, None]

@@ -3,7 +3,6 @@
 import atexit
 import gc
 import json
-import math
 import os
 import signal
 import sys
@@ -89,13 +88,6 @@ def _say(text: str) -> None:
 
 
 def _print_json(result: Any) -> None:
-    print(json.dumps(_finite(result), indent=2, allow_nan=False), flush=True)
-
-
-def _finite(value: Any) -> Any:
     """JSON has no NaN, so a value that does not exist is null."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    finite = json.loads(json.dumps(result), parse_constant=lambda _: None)
+    print(json.dumps(finite, indent=2), flush=True)

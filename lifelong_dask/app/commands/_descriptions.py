@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict, cast
 
-from lifelong_dask.app.report.models import effects_view, headlines, method_in_words
+from lifelong_dask.app.report.models import InWords, effects_view, in_words, method_view
 from lifelong_dask.app.report.view import Grid, View
 from lifelong_dask.app.report.wording import certificate_sentences, theorem_sentences
 from lifelong_dask.core.phrases import listing, number, plural
@@ -11,7 +11,6 @@ from lifelong_dask.core.records.migrations import FORMAT_VERSION
 from lifelong_dask.evaluate.bounds.sections import Certificate
 from lifelong_dask.io.store.tasks import Store
 from lifelong_dask.predict.explain.choice import choice_sentence
-from lifelong_dask.predict.explain.effects import outcome
 from lifelong_dask.predict.explain.explanation import Effect, effects
 from lifelong_dask.predict.model import Model
 
@@ -39,7 +38,7 @@ class StoreInfo(TypedDict):
     notes: NotRequired[list[str]]
 
 
-class PriorInfo(TypedDict):
+class PriorInfo(InWords):
     type: str
     path: str
     format_version: int
@@ -62,10 +61,6 @@ class PriorInfo(TypedDict):
     choice: dict[str, Any] | None
     certificate: dict[str, Any] | None
     training_notes: list[str]
-    task_noun: str
-    outcome: str
-    sentences: list[str]
-    method_in_words: str
     notes: NotRequired[list[str]]
 
 
@@ -93,7 +88,7 @@ def store_info(store: Store) -> StoreInfo:
 
 
 def prior_info(model: Model, path: str) -> PriorInfo:
-    prior = model.prior
+    prior, choice = model.prior, model.choice
     recipe = model.encoding.recipe
     noise = prior.summary().noise
     return {
@@ -116,15 +111,10 @@ def prior_info(model: Model, path: str) -> PriorInfo:
         "curved": model.curved_columns,
         "noise": noise**0.5 * model.encoding.unit if noise else None,
         "convergence": prior.convergence.model_dump() if prior.convergence else None,
-        "choice": model.choice.model_dump() | {"sentence": choice_sentence(model.choice, model.tasks)}
-        if model.choice
-        else None,
+        "choice": choice.model_dump() | {"sentence": choice_sentence(choice, model.tasks)} if choice else None,
         "certificate": model.certificate,
         "training_notes": list(model.notes),
-        "task_noun": model.form.noun,
-        "outcome": outcome(model),
-        "sentences": headlines(model),
-        "method_in_words": method_in_words(model),
+        **in_words(model),
     }
 
 
@@ -166,9 +156,7 @@ def prior_view(result: PriorInfo) -> View:
     if result["noise"]:
         scale = "" if result["link"] == "identity" else " on that scale"
         yield f"The noise in a typical {noun} has standard deviation {number(result['noise'])}{scale}."
-    yield result["method_in_words"]
-    choice = result["choice"]["sentence"] if result["choice"] else ""
-    yield f"In full: {result['method']} with the family {result['family']}. {choice}".strip()
+    yield from method_view(result, result["choice"]["sentence"] if result["choice"] else None)
     if ending := result["convergence"]:
         verb = "converged" if ending["converged"] else "stopped"
         yield f"The fit {verb} after {plural(ending['iterations'], 'iteration')}: {ending['reason']}."

@@ -17,7 +17,7 @@ from lifelong_dask.app.report.view import View
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.phrases import plural
 from lifelong_dask.io.store import priors
-from lifelong_dask.io.store.files import absolute, file_system
+from lifelong_dask.io.store.files import absolute, exists
 from lifelong_dask.io.store.tasks import Store
 
 
@@ -39,8 +39,7 @@ class RunsInfo(TypedDict):
 
 def execute(settings: InfoOptions) -> PriorInfo | StoreInfo | RunInfo | RunsInfo:
     path = settings.path
-    fs, place = file_system(absolute(path))
-    if not fs.exists(place):
+    if not exists(absolute(path)):
         raise InputError(f"{path} does not exist.")
     if priors.is_prior(path):
         return prior_info(priors.load(path), path)

@@ -4,8 +4,8 @@ import csv
 import io
 import sys
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,8 +50,7 @@ def execute(settings: OnlineOptions) -> Streamed:
     notes: list[str] = []
     unfamiliar: Counter[Any] = Counter()
     unlabelled = 0
-    with ExitStack() as stack:
-        log = _log(settings.out, stack)
+    with _log(settings.out) if settings.out else nullcontext() as log:
         for chunk in _chunks(settings, [target, *(kinds or settings.features or ())], notes):
             if kinds is None:
                 kinds = _infer(chunk, target, settings)
@@ -60,11 +59,13 @@ def execute(settings: OnlineOptions) -> Streamed:
             predictions = learner.feed({name: column.take(known) for name, column in features.items()}, y[known])
             unlabelled += int((~known).sum())
             unfamiliar.update(model.surprises(features) if model else {})
-            for step, (guess, truth) in enumerate(zip(predictions, y[known], strict=True), first) if log else ():
-                log([step, labels.name(guess), labels.name(truth), int(guess != truth)])
+            if log:
+                for step, (guess, truth) in enumerate(zip(predictions, y[known], strict=True), first):
+                    log([step, labels.name(guess), labels.name(truth), int(guess != truth)])
         if not learner.rows:
             raise InputError("The stream has no labelled rows.")
-    notes += [f"Left out {plural(unlabelled, 'row')} with no {target!r}."] * bool(unlabelled)
+    if unlabelled:
+        notes.append(f"Left out {plural(unlabelled, 'row')} with no {target!r}.")
     return {**learner.summary(), "notes": [*notes, *surprise_notes(unfamiliar)]}
 
 
@@ -83,34 +84,30 @@ def _check(settings: OnlineOptions, model: Model | None) -> None:
         check_output(settings.out or "", settings.stream, settings.prior)
 
 
-def _log(out: str | None, stack: ExitStack) -> Any:
-    if out is None:
-        return None
-    file = (
-        sys.stdout
-        if out == "-"
-        else stack.enter_context(stack.enter_context(replacing(Path(out))).open("w", encoding="utf-8", newline=""))
-    )
-    writer = csv.writer(file, lineterminator="\n")
+@contextmanager
+def _log(out: str) -> Iterator[Callable[[list[Any]], None]]:
+    with ExitStack() as stack:
+        file = sys.stdout
+        if out != "-":
+            draft = stack.enter_context(replacing(Path(out)))
+            file = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))
+        writer = csv.writer(file, lineterminator="\n")
 
-    def log(row: list[Any]) -> None:
-        writer.writerow(row)
-        file.flush()
+        def log(row: list[Any]) -> None:
+            writer.writerow(row)
+            file.flush()
 
-    log(["row", "prediction", "label", "mistake"])
-    return log
+        log(["row", "prediction", "label", "mistake"])
+        yield log
 
 
 def _chunks(settings: OnlineOptions, wanted: list[str], notes: list[str]) -> Iterator[Chunk]:
     if settings.stream == "-":
-        lines, evidence = (
-            io.TextIOWrapper(sys.stdin.buffer, settings.encoding or "utf-8-sig", newline=""),
-            dict[str, set[str]](),
-        )
+        lines = io.TextIOWrapper(sys.stdin.buffer, settings.encoding or "utf-8-sig", newline="")
+        evidence: dict[str, set[str]] = {}
         return (Chunk(sheet, settings, evidence=evidence) for sheet in stream_sheets(lines, settings))
-    return (
-        chunk for path in table_files([settings.stream], notes) for chunk in file_chunks(path, wanted, settings, notes)
-    )
+    paths = table_files([settings.stream], notes)
+    return (chunk for path in paths for chunk in file_chunks(path, wanted, settings, notes))
 
 
 def _infer(chunk: Chunk, target: str, settings: OnlineOptions) -> dict[str, ColumnKind]:

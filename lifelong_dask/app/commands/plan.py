@@ -54,28 +54,16 @@ def _bounds(settings: PlanOptions) -> Iterator[_Bound]:
     delta, rows, tasks = settings.delta, settings.rows, settings.tasks
     if settings.hypotheses:
         gap = partial(classical.finite_class_gap, hypotheses=settings.hypotheses, delta=delta)
-        yield (
-            "finite class",
-            "rows",
-            gap,
-            f"{_ERROR}; the best in training is within twice the gap of the best of all",
-        )
+        meaning = f"{_ERROR}; the best in training is within twice the gap of the best of all"
+        yield "finite class", "rows", gap, meaning
+    dimensions = {}
     if settings.features:
-        dimension = settings.features + 1
-        yield (
-            "VC",
-            "rows",
-            partial(classical.vc_gap, dimension=dimension, delta=delta),
-            f"{_ERROR}, at VC dimension {dimension}",
-        )
+        dimensions["VC"] = settings.features + 1
     if settings.margin:
-        dimension = classical.margin_dimension(settings.radius, settings.margin, settings.features)
-        yield (
-            "margin",
-            "rows",
-            partial(classical.vc_gap, dimension=dimension, delta=delta),
-            f"{_ERROR}, at VC dimension {dimension}",
-        )
+        dimensions["margin"] = classical.margin_dimension(settings.radius, settings.margin, settings.features)
+    for name, dimension in dimensions.items():
+        gap = partial(classical.vc_gap, dimension=dimension, delta=delta)
+        yield name, "rows", gap, f"{_ERROR}, at VC dimension {dimension}"
     lifelong = partial(
         classical.lifelong_gap, environment_kl=settings.environment_kl, task_kl=settings.task_kl, delta=delta
     )
@@ -86,13 +74,8 @@ def _bounds(settings: PlanOptions) -> Iterator[_Bound]:
         yield "lifelong", "tasks", partial(lifelong, rows=rows), f"{meaning}, with {rows:,} rows a task"
     if tasks and settings.accuracy:
         yield "lifelong", "rows", partial(lifelong, tasks), f"{meaning}, with {tasks:,} tasks"
-    held_out = partial(classical.held_out_gap, delta=delta)
-    yield (
-        "held-out",
-        "tasks",
-        held_out,
-        "loss on a new task ≤ held-out loss + gap × cap (Hoeffding; certify is usually tighter)",
-    )
+    meaning = "loss on a new task ≤ held-out loss + gap × cap (Hoeffding; certify is usually tighter)"
+    yield "held-out", "tasks", partial(classical.held_out_gap, delta=delta), meaning
 
 
 def view(result: SampleSizes) -> View:
@@ -100,7 +83,7 @@ def view(result: SampleSizes) -> View:
         [
             b["bound"],
             f"{b['size']:,} {b['unit']}" if b["size"] else f"no number of {b['unit']}",
-            number(b["gap"], 3) + " (vacuous)" * bool(b["size"] and b["vacuous"]),
+            number(b["gap"], 3) + (" (vacuous)" if b["size"] and b["vacuous"] else ""),
             b["meaning"],
         ]
         for b in result["bounds"]

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import pandas as pd
 
@@ -10,7 +10,7 @@ from lifelong_dask.app.commands._steps import Step, directly
 from lifelong_dask.app.commands.options import ReproduceOptions, RunOptions
 from lifelong_dask.app.commands.run import compute, exclusive, prepare
 from lifelong_dask.app.protocol.folder import RunFolder
-from lifelong_dask.app.protocol.results import Run, closing_view, write_results
+from lifelong_dask.app.protocol.results import Computed, Run, closing_view, write_results
 from lifelong_dask.app.report import figures, page, paper
 from lifelong_dask.app.report.view import Grid, View
 from lifelong_dask.core.errors import InputError
@@ -21,15 +21,8 @@ from lifelong_dask.io.store.files import write_whole
 from lifelong_dask.io.store.spreadsheets import write_csv
 
 
-class Reproduction(TypedDict):
-    out: str
-    repeats: int
-    computed_repeats: int
-    iterative_fits: int
-    unconverged_fits: int
+class Reproduction(Computed):
     comparison: list[dict[str, Any]]
-    summary: list[dict[str, Any]]
-    notes: list[str]
 
 
 def execute(settings: ReproduceOptions, step: Step = directly) -> Reproduction:

@@ -48,19 +48,18 @@ def exclusive(location: str | Path) -> Iterator[None]:
     if "://" in str(location) or folder.is_file():
         raise InputError(f"{location} must be a local folder.")
     check_parent(folder.resolve() / "run.json")
-    made, lock = not folder.exists(), FileLock(folder / ".lock", timeout=0)
+    made = not folder.exists()
     try:
-        with lock:
-            try:
-                yield
-            finally:
-                shutil.rmtree(folder / ".incoming", ignore_errors=True)
-                if made and [entry.name for entry in folder.iterdir()] == [".lock"]:
-                    shutil.rmtree(folder, ignore_errors=True)
-    except Timeout as error:
-        if error.lock_file != lock.lock_file:
-            raise
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
         raise InputError(f"Another run is writing to {folder}. Wait for it, or choose another folder.") from None
+    with lock:
+        try:
+            yield
+        finally:
+            shutil.rmtree(folder / ".incoming", ignore_errors=True)
+            if made and [entry.name for entry in folder.iterdir()] == [".lock"]:
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def prepare(settings: RunOptions, cluster: Cluster, step: Step, follow_data: bool = False) -> Run:

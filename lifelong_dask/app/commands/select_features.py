@@ -34,7 +34,7 @@ def view(result: Selected) -> View:
         change = (
             "start" if before is None else f"add {min(now - before)}" if now - before else f"drop {min(before - now)}"
         )
-        rows.append([change, str(len(now)), number(step["loss"]), "chosen" * (now == set(result["features"]))])
+        rows.append([change, str(len(now)), number(step["loss"]), "chosen" if now == set(result["features"]) else ""])
         before = now
     yield Grid(f"{result['search']} search, on held-out tasks", ["step", "features", result["loss"], ""], rows, (0, 3))
     test = result["test"]

@@ -13,7 +13,6 @@ from lifelong_dask.app.report.view import View
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.limits import MAX_FEATURES, MAX_TASK_ROWS
 from lifelong_dask.core.phrases import plural
-from lifelong_dask.core.records.schema import Schema
 from lifelong_dask.io.catalogue.synthetic import Environment
 from lifelong_dask.io.cluster.connection import Cluster, check_visible
 from lifelong_dask.io.store.draft import BlockWriter, Draft
@@ -35,17 +34,15 @@ def execute(settings: SynthOptions) -> StoreInfo | ParquetInfo:
     environment = Environment(**settings.model_dump(include=set(Environment.model_fields)))
     schema, rows = environment.table_schema, settings.tasks * settings.rows
     if settings.out.lower().endswith(".parquet"):
-        _write_parquet(environment, schema, settings.out)
+        _write_parquet(environment, settings.out)
         return {"path": settings.out, "tasks": settings.tasks, "rows": rows, "truth": environment.truth()}
     root = absolute(settings.out)
     if Store.latest(root):
         raise InputError(f"{settings.out} is a store already. Choose another place.")
     check_new_store(root)
     with Cluster(settings) as cluster, Draft(root, None, schema, settings.block_rows) as draft:
-        workers, step = (
-            cluster.workers_for(rows * len(schema.kinds)),
-            max(1, draft.writer.block_rows // settings.rows),
-        )
+        workers = cluster.workers_for(rows * len(schema.kinds))
+        step = max(1, draft.writer.block_rows // settings.rows)
         check_visible(workers, draft.staging)
         spans = [(first, min(first + step, settings.tasks)) for first in range(0, settings.tasks, step)]
         blocks = workers.map(_synthesise, spans, environment, draft.writer)
@@ -56,11 +53,11 @@ def _synthesise(span: tuple[int, int], environment: Environment, writer: BlockWr
     return writer.write_rows(environment.table(*span))
 
 
-def _write_parquet(environment: Environment, schema: Schema, location: str) -> None:
+def _write_parquet(environment: Environment, location: str) -> None:
     if "://" in location:
         raise InputError("A Parquet file is written to a local path; only a store can be a URL.")
     check_output(location)
-    layout = pa.schema([("task", pa.string()), *((name, pa.float64()) for name in schema.kinds)])
+    layout = pa.schema([("task", pa.string()), *((name, pa.float64()) for name in environment.table_schema.kinds)])
     with replacing(Path(location)) as draft, pq.ParquetWriter(draft, layout, use_dictionary=False) as file:
         for rows in environment.shuffled(3_000_000 // len(layout)):
             file.write_table(

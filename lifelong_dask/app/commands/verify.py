@@ -32,12 +32,7 @@ def execute(settings: VerifyOptions) -> Verification:
     with Cluster(settings) as cluster:
         workers = cluster.workers_for(store.cells)
         check_visible(workers, manifest_address(store.root, store.version))
-        faults = workers.map(_fault, store.blocks, store.root, store.schema)
-    damaged: list[Damage] = [
-        {"block": block.path, "tasks": block.tasks, "cause": f}
-        for block, f in zip(store.blocks, faults, strict=True)
-        if f
-    ]
+        damaged = list(filter(None, workers.map(_damage, store.blocks, store.root, store.schema)))
     return {
         "path": store.root,
         "version": store.version,
@@ -47,11 +42,11 @@ def execute(settings: VerifyOptions) -> Verification:
     }
 
 
-def _fault(block: BlockRef, root: str, schema: Schema) -> str | None:
+def _damage(block: BlockRef, root: str, schema: Schema) -> Damage | None:
     try:
         read_block(block, root, schema)
     except DamagedStoreError as error:
-        return str(error)
+        return {"block": block.path, "tasks": block.tasks, "cause": str(error)}
     return None
 
 

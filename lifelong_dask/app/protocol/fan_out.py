@@ -65,7 +65,7 @@ def _assembly(plan: Plan, *results: Any) -> RepeatResult:
 
 
 def fan_out_repeats(workers: DaskWorkers, jobs: Sequence[tuple[Experiment, int]]) -> Iterator[tuple[int, RepeatResult]]:
-    """Each job's place and result, as they finish. With fewer jobs than workers, each job's grid is sliced."""
+    """Each job's index and result, as they finish. With fewer jobs than workers, each job's grid is sliced."""
     pieces, futures = -(-workers.threads // len(jobs)), {}
     if pieces <= 1:
         return workers.stream(whole_repeat, jobs)

@@ -40,7 +40,7 @@ def make_plan(dataset: Dataset, settings: RunOptions) -> tuple[Plan, list[str]]:
             f"Cannot observe {observed[-1]:,} tasks: {dataset.name} has {len(sizes):,}, and {future:,} future "
             f"ones leave {pool:,}."
         )
-    # A repeat learns the clock from its own tasks. Here it only matters whether there will be one.
+    # A repeat learns the frequency from its own tasks. Here it only matters whether there will be one.
     design = replace(
         dataset.encoding.design, frequency=Frequency(unit="number", step=1, origin=0) if recipe.roles.time else None
     )

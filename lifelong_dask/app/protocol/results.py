@@ -20,17 +20,22 @@ from lifelong_dask.io.store.files import write_whole
 from lifelong_dask.io.store.spreadsheets import write_csv
 
 
-class RunResult(TypedDict):
-    dataset: str
+class Computed(TypedDict):
+    """What a run and the reproduction both report."""
+
     out: str
     repeats: int
-    answer: str
-    transfer_helps: bool
     computed_repeats: int
     iterative_fits: int
     unconverged_fits: int
     summary: list[dict[str, Any]]
     notes: list[str]
+
+
+class RunResult(Computed):
+    dataset: str
+    answer: str
+    transfer_helps: bool
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,7 @@ def write_results(run: Run, cluster: Cluster) -> RunResult:
     }
 
 
-def closing_view(result: Any) -> View:
+def closing_view(result: Computed) -> View:
     if result["iterative_fits"]:
         yield f"{result['unconverged_fits']:,} of {plural(result['iterative_fits'], 'iterative fit')} did not converge."
     yield (

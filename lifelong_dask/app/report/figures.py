@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from lifelong_dask.app.report import paper
+from lifelong_dask.app.report.run_sections import method_label, needs_log_scale, score_title
 from lifelong_dask.evaluate.experiment.findings import Findings
 from lifelong_dask.evaluate.experiment.plan import BASELINE
 
@@ -26,36 +27,30 @@ def png(figure: Figure) -> bytes:
 
 def _style(label: str, labels: Sequence[str]) -> dict[str, Any]:
     if label == BASELINE:
-        return {"color": "#444444", "linestyle": "--", "label": "ridge (no transfer)"}
+        return {"color": "#444444", "linestyle": "--", "label": method_label(label)}
     index = [other for other in labels if other != BASELINE].index(label) % len(_COLOURS)
     return {"color": _COLOURS[index], "marker": _MARKERS[index], "markersize": 4, "label": label}
 
 
-def _finish(axes: Axes, title: str, x: str, y: str) -> None:
-    # A data set's name is the user's text, so a dollar sign in it is no formula.
-    axes.set_title(title, parse_math=False, fontsize=11)
-    axes.set(xlabel=x, ylabel=y)
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
-    if axes.get_legend_handles_labels()[0]:
-        axes.legend(fontsize=8, frameon=False)
-
-
 def _panel(axes: Axes, findings: Findings, labels: Sequence[str], title: str, palette: Sequence[str]) -> None:
-    counts, metric = findings.plan.observed, findings.metric
+    counts = findings.plan.observed
     for label in labels:
         means, errors = findings.curve(label)
         axes.errorbar(
             counts, means, np.nan_to_num(errors), capsize=2, linewidth=1.4, elinewidth=0.8, **_style(label, palette)
         )
-    if len(counts) > 3 and counts[-1] > 3 * np.median(counts):
+    if needs_log_scale(counts):
         axes.set_xscale("log")
         axes.set_xticks(counts, [f"{count:,}" for count in counts])
         axes.xaxis.set_minor_locator(NullLocator())
     else:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    better = "lower" if metric.sign > 0 else "higher"
-    _finish(axes, title, "observed tasks", f"{metric.title} on future tasks ({better} is better)")
+    # A data set's name is the user's text, so a dollar sign in it is no formula.
+    axes.set_title(title, parse_math=False, fontsize=11)
+    axes.set(xlabel="observed tasks", ylabel=score_title(findings))
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(fontsize=8, frameon=False)
 
 
 def scores(findings: Findings) -> Figure:
@@ -79,12 +74,8 @@ def figure_1(findings: Mapping[str, Findings]) -> Figure:
     for column, (name, panel) in zip(figure.subplots(2, 3).T, findings.items(), strict=True):
         subspace = [BASELINE, *(label for label in panel.plan.methods if label in paper.SUBSPACE_METHODS)]
         extra = "" if paper.value(name, panel.plan.observed[-1], subspace[-1]) else " (not in the paper)"
-        for axes, labels, title in zip(
-            column,
-            (paper.PARAMETER_METHODS, subspace),
-            ("parameter transfer", f"representation transfer{extra}"),
-            strict=True,
-        ):
+        kinds = {"parameter transfer": paper.PARAMETER_METHODS, f"representation transfer{extra}": tuple(subspace)}
+        for axes, (title, labels) in zip(column, kinds.items(), strict=True):
             for label in labels:
                 points = [(n, value) for n in panel.plan.observed if (value := paper.value(name, n, label)) is not None]
                 colour = _style(label, palette)["color"]

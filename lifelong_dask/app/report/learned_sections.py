@@ -7,19 +7,23 @@ import numpy as np
 import pandas as pd
 
 from lifelong_dask.app.report.charts import Chart, Scale, Section, chart, series
-from lifelong_dask.app.report.models import Explained
+from lifelong_dask.app.report.models import CALENDAR, Explained, shown_effects
 from lifelong_dask.core.numerics.arrays import Floats
 from lifelong_dask.core.phrases import amount, several
-from lifelong_dask.data.encoding.derived import MONTHS, WEEKDAYS
 from lifelong_dask.models.prediction.scores import SCORES
-from lifelong_dask.predict.explain.effects import effect_table, has_weights, outcome, ratio_name, task_table
+from lifelong_dask.predict.explain.effects import has_weights, outcome, ratio_name, task_table
 from lifelong_dask.predict.explain.explanation import Curve
 from lifelong_dask.predict.model import Model
 
 _MOST_CHARTS = 12
 _MOST_LEVELS = 24
 _MOST_TASKS = 15
-_SEASONS = {"month": "month", "weekday": "day of the week", "hour": "hour", "position": "place in the cycle"}
+_SEASONS = {
+    "month": "month",
+    "weekday": "day of the week",
+    "hour": "hour",
+    "position": "seasonal position",
+}
 
 
 def _shown(model: Model, effects: Floats) -> Floats:
@@ -32,13 +36,14 @@ def _shown(model: Model, effects: Floats) -> Floats:
 
 def _chart(model: Model, title: str, name: str, drawn: dict[str, Any], scale: Scale) -> Chart:
     subject, odds = outcome(model).removeprefix("the ").partition(" (")[0], ratio_name(model) == "odds_ratio"
-    axis = f"factor on the {subject}" if odds else f"change in {subject}" + " (%)" * bool(ratio_name(model))
+    unit = " (%)" if ratio_name(model) else ""
+    axis = f"factor on the {subject}" if odds else f"change in {subject}{unit}"
     return chart(title, name, axis, drawn, scale=scale) | {"ratios": odds}
 
 
 def _by_level(model: Model, title: str, name: str, labels: pd.Series, rows: pd.DataFrame) -> Chart:
-    effect, *limits = _shown(model, rows[["estimate", "lower", "upper"]].to_numpy(float)).T
-    return _chart(model, title, name, series("effect", labels.to_numpy(object), effect, limits), "category")
+    effect, *interval = _shown(model, rows[["estimate", "lower", "upper"]].to_numpy(float)).T
+    return _chart(model, title, name, series("effect", labels.to_numpy(object), effect, interval), "category")
 
 
 def _spread_over(rows: pd.DataFrame, most: int) -> pd.DataFrame:
@@ -52,23 +57,17 @@ def _curve(model: Model, curve: Curve) -> Chart:
 
 
 def effect_sections(model: Model, result: Explained) -> Iterator[Section]:
-    table = effect_table(model, 0.95)
-    table = table[table["label"] == model.output_labels[-1]] if "label" in table else table
     seasons, others = [], []
-    for (column, kind), rows in table.groupby(["column", "kind"], sort=False):
+    for (column, kind), rows in shown_effects(model).groupby(["column", "kind"], sort=False):
         labels = rows["term"].str.partition("=")[2]
         if kind in _SEASONS:
-            if kind == "weekday":
-                rows = rows.iloc[np.argsort([(WEEKDAYS.index(day) + 3) % 7 for day in labels])]
-            elif kind == "month":
-                rows = rows.iloc[np.argsort([MONTHS.index(month) for month in labels])]
-            else:
-                rows = rows.iloc[np.argsort(labels.astype(int).to_numpy())]
+            order = [CALENDAR[kind].index(label) if kind in CALENDAR else int(label) for label in labels]
+            rows = rows.iloc[np.argsort(order)]
             seasons.append(_by_level(model, f"By {_SEASONS[kind]}", _SEASONS[kind], labels[rows.index], rows))
         elif kind == "category":
             rows = _spread_over(rows.sort_values("estimate", ascending=False), _MOST_LEVELS)
             others.append(_by_level(model, column, column, labels[rows.index], rows))
-    yield Section("The season", "Against the average, with 95% limits.", charts=seasons)
+    yield Section("The season", "Against the average, with 95% confidence intervals.", charts=seasons)
     curves = [curve for curve in result["curves"] if model.encoding.kinds[curve["column"]] != "text"]
     curves = sorted(curves, key=lambda curve: -np.ptp(curve["effect"])) if has_weights(model) else []
     yield Section(
@@ -84,13 +83,13 @@ def level_facts(model: Model, noun: str) -> dict[str, str]:
         return dict.fromkeys(model.known.ids, "")
     table = task_table(model, 0.95)
     form = {"ratio": "{}%", "odds_ratio": "×{}"}.get(ratio_name(model) or "", "{}")
+    plus = "" if model.class_names else "+"
     values, facts = _shown(model, table[["estimate", "lower", "upper"]].to_numpy(float)), {}
     for task, rank, numbers in zip(table["task"], table["rank"], values, strict=True):
-        level, low, high = (
-            form.format("+" * (value > 0 and not model.class_names) + amount(value, 2)) for value in numbers.tolist()
-        )
-        limits = "" if np.isnan(numbers[1]) else f" ({low} to {high})"
-        facts[task] = f"Number {rank:,} of {len(table):,}. Against a typical {noun}, {outcome(model)}: {level}{limits}."
+        level, low, high = (form.format((plus if value > 0 else "") + amount(value, 2)) for value in numbers.tolist())
+        interval = "" if np.isnan(numbers[1]) else f" ({low} to {high})"
+        against = f"Against a typical {noun}, {outcome(model)}: {level}{interval}."
+        facts[task] = f"Number {rank:,} of {len(table):,}. {against}"
     return facts
 
 
@@ -99,9 +98,8 @@ def level_section(model: Model, noun: str) -> Section:
     if len(model.known) and has_weights(model):
         rows = _spread_over(task_table(model, 0.95), _MOST_TASKS)
         charts.append(_by_level(model, f"{len(rows)} of {len(model.known):,}", noun, rows["task"], rows))
-    return Section(
-        f"The {several(noun)}, from high to low", f"Against a typical {noun}, with 95% limits.", charts=charts
-    )
+    aside = f"Against a typical {noun}, with 95% confidence intervals."
+    return Section(f"The {several(noun)}, from high to low", aside, charts=charts)
 
 
 def support_charts(result: Explained) -> list[Chart]:

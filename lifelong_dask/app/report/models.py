@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -19,11 +19,14 @@ from lifelong_dask.predict.model import Model
 
 _MOST_EFFECTS = 40
 _MOST_SENTENCES = 10
+CALENDAR = {"month": list(MONTHS), "weekday": np.roll(WEEKDAYS, 3).tolist()}
+# The stored names of variance components that are printed otherwise.
+_COMPONENTS = {"tasks' drift": "tasks' local trend", "common drift": "common trend"}
 
 
 def _in_calendar_order(effects: Sequence[Any]) -> list[Any]:
     """Months and weekdays are encoded as any text is, by the alphabet."""
-    names = [f"month={month}" for month in MONTHS] + [f"weekday={day}" for day in np.roll(WEEKDAYS, 3)]
+    names = [f"{kind}={level}" for kind, levels in CALENDAR.items() for level in levels]
     firsts: dict[tuple[object, str], int] = {}
     keys = []
     for index, effect in enumerate(effects):
@@ -36,7 +39,7 @@ def _in_calendar_order(effects: Sequence[Any]) -> list[Any]:
 
 
 def effects_view(effects: Sequence[Any], curved: Sequence[str], link: str, noun: str = "task") -> View:
-    # A season's waves mean nothing one by one.
+    # A season's Fourier terms mean nothing one by one.
     effects = [effect for effect in effects if not re.search(r": (sin|cos) of the ", effect["term"])]
     # Nor does an intercept, which is for a row of zeros, where a column lies far from zero.
     effects = [effect for effect in effects if effect["term"] != "(intercept)"] or effects
@@ -61,7 +64,7 @@ def effects_view(effects: Sequence[Any], curved: Sequence[str], link: str, noun:
         )
 
 
-class Explained(Explanation):
+class InWords(TypedDict):
     # What the user would call a task, and what the effects are on.
     task_noun: str
     outcome: str
@@ -70,9 +73,16 @@ class Explained(Explanation):
     method_in_words: str
 
 
+class Explained(Explanation, InWords):
+    pass
+
+
 def explained(model: Model) -> Explained:
+    return {**describe(model), **in_words(model)}
+
+
+def in_words(model: Model) -> InWords:
     return {
-        **describe(model),
         "task_noun": model.form.noun,
         "outcome": outcome(model),
         "sentences": headlines(model),
@@ -80,10 +90,15 @@ def explained(model: Model) -> Explained:
     }
 
 
+def shown_effects(model: Model) -> pd.DataFrame:
+    """With 95% confidence intervals, and for the last class if there are several."""
+    table = effect_table(model, 0.95)
+    return table[table["label"] == model.output_labels[-1]] if "label" in table else table
+
+
 def headlines(model: Model) -> list[str]:
     """A sentence for each column, and for a season or a category one for its highest and its lowest value."""
-    table = effect_table(model, 0.95)
-    table = table[table["label"] == model.output_labels[-1]] if "label" in table else table
+    table = shown_effects(model)
     ends = table.groupby(["column", "kind"], sort=False)["estimate"]
     table = table.loc[list(dict.fromkeys([*ends.idxmax(), *ends.idxmin()]))]
     clearness = (table["estimate"].abs() / table["error"]).groupby([table["column"], table["kind"]]).transform("max")
@@ -115,7 +130,10 @@ def explanation_view(result: Explained) -> View:
 def answer_view(result: Explained) -> View:
     yield from result["sentences"] or [f"No column has an effect on {result['outcome']} that could be stated."]
     if any("(" in sentence for sentence in result["sentences"]):
-        yield "In brackets are 95% limits. Each effect holds the other columns still, and need not be a cause."
+        yield (
+            "In brackets are 95% confidence intervals. Each effect holds the other columns still, and need not be a "
+            "cause."
+        )
 
 
 def details_view(result: Explained) -> View:
@@ -124,20 +142,11 @@ def details_view(result: Explained) -> View:
         yield f"The weights are on {result['outcome']}."
     yield from effects_view(result["effects"], result["curved"], result["link"], noun)
     if shares := result["variance_shares"]:
-        yield Grid(
-            "Where the variance lies",
-            ["level", "share"],
-            [[_in_words(name, noun), f"{share:.1%}"] for name, share in shares.items()],
-        )
-    if result["standard_deviations"]:
-        yield (
-            "Standard deviations: "
-            + ", ".join(
-                f"{_in_words(name, noun)} {number(deviation, 3)}"
-                for name, deviation in result["standard_deviations"].items()
-            )
-            + "."
-        )
+        rows = [[_component(name, noun), f"{share:.1%}"] for name, share in shares.items()]
+        yield Grid("Where the variance lies", ["level", "share"], rows)
+    if deviations := result["standard_deviations"]:
+        named = (f"{_component(name, noun)} {number(deviation, 3)}" for name, deviation in deviations.items())
+        yield f"Standard deviations: {', '.join(named)}."
     if (worth := result["rows_to_outweigh_prior"]) is not None:
         yield f"After {plural(math.ceil(worth), 'row')}, a new {noun}'s own data outweighs the prior on its level."
     if result["metric"]:
@@ -160,9 +169,14 @@ def details_view(result: Explained) -> View:
         yield f"A level is what is left after the columns' effects, so a {noun} can be large and yet ordinary."
     else:
         yield f"The prior holds nothing about single {several(noun)}. With --keep-tasks it shows which are unusual."
+    yield from method_view(result, result["choice"])
+
+
+def method_view(result: Mapping[str, Any], choice: str | None) -> View:
     yield result["method_in_words"]
-    yield f"In full: {result['method']} with the family {result['family']}. {result['choice'] or ''}".strip()
+    yield f"In full: {result['method']} with the family {result['family']}. {choice or ''}".strip()
 
 
-def _in_words(part: str, noun: str) -> str:
-    return several(noun) + part.removeprefix("tasks") if part.startswith("tasks' ") else part
+def _component(name: str, noun: str) -> str:
+    name = _COMPONENTS.get(name, name)
+    return several(noun) + name.removeprefix("tasks") if name.startswith("tasks' ") else name

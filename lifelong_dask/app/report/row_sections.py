@@ -31,8 +31,11 @@ def search_section(model: Model, facts: Mapping[str, str], rows: pd.DataFrame, l
     else:
         rows = rows.dropna(subset="prediction").sort_values("prediction")
         axes, rows = chart("", "rows, by their prediction", target), rows.assign(x=rows.groupby("task").cumcount() + 1)
-    aside = f"The band holds {level:.0%} of the rows. " * bool("lower" in rows and rows["lower"].notna().any())
-    aside += f"The page holds {MOST_SHOWN_TASKS:,} of the {several(noun)}." * (len(facts) >= MOST_SHOWN_TASKS)
+    aside = ""
+    if "lower" in rows and rows["lower"].notna().any():
+        aside += f"The band holds {level:.0%} of the rows. "
+    if len(facts) >= MOST_SHOWN_TASKS:
+        aside += f"The page holds {MOST_SHOWN_TASKS:,} of the {several(noun)}."
     return Section(f"Any {noun}", aside, tasks=packed_tasks(facts, rows, axes, predicted) if facts else "")
 
 
@@ -40,8 +43,8 @@ def total_section(model: Model, totals: pd.DataFrame, aside: str) -> Section:
     """`totals` has a row for each time, like a task's rows."""
     recipe, drawn = model.encoding.recipe, []
     if len(ahead := totals.dropna(subset="prediction")):
-        limits = (ahead["lower"], ahead["upper"]) if "lower" in ahead else None
-        drawn.append(series("forecast", ahead["time"], ahead["prediction"], limits))
+        interval = (ahead["lower"], ahead["upper"]) if "lower" in ahead else None
+        drawn.append(series("forecast", ahead["time"], ahead["prediction"], interval))
     if "y" in totals and len(met := totals.dropna(subset="y")):
         drawn.append(series("actual", met["time"], met["y"], kind="points", grey=True))
     whole = chart("", recipe.roles.time or "", f"total {recipe.target}", *drawn, scale=time_scale(model))
@@ -67,13 +70,11 @@ def _error_charts(model: Model, rows: pd.DataFrame, level: float) -> Iterator[Ch
     some = rows.iloc[:: 1 + len(rows) // _MOST_POINTS]
     points = series("rows", some["prediction"], some["y"], kind="points")
     yield chart("Actual against predicted", f"predicted {target}", f"actual {target}", points, ideal)
-
-    def coverage(title: str, name: str, x: pd.Series, shares: pd.Series) -> Chart:
-        promised = series("promised", x, np.full(len(x), 100 * level), kind="dashes", grey=True)
-        return chart(title, name, "rows within their limits (%)", series("met", x, 100 * shares), promised)
-
     if rows["inside"].notna().any():
-        yield coverage("Do the limits hold?", f"predicted {target}", means["prediction"], means["inside"])
+        x = means["prediction"]
+        met = series("met", x, 100 * means["inside"])
+        nominal = series("nominal", x, np.full(len(x), 100 * level), kind="dashes", grey=True)
+        yield chart("Do the prediction intervals hold?", f"predicted {target}", "coverage (%)", met, nominal)
     if model.encoding.recipe.roles.time and "ahead" in rows and rows["ahead"].nunique() > 1:
         errors = (rows["y"] - rows["prediction"]).abs().groupby(rows["ahead"]).mean()
         yield chart(

@@ -31,7 +31,8 @@ def html(parts: Iterable[str | Grid]) -> str:
             pieces.append(f"<p>{escape(part)}</p>")
             continue
         rows = _row("th", part.header, part) + "".join(_row("td", row, part) for row in part.rows)
-        pieces += [f"<h3>{escape(part.title)}</h3>"] * bool(part.title)
+        if part.title:
+            pieces.append(f"<h3>{escape(part.title)}</h3>")
         pieces.append(f'<div class="scroll"><table>{rows}</table></div>')
     return "\n".join(pieces)
 

@@ -18,7 +18,9 @@ def verdict_view(result: Evaluation, issued: Issued | None) -> View:
     if cause := result["alarm_cause"]:
         periods = result["alarm_after_periods"]
         after = plural(periods, "period") if periods else plural(result["alarm_after_tasks"] or 0, result["task_noun"])
-        fault = "loss was clearly above the promise" if cause == "loss" else cause.replace(" too", " were clearly too")
+        fault = cause.replace(" too", " were clearly too")
+        if cause == "loss":
+            fault = "loss was clearly above the validation loss"
         verdict = f"No longer good: the ALARM rang after {after}, since the {fault}."
     elif result["alarm_could_ring"]:
         verdict = "Still good: the alarm has not rung."
@@ -30,7 +32,9 @@ def verdict_view(result: Evaluation, issued: Issued | None) -> View:
     if issued:
         text = f"Of the issued forecasts, {issued['rows']:,} have an actual row and {issued['unmatched']:,} have none."
         text += _errors(result["target"], issued["error_share"], issued["bias"])
-        yield text + ("" if issued["coverage"] is None else f" Their limits hold {issued['coverage']:.1%} of the rows.")
+        if issued["coverage"] is not None:
+            text += f" Their prediction intervals hold {issued['coverage']:.1%} of the rows."
+        yield text
 
 
 def findings_view(result: Evaluation) -> View:
@@ -41,7 +45,7 @@ def findings_view(result: Evaluation) -> View:
         [task["task"], f"{task['rows']:g}", number(task["loss"]), share]
         for task, share in zip(worst, shares, strict=True)
     ]
-    header = [noun, "rows", title, *["error / actual"] * any(shares)]
+    header = [noun, "rows", title, "error / actual"] if any(shares) else [noun, "rows", title]
     yield Grid(f"The worst {several(noun)} for their size", header, [row[: len(header)] for row in rows])
     if shifts := result["shifted_columns"]:
         rows = [[shift["column"], shift["description"]] for shift in shifts]
@@ -50,8 +54,8 @@ def findings_view(result: Evaluation) -> View:
     text += f"{number(result['loss'])}."
     if result["expected_loss"] is not None:
         text += (
-            f" Validation promised {number(result['expected_loss'])}. Learning each {noun} alone, from these rows "
-            f"only, gives {number(result['baseline_loss'])}. If nothing has changed, the alarm rings with a "
+            f" The validation loss is {number(result['expected_loss'])}. Learning each {noun} alone, from these "
+            f"rows only, gives {number(result['baseline_loss'])}. If nothing has changed, the alarm rings with a "
             f"chance of at most {result['false_alarm_rate']:.0%}, however often you look."
         )
     yield text

@@ -31,9 +31,9 @@ def answer(findings: "Findings") -> str:
         index = findings.steady_since(verdict)
         if index is None:
             return f"Yes, transfer helps on average, but not in every repeat. {observed}, {effect}."
-        since = f"from {plural(plan.observed[index], 'observed task')} on" + ", the fewest that were tried" * (
-            index == 0
-        )
+        since = f"from {plural(plan.observed[index], 'observed task')} on"
+        if index == 0:
+            since += ", the fewest that were tried"
         return f"Yes, transfer helps. {observed}, {effect}. The gain is clear {since}."
     if verdict.hurts:
         return f"No, transfer does harm here. {observed}, even the best method, {effect}."
@@ -63,11 +63,8 @@ def certificate_sentences(certificate: "Certificate") -> Iterator[str]:
     )
     for section in filter(None, (main, certificate.get("brier"))):
         title, limit = SCORES[section["metric"]].title, section["one_task_limit"]
-        capped = (
-            ""
-            if section["cap"] >= (SCORES[section["metric"]].most or math.inf)
-            else f", capped at {number(section['cap'])},"
-        )
+        most = SCORES[section["metric"]].most or math.inf
+        capped = "" if section["cap"] >= most else f", capped at {number(section['cap'])},"
         bit = f" Above the cap: {section['capped_tasks']:,} of {plural(section['tasks'], 'task')}." if capped else ""
         vacuous = " That is the cap itself, so the bound is vacuous." if section["bound"] >= section["cap"] else ""
         yield (

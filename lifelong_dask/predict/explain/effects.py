@@ -1,4 +1,4 @@
-"""The columns' effects and the tasks' levels, with limits, and each effect as a sentence in the user's own words."""
+"""The columns' effects and the tasks' levels, with confidence intervals, and each effect as a plain sentence."""
 
 import math
 import re
@@ -18,7 +18,8 @@ from lifelong_dask.models.prediction.predictive import check_level
 from lifelong_dask.predict.explain.explanation import effects, task_levels
 from lifelong_dask.predict.model import Model
 
-_SEASONS = {"month": "month", "weekday": "day", "hour": "hour", "position": "place in the cycle"}
+_SEASONS = {"month": "month", "weekday": "day", "hour": "hour", "position": "seasonal position"}
+_WHEN = {"month": "In {}", "weekday": "On a {}", "hour": "At {}:00", "position": "At seasonal position {}"}
 
 
 def ratio_name(model: Model) -> str | None:
@@ -65,8 +66,8 @@ def effect_table(model: Model, level: float) -> pd.DataFrame:
         column, kind, change, step = meanings.get(found.term, (source, "month", f"In {month}", 1.0))
         reach = found.error * scipy.special.stdtrit(found.df, (1 + level) / 2)
         values = found.value + np.array([0.0, -reach, reach])
-        sign = model.encoding.recipe.roles.monotone.get(column, 0) * (kind == "number")
-        values = sign * np.maximum(sign * values, 0.0) + 0.0 if sign else values
+        if kind == "number" and (sign := model.encoding.recipe.roles.monotone.get(column)):
+            values = sign * np.maximum(sign * values, 0.0) + 0.0
         row: dict[str, Any] = {"label": model.output_labels[found.output]} if model.output_labels else {}
         row |= {"term": found.term, "estimate": values[0], "error": found.error, "lower": values[1], "upper": values[2]}
         if name := ratio_name(model):
@@ -77,7 +78,7 @@ def effect_table(model: Model, level: float) -> pd.DataFrame:
     frame = pd.DataFrame(
         rows, columns=None if rows else ["term", "estimate", "error", "lower", "upper", "words", "column", "kind"]
     )
-    return frame[frame["kind"] != "wave"].reset_index(drop=True)
+    return frame[frame["kind"] != "fourier"].reset_index(drop=True)
 
 
 def _exp(values: Floats) -> Floats:
@@ -93,24 +94,15 @@ def _meanings(model: Model) -> dict[str, tuple[str, str, str, float]]:
         for name, term in zip(feature.term_names, feature.terms, strict=True):
             kind, step = "number", 1.0
             if transform in ("sin", "cos"):
-                kind, change = "wave", ""
+                kind, change = "fourier", ""
             elif term.role == "missing":
                 kind, change = "missing", f"Where {column} is missing"
             elif transform in _SEASONS:
-                words = {
-                    "month": "In {}",
-                    "weekday": "On a {}",
-                    "hour": "At {}:00",
-                    "position": "At place {} of the cycle",
-                }
-                kind, change = transform, words[transform].format(term.level)
+                kind, change = transform, _WHEN[transform].format(term.level)
             elif term.role == "level":
-                pair = len(feature.levels) == 2 and len(feature.terms) < 3 and term.level == feature.levels[1]
-                kind, change = (
-                    "pair" if pair else "category",
-                    f"With {'holiday' if transform == 'holiday' else column} = {term.level}",
-                )
-                change += f" and not {feature.levels[0]}" * pair
+                kind, change = "category", f"With {'holiday' if transform == 'holiday' else column} = {term.level}"
+                if len(feature.levels) == 2 and len(feature.terms) < 3 and term.level == feature.levels[1]:
+                    kind, change = "pair", f"{change} and not {feature.levels[0]}"
             elif transform == "log":
                 change, step = f"With {column} 10% higher", math.log(1.1)
             elif encoding.kinds[column] == "date":
@@ -128,18 +120,20 @@ def _meanings(model: Model) -> dict[str, tuple[str, str, str, float]]:
 
 
 def _sentence(model: Model, output: int, change: str, kind: str, values: Floats) -> str:
-    """`values` are the effect and its limits."""
+    """`values` are the effect and the ends of its confidence interval."""
     subject, ratio = outcome(model, output), ratio_name(model)
     verb = "are" if subject.startswith("the odds") or re.search(r"[^siu]s$", subject) else "is"
-    against = f" than in an average {_SEASONS[kind]}" if kind in _SEASONS else " than on average" * (kind == "category")
+    against = " than on average" if kind == "category" else ""
+    if kind in _SEASONS:
+        against = f" than in an average {_SEASONS[kind]}"
     if ratio == "odds_ratio":
-        size, low, high = (f"{amount(value)}" for value in _exp(values))
+        size, low, high = map(amount, _exp(values))
         claim = f"{size} times as high{against.replace('than', 'as')}"
         low, high = f"×{low}", f"×{high}"
     else:
-        sizes = 100 * (_exp(values) - 1) if ratio else values
+        sizes, unit = (100 * (_exp(values) - 1), "%") if ratio else (values, "")
         sign = -1 if sizes[0] < 0 and not sizes[1] < 0 < sizes[2] else 1
-        size, low, high = (amount(value, 2) + "%" * bool(ratio) for value in (abs(sizes[0]), *sorted(sign * sizes[1:])))
+        size, low, high = (amount(value, 2) + unit for value in (abs(sizes[0]), *sorted(sign * sizes[1:])))
         claim = f"{size} {'lower' if sizes[0] < 0 else 'higher'}{against}"
     if np.isnan(values[1]):
         return f"{change}, {subject} {verb} about {claim}."

@@ -7,6 +7,7 @@ from typing import NotRequired, TypedDict, cast
 
 import numpy as np
 
+from lifelong_dask.core.numerics.arrays import Floats
 from lifelong_dask.data.batch import Batch, Observations
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.table import Column
@@ -41,10 +42,10 @@ class Curve(TypedDict):
 class TaskLevel(TypedDict):
     task: str
     rows: float
-    # Its η at the average row, or if it drifts over its own rows, less the prior's. And the error of that.
+    # Its η at the average row, or with a local trend over its own rows, less the prior's. And the error of that.
     level: float
     error: float | None
-    # How far all its weights lie from the prior's, in standard deviations.
+    # How far its random effects lie from zero, in standard deviations.
     distance: float
 
 
@@ -60,7 +61,7 @@ class Explanation(TypedDict):
     curves: list[Curve]
     curved: list[str]
     variance_shares: dict[str, float]
-    # Of the drifts in the long run, and of the groupings' effects.
+    # Of the trends in the long run, and of the groupings' effects.
     standard_deviations: dict[str, float]
     rows_to_outweigh_prior: float | None
     loss_by_support: list[dict[str, float]]
@@ -79,12 +80,17 @@ def _average_row(encoding: Encoding, rows: int) -> Observations:
     )
 
 
+def _shared_scores(model: Model, rows: Observations) -> Floats:
+    """η for a task that has shown no rows, of shape (rows, outputs)."""
+    prior, count = model.prior.readable, len(rows.y)
+    return prior.scores(prior.start(1), Batch.of_rows(rows, np.array([count]))).reshape(count, -1)
+
+
 def _grid(encoding: Encoding, name: str) -> Column | None:
     if encoding.kinds[name] == "text":
         (levels,) = (feature.levels for feature in encoding.features if feature.name == name)
-        return (
-            Column("text", np.arange(len(levels), dtype=np.int32), np.array(levels, dtype=object)) if levels else None
-        )
+        codes = np.arange(len(levels), dtype=np.int32)
+        return Column("text", codes, np.array(levels, dtype=object)) if levels else None
     if not np.ptp(encoding.ranges[name]):
         return None
     encoded = [feature for feature in encoding.features if encoding.recipe.inputs[feature.name][0] == name]
@@ -100,7 +106,8 @@ def _clustered_errors(model: Model) -> dict[tuple[int, str], float]:
     return {(each.output, each.term): each.error for each in model.estimates or ()}
 
 
-def _curve(model: Model, name: str, output: int) -> Curve | None:
+def _curve(model: Model, name: str) -> Curve | None:
+    """For the last class if there are several."""
     encoding = model.encoding
     if (grid := _grid(encoding, name)) is None:
         return None
@@ -114,12 +121,8 @@ def _curve(model: Model, name: str, output: int) -> Curve | None:
             rows.X[:, span] = feature.encode(encoding.recipe.derive(derived, grid) if derived else grid).T
     if name == encoding.recipe.roles.time:
         rows = rows._replace(time=grid.values)
-    scores = model.prior.readable.scores(model.prior.readable.start(1), Batch.of_rows(rows, np.array([len(rows.y)])))
-    effect = scores.reshape(len(rows.y), -1)[:, output]
-    usual = model.prior.readable.scores(
-        model.prior.readable.start(1), Batch.of_rows(_average_row(encoding, 1), np.array([1]))
-    ).ravel()[output]
-    learned = model.prior.summaries()[output]
+    effect = _shared_scores(model, rows)[:, -1] - _shared_scores(model, _average_row(encoding, 1))[0, -1]
+    learned = model.prior.summaries()[-1]
     moved = (rows.X - encoding.design.means) * encoding.unit
     # A category's error is already that of its difference from the average.
     uncertain = moved.copy()
@@ -130,12 +133,12 @@ def _curve(model: Model, name: str, output: int) -> Curve | None:
     if grid.kind == "text":
         # So that a category has the same error here as in the table of effects.
         clustered = _clustered_errors(model)
-        keys = ((output % len(model.prior.summaries()), f"{name}={level}") for level in grid.labels)
+        keys = ((len(model.prior.summaries()) - 1, f"{name}={level}") for level in grid.labels)
         errors = np.array([clustered.get(key, error) for key, error in zip(keys, errors, strict=True)])
     return {
         "column": name,
         "x": (grid.labels if grid.kind == "text" else grid.values).tolist(),
-        "effect": (encoding.unit * (effect - usual)).tolist(),
+        "effect": (encoding.unit * effect).tolist(),
         "error": errors.tolist(),
         "between_tasks": (nothing if learned.root is None else np.linalg.norm(moved @ learned.root, axis=1)).tolist(),
     }
@@ -153,9 +156,7 @@ def effects(model: Model) -> list[Effect]:
         steps = np.diag(np.where(encoding.design.continuous, encoding.design.spreads, 0.0))
         rows = _average_row(encoding, 2 * dim)
         rows.X[:] += np.vstack([steps, -steps])
-        scores = model.prior.readable.scores(
-            model.prior.readable.start(1), Batch.of_rows(rows, np.array([2 * dim]))
-        ).reshape(2, dim, -1)
+        scores = _shared_scores(model, rows).reshape(2, dim, -1)
         for index in (index for index, term in enumerate(terms) if term.continuous and term.spread):
             whole[:, index] = (scores[0, index] - scores[1, index]) * encoding.unit / (2 * terms[index].spread)
     errors: list[float | None] = []
@@ -170,13 +171,8 @@ def effects(model: Model) -> list[Effect]:
     return [cast(Effect, {**weight, "shared": value, "error": error}) for weight, value, error in rows_of_table]
 
 
-def _row_variance(model: Model) -> float | None:
-    family = model.prior.family
-    return None if family is None else float(family.row_variance(model.encoding.design.target_mean))
-
-
 def _lasting_trend(model: Model, learned: PriorSummary) -> float:
-    """The variance of a task's mean drift over the period of training. That is part of its level."""
+    """The variance of a task's mean local trend over the period of training. That is part of its level."""
     if learned.autocovariances is None or (period := model.encoding.design.period) is None:
         return 0.0
     times = np.linspace(*period, _CURVE_POINTS)
@@ -185,8 +181,8 @@ def _lasting_trend(model: Model, learned: PriorSummary) -> float:
 
 def _variances(model: Model) -> tuple[dict[str, float], float | None]:
     """The share of η's variance at each level, as if the columns were uncorrelated, and the prior's worth in rows."""
-    design, noise = model.encoding.design, _row_variance(model)
-    if noise is None:
+    design, family = model.encoding.design, model.prior.family
+    if family is None:
         return {}, None
     parts: dict[str, float] = defaultdict(float)
     for learned in model.prior.summaries():
@@ -205,7 +201,7 @@ def _variances(model: Model) -> tuple[dict[str, float], float | None]:
         if lasting := _lasting_trend(model, learned):
             parts["tasks' drift"] -= lasting
             parts["tasks' levels"] += lasting
-        parts["noise"] += noise
+        parts["noise"] += float(family.row_variance(design.target_mean))
     whole = sum(parts.values())
     worth = parts["noise"] / parts["tasks' levels"] if parts["tasks' levels"] else None
     return {name: variance / whole for name, variance in parts.items() if variance}, worth
@@ -223,9 +219,9 @@ def task_levels(model: Model) -> list[TaskLevel]:
     distances = np.linalg.norm(excess @ np.linalg.pinv(root).T, axis=1)
     errors = model.prior.weight_errors(known.states, encoding.design.means)
     levels = excess @ encoding.design.means
-    if drifting := model.prior.levels(known.states):
+    if with_trend := model.prior.levels(known.states):
         between = np.square(encoding.design.means @ root).sum() + _lasting_trend(model, learned)
-        levels, errors = drifting[0], (drifting[1] + 1 / max(between, 1e-300)) ** -0.5
+        levels, errors = with_trend[0], (with_trend[1] + 1 / max(between, 1e-300)) ** -0.5
         distances = np.maximum(distances, np.abs(levels) / max(between, 1e-300) ** 0.5)
     levels = levels * encoding.unit
     return [
@@ -247,6 +243,7 @@ def describe(model: Model) -> Explanation:
     deviations = {
         recipe.roles.groups[key] if isinstance(key, int) else key: size for key, size in learned.deviations.items()
     }
+    expectations = validation_loss.expectations if validation_loss else ()
     names = [*recipe.features, *filter(None, [recipe.roles.time])]
     return {
         "method": model.method,
@@ -257,18 +254,14 @@ def describe(model: Model) -> Explanation:
         "rows": model.rows,
         "choice": choice_sentence(model.choice, model.tasks) if model.choice else None,
         "effects": effects(model),
-        "curves": [curve for name in names if (curve := _curve(model, name, -1))],
+        "curves": [curve for name in names if (curve := _curve(model, name))],
         "curved": model.curved_columns,
         "variance_shares": shares,
         "standard_deviations": {
             name: deviation * model.encoding.unit for name, deviation in deviations.items() if deviation
         },
         "rows_to_outweigh_prior": worth,
-        "loss_by_support": [
-            {"support": expectation.support, "loss": expectation.loss} for expectation in validation_loss.expectations
-        ]
-        if validation_loss
-        else [],
+        "loss_by_support": [{"support": each.support, "loss": each.loss} for each in expectations],
         "metric": validation_loss.metric if validation_loss else None,
         "known_tasks": len(model.known),
         "unusual_tasks": sorted(task_levels(model), key=lambda level: -level["distance"])[:_MOST_UNUSUAL],

@@ -14,7 +14,7 @@ from lifelong_dask.predict.model import Model
 
 
 def explain_rows(model: Model, tasks: Column, columns: Mapping[str, Column]) -> pd.DataFrame:
-    """For each row: the intercept, each column's shared effect, the task, the groupings, the drifts, the exposure."""
+    """For each row: the intercept, each column's shared effect, the task, the groupings, the trends, the exposure."""
     runs, back = model.by_task(tasks, model.with_usual_values(tasks, columns)[0])
     by_run = [[_named(model, parts) for parts in _parts(model, *run)] for run in runs]
     frames = [
