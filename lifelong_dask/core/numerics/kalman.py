@@ -13,6 +13,8 @@ from lifelong_dask.core.numerics.compiling import kernel
 
 # A tuple's length is known when a kernel is compiled, which lets the loops over a small state unroll.
 Loading = tuple[float, ...]
+# In T, in Q and in one initial covariance.
+Gradient = tuple[Floats, Floats, Floats]
 
 
 class StateSpace(NamedTuple):
@@ -33,14 +35,14 @@ class StateSpace(NamedTuple):
     def times(self, vector: Floats) -> Floats:
         """The covariance matrix of what the rows observe of the state, times a vector."""
         k, out = len(self.loading), np.empty(len(vector))
-        _times(*self, vector, out, np.empty((len(vector), k)), np.empty(k), np.empty(k))
+        _times(self, vector, out, np.empty((len(vector), k)), np.empty(k), np.empty(k))
         return out
 
-    def form_gradient(self, columns: Floats, signs: Floats) -> tuple[Floats, Floats, Floats]:
-        """The gradient of Σ sign × cᵀ(that matrix)c over the columns c: in T, in Q and in one initial covariance."""
+    def form_gradient(self, columns: Floats, signs: Floats) -> Gradient:
+        """The gradient of Σ sign × cᵀ(that matrix)c over the columns c."""
         k, width, longest = len(self.loading), len(signs), np.diff(self.starts).max(initial=0)
         gradient = np.zeros(self.transitions.shape), np.zeros(self.transitions.shape), np.zeros((k, k))
-        _form_gradient(*self, columns, signs, *gradient, np.empty((longest + 1, k, width)), np.empty((2, k, width)))
+        _form_gradient(self, columns, signs, gradient, np.empty((longest + 1, k, width)), np.empty((2, k, width)))
         return gradient
 
 
@@ -48,28 +50,28 @@ class Filter:
     """For rows that observe the state with noise of the given precisions. Their covariance is LDLᵀ."""
 
     def __init__(self, space: StateSpace, precisions: Floats) -> None:
-        h, T, _, steps, initial, starts = space
-        self._k = k = len(h)
-        gains = np.empty((len(precisions), k))
+        self._space = space
+        self._k = k = len(space.loading)
+        self._gains = np.empty((len(precisions), k))
         self.roots = np.empty(len(precisions))
-        self.final_covariances = initial.copy()
-        _gains(*space, precisions, gains, self.roots, self.final_covariances, np.empty((k, k)))
-        self._filter = h, T, steps, starts, gains, self.roots
+        self.final_covariances = space.initial.copy()
+        _gains(space, precisions, self._gains, self.roots, self.final_covariances, np.empty((k, k)))
 
     def whiten(self, columns: Floats) -> tuple[Floats, Floats]:
         """D^(-1/2) L⁻¹ columns, and each task's filtered last state for each column, of shape (tasks, k, columns)."""
         out, states = columns.copy(), np.zeros((len(self.final_covariances), self._k, columns.shape[1]))
-        _whiten(*self._filter, out, states, np.empty(self._k))
+        _whiten(self._space, self._gains, self.roots, out, states, np.empty(self._k))
         return out, states
 
     def whiten_transposed(self, columns: Floats) -> Floats:
-        out = np.multiply(columns, self.roots[:, None], order="C")
-        _whiten_transposed(*self._filter, out, np.empty((columns.shape[1], self._k)), np.empty(self._k))
+        k, out = self._k, np.multiply(columns, self.roots[:, None], order="C")
+        _whiten_transposed(self._space, self._gains, out, np.empty((columns.shape[1], k)), np.empty(k))
         return out
 
     def precision_diagonal(self) -> Floats:
         k, diagonal = self._k, np.empty(len(self.roots))
-        _precision_diagonal(*self._filter, diagonal, np.empty((k, k)), np.empty((k, k)), np.empty(k))
+        N, NT = np.empty((k, k)), np.empty((k, k))
+        _precision_diagonal(self._space, self._gains, self.roots, diagonal, N, NT, np.empty(k))
         return diagonal
 
 
@@ -92,20 +94,9 @@ def _is_like_the_last(task: int, steps: Ints, initial: Floats, starts: Ints, pre
 
 
 @kernel
-def _gains(
-    h: Loading,
-    T: Floats,
-    Q: Floats,
-    steps: Ints,
-    initial: Floats,
-    starts: Ints,
-    precisions: Floats,
-    gains: Floats,
-    roots: Floats,
-    P: Floats,
-    TP: Floats,
-) -> None:
+def _gains(space: StateSpace, precisions: Floats, gains: Floats, roots: Floats, P: Floats, TP: Floats) -> None:
     """Fills the gains and the roots, and takes each task's covariance P from its first row to its last."""
+    h, T, Q, steps, initial, starts = space
     k = len(h)
     for task in range(len(P)):
         # In a regular panel, one task's recursion serves all.
@@ -151,17 +142,8 @@ def _gains(
 
 
 @kernel
-def _whiten(
-    h: Loading,
-    T: Floats,
-    steps: Ints,
-    starts: Ints,
-    gains: Floats,
-    roots: Floats,
-    out: Floats,
-    states: Floats,
-    moved: Floats,
-) -> None:
+def _whiten(space: StateSpace, gains: Floats, roots: Floats, out: Floats, states: Floats, moved: Floats) -> None:
+    h, T, _, steps, _, starts = space
     k = len(h)
     for task in range(len(states)):
         for row in range(starts[task], starts[task + 1]):
@@ -180,17 +162,8 @@ def _whiten(
 
 
 @kernel
-def _whiten_transposed(
-    h: Loading,
-    T: Floats,
-    steps: Ints,
-    starts: Ints,
-    gains: Floats,
-    roots: Floats,
-    out: Floats,
-    adjoints: Floats,
-    here: Floats,
-) -> None:
+def _whiten_transposed(space: StateSpace, gains: Floats, out: Floats, adjoints: Floats, here: Floats) -> None:
+    h, T, _, steps, _, starts = space
     k = len(h)
     for task in range(len(starts) - 1):
         adjoints.fill(0.0)
@@ -212,18 +185,10 @@ def _whiten_transposed(
 
 @kernel
 def _precision_diagonal(
-    h: Loading,
-    T: Floats,
-    steps: Ints,
-    starts: Ints,
-    gains: Floats,
-    roots: Floats,
-    diagonal: Floats,
-    N: Floats,
-    NT: Floats,
-    weighted: Floats,
+    space: StateSpace, gains: Floats, roots: Floats, diagonal: Floats, N: Floats, NT: Floats, weighted: Floats
 ) -> None:
     """By the disturbance smoother's recursion for N (Durbin and Koopman 2012, section 4.5)."""
+    h, T, _, steps, _, starts = space
     k = len(h)
     for task in range(len(starts) - 1):
         N.fill(0.0)
@@ -255,20 +220,9 @@ def _precision_diagonal(
 
 
 @kernel
-def _times(
-    h: Loading,
-    T: Floats,
-    Q: Floats,
-    steps: Ints,
-    initial: Floats,
-    starts: Ints,
-    vector: Floats,
-    out: Floats,
-    later: Floats,
-    state: Floats,
-    moved: Floats,
-) -> None:
+def _times(space: StateSpace, vector: Floats, out: Floats, later: Floats, state: Floats, moved: Floats) -> None:
     """`later` gets what the rows from each one on ask of the state there. The state runs back in time, then forth."""
+    h, T, Q, steps, initial, starts = space
     k = len(h)
     for task in range(len(starts) - 1):
         state.fill(0.0)
@@ -297,21 +251,11 @@ def _times(
 
 @kernel
 def _form_gradient(
-    h: Loading,
-    T: Floats,
-    Q: Floats,
-    steps: Ints,
-    initial: Floats,
-    starts: Ints,
-    columns: Floats,
-    signs: Floats,
-    by_T: Floats,
-    by_Q: Floats,
-    by_initial: Floats,
-    later: Floats,
-    states: Floats,
+    space: StateSpace, columns: Floats, signs: Floats, gradient: Gradient, later: Floats, states: Floats
 ) -> None:
     """The two sweeps of `_times`, for all columns of a task."""
+    h, T, Q, steps, initial, starts = space
+    by_T, by_Q, by_initial = gradient
     k, width = len(h), len(signs)
     for task in range(len(starts) - 1):
         first, size = starts[task], starts[task + 1] - starts[task]
