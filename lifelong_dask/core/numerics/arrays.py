@@ -27,7 +27,7 @@ def owners_of(sizes: Ints) -> Ints:
 
 
 def indices_within(sizes: Ints) -> Ints:
-    """Each row's place within its task."""
+    """Each row's index within its task."""
     return np.arange(sizes.sum()) - np.repeat(starts_of(sizes)[:-1], sizes)
 
 
@@ -38,7 +38,7 @@ def rows_of(starts: Ints, tasks: Ints) -> Ints:
 
 
 def indices_among(known: Keys, keys: Keys) -> Ints:
-    """Where each key is among the sorted known ones. An unknown key gets the place after the last."""
+    """Where each key is among the sorted known ones. An unknown key gets the index after the last."""
     indices = np.searchsorted(known, keys)
     return np.where(np.append(known, np.uint64(0))[indices] == keys, indices, len(known))
 

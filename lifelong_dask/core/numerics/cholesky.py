@@ -46,8 +46,8 @@ def solve(factor: Floats, vector: Floats, size: int) -> None:
 
 
 @kernel
-def whiten(factor: Floats, rows: Floats, size: int) -> None:
-    """Overwrite the first `size` rows with L⁻¹ rows."""
+def solve_columns(factor: Floats, rows: Floats, size: int) -> None:
+    """Overwrite the first `size` rows with (LLᵀ)⁻¹ rows."""
     for row in range(size):
         for inner in range(row):
             weight = factor[row, inner]
@@ -56,11 +56,6 @@ def whiten(factor: Floats, rows: Floats, size: int) -> None:
         inverse = 1.0 / factor[row, row]
         for column in range(rows.shape[1]):
             rows[row, column] *= inverse
-
-
-@kernel
-def back_substitute(factor: Floats, rows: Floats, size: int) -> None:
-    """Overwrite the first `size` rows with L⁻ᵀ rows."""
     for row in range(size - 1, -1, -1):
         inverse = 1.0 / factor[row, row]
         for column in range(rows.shape[1]):

@@ -51,6 +51,6 @@ def clipped_gain(gains: Floats, clip: float, delta: float) -> float:
 
 
 def next_value(values: Floats, delta: float) -> float | None:
-    """A limit for one more value of any range. None if there are too few values for this δ."""
+    """An upper prediction bound for one more value of any range. None if there are too few values for this δ."""
     rank = math.ceil((1 - delta) * (len(values) + 1) - 1e-9)
     return float(np.sort(values)[max(rank, 1) - 1]) if rank <= len(values) else None

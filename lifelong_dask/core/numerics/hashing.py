@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lifelong_dask.core.numerics.arrays import Floats, Ints, Keys, Texts, owners_of, starts_of
+from lifelong_dask.core.numerics.arrays import Floats, Ints, Keys, Texts, indices_within, owners_of
 from lifelong_dask.core.numerics.compiling import kernel
 
 
@@ -64,7 +64,7 @@ def text_keys(texts: Sequence[str] | Texts | pa.Array) -> Keys:
 
 
 def distinct_rows(X: Floats) -> tuple[Floats, Ints]:
-    """Rows that differ in some bit, by their hashes, and the place of each row of X among them."""
+    """Rows that differ in some bit, by their hashes, and the index of each row of X among them."""
     salts = mix(np.arange(X.shape[1], dtype=np.uint64))
     indices, keys = pd.factorize(mix(np.ascontiguousarray(X).view(np.uint64) ^ salts).sum(axis=1))
     rows = np.empty(len(keys), dtype=np.int64)
@@ -80,7 +80,7 @@ def draw(keys: Keys, *purpose: object) -> Keys:
 def shuffled_positions(keys: Keys, sizes: Ints, *purpose: object) -> Ints:
     """For each row, its position within its task after a shuffle that depends on that task alone."""
     owners = owners_of(sizes)
-    within = np.arange(len(owners)) - starts_of(sizes)[owners]
+    within = indices_within(sizes)
     draws = mix(draw(keys, *purpose)[owners] + within.astype(np.uint64))
     order = np.argsort((owners.astype(np.uint64) << np.uint64(36)) | (draws >> np.uint64(28)), kind="stable")
     positions = np.empty_like(within)

@@ -98,8 +98,7 @@ def _damp(rows: Floats, starts: Ints, C: float) -> Floats:
         top, rank = starts[task], starts[task + 1] - starts[task]
         cholesky.shifted_gram(rows[top : top + rank], width - 1, C, system)
         cholesky.factorise(system, rank)
-        cholesky.whiten(system, damped[top : top + rank], rank)
-        cholesky.back_substitute(system, damped[top : top + rank], rank)
+        cholesky.solve_columns(system, damped[top : top + rank], rank)
     return damped
 
 
@@ -170,9 +169,7 @@ def _risk_derivatives(margins: Floats, shares: Floats, w: Floats) -> tuple[float
 
 def _newton(objective: _Objective, w: Floats) -> tuple[Floats, Convergence]:
     value, gradient, hessian = objective(w, True)
-    steps, reason = 0, "the iteration limit was reached"
-    while steps < _MAX_NEWTON_STEPS:
-        steps += 1
+    for steps in range(1, _MAX_NEWTON_STEPS + 1):
         step = -solve_definite(hessian, gradient)
         decrement = -gradient @ step
         if decrement < 1e-11:
@@ -182,7 +179,7 @@ def _newton(objective: _Objective, w: Floats) -> tuple[Floats, Convergence]:
         while (trial := objective(w + length * step, True))[0] > value - 1e-4 * length * decrement:
             length /= 2
         w, (value, gradient, hessian) = w + length * step, trial
-    return w, ending(value, gradient, steps, False, reason)
+    return w, ending(value, gradient, _MAX_NEWTON_STEPS, False, "the iteration limit was reached")
 
 
 def _conjugate_gradients(objective: _Objective, w: Floats) -> tuple[Floats, Convergence]:

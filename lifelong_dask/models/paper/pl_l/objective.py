@@ -67,7 +67,7 @@ def _project(batch: Batch, M: Floats) -> Floats:
 
 @cache
 def _pairs(k: int) -> tuple[tuple[Ints, Ints], Ints]:
-    """The upper triangle of a symmetric matrix, and for each entry of the whole its place in that."""
+    """The upper triangle of a symmetric matrix, and for each entry of the whole its index in that."""
     rows, columns = np.triu_indices(k)
     indices = np.empty((k, k), dtype=np.int64)
     indices[rows, columns] = indices[columns, rows] = np.arange(len(rows))
