@@ -1,5 +1,6 @@
 """How far the true error can lie above the training error, and the sample size that closes the gap."""
 
+import bisect
 import math
 from collections.abc import Callable
 
@@ -42,11 +43,7 @@ def least_size(gap: Callable[[int], float], accuracy: float) -> int | None:
     """The least size at which a falling gap is within `accuracy`, or None if it never is."""
     if gap(_LARGEST_SIZE) > accuracy:
         return None
-    low, high = 0, _LARGEST_SIZE
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if gap(middle) <= accuracy else (middle, high)
-    return high
+    return bisect.bisect_left(range(_LARGEST_SIZE), True, lo=1, key=lambda size: gap(size) <= accuracy)
 
 
 def widest_margin(X: Floats, y: Floats) -> tuple[Floats, float] | None:

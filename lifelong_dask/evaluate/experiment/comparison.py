@@ -52,7 +52,7 @@ class Verdict:
     method: int
     helps: bool
     hurts: bool
-    # The place of the first number of observed tasks from which on every gain is significant.
+    # The index of the first number of observed tasks from which on every gain is significant.
     since: int | None
 
 

@@ -1,6 +1,6 @@
 """What the repeats of a run add up to."""
 
-from collections import Counter
+import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -62,7 +62,7 @@ class Findings:
         return judge(self.gains, self.contenders)
 
     def steady_since(self, verdict: Verdict) -> int | None:
-        """The place from which on the gain is significant across tasks, and at most one repeat in five loses."""
+        """The index from which on the gain is significant across tasks, and at most one repeat in five loses."""
         gains = self.metric.sign * (self.scores[:, self.plan.labels.index(BASELINE)] - self.scores[:, verdict.method])
         steady = ((gains < 0).mean(axis=0) <= 0.2)[verdict.since :]
         run = int(np.cumprod(steady[::-1]).sum())
@@ -75,13 +75,12 @@ class Findings:
         if Method.parse(self.plan.labels[best]).name == AUTO:
             return AUTO
         # In brackets stand the derived columns, which are no settings.
-        return str(Counter(self.chosen[:, best, -1]).most_common(1)[0][0]).partition(" (")[0]
+        return str(statistics.mode(self.chosen[:, best, -1])).partition(" (")[0]
 
     def curve(self, label: str) -> tuple[Floats, Floats]:
         """The mean score and its standard error over repeats, by number of observed tasks."""
-        means, errors = np.array(
-            [mean_and_error(column) for column in self.scores[:, self.plan.labels.index(label)].T]
-        ).T
+        by_count = self.scores[:, self.plan.labels.index(label)].T
+        means, errors = np.transpose([mean_and_error(scores) for scores in by_count])
         return means, errors
 
     def validation_curves(self) -> dict[str, dict[float, float]]:
@@ -110,7 +109,7 @@ class Findings:
                         "repeats": int((~np.isnan(self.scores[:, method, index])).sum()),
                         "gain": float(self.gains.mean[method, index]) + 0.0,
                         "gain_se": float(self.gains.error[method, index]),
-                        "most_chosen": Counter(self.chosen[:, method, index]).most_common(1)[0][0],
+                        "most_chosen": statistics.mode(self.chosen[:, method, index]),
                     }
                 )
         return rows

@@ -70,7 +70,7 @@ class Repeat:
         self.recipe = with_frequency(plan.recipe, self.sample) if plan.recipe.roles.time else plan.recipe
         self.encoding = learn_encoding(self._observed(plan.observed[-1]), self.recipe)
         self.design = self.encoding.design
-        self._cross_validations: dict[int, CrossValidation] = {}
+        self._auto_validations: dict[int, CrossValidation] = {}
         self._tuning: dict[int, CrossValidation] = {}
 
     def _observed(self, count: int) -> TaskData:
@@ -166,11 +166,11 @@ class Repeat:
         """What was chosen for each number of observed tasks."""
         method, recipe = Method.parse(label), self.recipe
         if method.name == AUTO:
-            self._cross_validations = {
+            self._auto_validations = {
                 count: CrossValidation(self._validation(count, None), brief=True) for count in self._sampled_counts
             }
             decided = {
-                count: auto(cv, self._observed(count).summary).chosen for count, cv in self._cross_validations.items()
+                count: auto(cv, self._observed(count).summary).chosen for count, cv in self._auto_validations.items()
             }
             chosen = [decided[min(count, len(self.sample))] for count in self.plan.observed]
             # Where auto declines to transfer it is the baseline, so that no gain is owed to another C.
@@ -202,7 +202,7 @@ class Repeat:
         order = np.argsort(tasks)
         priors = [predictor.prior for predictor in fitted]
         if Method.parse(label).name == AUTO:
-            priors += [prior for cv in self._cross_validations.values() for prior in cv.priors.values()]
+            priors += [prior for cv in self._auto_validations.values() for prior in cv.priors.values()]
         fits = sum((part.fits for part in validated), _tally(priors))
         return Outcome(chosen, tasks[order], scores[:, order], fits)
 
