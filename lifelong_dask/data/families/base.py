@@ -71,7 +71,7 @@ class Prediction(NamedTuple):
         return self._replace(variance=self.variance + variance)
 
     def likeliest(self) -> Ints:
-        """For classes, the place of each row's most probable one."""
+        """For classes, the index of each row's most probable one."""
         if self.probabilities is None or self.probabilities.shape[1] == 2:
             return (self.score > 0).astype(np.int64)
         return self.probabilities.argmax(axis=1)

@@ -59,7 +59,7 @@ class StudentT(Family):
         return self.noise * (self.df + 3) / (self.df + 1)
 
     def frame(self, mean: float, deviation: float, sample: Callable[[], Targets]) -> tuple[float, float]:
-        """From quantiles, or one wild row would decide the scale."""
+        """From quantiles, or one outlier would decide the scale."""
         y, _, weight = sample()
         low, centre, high = np.quantile(y, [0.1, 0.5, 0.9], weights=weight, method="inverted_cdf")
         return float(centre), float((high - low) / (2 * scipy.special.ndtri(0.9))) or deviation

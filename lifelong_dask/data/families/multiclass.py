@@ -1,7 +1,7 @@
 """Several classes without an order, coded 0, 1, …. Each has a linear predictor: its log odds against the rest.
 
 The likelihood is the product of those two-class likelihoods. So each class is fitted on its own, at a cost that is
-linear in the classes, and all that a two-class target can have (drift, groupings, trees) serves here too.
+linear in the classes, and all that a two-class target can have (trends, groupings, trees) serves here too.
 """
 
 from dataclasses import dataclass

@@ -40,7 +40,7 @@ class Positive(Normal):
 
     def predict(self, score: Floats, variance: Floats, inflation: Floats | float = 1.0) -> Prediction:
         """The mean of a log-normal target is exp(m + v/2), which is above its median."""
-        # Noise beyond the usual may be one wild row's doing, so it is bounded with the score's variance.
+        # Noise beyond the usual may be one outlier's doing, so it is bounded with the score's variance.
         usual = self.noise * np.minimum(inflation, 1.0)
         mean = mean_of_exp(score, (variance + self.noise) * inflation - usual, usual)
         return Prediction(score, mean, variance=variance)

@@ -19,13 +19,9 @@ FAMILIES: dict[str, type[Family]] = {
 
 def family_named(name: str, classes: int) -> Family:
     """With its shape not yet learned. `classes` is 0 for a target that is a quantity."""
-    return (
-        Ordinal.of(classes)
-        if name == Ordinal.name
-        else Multiclass(classes)
-        if name == Multiclass.name
-        else FAMILIES[name]()
-    )
+    if name == Ordinal.name:
+        return Ordinal.of(classes)
+    return Multiclass(classes) if name == Multiclass.name else FAMILIES[name]()
 
 
 def family_of(record: FamilyRecord) -> Family:

@@ -114,9 +114,8 @@ class BlendedPrior(Prior[MemberStates]):
         return _mean_summary([prior.summary() for prior in self.priors])
 
     def summaries(self) -> list[PriorSummary]:
-        return [
-            _mean_summary(summaries) for summaries in zip(*(prior.summaries() for prior in self.priors), strict=True)
-        ]
+        by_member = [prior.summaries() for prior in self.priors]
+        return [_mean_summary(summaries) for summaries in zip(*by_member, strict=True)]
 
     def to_record(self) -> BlendRecord:
         priors = [prior.to_record() for prior in self.priors]

@@ -64,7 +64,7 @@ class Blocks:
         self.size = len(self.loading)
 
     def __iter__(self) -> Iterator[tuple[StateBlock, slice]]:
-        """Each block with its place in the state."""
+        """Each block with its slice of the state."""
         first = 0
         for block in self._blocks:
             yield block, slice(first, first := first + len(block.initial))

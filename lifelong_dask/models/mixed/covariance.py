@@ -1,7 +1,8 @@
-"""Ψ = ZZᵀ + drift + W⁻¹, the covariance of each task's rows once its own effects are integrated out.
+"""Ψ = ZZᵀ + D + W⁻¹, the covariance of each task's rows once its random effects are integrated out.
 
-Z has shape (rows, q) and carries the effects u ~ N(0, I). W holds the rows' precisions. A Kalman filter takes out
-the drift, and the rest goes through a q × q matrix K, so the cost is linear in the rows. Without drift, K = I + ZᵀWZ.
+Z has shape (rows, q) and carries the effects u ~ N(0, I). D comes from the states of a state space model, such as a
+local trend, and W holds the rows' precisions. A Kalman filter takes out the states, and the rest goes through a q × q
+matrix K, so the cost is linear in the rows. Without states, K = I + ZᵀWZ.
 """
 
 import numpy as np
@@ -16,12 +17,12 @@ from lifelong_dask.core.numerics.threads import lazy
 
 
 class Covariance:
-    def __init__(self, Z: Floats, precisions: Floats, starts: Ints, drift: StateSpace | None = None) -> None:
+    def __init__(self, Z: Floats, precisions: Floats, starts: Ints, space: StateSpace | None = None) -> None:
         self.Z = Z
         self.precisions = precisions
         self.starts = starts
-        self.drift = drift
-        self.filter = None if drift is None else Filter(drift, precisions)
+        self.space = space
+        self.filter = None if space is None else Filter(space, precisions)
         self._roots = np.sqrt(precisions)[:, None]
         self._whitened = self.whiten(Z)
         self._factors = cross_products(self._whitened, self._whitened, starts)
@@ -30,8 +31,8 @@ class Covariance:
 
     def half_log_det(self) -> float:
         """½ ln det(ΨW), summed over the tasks."""
-        of_drift = 0.0 if self.filter is None else np.log(self._roots[:, 0] / self.filter.roots).sum()
-        return float(self._half_log_dets.sum() + of_drift)
+        of_states = 0.0 if self.filter is None else np.log(self._roots[:, 0] / self.filter.roots).sum()
+        return float(self._half_log_dets.sum() + of_states)
 
     def whiten(self, columns: Floats) -> Floats:
         """Columns of shape (rows, c), transformed so that their errors given u are independent and of variance 1."""
@@ -82,7 +83,7 @@ class Covariance:
 
     def _information_given_u(self, H: "scipy.sparse.csr_array", time: Floats) -> Floats:
         """Tasks with the same times and precisions, as in most panels, add the same. One of each kind is filtered."""
-        if self.drift is None:
+        if self.space is None:
             return (H.T @ (H * self.precisions[:, None])).toarray()
         keys = np.cumsum(mix(mix(time.view(np.uint64)) ^ self.precisions.view(np.uint64)))
         kinds = np.diff(np.append(np.uint64(0), keys)[self.starts])
@@ -90,7 +91,7 @@ class Covariance:
         rows = rows_of(self.starts, tasks)
         repeats = np.repeat(counts, np.diff(self.starts)[tasks])
         columns = (H[rows] * np.sqrt(repeats)[:, None]).toarray()
-        whitened = Filter(self.drift.take(tasks), self.precisions[rows]).whiten(columns)[0]
+        whitened = Filter(self.space.take(tasks), self.precisions[rows]).whiten(columns)[0]
         return whitened.T @ whitened
 
 

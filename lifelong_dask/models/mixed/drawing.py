@@ -45,7 +45,8 @@ def state_errors(blocks: Blocks, latest: Floats, covariances: Floats, query: Bat
         tasks = owners[rows]
         T, Q = blocks.between(since[tasks], time[rows]).of()
         for block, span in blocks:
-            Q[:, span, span] *= block.shared_from is None
+            if block.shared_from is not None:
+                Q[:, span, span] = 0.0
         steps = draws.normals(query.task_keys[tasks], blocks.size, "steps", turn)
         states[tasks], since[tasks] = T @ states[tasks] + symmetric_root(Q) @ steps, time[rows]
         own[rows] = np.array(blocks.loading) @ states[tasks]

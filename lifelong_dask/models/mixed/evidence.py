@@ -62,7 +62,7 @@ class Evidence(NamedTuple):
     shape_information: Floats | float = 0.0
 
 
-def batch_evidence(batch: Batch, at: Parameters, nearby: "Nearby", informative: bool) -> Evidence:
+def batch_evidence(batch: Batch, at: Parameters, nearby: Nearby, informative: bool) -> Evidence:
     family = at.family
     if not isinstance(family, Normal) or at.varying_terms or at.refitted_terms:
         return _from_rows(batch, at, nearby, informative)
@@ -76,8 +76,8 @@ def batch_evidence(batch: Batch, at: Parameters, nearby: "Nearby", informative: 
 def filtered_evidence(batch: Batch, at: Parameters) -> Evidence:
     """For unweighted rows of a normal target, while the noise and the terms stay as they are.
 
-    The drift is then filtered out once, and all passes work on the statistics of what is left. This is for very many
-    tasks, beside which the few nats of the refitted terms' uncertainty are left out.
+    The local trend is then filtered out once, and all passes work on the statistics of what is left. This is for very
+    many tasks, beside which the few nats of the refitted terms' uncertainty are left out.
     """
     filtered, half_log_det = batch.latest(_filtered, at.family, at.terms)
     evidence = _from_statistics(filtered, at.mean, at.root, 1.0)
@@ -231,7 +231,7 @@ def _by_term_parameters(
     In the states' covariance D, the evidence changes as ½ Σ ±cᵀDc over the columns c, of which the first has the
     minus, less ½ ln det(D + W⁻¹). A parameter moves D through the process, or Z through the own columns.
     """
-    space, first = covariance.drift, at.root.shape[1]
+    space, first = covariance.space, at.root.shape[1]
     if space and covariance.filter:
         by_process = space.form_gradient(columns, np.append(-0.5, np.full(columns.shape[1] - 1, 0.5)))
         log_roots = np.log(covariance.filter.roots)

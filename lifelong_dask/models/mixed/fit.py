@@ -29,7 +29,7 @@ _LEAST_TERM_GAIN = 4.0
 # With more tasks than this, but not very many, a small sample pays.
 _PILOT_FROM = 3_000
 _PILOT_TASKS = 500
-# Drifts are slow to fit, so for a member of a stack they are learned from about this many rows.
+# Trends are slow to fit, so for a member of an ensemble they are learned from about this many rows.
 _MEMBER_ROWS = 5_000
 _FAR_LARGER = 2.5
 _LEAST_SECOND_GAIN = 1.5
@@ -95,7 +95,8 @@ class PLF(Settings):
             fit = _in_one_stage(tasks, structure, kinds, tolerance)
         else:
             # Other terms than shared columns change the variances so much that a close first fit would be wasted.
-            first_tolerance = ROUGH_TOLERANCE * (1 if all(issubclass(kind, ColumnTerm) for kind in kinds) else 10)
+            only_columns = all(issubclass(kind, ColumnTerm) for kind in kinds)
+            first_tolerance = ROUGH_TOLERANCE if only_columns else 10 * ROUGH_TOLERANCE
             sample = tasks.sample
             if effort.member and design.period:
                 # Only all tasks show all levels of a grouping.
@@ -121,14 +122,13 @@ def _in_one_stage(tasks: TaskSource, structure: Structure, kinds: Sequence[type[
     if terms := _proposals(kinds, problem, problem.unknowns.start(), Effort()):
         problem = Problem(tasks, problem.frame, replace(structure, terms=terms))
     if tasks.census.tasks <= _PILOT_FROM:
-        return _first_fit(
-            problem, tolerance, scaled=tolerance >= ROUGH_TOLERANCE and tasks.census.tasks >= _PILOT_TASKS
-        )
+        scaled = tolerance >= ROUGH_TOLERANCE and tasks.census.tasks >= _PILOT_TASKS
+        return _first_fit(problem, tolerance, scaled)
     pilot = Problem(tasks.sample_of(_PILOT_TASKS), problem.frame, problem.structure)
     return maximise(*_extended(_first_fit(pilot, ROUGH_TOLERANCE, scaled=True), tasks), tolerance)
 
 
-def _first_fit(problem: Problem, tolerance: float, scaled: bool = False) -> Solution:
+def _first_fit(problem: Problem, tolerance: float, scaled: bool) -> Solution:
     """Slopes that are large in every task can be taken for a large variance, which is then a local maximum.
 
     That happens where classes are separated, or tasks are few. So if the tasks' slopes are far larger than the
@@ -168,8 +168,9 @@ def _staged(
     initial = [term.initial_weight for term in added if isinstance(term, ColumnTerm) for _ in range(shared_width(term))]
     vector[before.problem.unknowns.width : problem.unknowns.width] = initial
     fit = maximise(problem, vector, ROUGH_TOLERANCE)
-    for term in () if any(effort) else added:
-        fit = _better_of_with_and_without(term, fit, before)
+    if not any(effort):
+        for term in added:
+            fit = _better_of_with_and_without(term, fit, before)
     return fit
 
 
@@ -203,5 +204,6 @@ def _on_all_tasks(fit: Solution, tasks: TaskSource, tolerance: float) -> Solutio
         return fit if tolerance >= ROUGH_TOLERANCE else maximise(*_extended(fit), tolerance)
     terms = tuple(term.widened_to(tasks, problem.scale) for term in problem.terms(fit.vector))
     # What is left to gain is spread over all tasks, so the more there are, the less a nat matters to each.
-    tolerance *= 1.0 if problem.structure.flat else max(1.0, tasks.census.tasks / 100)
+    if not problem.structure.flat:
+        tolerance *= max(1.0, tasks.census.tasks / 100)
     return maximise(*_extended(fit, tasks, terms=terms, settled=True), tolerance)

@@ -13,6 +13,7 @@ import numpy as np
 
 from lifelong_dask.core.numerics.arrays import Floats, Mask
 from lifelong_dask.data.families.base import Family
+from lifelong_dask.data.sources import Census
 from lifelong_dask.models.mixed.terms.base import Term
 
 # The slopes' log deviations scatter this much around a common centre, which is learned: a slope varies
@@ -51,8 +52,10 @@ class Unknowns:
 
     @cached_property
     def _scale_precision(self) -> Floats:
+        if self.flat:
+            return np.zeros((len(self.slopes), len(self.slopes)))
         common = _CENTRE_SD**2 * np.outer(self.slopes, self.slopes)
-        return np.linalg.inv(common + np.diag(np.where(self.slopes, _SLOPE_SD, _CENTRE_SD) ** 2)) * (not self.flat)
+        return np.linalg.inv(common + np.diag(np.where(self.slopes, _SLOPE_SD, _CENTRE_SD) ** 2))
 
     @property
     def _concentration(self) -> float:
@@ -121,10 +124,9 @@ class Unknowns:
         parts = [by_mean - precisions * mean, radial - penalty_slope, by_triangle[self.triangle], by_shape]
         return value, np.concatenate(parts)
 
-    def curvatures(
-        self, vector: Floats, information: Floats, on_shape: Floats | float, tasks: int, rows: float
-    ) -> Floats:
+    def curvatures(self, vector: Floats, information: Floats, on_shape: Floats | float, census: Census) -> Floats:
         """Fisher's information on each entry after the mean, were all tasks alike."""
+        tasks, rows = census.tasks, census.rows
         log_deviations, _, lengths = self._parts(vector)
         root, average = self.root(vector), information / tasks
         seen = np.diag(average) * np.exp(2 * log_deviations)

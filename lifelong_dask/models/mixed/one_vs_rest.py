@@ -56,9 +56,8 @@ class OneVsRest(Prior[ClassStates]):
         return np.column_stack([prior.scores(state, query) for prior, state in self._pairs(states)])
 
     def predict(self, states: ClassStates, query: Batch) -> Prediction:
-        scores, variances = np.array([prior.moments(state, query) for prior, state in self._pairs(states)]).transpose(
-            1, 2, 0
-        )
+        moments = [prior.moments(state, query) for prior, state in self._pairs(states)]
+        scores, variances = np.transpose(moments, (1, 2, 0))
         return self.family.predict(scores, variances)
 
     def explain(self, states: ClassStates, query: Batch) -> list[Parts]:

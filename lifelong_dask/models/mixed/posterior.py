@@ -49,9 +49,9 @@ class Mode(NamedTuple):
 
 
 def find_modes(
-    family: Family, batch: Batch, Z: Floats, offset: Floats, drift: StateSpace | None = None, start: Point | None = None
+    family: Family, batch: Batch, Z: Floats, offset: Floats, space: StateSpace | None = None, start: Point | None = None
 ) -> Mode:
-    """The mode of u ~ N(0, I) in each task, where η = offset + Zu + drift and y ~ family(η).
+    """The mode of u ~ N(0, I) in each task, where η = offset + Zu + the states' part and y ~ family(η).
 
     Z has shape (rows, q) and the offset (rows,). A Newton step is a weighted regression on the working residuals
     Zu + ℓ′/W, with precisions W = −ℓ″. A task whose log joint density would fall takes half the step. The search
@@ -62,24 +62,24 @@ def find_modes(
     point = start or Point(
         np.zeros((len(batch), Z.shape[1])), np.zeros(len(offset)), np.zeros(len(offset)), np.zeros(len(batch))
     )
-    point, terms, covariance = _climb(family, batch, Z, offset, drift, point, _MOST_STEPS)
+    point, terms, covariance = _climb(family, batch, Z, offset, space, point, _MOST_STEPS)
     if (information := family.information(terms.curvature)) is not terms.curvature:
-        information = information * batch.rows.targets().weight
-    if covariance is None or information is not terms.curvature:
-        covariance = Covariance(Z, np.maximum(information, _LEAST_CURVATURE), batch.starts, drift)
+        information, covariance = information * batch.rows.targets().weight, None
+    if covariance is None:
+        covariance = Covariance(Z, np.maximum(information, _LEAST_CURVATURE), batch.starts, space)
     log_joint = sum_by_task(terms.log_density, batch.starts) - point.distance / 2
     return Mode(point.u, offset + point.own_eta, point.own_eta, terms.slope, covariance, log_joint, point.distance)
 
 
-def step_from(near: Floats, family: Family, batch: Batch, Z: Floats, offset: Floats, drift: StateSpace | None) -> Point:
+def step_from(near: Floats, family: Family, batch: Batch, Z: Floats, offset: Floats, space: StateSpace | None) -> Point:
     """A start for the search: Newton's step from `near`, which is η at the mode under other parameters.
 
     Where rows pin η down, it moves little with the parameters. A task that lands badly takes the prior's mean.
     """
     terms = weighted_derivatives(family, batch, near)
     precisions = np.maximum(terms.curvature, _LEAST_CURVATURE)
-    dual, u = Covariance(Z, precisions, batch.starts, drift).solve(near - offset + terms.slope / precisions)
-    point = _point(u, _own_eta(Z, batch.starts, u, dual, drift), dual, drift)
+    dual, u = Covariance(Z, precisions, batch.starts, space).solve(near - offset + terms.slope / precisions)
+    point = _point(u, _own_eta(Z, batch.starts, u, dual, space), dual, space)
     here, at_mean = (weighted_derivatives(family, batch, eta).log_density for eta in (offset + point.own_eta, offset))
     worse = ~(sum_by_task(here - at_mean, batch.starts) > point.distance / 2)
     by_row = np.repeat(worse, batch.sizes)
@@ -88,13 +88,13 @@ def step_from(near: Floats, family: Family, batch: Batch, Z: Floats, offset: Flo
     return point
 
 
-def _own_eta(Z: Floats, starts: Ints, u: Floats, dual: Floats, drift: StateSpace | None) -> Floats:
+def _own_eta(Z: Floats, starts: Ints, u: Floats, dual: Floats, space: StateSpace | None) -> Floats:
     own_eta = scores_by_task(Z, starts, u)
-    return own_eta if drift is None else own_eta + drift.times(dual)
+    return own_eta if space is None else own_eta + space.times(dual)
 
 
 def _climb(
-    family: Family, batch: Batch, Z: Floats, offset: Floats, drift: StateSpace | None, point: Point, steps: int
+    family: Family, batch: Batch, Z: Floats, offset: Floats, space: StateSpace | None, point: Point, steps: int
 ) -> tuple[Point, Derivatives, Covariance | None]:
     """The mode, the rows' derivatives there, and the covariance there if that was computed on the way."""
     starts = batch.starts
@@ -103,11 +103,11 @@ def _climb(
     for step in range(steps):
         u, own_eta, dual, distance = point
         precisions = np.maximum(terms.curvature, _LEAST_CURVATURE)
-        covariance = Covariance(Z, precisions, starts, drift)
+        covariance = Covariance(Z, precisions, starts, space)
         goal_dual, goal_u = covariance.solve(own_eta + terms.slope / precisions)
-        change = _own_eta(Z, starts, goal_u, goal_dual, drift) - own_eta
+        change = _own_eta(Z, starts, goal_u, goal_dual, space) - own_eta
         if family.is_quadratic():
-            point = _point(goal_u, own_eta + change, goal_dual, drift)
+            point = _point(goal_u, own_eta + change, goal_dual, space)
             return point, weighted_derivatives(family, batch, offset + point.own_eta), covariance
         decrement = sum_by_task((terms.slope - dual) * change, starts)
         lengths = (searching & (decrement > family.tolerance)).astype(np.float64)
@@ -118,13 +118,10 @@ def _climb(
         for halving in range(_MOST_HALVINGS + 1):
             by_row = np.repeat(lengths, batch.sizes)
             trial_u = u + lengths[:, None] * (goal_u - u)
-            point = _point(trial_u, own_eta + by_row * change, dual + by_row * (goal_dual - dual), drift)
+            point = _point(trial_u, own_eta + by_row * change, dual + by_row * (goal_dual - dual), space)
             terms = weighted_derivatives(family, batch, offset + point.own_eta)
-            fell = (
-                ~(sum_by_task(terms.log_density, starts) - point.distance / 2 >= log_joint - rounding)
-                & (decrement >= 1e-6)
-                & searching
-            )
+            held = sum_by_task(terms.log_density, starts) - point.distance / 2 >= log_joint - rounding
+            fell = ~held & (decrement >= 1e-6) & searching
             if not fell.any():
                 break
             # A task that no short step helps stays where it is.
@@ -136,18 +133,18 @@ def _climb(
         if _FEWEST_ROWS_TO_SPLIT < len(offset) > 3 * batch.sizes[tasks].sum():
             rows = rows_of(starts, tasks)
             part = Batch.of_rows(batch.rows.take(rows), batch.sizes[tasks])
-            space = drift and drift.take(tasks)
+            part_space = space and space.take(tasks)
             indices = (tasks, rows, rows, tasks)
             begun = Point._make(array[index] for array, index in zip(point, indices, strict=True))
-            ended = _climb(family, part, Z[rows], offset[rows], space, begun, steps - step - 1)[0]
+            ended = _climb(family, part, Z[rows], offset[rows], part_space, begun, steps - step - 1)[0]
             for array, index, values in zip(point, indices, ended, strict=True):
                 array[index] = values
             return point, weighted_derivatives(family, batch, offset + point.own_eta), None
     return point, terms, None
 
 
-def _point(u: Floats, own_eta: Floats, dual: Floats, drift: StateSpace | None) -> Point:
-    distance = np.einsum("ij,ij->i", u, u) if drift is None else sum_by_task(dual * own_eta, drift.starts)
+def _point(u: Floats, own_eta: Floats, dual: Floats, space: StateSpace | None) -> Point:
+    distance = np.einsum("ij,ij->i", u, u) if space is None else sum_by_task(dual * own_eta, space.starts)
     return Point(u, own_eta, dual, distance)
 
 

@@ -21,7 +21,7 @@ from lifelong_dask.models.mixed.drawing import state_errors, weight_errors
 from lifelong_dask.models.mixed.posterior import find_modes, leverages, skew_correction
 from lifelong_dask.models.mixed.propagation import propagate
 from lifelong_dask.models.mixed.terms.base import Term
-from lifelong_dask.models.mixed.terms.random_effects import Weights
+from lifelong_dask.models.mixed.terms.random_effects import RandomEffects
 from lifelong_dask.models.mixed.terms.registry import term_of
 from lifelong_dask.models.states import States
 
@@ -44,8 +44,6 @@ class Posteriors(States):
     # Over its rows: the sum of its own part of η, and of the rows' precisions. NaN where that is not known.
     level_sums: Floats  # (tasks, 2)
 
-    # What saved states may lack, with the shape of one task's entry.
-
 
 class _Outlook(NamedTuple):
     """For rows of some tasks: η = mean + Zξ + an error from the hidden state."""
@@ -60,7 +58,7 @@ class _Outlook(NamedTuple):
 
 @dataclass(frozen=True)
 class GaussianPrior(Prior[Posteriors]):
-    """η is the sum of the terms, of which the weights come first.
+    """η is the sum of the terms, of which the random effects come first.
 
     For a normal target, a task's noise variance and its weights' covariance carry a common factor with mean 1,
     inverse-gamma with `df` degrees of freedom. It leaves the weights alone and sizes the task's intervals.
@@ -74,8 +72,8 @@ class GaussianPrior(Prior[Posteriors]):
     propagated: bool = False
 
     @property
-    def weights(self) -> Weights:
-        assert isinstance(self.terms[0], Weights)
+    def weights(self) -> RandomEffects:
+        assert isinstance(self.terms[0], RandomEffects)
         return self.terms[0]
 
     @property
@@ -83,7 +81,7 @@ class GaussianPrior(Prior[Posteriors]):
         return Blocks(term.state_block() for term in self.terms)
 
     def _varying(self) -> Iterator[tuple[Term, slice]]:
-        """The terms that have own columns, with the place of those among all."""
+        """The terms that have own columns, with the slice of those among all."""
         first = 0
         for term in self.terms:
             if term.own_size or term is self.weights:
@@ -219,7 +217,7 @@ class GaussianPrior(Prior[Posteriors]):
             (term.own_part, scores_by_task(term.own_columns(query), query.starts, states.means[:, span].copy()))
             for term, span in self._varying()
         ]
-        # A block's state is told as one part, after the offset of the term that it belongs to.
+        # A block's state is reported as one part, after the offset of the term that it belongs to.
         by_block = self._state_parts(states, query)
         for term in self.terms:
             parts = term.explain(query)

@@ -27,7 +27,7 @@ from lifelong_dask.models.mixed.parameters import Parameters, is_varying
 from lifelong_dask.models.mixed.prior import GaussianPrior
 from lifelong_dask.models.mixed.terms.base import ColumnTerm, FitSoFar, RefittedTerm, SharedSystem, Term
 from lifelong_dask.models.mixed.terms.exposure import Exposure
-from lifelong_dask.models.mixed.terms.random_effects import Weights
+from lifelong_dask.models.mixed.terms.random_effects import RandomEffects
 
 # With more tasks than this, even a plain fit starts from the fit to a sample.
 MANY_TASKS = 20_000
@@ -115,11 +115,11 @@ class Problem:
 
     @cached_property
     def _holds_noise(self) -> bool:
-        """Among very many drifting tasks. The noise is hard to tell from the drift, and the sample has set both."""
+        """Among very many tasks with local trends. The noise is hard to tell from those, and the sample set both."""
         varying = list(filter(is_varying, self.structure.terms))
-        only_drift = bool(varying) and not any(term.own_size for term in varying)
+        only_states = bool(varying) and not any(term.own_size for term in varying)
         many = self.tasks.census.tasks > MANY_TASKS and self.structure.settled and not self.structure.flat
-        return many and only_drift and self.unknowns.family.is_quadratic() and not self.tasks.sample.batch.weighted
+        return many and only_states and self.unknowns.family.is_quadratic() and not self.tasks.sample.batch.weighted
 
     def scaled_start(self) -> Floats:
         """For a normal target, the best mean under the guessed variances, and then those scaled to its residuals."""
@@ -251,7 +251,7 @@ class Problem:
             covariance = np.linalg.inv(self.mean_precision(evidence))
             mean, determined = covariance @ natural_mean, 1 - self.precisions * np.diag(covariance)
             for group, guess in zip(self._groups, self._guesses, strict=True):
-                # One made-up weight of the guessed size keeps the estimate finite.
+                # One pseudo-observation of the guessed size keeps the estimate finite.
                 square = (guess * self.unknowns.unit) ** 2 / max(group.sum(), 1)
                 self.precisions[group] = (determined[group].sum() + 1) / (np.square(mean[group]).sum() + square)
 
@@ -268,7 +268,7 @@ class Problem:
             root, mean_share = self._spread @ triangle.T, rotation[len(triangle) :].T
         contrasts = self.tasks.design.contrasts(self._basis[:dim].T)
         errors = np.sqrt(np.einsum("ij,ij->j", contrasts, np.linalg.solve(precision, contrasts)))
-        weights = Weights(at.mean[:dim], np.ascontiguousarray(root), errors, mean_share)
+        weights = RandomEffects(at.mean[:dim], np.ascontiguousarray(root), errors, mean_share)
         terms = self.terms(vector)
         by_term = np.split(at.mean[dim:], np.cumsum([shared_width(term) for term in terms], dtype=np.int64))
         further = [term.finished(values) for term, values in zip(terms, by_term, strict=False)]
@@ -287,7 +287,7 @@ def shared_width(term: Term) -> int:
 
 
 def _standard_basis(design: Design, frame: Frame, further: int) -> tuple[Floats, Floats, float]:
-    """Weights are origin + basis @ (standardised weights). Also gives the target's scale."""
+    """RandomEffects are origin + basis @ (standardised weights). Also gives the target's scale."""
     intercept = design.intercept
     centre, scale = frame
     sizes = design.spreads

@@ -28,7 +28,7 @@ def propagate(family: Family, batch: Batch, offset: Floats, mode: Mode) -> tuple
     precisions = np.maximum(covariance.precisions, _LEAST_PRECISION)
     natural = precisions * mode.own_eta + mode.slope
     for damping in _DAMPING:
-        covariance = Covariance(covariance.Z, precisions, batch.starts, covariance.drift)
+        covariance = Covariance(covariance.Z, precisions, batch.starts, covariance.space)
         solved, _ = covariance.solve(natural / precisions)
         mean = (natural - solved) / precisions
         variance = np.maximum((1 - covariance.inverse_diagonal() / precisions) / precisions, 1e-12)
@@ -43,4 +43,4 @@ def propagate(family: Family, batch: Batch, offset: Floats, mode: Mode) -> tuple
         goal = mean + np.sqrt(variance) * shift
         natural = natural + damping * (copies * (goal - mean) / variance + (wanted - precisions) * goal)
         precisions = precisions + damping * (wanted - precisions)
-    return Covariance(covariance.Z, precisions, batch.starts, covariance.drift), natural / precisions
+    return Covariance(covariance.Z, precisions, batch.starts, covariance.space), natural / precisions

@@ -1,7 +1,7 @@
 """The straight effects of the columns, without shrinkage, and errors that count tasks and periods and not rows.
 
-They come from generalised least squares with a level for each task, and its drift if the prior has one. That working
-model need not be right: the errors are clustered by task and by period (Cameron, Gelbach and Miller 2011).
+They come from generalised least squares with a level for each task, and its local trend if the prior has one. That
+working model need not be right: the errors are clustered by task and by period (Cameron, Gelbach and Miller 2011).
 """
 
 from typing import NamedTuple
@@ -81,11 +81,10 @@ def estimate(prior: GaussianPrior, batch: Batch, design: Design, contrasts: Floa
         for grouping, keys in zip(term.groupings, term.levels(batch).T, strict=True):
             _, firsts, levels = np.unique(keys, return_index=True, return_inverse=True)
             # A column that is constant within levels stands in for their effects, and a slope's mean for their slopes.
-            alike = (
-                np.equal(X, X[firsts[levels]]).all(axis=0)
-                if not grouping.slope
-                else np.arange(design.dim) == grouping.slope[0]
-            )
+            if grouping.slope:
+                alike = np.arange(design.dim) == grouping.slope[0]
+            else:
+                alike = np.equal(X, X[firsts[levels]]).all(axis=0)
             pulls = within @ reach * covariance.whiten((np.ones(len(X)) * grouping.factors(batch))[:, None])
             spread = np.square([np.bincount(levels, column) for column in pulls.T]).sum(axis=1) * grouping.variance
             parts.append((spread * ~contrasts[:, ~alike].any(axis=1), np.full(len(contrasts), len(firsts) - 1.0)))

@@ -74,16 +74,9 @@ class _Preconditioned:
         census = problem.tasks.census
         factor = np.linalg.cholesky(problem.mean_precision(evidence))
         self._mean_steps = scipy.linalg.solve_triangular(factor, np.eye(len(factor)), lower=True).T
-        self._steps = (
-            problem.unknowns.curvatures(
-                origin,
-                evidence.information[np.ix_(problem.varying, problem.varying)],
-                evidence.shape_information,
-                census.tasks,
-                census.rows,
-            )
-            ** -0.5
-        )
+        on_varying = evidence.information[np.ix_(problem.varying, problem.varying)]
+        curvatures = problem.unknowns.curvatures(origin, on_varying, evidence.shape_information, census)
+        self._steps = curvatures**-0.5
         self.at_origin = self._loss(np.zeros(len(origin)))
         # A sum over many rows cannot be resolved more finely.
         self.tolerance = max(tolerance, 1e-9 * census.rows)
@@ -113,7 +106,8 @@ class _Preconditioned:
                 raise StopIteration
 
         options = {"maxiter": limit, "ftol": 0.0, "gtol": 0.0, "maxcor": 20}
-        options |= {"maxls": 4} if self._problem.structure.brief else {}
+        if self._problem.structure.brief:
+            options["maxls"] = 4
         start = np.zeros(len(self._origin))
         result = scipy.optimize.minimize(
             loss, start, jac=True, method="L-BFGS-B", callback=stop_when_flat, options=options

@@ -1,9 +1,9 @@
-"""A level that wanders and reverts to zero, pushed by a damped slope. Both drifts follow it.
+"""The damped local trend: a level that reverts to zero, pushed by a damped slope. Own and common trends follow it.
 
     d level = (slope − reversion × level) dt + level_sd dW,      d slope = −damping × slope dt + noise
 
 Time is counted in typical steps between a task's rows. The process is stationary, so it has no origin in time. Its
-limits are no drift, a random walk and a local trend.
+limits are no trend, a random walk and a local linear trend.
 """
 
 import math
@@ -106,7 +106,7 @@ class TrendScale:
         return DampedTrend(level_sd * self.scale, reversion, slope_sd * self.scale, damping, self.step)
 
     def log_prior(self, vector: Floats) -> tuple[float, Floats]:
-        """With a wall: a drift that is large and gone within a step is noise, which is the family's to model."""
+        """With a wall: a trend that is large and gone within a step is noise, which is the family's to model."""
         excess = (vector - self.initial) / _SPREADS
         beyond = np.maximum(vector - _WALL, 0.0)
         return -(excess @ excess) / 2 - 25 * beyond @ beyond, -excess / _SPREADS - 50 * beyond

@@ -20,7 +20,7 @@ from lifelong_dask.models.mixed.prior import GaussianPrior
 from lifelong_dask.models.mixed.problem import Frame, Problem, Structure
 from lifelong_dask.models.mixed.search import maximise
 from lifelong_dask.models.mixed.terms.exposure import Exposure
-from lifelong_dask.models.mixed.terms.random_effects import Weights
+from lifelong_dask.models.mixed.terms.random_effects import RandomEffects
 
 
 def without_transfer(tasks: TaskSource, C: float) -> Prior:
@@ -47,7 +47,7 @@ def _ridge_prior(tasks: TaskSource, C: float) -> GaussianPrior:
         share = family.noise / (family.noise + variance * np.count_nonzero(design.spreads))
         variance, family = share * variance, replace(family, noise=share * family.noise)
     slopes = np.diag(math.sqrt(variance) / np.where(design.spreads > 0, design.spreads, np.inf))
-    weights = Weights(level.weights.mean, np.hstack([slopes[:, design.spreads > 0], level.weights.root]))
+    weights = RandomEffects(level.weights.mean, np.hstack([slopes[:, design.spreads > 0], level.weights.root]))
     return replace(level, terms=(weights, *level.terms[1:]), family=family)
 
 

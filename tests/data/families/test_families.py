@@ -16,7 +16,7 @@ from lifelong_dask.data.families.multiclass import Multiclass
 from lifelong_dask.data.families.ordinal import Ordinal
 from lifelong_dask.data.families.positive import Positive
 from lifelong_dask.models.mixed.prior import GaussianPrior
-from lifelong_dask.models.mixed.terms.random_effects import Weights
+from lifelong_dask.models.mixed.terms.random_effects import RandomEffects
 from tests.helpers import COLUMNS, FAMILIES, ROOT, estimator_for, fit_panel, outputs, panel, quick_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
@@ -94,7 +94,7 @@ def test_crossed_intercepts_agree_with_lme4():
 
 def test_propagation_finds_the_posterior_that_laplace_misses():
     support = Batch.of(np.ones((5, 1)), -np.ones(5), [5])
-    prior = GaussianPrior((Weights(np.zeros(1), np.array([[4.0]])),), 1e6, 0.0, family=Binary())
+    prior = GaussianPrior((RandomEffects(np.zeros(1), np.array([[4.0]])),), 1e6, 0.0, family=Binary())
     grid = np.linspace(-25, 25, 5001)
     exact = np.average(grid, weights=np.exp(-(grid**2) / 32) * expit(-grid) ** 5)
     assert replace(prior, propagated=True).adapt(support).weights[0, 0] == pytest.approx(exact, abs=0.15)

@@ -23,7 +23,7 @@ from lifelong_dask.models.mixed.terms.base import SharedSystem, Term
 from lifelong_dask.models.mixed.terms.common_trend import CommonTrend
 from lifelong_dask.models.mixed.terms.groups import Groups
 from lifelong_dask.models.mixed.terms.local_trend import LocalTrend
-from lifelong_dask.models.mixed.terms.random_effects import Weights
+from lifelong_dask.models.mixed.terms.random_effects import RandomEffects
 from lifelong_dask.models.mixed.trend_process import DampedTrend, TrendScale
 from tests.helpers import dense_covariance, estimator_for, fit_panel, outputs, panel
 
@@ -163,7 +163,7 @@ def test_the_common_drift_equals_a_dense_gaussian_process():
 def test_draws_have_the_variance_of_the_prediction_and_keep_shared_errors_apart():
     process = DampedTrend(0.5, 0.1, 0.1, 0.2, 1.0)
     common = CommonTrend(process, np.array([0.0, 5.0]), np.ones(2), 0.0, 0.01)
-    weights = Weights(np.zeros(1), np.ones((1, 1)), mean_share=np.array([[0.6]]))
+    weights = RandomEffects(np.zeros(1), np.ones((1, 1)), mean_share=np.array([[0.6]]))
     prior = GaussianPrior((weights, common, LocalTrend(process)), 1e6, 0.0, family=Gaussian(0.3))
 
     def batch(times, sizes):

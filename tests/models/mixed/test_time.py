@@ -19,7 +19,7 @@ from lifelong_dask.models.mixed.fit import PLF
 from lifelong_dask.models.mixed.parameters import Parameters
 from lifelong_dask.models.mixed.prior import GaussianPrior
 from lifelong_dask.models.mixed.terms.local_trend import LocalTrend
-from lifelong_dask.models.mixed.terms.random_effects import Weights
+from lifelong_dask.models.mixed.terms.random_effects import RandomEffects
 from lifelong_dask.models.mixed.trend_process import DampedTrend
 from lifelong_dask.train.validation.folds import Scheme, Validation
 from tests.helpers import COLUMNS, FIXED, dense_covariance, fit_panel, messy, outputs, panel
@@ -75,7 +75,7 @@ def test_the_filter_equals_a_dense_gaussian_process(seed):
     for name in ("log_likelihood", "by_mean", "by_root", "dispersion"):
         np.testing.assert_allclose(getattr(filtered, name), getattr(evidence, name), atol=1e-8)
 
-    prior = GaussianPrior((Weights(mean, root), LocalTrend(drift)), 1e6, 0.0, family=Gaussian(0.2))
+    prior = GaussianPrior((RandomEffects(mean, root), LocalTrend(drift)), 1e6, 0.0, family=Gaussian(0.2))
     means, variances = prior.moments(prior.adapt(support), query)
     gain = np.linalg.solve(V, K[:11, 11:]).T
     np.testing.assert_allclose(means, X[11:] @ mean + gain @ (y - X @ mean)[:11], atol=1e-8)

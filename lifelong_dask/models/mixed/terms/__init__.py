@@ -1,4 +1,4 @@
 """The summands of PL-F's linear predictor, one to a file. Private.
 
-η = weights + groups + common drift + drift + shocks + curves + trees + exposure
+η = random effects + groups + common trend + local trend + shocks + curves + trees + exposure
 """

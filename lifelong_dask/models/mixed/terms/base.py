@@ -43,7 +43,7 @@ class SharedError(NamedTuple):
 
 
 class SharedWeights(NamedTuple):
-    """The part of a term's own weights that is really an error of the prior: loadings @ (standard normal errors)."""
+    """The part of a term's random effects that is really an error of the prior: loadings @ (standard normal errors)."""
 
     loadings: Floats  # (own columns, errors)
     # Tasks with one key have the same error. Of shape (tasks, errors).

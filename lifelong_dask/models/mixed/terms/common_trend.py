@@ -1,4 +1,4 @@
-"""A drift that all tasks share. It is known where training rows reach, and a forecast beyond.
+"""A trend that all tasks share. It is known where training rows reach, and a forecast beyond.
 
 It is the process of `trend_process`, with values at up to a few hundred knots and straight lines between them.
 """
@@ -12,6 +12,7 @@ import numpy as np
 import scipy
 
 from lifelong_dask.core.numerics.arrays import Floats, Ints
+from lifelong_dask.core.numerics.draws import symmetric_root
 from lifelong_dask.core.numerics.sums import total
 from lifelong_dask.core.numerics.threads import part_by_part
 from lifelong_dask.core.records.base import Record
@@ -65,11 +66,13 @@ class CommonTrend(RefittedTerm):
         batch, period = fit.tasks.sample.batch, fit.tasks.design.period
         assert period and batch.rows.time is not None
         scale = TrendScale.of(fit)
-        # A single task's drift is all its own.
+        # A single task's trend is all its own.
         if scale is None or len(batch) == 1:
             return None
         knots = np.union1d(batch.rows.time, period)
-        most = _MOST_KNOTS // (1 if not fit.effort.member else 6 if fit.effort.rough else 2)
+        most = _MOST_KNOTS
+        if fit.effort.member:
+            most //= 6 if fit.effort.rough else 2
         if len(knots) > most:
             # The latest times matter most to a forecast.
             older = np.linspace(0, len(knots) - most // 4 - 1, 3 * most // 4).round().astype(np.int64)
@@ -91,10 +94,8 @@ class CommonTrend(RefittedTerm):
         assert time is not None
         offset = np.interp(time, self.knots, self.values)
         if (later := time > self.knots[-1]).any():
-            offset[later] = self.process.discretised(time[later] - self.knots[-1])[0][:, 0] @ [
-                self.values[-1],
-                self.slope,
-            ]
+            transitions, _ = self.process.discretised(time[later] - self.knots[-1])
+            offset[later] = transitions[:, 0] @ [self.values[-1], self.slope]
         return offset
 
     def explain(self, batch: Batch) -> Parts:
@@ -152,14 +153,14 @@ class _KnotRegression:
         self._knots = knots
         self._scale = scale
         self._lags, indices = np.unique(np.abs(knots[:, None] - knots), return_inverse=True)
-        self._places = indices.reshape(len(knots), len(knots))
+        self._lag_indices = indices.reshape(len(knots), len(knots))
 
     def _autocovariances(self, vector: Floats) -> Floats:
         return self._scale.process(vector).autocovariances(self._lags)
 
     def _solved(self, vector: Floats) -> tuple[float, Floats, Floats, Floats]:
-        """The log likelihood's gain over no drift, the prior covariance K, K⁻¹ times the posterior mean, RᵀV⁻¹R."""
-        K = self._autocovariances(vector)[self._places]
+        """The log likelihood's gain over no trend, the prior covariance K, K⁻¹ times the posterior mean, RᵀV⁻¹R."""
+        K = self._autocovariances(vector)[self._lag_indices]
         V = self._R @ K @ self._R.T
         V[np.diag_indices_from(V)] += 1.0 + 1e-12 * np.trace(V)
         try:
@@ -174,7 +175,7 @@ class _KnotRegression:
 
     def loss(self, vector: Floats) -> tuple[float, Floats]:
         gain, _, dual, precision = self._solved(vector)
-        by_lag = np.bincount(self._places.ravel(), (np.outer(dual, dual) - precision).ravel()) / 2
+        by_lag = np.bincount(self._lag_indices.ravel(), (np.outer(dual, dual) - precision).ravel()) / 2
         here = self._autocovariances(vector)
         slopes = [by_lag @ (self._autocovariances(vector + step) - here) / 1e-6 for step in 1e-6 * np.eye(len(vector))]
         log_prior, prior_slopes = self._scale.log_prior(vector)
@@ -188,9 +189,8 @@ class _KnotRegression:
         # The covariance of the last state with the value at each knot.
         cross = process.discretised(self._knots[-1] - self._knots)[0] @ process.covariance[0]
         last = process.covariance - cross.T @ precision @ cross
-        sizes, directions = np.linalg.eigh(K - K @ precision @ K)
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(K), _DRAWS))
-        draws = (directions * np.sqrt(np.maximum(sizes, 0.0))) @ (directions.T @ signs)
+        draws = symmetric_root(K - K @ precision @ K) @ signs
         # The level and the trend of the error are the mean weights' to answer for.
         lines = np.linalg.qr(np.column_stack([np.ones(len(K)), self._knots - self._knots.mean()])).Q
         return {

@@ -38,7 +38,7 @@ class Curves(ColumnTerm):
     inputs: tuple[int, ...] = ()
     centres: tuple[float, ...] = ()
     spreads: tuple[float, ...] = ()
-    # Places in `inputs`.
+    # Indices into `inputs`.
     smoothed: tuple[int, ...] = ()
     paired: tuple[int, ...] = ()
     weights: tuple[float, ...] = ()
@@ -59,7 +59,7 @@ class Curves(ColumnTerm):
     def of(cls, design: Design) -> Self:
         few = 1 < (design.spreads > 0).sum() <= _MOST_PAIRED
         columns = np.flatnonzero((design.continuous | few) & (design.spreads > 0))
-        smoothed, paired = np.flatnonzero(design.continuous[columns]), np.arange(len(columns) * few)
+        smoothed, paired = np.flatnonzero(design.continuous[columns]), np.arange(len(columns) if few else 0)
         parts = (columns, design.means[columns], design.spreads[columns], smoothed, paired)
         return cls(*(tuple(part.tolist()) for part in parts))
 

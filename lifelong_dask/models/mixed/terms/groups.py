@@ -62,7 +62,7 @@ class Grouping:
     variance: float
     # Whether each task lies within one level.
     nested: bool
-    # For slopes: the encoded column that the effects multiply, and the place of the grouping whose levels they have.
+    # For slopes: the encoded column that the effects multiply, and the index of the grouping whose levels they have.
     slope: tuple[int, int] | None = None
 
     def factors(self, batch: Batch) -> Floats | float:
@@ -72,12 +72,8 @@ class Grouping:
         """Of each row's effect, with the sign of its factor."""
         return np.sqrt(np.append(self.variances, self.variance)[indices]) * self.factors(batch)
 
-    def indices(self, keys: Keys) -> Ints:
-        """An unknown or missing level gets the place after the last."""
-        return indices_among(self.keys, keys)
-
-    def effects_at(self, indices: Ints) -> Floats:
-        return np.append(self.effects, 0.0)[indices]
+    def offset(self, batch: Batch, indices: Ints) -> Floats:
+        return np.append(self.effects, 0.0)[indices] * self.factors(batch)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,13 +117,17 @@ class Groups(RefittedTerm):
     def slopes_in(design: Design) -> tuple[tuple[int, int], ...]:
         return design.slopes
 
+    @property
+    def _columns(self) -> list[int]:
+        """For each of its groupings and slopes, the column of `levels_of` that has its levels."""
+        return [each.slope[1] if each.slope else index for index, each in enumerate(self.groupings)]
+
     def levels(self, batch: Batch) -> Keys:
         """A column for each of its groupings and slopes."""
-        indices = [each.slope[1] if each.slope else index for index, each in enumerate(self.groupings)]
-        return self.levels_of(batch)[:, indices]
+        return self.levels_of(batch)[:, self._columns]
 
-    def _placed(self, batch: Batch) -> list[tuple[Grouping, Ints]]:
-        indices = batch.latest(_places, _Levels(self.token, self), slot=self.form)
+    def _indexed(self, batch: Batch) -> list[tuple[Grouping, Ints]]:
+        indices = batch.latest(_level_indices, _Levels(self.token, self), slot=self.form)
         return list(zip(self.groupings, indices, strict=True))
 
     def _shared_keys(self, batch: Batch) -> Keys:
@@ -136,14 +136,12 @@ class Groups(RefittedTerm):
         return np.where((keys := self.levels(batch)) == 0, batch.rows.task[:, None], keys)
 
     def offset(self, batch: Batch) -> Floats:
-        return total(
-            grouping.effects_at(indices) * grouping.factors(batch) for grouping, indices in self._placed(batch)
-        )
+        return total(grouping.offset(batch, indices) for grouping, indices in self._indexed(batch))
 
     def shared_errors(self, batch: Batch) -> list[SharedError]:
         return [
             SharedError(grouping.deviations(batch, indices), keys)
-            for (grouping, indices), keys in zip(self._placed(batch), self._shared_keys(batch).T, strict=True)
+            for (grouping, indices), keys in zip(self._indexed(batch), self._shared_keys(batch).T, strict=True)
             if not grouping.nested
         ]
 
@@ -153,7 +151,7 @@ class Groups(RefittedTerm):
 
     def own_columns(self, batch: Batch) -> Floats:
         """A task's rows can correct the error of a level that holds the whole task."""
-        columns = [each.deviations(batch, indices) for each, indices in self._placed(batch) if each.nested]
+        columns = [each.deviations(batch, indices) for each, indices in self._indexed(batch) if each.nested]
         return np.column_stack([super().own_columns(batch), *columns])
 
     def shared_weights(self, batch: Batch) -> SharedWeights:
@@ -162,24 +160,19 @@ class Groups(RefittedTerm):
         return SharedWeights(np.eye(self.own_size), self._shared_keys(batch)[first_rows][:, nested])
 
     def summarise(self, summary: PriorSummary) -> PriorSummary:
-        for index, grouping in enumerate(self.groupings):
-            index = grouping.slope[1] if grouping.slope else index
-            summary = summary.with_deviation(
-                index, math.hypot(summary.deviations.get(index, 0), grouping.variance**0.5)
-            )
+        for column, grouping in zip(self._columns, self.groupings, strict=True):
+            deviation = math.hypot(summary.deviations.get(column, 0), grouping.variance**0.5)
+            summary = summary.with_deviation(column, deviation)
         return summary
 
     def explain(self, batch: Batch) -> Parts:
-        effects = (
-            (each.slope[1] if each.slope else index, each.effects_at(indices) * each.factors(batch))
-            for index, (each, indices) in enumerate(self._placed(batch))
-        )
-        return Parts.of(np.zeros((1, batch.dim)), effects)
+        offsets = [grouping.offset(batch, indices) for grouping, indices in self._indexed(batch)]
+        return Parts.of(np.zeros((1, batch.dim)), zip(self._columns, offsets, strict=True))
 
     def probe(self, batch: Batch) -> Floats:
-        placed = enumerate(self._placed(batch))
+        indexed = enumerate(self._indexed(batch))
         return total(
-            _signs(batch, self, index) * grouping.deviations(batch, indices) for index, (grouping, indices) in placed
+            _signs(batch, self, index) * grouping.deviations(batch, indices) for index, (grouping, indices) in indexed
         )
 
     def refit(self, system: SharedSystem) -> Refit:
@@ -242,9 +235,10 @@ class _Levels:
     term: Groups = field(compare=False)
 
 
-def _places(batch: Batch, levels: _Levels) -> list[Ints]:
+def _level_indices(batch: Batch, levels: _Levels) -> list[Ints]:
+    """An unknown or missing level gets the index after the last."""
     pairs = zip(levels.term.groupings, levels.term.levels(batch).T, strict=True)
-    return [grouping.indices(keys) for grouping, keys in pairs]
+    return [indices_among(grouping.keys, keys) for grouping, keys in pairs]
 
 
 def _levels(batch: Batch, kind: type[Groups]) -> tuple[list[list[Keys]], Ints]:
@@ -274,8 +268,8 @@ def _level_information(batch: Batch, at: Parameters, groups: Groups) -> tuple[An
     by_eta = eta_gradient(batch, at, mode)
     owners = owners_of(batch.sizes)
     gradients, seen = [], []
-    for index, (grouping, indices) in enumerate(groups._placed(batch)):
-        # Exact without drift, and for nested levels. Otherwise the signs cancel other levels' rows on average.
+    for index, (grouping, indices) in enumerate(groups._indexed(batch)):
+        # Exact without states, and for nested levels. Otherwise the signs cancel other levels' rows on average.
         factors = np.ones(len(indices)) * grouping.factors(batch)
         signs = (_signs(batch, groups, index) * factors)[:, None]
         given_u = _by_level(grouping, indices, (signs * covariance.whiten_transposed(covariance.whiten(signs)))[:, 0])
@@ -292,27 +286,27 @@ def _product(
     batch: Batch, at: Parameters, groups: Groups, mean: Floats, effects: list[Floats]
 ) -> tuple[Floats, tuple[Floats, ...]]:
     X = at.widened(batch).X
-    placed = groups._placed(batch)
+    indexed = groups._indexed(batch)
     eta = X @ mean + total(
         np.append(values, 0.0)[indices] * each.factors(batch)
-        for values, (each, indices) in zip(effects, placed, strict=True)
+        for values, (each, indices) in zip(effects, indexed, strict=True)
     )
     solved, _ = batch.latest(modes_at, at).covariance.solve(eta)
     return solved @ X, tuple(
-        _by_level(grouping, indices, solved * grouping.factors(batch)) for grouping, indices in placed
+        _by_level(grouping, indices, solved * grouping.factors(batch)) for grouping, indices in indexed
     )
 
 
 def _between_levels(grouping: Grouping, gradient: Floats, information: Floats, guess: float) -> float:
     """τ² by MacKay's fixed point, from what each level's rows say of it with all else held.
 
-    One made-up level of the guessed size keeps it off zero.
+    One pseudo-observation of the guessed size keeps it off zero.
     """
     natural = gradient + information * grouping.effects
-    variance = grouping.variance
+    variance, pseudo_count = grouping.variance, 1 if guess > 0 else 0
     for _ in range(50):
         posterior = 1 / (information + 1 / variance)
-        determined = information @ posterior + (guess > 0)
+        determined = information @ posterior + pseudo_count
         variance = max(
             float((np.square(natural * posterior).sum() + guess**2) / max(determined, 1e-12)), 1e-12 * grouping.variance
         )

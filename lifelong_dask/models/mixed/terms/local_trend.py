@@ -1,4 +1,4 @@
-"""A task's own drift: a level and a slope that move through time, independently in each task."""
+"""A task's damped local trend: a level and a slope that move through time, independently in each task."""
 
 import math
 from collections.abc import Mapping

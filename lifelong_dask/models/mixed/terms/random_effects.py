@@ -14,7 +14,7 @@ from lifelong_dask.models.base import Parts, PriorSummary
 from lifelong_dask.models.mixed.terms.base import SharedWeights, Term
 
 
-class WeightsRecord(Record):
+class RandomEffectsRecord(Record):
     mean: Vector
     root: Matrix
     mean_errors: Vector | None = None
@@ -22,7 +22,7 @@ class WeightsRecord(Record):
 
 
 @dataclass(frozen=True, eq=False)
-class Weights(Term):
+class RandomEffects(Term):
     mean: Floats
     # A row of zeros is a column whose weight does not vary between tasks.
     root: Floats
@@ -53,10 +53,10 @@ class Weights(Term):
     def summarise(self, summary: PriorSummary) -> PriorSummary:
         return summary._replace(mean=self.mean, root=self.root, mean_errors=self.mean_errors)
 
-    def to_record(self) -> WeightsRecord:
-        return WeightsRecord(**{name: array.tolist() for name, array in vars(self).items() if array is not None})
+    def to_record(self) -> RandomEffectsRecord:
+        return RandomEffectsRecord(**{name: array.tolist() for name, array in vars(self).items() if array is not None})
 
     @classmethod
     def from_record(cls, stored: Mapping[str, Any]) -> Self:
-        record = WeightsRecord.model_validate(stored)
+        record = RandomEffectsRecord.model_validate(stored)
         return cls(**{name: np.array(values) for name, values in record if values is not None})

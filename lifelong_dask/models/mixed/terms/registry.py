@@ -10,7 +10,7 @@ from lifelong_dask.models.mixed.terms.curves import Curves
 from lifelong_dask.models.mixed.terms.exposure import Exposure
 from lifelong_dask.models.mixed.terms.groups import Groups
 from lifelong_dask.models.mixed.terms.local_trend import LocalTrend
-from lifelong_dask.models.mixed.terms.random_effects import Weights
+from lifelong_dask.models.mixed.terms.random_effects import RandomEffects
 from lifelong_dask.models.mixed.terms.shocks import Shocks
 from lifelong_dask.models.mixed.terms.trees import Trees
 
@@ -21,7 +21,7 @@ STAGES: list[Stage] = [(Groups,), (CommonTrend, LocalTrend), (Shocks,), (Curves,
 
 
 def term_of(stored: Mapping[str, Any]) -> Term:
-    kinds = {kind.form: kind for stage in [(Weights, Exposure), *STAGES] for kind in stage}
+    kinds = {kind.form: kind for stage in [(RandomEffects, Exposure), *STAGES] for kind in stage}
     if stored["form"] not in kinds:
         raise InputError(
             f"This prior has a term {stored['form']!r}, so it was written by a newer version of lifelong-dask. "

@@ -1,4 +1,4 @@
-"""A boosted trend that all tasks share, beneath their own weights and drift.
+"""A boosted trend that all tasks share, beneath their random effects and local trends.
 
 The trees follow the gradient of the marginal likelihood, Ψ⁻¹(y − η), so they spend nothing on what a task's own rows
 would explain (Sigrist 2022). There is a booster for each fold of the tasks. The rest of the model is fitted with each
@@ -26,7 +26,7 @@ from lifelong_dask.models.mixed.parameters import Parameters, modes_at
 from lifelong_dask.models.mixed.posterior import find_modes
 from lifelong_dask.models.mixed.terms.base import ColumnTerm, FitSoFar
 
-FEWEST_TASKS = 4
+_FEWEST_TASKS = 4
 _FOLDS = 4
 # Trees between renewals of the tasks' modes.
 _STAGE = 10
@@ -131,16 +131,16 @@ def _out_of_fold(batch: Batch, trees: Trees) -> Floats:
 def boost(batch: Batch, at: Parameters, scale: float, rough: bool) -> Trees | None:
     """Trees on top of a fit, as many as raise the likelihood of the tasks that they have not seen. None may."""
     keys = batch.rows.task
-    if keys is None or len(batch) < FEWEST_TASKS or not np.ptp(batch.X, axis=0).any():
+    if keys is None or len(batch) < _FEWEST_TASKS or not np.ptp(batch.X, axis=0).any():
         return None
-    edges = _fold_edges(keys, len(batch), _FOLDS - rough)
+    edges = _fold_edges(keys, len(batch), _FOLDS - 1 if rough else _FOLDS)
     folds = np.searchsorted(edges, keys)
     shared = _Fit(batch, at, scale)
     learners = [_FoldLearner(shared, folds == fold, 0.25 if rough else 0.1) for fold in range(len(edges) + 1)]
     gains = [0.0]
     trends = [np.zeros(len(keys))]
-    best = 0
-    while len(gains) <= _MOST_STAGES and len(gains) - best <= _PATIENCE - rough:
+    best, patience = 0, _PATIENCE - 1 if rough else _PATIENCE
+    while len(gains) <= _MOST_STAGES and len(gains) - best <= patience:
         with step(f"{len(gains) * _STAGE} trees"):
             gains.append(sum(learner.advance() for learner in learners))
         trends.append(np.choose(folds, [learner.trend for learner in learners]))
@@ -190,8 +190,7 @@ class _FoldLearner:
     def advance(self) -> float:
         """Add a stage of trees, and give the held-out tasks' gain in log joint density over the fit without trees."""
         fit, training = self._fit, ~self._held
-        # Within a stage, each row is an observation of the trend with the precision that the task's other rows leave
-        # it.
+        # Within a stage, each row observes the trend with the precision that the task's other rows leave it.
         precisions = np.maximum(self._diagonal[training] * fit.scale**2, 1e-4)
         slopes = self._point.dual[training] * fit.scale
         start = self.trend[training]
@@ -199,12 +198,10 @@ class _FoldLearner:
         for _ in range(_STAGE):
             self.booster.update(fobj=lambda trend, _: (precisions * (trend - start) - slopes, precisions))
         if self.booster.current_iteration() > done:
-            self.trend = (
-                self.trend + self.booster.predict(fit.distinct, start_iteration=done, num_threads=1)[fit.indices]
-            )
+            self.trend += self.booster.predict(fit.distinct, start_iteration=done, num_threads=1)[fit.indices]
         covariance = fit.mode.covariance
         mode = find_modes(
-            fit.family, fit.batch, covariance.Z, fit.offset + fit.scale * self.trend, covariance.drift, self._point
+            fit.family, fit.batch, covariance.Z, fit.offset + fit.scale * self.trend, covariance.space, self._point
         )
         self._point = mode.point
         if not fit.family.is_quadratic():
