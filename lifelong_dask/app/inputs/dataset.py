@@ -18,6 +18,7 @@ from lifelong_dask.data.encoding.raw_tasks import MemoryData, TaskData, learn_en
 from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.table import Table
 from lifelong_dask.data.workers import InProcess, Workers
+from lifelong_dask.evaluate.experiment.plan import draw_contrast
 from lifelong_dask.io.catalogue.entries import PaperSetup, paper_setup
 from lifelong_dask.io.cluster.connection import Cluster, check_visible
 from lifelong_dask.io.cluster.shards import Shard, StoredData, fill_statistics, shards_of, whole_table
@@ -128,7 +129,7 @@ class Dataset:
 
     def data(self, cluster: Cluster, request: Request) -> TaskData:
         if self.paper and self.paper.contrast:
-            tasks = self.paper.contrast.draw(self.in_memory.collect(), request.scheme.seed, 0)
+            tasks = draw_contrast(self.paper.contrast, self.in_memory.collect(), request.scheme.seed, 0)
             return MemoryData(tasks, self.recipe.target)
         if not cluster.needs_workers(self.cells, request.method.sequential):
             return self.in_memory

@@ -6,7 +6,7 @@ from lifelong_dask.core.records.base import Record
 from lifelong_dask.core.records.encoding import RecipeRecord
 
 
-class ContrastRecord(Record):
+class Contrast(Record):
     anchor: str
     rows: int  # from each side
 
@@ -22,7 +22,7 @@ class PlanRecord(Record):
     seed: int
     # "paper" scores a prior on other rows of its own tasks; "held-out" on tasks that it has not seen.
     validation: Literal["paper", "held-out"]
-    contrast: ContrastRecord | None = None
+    contrast: Contrast | None = None
 
 
 class RunRecord(Record):

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lifelong_dask.core.records.run import ContrastRecord, PlanRecord
+from lifelong_dask.core.records.run import Contrast, PlanRecord
 from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.table import Table
 from lifelong_dask.models.base import Settings
@@ -14,23 +14,19 @@ from lifelong_dask.train.validation.splits import positions
 BASELINE = "ridge"
 
 
-class Contrast(ContrastRecord):
-    """Tasks that are drawn from a pool of classes: one class against each of the others."""
-
-    def draw(self, pool: Table, *purpose: object) -> Table:
-        """No row is in two tasks."""
-        order = np.argsort(positions(pool, *purpose, "contrast") + np.repeat(pool.starts[:-1], pool.sizes))
-        is_anchor = pool.tasks == self.anchor
-        firsts = pool.starts[:-1]
-        anchors = firsts[is_anchor] + np.arange((len(pool) - 1) * self.rows).reshape(-1, self.rows)
-        rows = order[np.hstack([anchors, firsts[~is_anchor, None] + np.arange(self.rows)]).ravel()]
-        columns = {name: column.take(rows) for name, column in pool.columns.items()}
-        return Table(pool.tasks[~is_anchor], np.full(len(pool) - 1, 2 * self.rows), columns, pool.sources[rows])
+def draw_contrast(contrast: Contrast, pool: Table, *purpose: object) -> Table:
+    """Tasks of one class against each of the others. No row is in two tasks."""
+    order = np.argsort(positions(pool, *purpose, "contrast") + np.repeat(pool.starts[:-1], pool.sizes))
+    is_anchor = pool.tasks == contrast.anchor
+    firsts = pool.starts[:-1]
+    anchors = firsts[is_anchor] + np.arange((len(pool) - 1) * contrast.rows).reshape(-1, contrast.rows)
+    rows = order[np.hstack([anchors, firsts[~is_anchor, None] + np.arange(contrast.rows)]).ravel()]
+    columns = {name: column.take(rows) for name, column in pool.columns.items()}
+    return Table(pool.tasks[~is_anchor], np.full(len(pool) - 1, 2 * contrast.rows), columns, pool.sources[rows])
 
 
 class Plan(PlanRecord):
     recipe: Recipe
-    contrast: Contrast | None = None
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.encoding.raw_tasks import MemoryData, Shuffle, TaskData, learn_encoding
 from lifelong_dask.data.sources import MemoryTasks, TaskSource
 from lifelong_dask.data.table import Table
-from lifelong_dask.evaluate.experiment.plan import BASELINE, Plan
+from lifelong_dask.evaluate.experiment.plan import BASELINE, Plan, draw_contrast
 from lifelong_dask.models.base import Prior
 from lifelong_dask.models.ensemble.settings import Candidate
 from lifelong_dask.models.prediction.predictor import Predictor
@@ -64,7 +64,7 @@ class Repeat:
         self.splitter = splitter_for(plan.recipe.roles, self.support)
         self.purpose = (plan.seed, index)
         if plan.contrast:
-            data = MemoryData(plan.contrast.draw(data.collect(), *self.purpose), plan.recipe.target)
+            data = MemoryData(draw_contrast(plan.contrast, data.collect(), *self.purpose), plan.recipe.target)
         self._shuffle = Shuffle(data, *self.purpose, "tasks")
         self._future = self._shuffle.between(0, plan.future)
         self.recipe = with_frequency(plan.recipe, self.sample) if plan.recipe.roles.time else plan.recipe

@@ -10,7 +10,7 @@ import pandas as pd
 
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.home import home_folder
-from lifelong_dask.evaluate.experiment.plan import Contrast
+from lifelong_dask.core.records.run import Contrast
 from lifelong_dask.io.catalogue.animals import image_pool
 from lifelong_dask.io.catalogue.download import checksums, fetch
 from lifelong_dask.io.catalogue.synthetic import Environment

@@ -8,6 +8,7 @@ from benchmarks import plain
 from benchmarks.common import catalogued
 from lifelong_dask.app.report.paper import PARAMETER_METHODS
 from lifelong_dask.app.report.wording import answer
+from lifelong_dask.core.records.run import Contrast
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.encoding.raw_tasks import MemoryData
 from lifelong_dask.data.encoding.recipe import Recipe
@@ -15,7 +16,7 @@ from lifelong_dask.data.families.base import Prediction
 from lifelong_dask.data.table import Column
 from lifelong_dask.evaluate.experiment.comparison import Gains, judge
 from lifelong_dask.evaluate.experiment.findings import Findings
-from lifelong_dask.evaluate.experiment.plan import Contrast, Plan
+from lifelong_dask.evaluate.experiment.plan import Plan, draw_contrast
 from lifelong_dask.evaluate.experiment.repeat import Repeat
 from lifelong_dask.io.catalogue.synthetic import Environment
 from lifelong_dask.models.prediction.predictive import Predictive
@@ -131,7 +132,7 @@ def test_animals_are_prepared_as_in_the_paper(mirror):
 
 def test_a_contrast_uses_each_row_once():
     pool = Environment(tasks=5, rows=12, dim=1).table().group()
-    drawn = Contrast(anchor="t0000002", rows=3).draw(pool, 0)
+    drawn = draw_contrast(Contrast(anchor="t0000002", rows=3), pool, 0)
     assert len(np.unique(drawn.columns["x1"].values)) == drawn.rows == 24
     assert np.isin(drawn.columns["x1"].values, pool.between(2, 3).columns["x1"].values).sum() == 12
 

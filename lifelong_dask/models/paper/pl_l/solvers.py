@@ -44,17 +44,17 @@ def newton(
             if indefinite:
                 damping *= 3
                 continue
-            promised = (damping * step @ angles @ step - slope @ step) / 2
-            converged = not promised > tolerance * abs(value)
+            predicted = (damping * step @ angles @ step - slope @ step) / 2
+            converged = not predicted > tolerance * abs(value)
             trial = orthonormal(M + N @ step.reshape(k, -1).T)
             trial_value, trial_gradient = objective.value_and_gradient(trial)
-            kept = (value - trial_value) / promised if promised > 0 else 0.0
+            kept = (value - trial_value) / predicted if predicted > 0 else 0.0
             if kept > 0:
                 M, value, gradient = trial, trial_value, trial_gradient
             damping *= 0.2 if kept > 0.75 else 1.0 if kept > 0.25 else 3.0
             if kept > 0 or converged:
                 break
-    reason = "a Newton step promised no more progress" if converged else _LIMIT
+    reason = "a Newton step predicted no more progress" if converged else _LIMIT
     return M, ending(value, gradient, steps, converged, reason)
 
 
