@@ -22,6 +22,7 @@ from lifelong_dask.data.table import Column, Table
 from lifelong_dask.evaluate.bounds.certification import held_out_losses
 from lifelong_dask.evaluate.bounds.online import OnlineLearner
 from lifelong_dask.evaluate.bounds.sections import gain_section, loss_section
+from lifelong_dask.evaluate.experiment.plan import draw_contrast
 from lifelong_dask.io.catalogue.synthetic import Environment
 from lifelong_dask.models.prediction.scores import MSE, proper_loss
 from lifelong_dask.models.registry import Method
@@ -145,7 +146,7 @@ def perceptron() -> None:
         assert plan.contrast
         pool, label = dataset.in_memory.collect(), plan.recipe.target
         for seed in range(20):
-            shuffle = Shuffle(MemoryData(plan.contrast.draw(pool, seed), label), seed)
+            shuffle = Shuffle(MemoryData(draw_contrast(plan.contrast, pool, seed), label), seed)
             model = Learner(shuffle.between(9, 49), plan.recipe, Scheme(seed=seed)).learn(Method.parse("pl-g:sigma=10"))
             future = shuffle.between(0, 9).collect()
             for table in (future.between(task, task + 1) for task in range(9)):

@@ -9,6 +9,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from lifelong_dask.core.errors import InputError, unknown
 from lifelong_dask.core.records.base import FamilyName
+from lifelong_dask.core.records.panel import TimeCode
+from lifelong_dask.core.records.schema import Wide
 
 
 def _items(value: Any) -> Any:
@@ -31,6 +33,10 @@ Count = Annotated[int, Field(ge=1)]
 Counts = Annotated[tuple[Count, ...], BeforeValidator(_items)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Positive = Annotated[float, Field(gt=0)]
+
+
+def _ends(value: Any) -> Any:
+    return [end.strip() or None for end in value.split(",")] if isinstance(value, str) else value
 
 
 def option(default: Any, placeholder: str, text: str) -> Any:
@@ -90,8 +96,11 @@ class FormatOptions(Options):
 
     # No option: the order that earlier files had, for a file that does not show its own.
     _usual_date_order: str | None = None
-    # Nor is this: the column whose times the earlier files gave as the wall clock shows them.
+    # Nor are these: the column whose times are the wall clock's, how its periods are written, and the table's layout.
     _local_time: str | None = None
+    _time_code: TimeCode | None = None
+    _only_task: str | None = None
+    _wide: Wide | None = None
 
     def after(self, missing: tuple[str, ...], categorical: tuple[str, ...]) -> Self:
         """With what was said about earlier files of the same data."""
@@ -103,9 +112,9 @@ class ColumnOptions(FormatOptions):
     """Columns of a table"""
 
     task: TaskName | None = option(
-        None, "COL[,COL]", "The column or columns that name the task. Leave out for one file a task."
+        None, "COL[,COL]", "The column or columns that name the task. Leave out for one file a task, or one series."
     )
-    target: str | None = option(None, "COL", "The column to predict.")
+    target: str | None = option(None, "COL", "The column to predict. Leave out for a wide table of series.")
     features: Names | None = option(None, "A,B", "The columns to predict from (default: all others).")
     kind: Literal["regression", "classification"] | None = option(
         None, "regression|classification", "Default: classification if the target is text or has two values."
@@ -119,6 +128,19 @@ class ColumnOptions(FormatOptions):
     )
     holidays: Location | None = option(
         None, "CODE|FILE", "With dates as --time: a country such as US or DE-BY, or a table of dates and names."
+    )
+    freq: str | None = option(
+        None, "F", "With --time: the frequency as a pandas alias, such as D, W or MS (default: it is found)."
+    )
+    aggregate: Literal["sum", "mean"] | None = option(
+        None, "sum|mean", "With --time: join the rows of one series and period."
+    )
+    absent: Literal["zero", "unknown"] | None = option(
+        None, "zero|unknown", "With --time: what a period without a row means."
+    )
+    past: Names = option((), "A,B", "With --time: covariates that are known only up to a forecast's start.")
+    range: Annotated[tuple[float | None, float | None], BeforeValidator(_ends)] | None = option(
+        None, "LOW,HIGH", "What the target cannot pass. Either may be left empty (default: with a time it is found)."
     )
     exposure: str | None = option(None, "COL", "What a count is proportional to.")
     weight: str | None = option(None, "COL", "A row counts as this many rows.")

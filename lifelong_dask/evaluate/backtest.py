@@ -1,7 +1,7 @@
 """Forecasts from past origins, each by a model that was learned from the rows up to that origin alone."""
 
-from collections.abc import Iterator
-from typing import Any, TypedDict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -14,11 +14,13 @@ from lifelong_dask.core.progress import step
 from lifelong_dask.data.encoding.raw_tasks import MemoryData
 from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.panel.frequency import Frequency
-from lifelong_dask.data.table import Column, Table
+from lifelong_dask.data.panel.reading import read_panel, varying_covariates, with_past
+from lifelong_dask.data.table import Column, Table, spelled
 from lifelong_dask.models.series.naive import seasonal_naive
 from lifelong_dask.models.series.window import with_newer_rows
 from lifelong_dask.predict.censoring import refuse_censored
-from lifelong_dask.predict.forecast.dates import frequency_of
+from lifelong_dask.predict.forecast.dates import Roster, frequency_of, refuse_ambiguous
+from lifelong_dask.predict.forecast.future import covariates_at
 from lifelong_dask.predict.model import Model
 from lifelong_dask.train.learning import Request, learn
 from lifelong_dask.train.validation.origins import backtest_origins
@@ -44,40 +46,72 @@ class Backtest(Figures):
     by_distance: list[dict[str, Any]]
 
 
-def backtest_rows(table: Table, recipe: Recipe, request: Request, origins: int, level: float) -> Iterator[pd.DataFrame]:
-    """A frame for each origin, the earliest first. Origins lie a horizon apart, and the last leaves one to score."""
-    if not recipe.roles.time or recipe.classes:
+class Origin(NamedTuple):
+    rows: pd.DataFrame
+    # The varying columns that its model read ahead, and those that it did not.
+    known: list[str]
+    past: list[str]
+
+
+def backtest_rows(
+    given: MemoryData, recipe: Recipe, request: Request, origins: int, level: float, known: Sequence[str] = ()
+) -> Iterator[Origin]:
+    """The earliest origin first. Origins lie a horizon apart, and the last leaves one to score."""
+    if not (name := recipe.roles.time) or recipe.classes:
         raise InputError("A backtest scores forecasts of a quantity, so it needs --time and a numeric target.")
     refuse_censored(recipe, "A backtest")
-    time = table.columns[recipe.roles.time].values
+    known = _known_ahead(recipe, known)
+    whole, raw = read_panel(given, recipe), given.collect()
+    table, frequency = whole.data.collect(), frequency_of(whole.recipe)
+    refuse_ambiguous(Roster.of(table, whole.recipe), whole.recipe)
+    planned = [column for column in varying_covariates(whole.data, whole.recipe) if column in known]
+    time = table.columns[name].values
     times = np.unique(time)
     horizon = recipe.roles.horizon or int(np.clip(len(times) // (2 * origins), 1, DEFAULT_HORIZON))
-    found = backtest_origins(table, recipe.roles.time, horizon, origins)
+    found = backtest_origins(table, name, horizon, origins)
     if len(found) < origins:
         raise InputError(
             f"The tasks are too short for {origins} origins that lie {horizon} apart. Lower --origins or --horizon."
         )
     recipe = recipe.changed(roles=recipe.roles.model_copy(update={"horizon": horizon}))
+    held = raw.columns[name].values
+    held = frequency.times(frequency.holding(held)) if recipe.roles.aggregate else held
     for number, origin in enumerate(reversed(found), 1):
         with step(f"origin {number} of {origins}"):
-            past = table.select_rows(time <= origin)
-            model = learn(MemoryData(past, recipe.target, roles=recipe.roles), recipe, request).observe(past)
+            # The panel too is read from the rows up to the origin alone.
+            data, then, _ = read_panel(MemoryData(raw.select_rows(held <= origin), recipe.target), recipe)
+            unknown = [column for column in varying_covariates(data, then) if column not in known]
+            then = with_past(then, unknown, "Name it with --known.")
+            model = learn(data, then, request).observe(past := data.collect())
         ahead = np.searchsorted(times, time) - np.searchsorted(times, origin)
         scored = np.repeat(model.known.indices(table.tasks) >= 0, table.sizes) & (ahead > 0) & (ahead <= horizon)
         if scored.any():
-            yield _scored(model, past, table.select_rows(scored), level).assign(origin=origin, ahead=ahead[scored])
+            rows = _scored(model, past, table.select_rows(scored), level, known)
+            yield Origin(rows.assign(origin=origin, ahead=ahead[scored]), planned, list(then.roles.past))
 
 
-def _scored(model: Model, past: Table, later: Table, level: float) -> pd.DataFrame:
+def _known_ahead(recipe: Recipe, named: Sequence[str]) -> list[str]:
+    """With the columns that the model cannot do without: the user has made those inputs."""
+    roles = recipe.roles
+    names = [spelled(name, [*recipe.raw_columns, *roles.past]) for name in named]
+    if wrong := [name for name in names if name in (*roles.past, recipe.target)]:
+        raise InputError(f"The column {wrong[0]!r} is known only afterwards, so --known cannot name it.")
+    return list(
+        dict.fromkeys([*names, *filter(None, [roles.exposure]), *roles.groups, *roles.monotone, *dict(roles.slopes)])
+    )
+
+
+def _scored(model: Model, past: Table, later: Table, level: float, known: Sequence[str]) -> pd.DataFrame:
     recipe, tasks = model.encoding.recipe, Column("text", owners_of(later.sizes), later.tasks)
-    predictive = model.predict(tasks, {name: later.columns[name] for name in model.encoding.kinds})
+    given = {name: later.columns[name] for name in known if name in model.profiled}
+    predictive = model.predict(tasks, covariates_at(model, tasks, later.columns[recipe.roles.time or ""].values, given))
     y, time = later.columns[recipe.target].values, later.columns[recipe.roles.time or ""].values
     deciles = predictive.quantiles(DECILES)
     lower, upper = predictive.interval(level) or (y * np.nan, y * np.nan)
     frame = pd.DataFrame({"task": tasks.decoded(), "time": time, "actual": y, "prediction": predictive.mean})
     frame = frame.assign(median=predictive.mean if deciles is None else deciles[:, 4], lower=lower, upper=upper)
     frame["pinball"] = np.nan if deciles is None else 2 * pinball(y[:, None] - deciles, DECILES).mean(axis=1)
-    return frame.assign(**_naive(frequency_of(model), recipe, past, frame))
+    return frame.assign(**_naive(frequency_of(recipe), recipe, past, frame))
 
 
 def _naive(frequency: Frequency, recipe: Recipe, past: Table, asked: pd.DataFrame) -> dict[str, Floats]:

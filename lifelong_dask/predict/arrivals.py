@@ -10,7 +10,8 @@ from lifelong_dask.core.phrases import plural
 from lifelong_dask.core.records.prior import Shock
 from lifelong_dask.data.duplicates import keyed_rows
 from lifelong_dask.data.encoding.raw_tasks import TaskData
-from lifelong_dask.data.encoding.roles import row_of_task
+from lifelong_dask.data.encoding.roles import row_of_task, usable_rows
+from lifelong_dask.data.panel.periods import Tidier
 from lifelong_dask.data.table import Table
 from lifelong_dask.models.prediction.ranks import normal_scores
 from lifelong_dask.predict.dependence import FARTHEST_SCORE
@@ -21,8 +22,16 @@ _MOST_SHOCKS = 24
 
 
 def checked_table(table: Table, model: Model) -> Table:
-    columns = model.checked(table.columns, lambda name, row: f"Column {name!r}, {row_of_task(table, row)}")
+    columns = model.encoding.checked(table.columns, lambda name, row: f"Column {name!r}, {row_of_task(table, row)}")
     return replace(table, columns=columns)
+
+
+def tidied(model: Model, table: Table, tidier: Tidier | None) -> Table:
+    """Later rows in order of time, as periods that follow those which the model knows."""
+    if tidier is None:
+        return table
+    table = usable_rows(table, model.encoding.recipe.target, model.encoding.recipe.roles)
+    return tidier(table, model.known.latest_of(table.tasks))
 
 
 def with_known_tasks(model: Model, data: TaskData) -> Model:

@@ -9,6 +9,7 @@ import pandas as pd
 from lifelong_dask.core.numerics.arrays import Floats, Ints, Texts, indices_within, owners_of
 from lifelong_dask.core.records.base import ColumnKind
 from lifelong_dask.data.encoding.spelling import plain_id
+from lifelong_dask.data.panel.lives import Lives
 from lifelong_dask.data.table import Table
 from lifelong_dask.data.task_names import find_ids
 from lifelong_dask.models.base import Prior
@@ -28,6 +29,8 @@ class KnownTasks:
     profiles: Mapping[str, Profile] = field(default_factory=dict)
     # If the model keeps them for its pages: the last rows' times and targets, of shape (tasks, rows, 2), NaN-padded.
     recent: Floats | None = None
+    # With a time.
+    lives: Lives | None = None
 
     @staticmethod
     def none(prior: Prior) -> "KnownTasks":
@@ -40,16 +43,14 @@ class KnownTasks:
         profiles = {name: Profile.concatenate([part.profiles[name] for part in parts]) for name in parts[0].profiles}
         kept = [part.recent for part in parts if part.recent is not None]
         states = type(parts[0].states).concatenate([part.states for part in parts])
-        return KnownTasks(ids, states, profiles, np.concatenate(kept) if len(kept) == len(parts) else None)
+        lives = [part.lives for part in parts if part.lives is not None]
+        recent = np.concatenate(kept) if len(kept) == len(parts) else None
+        return KnownTasks(ids, states, profiles, recent, Lives.concatenate(lives) if len(lives) == len(parts) else None)
 
     def take(self, indices: Ints) -> "KnownTasks":
         profiles = {name: profile.take(indices) for name, profile in self.profiles.items()}
-        return KnownTasks(
-            self.ids[indices],
-            self.states.take(indices),
-            profiles,
-            None if self.recent is None else self.recent[indices],
-        )
+        recent, lives = None if self.recent is None else self.recent[indices], self.lives and self.lives.take(indices)
+        return KnownTasks(self.ids[indices], self.states.take(indices), profiles, recent, lives)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -76,6 +77,15 @@ class KnownTasks:
     def latest_of(self, tasks: Texts) -> Floats:
         return np.append(self.states.latest, -np.inf)[self.indices(tasks)]
 
+    def lives_of(self, tasks: Texts) -> Lives:
+        if self.lives is None:
+            return Lives.blank(len(tasks))
+        indices = self.indices(tasks)
+        found = indices >= 0
+        return Lives.concatenate([Lives.blank(1), self.lives.take(indices[found])]).take(
+            np.where(found, np.cumsum(found), 0)
+        )
+
     def profile_of(self, tasks: Texts, name: str, kind: ColumnKind) -> Profile:
         if name not in self.profiles:
             return Profile.blank(kind, len(tasks))
@@ -95,7 +105,12 @@ class KnownTasks:
         return recent[:, :_RECENT_ROWS].copy()
 
     def updated(
-        self, table: Table, states: States, profiled: Mapping[str, ColumnKind], rows: Floats | None = None
+        self,
+        table: Table,
+        states: States,
+        profiled: Mapping[str, ColumnKind],
+        rows: Floats | None = None,
+        lives: Lives | None = None,
     ) -> "KnownTasks":
         """With the table's tasks in these states. Tasks that were saved without profiles get none.
 
@@ -105,7 +120,7 @@ class KnownTasks:
         names = [name for name in profiled if name in self.profiles or not len(self)]
         profiles = {name: self.profile_of(tasks, name, profiled[name]).updated(table, name) for name in names}
         new = KnownTasks(
-            pd.Index(tasks, dtype=object), states, profiles, None if rows is None else self._recent(table, rows)
+            pd.Index(tasks, dtype=object), states, profiles, None if rows is None else self._recent(table, rows), lives
         )
         if not len(self):
             return new

@@ -1,19 +1,19 @@
 """A learned prior with everything that it takes to use it on raw columns."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.limits import WIDE
 from lifelong_dask.core.numerics.arrays import Floats, Ints, Keys, Texts
 from lifelong_dask.core.numerics.hashing import text_keys
 from lifelong_dask.core.numerics.threads import lazy, part_by_part
-from lifelong_dask.core.phrases import listing
 from lifelong_dask.core.records.base import ColumnKind
 from lifelong_dask.core.records.prior import (
     Choice,
@@ -31,8 +31,10 @@ from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.duplicates import keyed_rows
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.encoding.novelty import Surprises, surprises
-from lifelong_dask.data.encoding.roles import check_values, time_text, usable_rows
+from lifelong_dask.data.encoding.roles import time_text, usable_rows
 from lifelong_dask.data.families.base import Family
+from lifelong_dask.data.panel.lives import Lives
+from lifelong_dask.data.panel.target_range import UNBOUNDED, Range, widened
 from lifelong_dask.data.table import Column, Table
 from lifelong_dask.models.base import Prior, PriorSummary, Settings
 from lifelong_dask.models.ensemble.prior import EnsembleStates, prior_of
@@ -44,6 +46,9 @@ from lifelong_dask.models.states import States
 from lifelong_dask.predict.censoring import filled
 from lifelong_dask.predict.dependence import joint_ranks, shock_moves
 from lifelong_dask.predict.known_tasks import KnownTasks
+
+# A category that is not known is tried with so many of its commonest levels.
+_MOST_TRIED_LEVELS = 8
 
 
 class Weight(TypedDict):
@@ -84,6 +89,7 @@ class Model:
     dependence: tuple[SharedShare, ...] | None = None
     shocks: tuple[Shock, ...] = ()
     estimates: tuple[Estimate, ...] | None = None
+    target_range: Range = UNBOUNDED
     # With a key: the sorted hashes of the known tasks' rows.
     seen: Keys = field(default_factory=lambda: np.empty(0, dtype=np.uint64))
     # The task and the value of each outlying training target. Whoever holds the rows words a note from them.
@@ -111,21 +117,6 @@ class Model:
     @property
     def has_uncertainty(self) -> bool:
         return self.calibration is not None or self.prior.has_uncertainty
-
-    def checked(self, columns: Mapping[str, Column], where: Callable[[str, int], str]) -> dict[str, Column]:
-        """Rows to adapt on or to predict, spelled as in training. `where` words the place of a column's row."""
-        recipe = self.encoding.recipe
-        columns = self.encoding.conformed(columns)
-        check_values(columns, recipe.target, recipe.roles, where)
-        if recipe.classes and recipe.target in columns:
-            values = columns[recipe.target].decoded()
-            if (strange := ~pd.Index(values).isin(recipe.classes) & ~columns[recipe.target].missing).any():
-                row = int(strange.argmax())
-                raise InputError(
-                    f"{where(recipe.target, row)}: the label {str(values[row])!r} is not one of the prior's, "
-                    f"{listing(recipe.classes)}."
-                )
-        return columns
 
     @property
     def term_names(self) -> list[str]:
@@ -165,9 +156,21 @@ class Model:
         # Wide states are where a fit's memory peaks, and each thread would add a heap of its own.
         each = map if self.encoding.dim > WIDE else part_by_part
         parts = each(lambda span: self._updated(table.between(*span)), spans)
-        known = self.known.updated(table, States.gather(parts, len(table)), self.profiled, self._shown_rows(table))
+        states = States.gather(parts, len(table))
+        known = self.known.updated(table, states, self.profiled, self._shown_rows(table), self.lives_after(table))
         keys = np.unique(keyed_rows(table, self.form.key)) if self.has_key(table) else self.seen[:0]
-        return replace(self, known=known, seen=np.insert(self.seen, np.searchsorted(self.seen, keys), keys))
+        seen = np.insert(self.seen, np.searchsorted(self.seen, keys), keys)
+        return replace(
+            self, known=known, seen=seen, target_range=widened(self.target_range, table.columns[recipe.target].values)
+        )
+
+    def lives_after(self, table: Table) -> Lives | None:
+        recipe = self.encoding.recipe
+        if not (recipe.roles.time and recipe.frequency):
+            return None
+        return self.known.lives_of(table.tasks).extended(
+            table.columns[recipe.roles.time].values, table.sizes, recipe.frequency
+        )
 
     def _shown_rows(self, table: Table) -> Floats | None:
         """A class is shown as whether it is the last one."""
@@ -252,7 +255,13 @@ class Model:
     @lazy
     def predictor(self) -> Predictor:
         return Predictor(
-            self.encoding, self.prior, self.calibration, self.interval_calibration, self.inverse_temperature, self.knots
+            self.encoding,
+            self.prior,
+            self.calibration,
+            self.interval_calibration,
+            self.inverse_temperature,
+            self.knots,
+            self.target_range,
         )
 
     @property
@@ -268,14 +277,31 @@ class Model:
         """For rows in any order, each from what is known of its task."""
         columns, deviations = self.with_usual_values(tasks, columns)
         predictive = self._predict(tasks, columns)
-        if not deviations or predictive.probabilities is not None:
-            return predictive
-        # How far the mean moves if a value is one standard deviation off.
-        moved = (
-            self._predict(tasks, columns | {name: Column("number", columns[name].values + deviations[name])}).mean
-            for name in sorted(deviations)
-        )
-        return replace(predictive, extra_deviation=np.sqrt(sum(np.square(mean - predictive.mean) for mean in moved)))
+        variances = list(self._variances_of_unknown(tasks, columns, deviations, predictive))
+        return replace(predictive, extra_deviation=np.sqrt(sum(variances))) if variances else predictive
+
+    def _variances_of_unknown(
+        self, tasks: Column, columns: dict[str, Column], deviations: Mapping[str, Floats], usual: Predictive
+    ) -> Iterator[Floats]:
+        """What each covariate that was not given adds to the rows' variances."""
+
+        def moved(name: str, column: Column) -> Floats:
+            return np.square(self._predict(tasks, columns | {name: column}).mean - usual.mean)
+
+        if usual.probabilities is not None:
+            return
+        for name in sorted(deviations):
+            yield moved(name, Column("number", columns[name].values + deviations[name]))
+        for feature, _ in self.encoding.categorical_features if self.encoding.period else ():
+            column = columns.get(feature.name)
+            if column is None or feature.terms[-1].role == "missing" or not column.missing.any():
+                continue
+            shares = feature.shares
+            for level in sorted(shares, key=shares.__getitem__)[-_MOST_TRIED_LEVELS:]:
+                tried = Column.concatenate([column, Column.of_text(pa.array([level]))])
+                yield shares[level] * moved(
+                    feature.name, tried.take(np.where(column.missing, -1, np.arange(len(usual.eta))))
+                )
 
     def _predict(self, tasks: Column, columns: Mapping[str, Column]) -> Predictive:
         runs, back = self.by_task(tasks, columns)

@@ -21,6 +21,7 @@ from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.families.base import PaperFamily
 from lifelong_dask.data.families.binary import Binary
 from lifelong_dask.data.outliers import outlier_rows
+from lifelong_dask.data.panel.target_range import UNBOUNDED, Range, find_range
 from lifelong_dask.data.sources import TaskSource
 from lifelong_dask.data.table import Column, Table
 from lifelong_dask.data.workers import InProcess, for_fits
@@ -36,7 +37,7 @@ from lifelong_dask.predict.censoring import filled
 from lifelong_dask.predict.known_tasks import KnownTasks
 from lifelong_dask.predict.model import Model
 from lifelong_dask.train.auto.members import members
-from lifelong_dask.train.auto.seasons import with_frequency, with_seasons
+from lifelong_dask.train.auto.seasons import with_given_seasons, with_seasons
 from lifelong_dask.train.auto.selection import Decision, Measured, best_ridge
 from lifelong_dask.train.calibration.bare_scores import calibrate_scores
 from lifelong_dask.train.calibration.dependence import learn_dependence
@@ -80,7 +81,10 @@ class Request(NamedTuple):
 
 
 def learn(data: TaskData, recipe: Recipe, request: Request) -> Model:
-    """The one way from raw tasks to a model, for estimators, commands and flows, in memory or on a cluster."""
+    """The one way from tasks to a model, for estimators, commands and flows, in memory or on a cluster.
+
+    With a time, the data and the recipe are those of `read_panel`.
+    """
     method, scheme = request
     if method.name == AUTO and scheme.support is None:
         scheme = replace(scheme, support=Support(varied=True))
@@ -111,7 +115,7 @@ class Learner:
         self._measured: dict[Settings, Measured] = {}
         self.encoding = learn_encoding(data, recipe)
         if recipe.roles.time:
-            timed = with_frequency(recipe, self._sample)
+            timed = with_given_seasons(recipe, self._sample)
             timed = with_seasons(timed, self._sample) if method and method.takes_seasons else timed
             same = timed.derived == recipe.derived
             self.encoding = self.encoding.model_copy(update={"recipe": timed}) if same else learn_encoding(data, timed)
@@ -171,6 +175,9 @@ class Learner:
             *training_notes(encoding, summary),
             *collinearity_notes(encoding, tasks),
         ]
+        target_range = self._target_range()
+        if (top := target_range[1]) is not None and not encoding.recipe.roles.range:
+            notes.append(f"The target crowds against {top:g}, so no prediction is higher. --range , lifts that bound.")
         notes += suspicious_columns(self.encoding.recipe, self._sample)
         model = Model(
             encoding,
@@ -184,6 +191,7 @@ class Learner:
             choice=choice,
             keeps_rows=method.name == AUTO or not chosen.settings.reads_coefficients,
             knots=knots,
+            target_range=target_range,
             outliers=self._outlying_targets(),
         )
         with step("validating"), fitting(str(chosen.settings)):
@@ -239,6 +247,15 @@ class Learner:
         return self.cv.losses(
             measured.folds if measured else self.cv.tune((model.settings,), model.encoding.recipe)[0], score
         )
+
+    def _target_range(self) -> Range:
+        """As it was given. Otherwise, with a time, as the values show it."""
+        recipe, found = self.encoding.recipe, UNBOUNDED
+        if recipe.roles.time and not (
+            recipe.classes or recipe.roles.exposure or recipe.roles.censored or recipe.roles.range
+        ):
+            found = find_range(self._sample, recipe.target, self._data.summary.columns[recipe.target].extremes)
+        return recipe.roles.range or found
 
     def _outlying_targets(self) -> tuple[tuple[str, float], ...]:
         recipe, summary = self.encoding.recipe, self._data.summary
@@ -308,7 +325,12 @@ def absorb(model: Model, table: Table) -> Model:
         origin=None,
         notes=(),
     )
-    return replace(grown, known=model.known.updated(table, prior.adapt(encoding.batch(table)), model.profiled))
+    return replace(
+        grown,
+        known=model.known.updated(
+            table, prior.adapt(encoding.batch(table)), model.profiled, lives=model.lives_after(table)
+        ),
+    )
 
 
 def _learn_filler(sample: Table, recipe: Recipe) -> Predictor:

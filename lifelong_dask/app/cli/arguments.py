@@ -1,6 +1,7 @@
 """The argument parser, built from the settings classes."""
 
 import argparse
+import re
 from functools import cache
 from typing import Any, NoReturn
 
@@ -27,6 +28,8 @@ class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a flag is added.
         super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
+        # So that -5,5 is a value, as -5 is.
+        self._negative_number_matcher = re.compile(r"^-[\d.]")
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")

@@ -6,7 +6,7 @@ from lifelong_dask.app.commands.options import BacktestOptions
 from lifelong_dask.app.inputs.dataset import Dataset
 from lifelong_dask.app.report.view import Grid, View
 from lifelong_dask.core.errors import InputError
-from lifelong_dask.core.phrases import plural
+from lifelong_dask.core.phrases import listing, plural
 from lifelong_dask.core.records.prior import Form
 from lifelong_dask.data.table import Column
 from lifelong_dask.data.task_names import split_ids
@@ -20,6 +20,9 @@ from lifelong_dask.train.learning import Request
 
 class Backtested(Backtest):
     origins: int
+    # The varying columns that the forecasts read ahead, and those that they did not.
+    known: list[str]
+    past: list[str]
     out: str | None
     notes: list[str]
 
@@ -30,20 +33,30 @@ def execute(settings: BacktestOptions) -> Backtested:
         check_output(settings.out, *settings.source)
     with Cluster(settings) as cluster:
         dataset = Dataset.open(settings, cluster)
-        table = dataset.in_memory.collect()
-        frames = list(backtest_rows(table, dataset.recipe, request, settings.origins, settings.level))
+        frames = list(
+            backtest_rows(dataset.in_memory, dataset.recipe, request, settings.origins, settings.level, settings.known)
+        )
     if not frames:
         raise InputError("No task has rows both before and after an origin, so there is nothing to score.")
-    rows = pd.concat(frames, ignore_index=True)
+    rows = pd.concat([each.rows for each in frames], ignore_index=True)
     if settings.out:
         write_table(settings.out, [_as_written(rows, dataset)])
-    return {**summarised(rows, settings.level), "origins": len(frames), "out": settings.out, "notes": dataset.notes}
+    return {
+        **summarised(rows, settings.level),
+        "origins": len(frames),
+        "known": frames[-1].known,
+        "past": frames[-1].past,
+        "out": settings.out,
+        "notes": dataset.notes,
+    }
 
 
 def _as_written(rows: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
     time = dataset.recipe.roles.time or ""
     times = {
-        name: shown_times(Column(dataset.source.schema.kinds[time], rows[name].to_numpy()))
+        name: shown_times(
+            Column(dataset.source.schema.kinds[time], rows[name].to_numpy()), dataset.source.schema.time_code
+        )
         for name in ("time", "origin")
     }
     ours = {"origin": times["origin"], **rows[["ahead", "actual", "prediction", "median", "lower", "upper"]]}
@@ -68,6 +81,10 @@ def view(result: Backtested) -> View:
     yield f"{text}."
     if result["coverage"] is not None:
         yield f"The {result['level']:.0%} intervals held {result['coverage']:.1%} of the rows."
+    if result["known"]:
+        yield f"Taken as known ahead: {listing(result['known'])}."
+    if result["past"]:
+        yield f"Taken as known only afterwards: {listing(result['past'])}. Name those that were planned with --known."
     lines = [
         [
             str(figures.get("ahead", "all")),

@@ -19,10 +19,10 @@ def execute(settings: FitOptions) -> PriorInfo:
         check_output(settings.task_models, settings.out, *settings.source)
     with Cluster(settings) as cluster:
         dataset = Dataset.open(settings, cluster)
-        model = dataset.learn(data := dataset.data(cluster, request), request, settings.keep_tasks)
+        model = dataset.learn(read := dataset.read(cluster, request), request, settings.keep_tasks)
         model = replace(model, options=settings.learning_options())
         if settings.task_models:
-            by_table = (model.without_tasks().observe(table).task_coefficients() for table in data.tables())
+            by_table = (model.without_tasks().observe(table).task_coefficients() for table in read.data.tables())
             write_csv(settings.task_models, (frame.reset_index(allow_duplicates=True) for frame in by_table))
     priors.save(model, settings.out, settings.keep_tasks)
     return {**prior_info(model, settings.out), "notes": [*dataset.notes, *model.warnings]}

@@ -9,14 +9,19 @@ import pandas as pd
 
 from lifelong_dask.app.commands.options import ForecastOptions
 from lifelong_dask.app.inputs.dataset import Dataset
-from lifelong_dask.app.inputs.future import future_chunks, read_future
+from lifelong_dask.app.inputs.future import future_chunks, planned
 from lifelong_dask.app.inputs.later import later_rows
 from lifelong_dask.app.report.view import Grid, View
 from lifelong_dask.core.errors import InputError
+from lifelong_dask.core.numerics.arrays import Texts
 from lifelong_dask.core.options import ColumnOptions, FormatOptions, LearningOptions
-from lifelong_dask.core.phrases import number, plural
+from lifelong_dask.core.phrases import listing, number, plural
 from lifelong_dask.core.progress import step
-from lifelong_dask.data.encoding.raw_tasks import TaskData
+from lifelong_dask.core.records.prior import Form
+from lifelong_dask.data.encoding.encoder import Encoding
+from lifelong_dask.data.encoding.raw_tasks import TaskData, learn_encoding
+from lifelong_dask.data.encoding.recipe import Recipe
+from lifelong_dask.data.panel.reading import Read, varying_covariates, with_past
 from lifelong_dask.data.table import Table
 from lifelong_dask.io.cluster.connection import Cluster, check_visible
 from lifelong_dask.io.cluster.shards import StoredData
@@ -25,9 +30,9 @@ from lifelong_dask.io.store import priors
 from lifelong_dask.io.store.files import check_output, write_whole
 from lifelong_dask.io.store.spreadsheets import write_table
 from lifelong_dask.predict.explain.choice import choice_sentence
-from lifelong_dask.predict.forecast.dates import frequency_of
+from lifelong_dask.predict.forecast.dates import Roster, Schedule, frequency_of
 from lifelong_dask.predict.forecast.forecaster import Forecaster
-from lifelong_dask.predict.model import Model
+from lifelong_dask.predict.forecast.future import FutureTable
 from lifelong_dask.train.learning import Request
 
 _OF_FITTING = (ColumnOptions.model_fields | LearningOptions.model_fields).keys() - {
@@ -36,8 +41,8 @@ _OF_FITTING = (ColumnOptions.model_fields | LearningOptions.model_fields).keys()
 }
 _MOST_SHOWN_TOTALS = 20
 _ROWS_AT_ONCE = 500_000
-# The model, the rows to forecast from unless it knows its tasks, and notes.
-_Inputs = tuple[Model, TaskData | None, list[str]]
+# With the series' rows, unless the model knows them.
+_Prepared = tuple[Forecaster, Roster, TaskData | None]
 
 
 class Forecast(TypedDict):
@@ -58,44 +63,38 @@ class Forecast(TypedDict):
 
 def execute(settings: ForecastOptions) -> Forecast:
     check_output(settings.out, settings.future, settings.history, *settings.source)
-    saved = len(settings.source) == 1 and priors.is_prior(settings.source[0])
+    saved, notes = len(settings.source) == 1 and priors.is_prior(settings.source[0]), list[str]()
     with Cluster(settings) as cluster:
-        model, data, notes = (_loaded if saved else _fitted)(settings, cluster)
-        future = (
-            read_future(model, future_chunks(model, settings.future, settings, notes), notes)
-            if settings.future
-            else None
-        )
-        forecaster = Forecaster(model, settings.horizon, future)
+        forecaster, roster, data = (_loaded if saved else _fitted)(settings, cluster, notes)
+        model, schedule = forecaster.model, forecaster.schedule
+        sizes = schedule.sizes(roster)
         with step("forecasting"):
-            latest = forecaster.last_times() if data is None else pd.concat(data.map(forecaster.last_times))
-            notes += forecaster.notes(latest)
             by, quantiles = settings.total_by, tuple(dict.fromkeys(settings.quantiles))
-            totals = None if by is None else forecaster.totals(data, by, settings.level, quantiles)
+            totals = None if by is None else forecaster.shown(forecaster.totals(data, by, settings.level, quantiles))
             if settings.out.lower().endswith((".html", ".htm")):
                 from lifelong_dask.app.report.page import render_forecast
 
                 write_whole(settings.out, render_forecast(forecaster, data, settings.level, totals).encode())
             else:
-                rows = _rows(forecaster, data, latest.index, cluster, settings.level, quantiles)
+                rows = _rows(forecaster, data, roster.ids[sizes > 0], cluster, settings.level, quantiles)
                 write_table(settings.out, rows if totals is None else [totals])
     return {
         "out": settings.out,
-        "rows": forecaster.horizon * len(latest),
+        "rows": int(sizes.sum()),
         "totals": None if totals is None else len(totals),
         "shown": [] if totals is None or len(totals) > _MOST_SHOWN_TOTALS else _records(totals),
         "level": settings.level,
-        "tasks": len(latest),
+        "tasks": int((sizes > 0).sum()),
         "task_noun": model.form.noun,
-        "horizon": forecaster.horizon,
+        "horizon": schedule.horizon,
         "method": model.method,
         "choice": choice_sentence(model.choice, model.tasks) if model.choice and not saved else None,
-        "notes": notes,
+        "notes": list(dict.fromkeys(notes)),
     }
 
 
 def _rows(
-    forecaster: Forecaster, data: TaskData | None, ids: pd.Index, cluster: Cluster, *asked: Any
+    forecaster: Forecaster, data: TaskData | None, ids: Texts, cluster: Cluster, *asked: Any
 ) -> Iterator[pd.DataFrame]:
     """In the order of the tasks' ids. Those of a store's blocks wait on the disk until all are there."""
     if not isinstance(data, StoredData):
@@ -103,7 +102,7 @@ def _rows(
         return
     check_visible(data.workers, folder := cluster.scratch())
     data.map(_spill_rows, forecaster, folder, *asked)
-    for run in np.array_split(np.sort(ids), -(-len(ids) // max(_ROWS_AT_ONCE // forecaster.horizon, 1))):
+    for run in np.array_split(np.sort(ids), -(-len(ids) // max(_ROWS_AT_ONCE // forecaster.schedule.horizon, 1))):
         yield spilled(folder, run[0], run[-1])
 
 
@@ -117,28 +116,54 @@ def _records(totals: pd.DataFrame) -> list[dict[str, Any]]:
     return json.loads(totals.astype(dates).to_json(orient="records", double_precision=15))
 
 
-def _loaded(settings: ForecastOptions, cluster: Cluster) -> _Inputs:
+def _loaded(settings: ForecastOptions, cluster: Cluster, notes: list[str]) -> _Prepared:
     if given := sorted(
         name for name in _OF_FITTING if getattr(settings, name) != ForecastOptions.model_fields[name].default
     ):
         raise InputError(f"--{given[0].replace('_', '-')} is for fitting, but {settings.source[0]} is a fitted prior.")
-    model = priors.load(settings.source[0], with_tasks=not settings.history)
-    frequency_of(model)
-    return (
-        (model, *later_rows(model, [settings.history], None, settings, cluster))
-        if settings.history
-        else (model, None, [])
-    )
+    model, data = priors.load(settings.source[0], with_tasks=not settings.history), None
+    frequency_of(recipe := model.encoding.recipe)
+    if settings.history:
+        data, found = later_rows(model, [settings.history], None, settings, cluster)
+        notes += found
+    roster = Roster.of_model(model) if data is None else Roster.of_data(data, recipe)
+    return Forecaster(model, *_planned(model.encoding, model.form, roster, settings, notes)), roster, data
 
 
-def _fitted(settings: ForecastOptions, cluster: Cluster) -> _Inputs:
+def _fitted(settings: ForecastOptions, cluster: Cluster, notes: list[str]) -> _Prepared:
+    """Whatever can be refused is refused before the fit."""
     if settings.history:
         raise InputError(f"--history goes with a saved prior, and {settings.source[0]} is none.")
     request, dataset = Request.of(settings), Dataset.open(settings, cluster)
-    if not dataset.recipe.roles.time:
-        raise InputError("A forecast needs a time. Name its column with --time.")
-    model = dataset.learn(data := dataset.data(cluster, request), request)
-    return model, data, [*dataset.notes, *model.warnings]
+    form, read = Form.of(dataset.source.schema), dataset.read(cluster, request)
+    notes += dataset.notes
+    roster = Roster.of_data(read.data, read.recipe)
+    read = read._replace(recipe=_without_unplanned(read, form, settings, notes))
+    schedule, future = _planned(learn_encoding(read.data, read.recipe), form, roster, settings, notes)
+    model = dataset.learn(read, request)
+    notes += model.warnings
+    return Forecaster(model, schedule, future), roster, read.data
+
+
+def _without_unplanned(read: Read, form: Form, settings: ForecastOptions, notes: list[str]) -> Recipe:
+    """A column that varies, and that the future lacks, is a past covariate."""
+    names = varying_covariates(read.data, read.recipe)
+    if settings.future:
+        header = next(future_chunks(read.recipe, form, settings.future, settings, [])).sheet
+        names = [name for name in names if header.find(name) is None]
+    if names:
+        notes.append(
+            f"Taken as known only afterwards, since no --future has {'it' if len(names) == 1 else 'them'}: "
+            f"{listing(names)}. If you have planned values, give them there."
+        )
+    return with_past(read.recipe, names, "Give it with --future.")
+
+
+def _planned(
+    encoding: Encoding, form: Form, roster: Roster, settings: ForecastOptions, notes: list[str]
+) -> tuple[Schedule, FutureTable | None]:
+    chunks = future_chunks(encoding.recipe, form, settings.future, settings, notes) if settings.future else None
+    return planned(encoding, form, roster, settings.horizon, settings.start, chunks, notes)
 
 
 def view(result: Forecast) -> View:

@@ -135,7 +135,7 @@ class _Labels:
         where = partial(chunk.sheet.where, target)
         if self._model:
             columns = chunk.columns({target: self._model.encoding.target.kind})
-            columns = self._model.checked(columns, chunk.sheet.where)
+            columns = self._model.encoding.checked(columns, chunk.sheet.where)
             return np.where(columns[target].missing, np.nan, self._model.encoding.labels(columns))
         column: Column = chunk.reading(target).labels().compact()
         firsts = sorted((int(np.argmax(column.values == code)), code) for code in range(len(column.labels[:3])))

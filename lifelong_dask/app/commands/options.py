@@ -110,11 +110,15 @@ class ForecastOptions(QuantileOptions, LearningOptions, SourceOptions):
     future: Location | None = option(
         None, "FILE", "The known covariates of the periods to come, by time and perhaps by task."
     )
+    start: Literal["common", "own"] | None = option(
+        None, "common|own", "All series go on from the table's last period (the default), or each from its own."
+    )
     history: Location | None = option(None, "SOURCE", "With a prior: the tasks' rows so far, if it has not kept them.")
     level: Share = option(0.9, "P", "The level of the intervals (default: 0.9).")
 
 
 class BacktestOptions(LearningOptions, SourceOptions):
+    known: Names = option((), "A,B", "Covariates that were known ahead. The other columns that vary are left out.")
     origins: Count = option(3, "N", "How many past origins to forecast from, a horizon apart (default: 3).")
     out: Location | None = option(None, "FILE.csv|FILE.parquet", "Also write each forecast beside its actual row.")
     level: Share = option(0.9, "P", "The level of the intervals (default: 0.9).")

@@ -22,6 +22,7 @@ from lifelong_dask.core.phrases import plural
 from lifelong_dask.core.progress import step
 from lifelong_dask.data.encoding.novelty import surprise_notes
 from lifelong_dask.data.encoding.spelling import id_notes
+from lifelong_dask.data.panel.reading import later_tidier
 from lifelong_dask.data.table import Column, Rows, Table
 from lifelong_dask.io.cluster.connection import Cluster, check_visible
 from lifelong_dask.io.cluster.shuffle import group_by_task
@@ -31,7 +32,7 @@ from lifelong_dask.io.store import priors
 from lifelong_dask.io.store.files import check_output
 from lifelong_dask.io.store.spreadsheets import write_table
 from lifelong_dask.io.store.tasks import manifest_address
-from lifelong_dask.predict.arrivals import fresh_rows
+from lifelong_dask.predict.arrivals import fresh_rows, tidied
 from lifelong_dask.predict.explain.parts import explain_rows
 from lifelong_dask.predict.model import Model
 from lifelong_dask.predict.outputs import output_columns, output_names
@@ -65,7 +66,9 @@ def execute(settings: PredictOptions) -> Predicted:
     with Cluster(settings) as cluster:
         scratch = cluster.scratch()
         predictor = _Predictor(model, settings.level, quantiles, settings.explain, scratch)
-        if not cluster.needs_workers(inputs.cells):
+        # Which periods are whole, and which are empty, is decided on all rows together.
+        roles = model.encoding.recipe.roles
+        if roles.aggregate or roles.absent == "zero" or not cluster.needs_workers(inputs.cells):
             with interpreted() if by is None and _is_slight(inputs, model) else nullcontext():
                 answers = [predictor(Rows.concatenate(list(inputs.rows())))]
         else:
@@ -146,6 +149,7 @@ class _Predictor:
         asked = ~table.columns[QUERY_ROW].missing
         labelled = ~table.columns[self.model.encoding.recipe.target].missing
         support, query = table.select_rows(labelled), table.select_rows(asked)
+        support = tidied(self.model, support, later_tidier(self.model.encoding.recipe, support))
         fresh = fresh_rows(self.model, support)[0]
         model = self.model.only(table.tasks).observe(fresh)
         if len(query) and TOTAL in query.columns:

@@ -22,9 +22,9 @@ def execute(settings: SelectOptions) -> Selected:
     request = Request(Method("pl-g"), Scheme(support=Support(settings.support), seed=settings.seed))
     with Cluster(settings) as cluster:
         dataset = Dataset.open(settings, cluster)
-        data = dataset.data(cluster, request)
-        selection = select_features(data, dataset.recipe, settings.search, settings.count, request.scheme)
-    return {**selection, "notes": dataset.notes}
+        data, recipe, notes = dataset.read(cluster, request)
+        selection = select_features(data, recipe, settings.search, settings.count, request.scheme)
+    return {**selection, "notes": [*dataset.notes, *notes]}
 
 
 def view(result: Selected) -> View:

@@ -150,12 +150,12 @@ def _refit(
             "reason": reason,
         }
 
-    data = dataset.data(cluster, request)
+    data = (read := dataset.read(cluster, request)).data
     extendable = gate and _may_extend(gate, origin, request, settings)
     if extendable and step("check the prior", still_serves, gate, dataset, data):
         return publish(step("extend", dataset.adopted, gate, data, request, keep_tasks), _EXTENDED)
     result["blocks_computed"] = step("statistics", dataset.compute_statistics, cluster.workers_for(dataset.cells))
-    model = step("fit", dataset.learn, data, request, keep_tasks)
+    model = step("fit", dataset.learn, read, request, keep_tasks)
     model = replace(model, options=settings.model_dump(mode="json", include=_KEPT, exclude_unset=True))
     if gate and (cause := decline(gate, model)):
         return _held_back(result, f"The new prior is clearly worse: {cause}.")

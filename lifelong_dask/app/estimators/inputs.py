@@ -18,13 +18,14 @@ from lifelong_dask.core.records.base import ColumnKind
 from lifelong_dask.data.duplicates import last_in_each_file
 from lifelong_dask.data.encoding.novelty import surprise_notes
 from lifelong_dask.data.encoding.roles import usable_rows
+from lifelong_dask.data.panel.reading import later_tidier
 from lifelong_dask.data.table import Column, Rows, Table, plain_name, spelled
 from lifelong_dask.data.task_names import joined_ids
 from lifelong_dask.io.readers.formats import as_pandas, frame_sheet, series_sheet
 from lifelong_dask.io.readers.parsing import as_whole_numbers, task_ids
 from lifelong_dask.io.readers.reader import Chunk, reading_options
 from lifelong_dask.io.readers.sheet import Sheet, cell_text
-from lifelong_dask.predict.arrivals import fresh_rows
+from lifelong_dask.predict.arrivals import fresh_rows, tidied
 from lifelong_dask.predict.model import Model
 
 
@@ -135,7 +136,7 @@ def model_columns(model: Model, X: Any, labelled: tuple[Any, Any] | None = None)
             columns[weight] = target_column(as_series(weights, "sample_weight", len(frame), X), "number")
         elif weight and not form.inputs and chunk.sheet.find(weight) is not None:
             columns |= chunk.columns({weight: "number"})
-    columns = model.checked(columns, where_in_input)
+    columns = model.encoding.checked(columns, where_in_input)
     warn(surprise_notes(model.surprises(columns)))
     return columns, len(frame)
 
@@ -151,7 +152,10 @@ def labelled_table(
     if further := {name: kind for name, kind in (key or {}).items() if name not in columns and rows}:
         columns |= chunk_of(model, X).columns(further)
     table = grouped(ids or one_task(rows), columns, list(key or ()) if rows else [])
-    return usable_rows(table, recipe.target, recipe.roles)
+    table = usable_rows(table, recipe.target, recipe.roles)
+    if tidier := later_tidier(recipe, table):
+        warn(tidier.notes(model.encoding.kinds[recipe.roles.time or ""]))
+    return tidied(model, table, tidier)
 
 
 def grouped(ids: Column, columns: dict[str, Column], key: Sequence[str]) -> Table:
@@ -181,7 +185,8 @@ def given_ids(model: Model, X: Any, tasks: Any = None) -> Column | None:
         names = set(map(plain_name, model.form.task_names)) - set(map(plain_name, model.form.inputs))
         names = names or set(map(plain_name, model.form.task_parts))
         if not any(isinstance(name, str) and plain_name(name) in names for name in getattr(X, "columns", ())):
-            return None
+            only_task = None if X is None else model.form.only_task
+            return one_task(len(as_frame(X)[0]), only_task) if only_task else None
         tasks = model.form.task_column
     return ids_of(tasks, X, len(as_frame(X)[0]))
 
@@ -308,9 +313,9 @@ def task_key(task: Any) -> str:
     return str(ids_of(pd.Series([task]), None, 1).labels[0])
 
 
-def one_task(rows: int) -> Column:
+def one_task(rows: int, name: str = "") -> Column:
     """The ids of rows that all belong to one task. No task of a user has an empty id."""
-    return Column("text", np.zeros(rows, dtype=np.int32), np.array([""], dtype=object))
+    return Column("text", np.zeros(rows, dtype=np.int32), np.array([name], dtype=object))
 
 
 def levels_of(quantiles: Any) -> tuple[float, ...]:

@@ -4,6 +4,7 @@ import copy
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
@@ -28,7 +29,7 @@ from lifelong_dask.app.estimators.task_models import (
     with_uncertainty,
 )
 from lifelong_dask.app.estimators.training import Training
-from lifelong_dask.app.inputs.future import read_future
+from lifelong_dask.app.inputs.future import planned
 from lifelong_dask.app.report.models import explained, explanation_view
 from lifelong_dask.app.report.progress import showing_long_fits
 from lifelong_dask.app.report.text import Summarised, html
@@ -40,6 +41,7 @@ from lifelong_dask.core.numerics.draws import Draws
 from lifelong_dask.core.options import ClusterOptions, ColumnOptions, LearningOptions
 from lifelong_dask.core.phrases import listing, plural
 from lifelong_dask.core.records.base import TaskKind
+from lifelong_dask.data.panel.reading import Read, read_panel
 from lifelong_dask.data.table import Column, Table
 from lifelong_dask.data.task_names import split_ids
 from lifelong_dask.evaluate.bounds.certification import Terms, certify
@@ -52,6 +54,7 @@ from lifelong_dask.models.registry import Method
 from lifelong_dask.predict.arrivals import with_shared_shock
 from lifelong_dask.predict.explain.effects import effect_table, task_table
 from lifelong_dask.predict.explain.parts import explain_rows
+from lifelong_dask.predict.forecast.dates import Roster, Start
 from lifelong_dask.predict.forecast.forecaster import Forecaster
 from lifelong_dask.predict.known_tasks import KnownTasks
 from lifelong_dask.predict.model import Model
@@ -102,6 +105,11 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         key: Sequence[str] | str | None = None,
         monotone: Mapping[str, int] | None = None,
         slopes: Mapping[str, str] | None = None,
+        past: Sequence[str] | str | None = None,
+        freq: str | None = None,
+        aggregate: str | None = None,
+        absent: str | None = None,
+        target_range: tuple[float | None, float | None] | None = None,
     ) -> None:
         self.method = method
         self.C = C
@@ -122,13 +130,17 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         self.groups = groups
         self.family = family
         self.classes = classes
-
         self.season = season
         self.holidays = holidays
         self.censored = censored
         self.key = key
         self.monotone = monotone
         self.slopes = slopes
+        self.past = past
+        self.freq = freq
+        self.aggregate = aggregate
+        self.absent = absent
+        self.target_range = target_range
 
     def _prepare(self, X: Any, y: Any, tasks: Any, weights: Any) -> tuple[Request, Training]:
         given: dict[str, Any] = {name: getattr(self, name) for name in LearningOptions.model_fields if name != "seed"}
@@ -138,6 +150,9 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
             kind=self._kind,
             groups=[self.groups] if isinstance(self.groups, str) else self.groups,
             key=[self.key] if isinstance(self.key, str) else self.key,
+            past=[self.past] if isinstance(self.past, str) else self.past,
+            range=self.target_range,
+            **{name: getattr(self, name) for name in ("freq", "aggregate", "absent")},
             **inputs.shape_options(self.monotone, self.slopes),
             classes=None if self.classes is None else inputs.listed_classes(self.classes, y),
             **{name: getattr(self, name) for name in ("time", "horizon", "season", "censored", "exposure", "family")},
@@ -155,7 +170,9 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
             request, training = self._prepare(X, y, tasks, sample_weight)
             with showing_long_fits(), Cluster(ClusterOptions(), client) as cluster:
                 data = training.data if client is None else training.dataset.data(cluster, request)
-                model = learn(data, training.dataset.recipe, request)
+                read: Read = read_panel(data, training.dataset.recipe)
+                model: Model = learn(read.data, read.recipe, request)
+                model = replace(model, notes=(*read.notes, *model.notes))
             return self._adopt_fitted(training.finish(model))
 
     def certify(
@@ -317,22 +334,23 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
             )
 
     def forecast(
-        self, horizon: int | None = None, future: Any = None, quantiles: Sequence[float] = (), level: float = 0.9
+        self,
+        horizon: int | None = None,
+        future: Any = None,
+        quantiles: Sequence[float] = (),
+        level: float = 0.9,
+        start: Start | None = None,
     ) -> pd.DataFrame:
-        """The next periods of every known task: its id, the time, `prediction`, `lower`, `upper` and the quantiles.
+        """The next periods of every living series: its id, the time, `prediction`, `lower`, `upper` and the quantiles.
 
-        `future` is a data frame with the time, perhaps the task, and the known covariates.
+        `future` is a data frame with the time, perhaps the task, and the known covariates. All series go on from the
+        table's last period, or with `start="own"` each from its own.
         """
         check_is_fitted(self)
-        levels = tuple(dict.fromkeys(inputs.levels_of(quantiles)))
-        notes: list[str] = []
-        given = (
-            None
-            if future is None
-            else read_future(self._model, [inputs.chunk_of(self._model, future, "future")], notes)
-        )
-        forecaster: Forecaster = Forecaster(self._model, horizon, given)
-        inputs.warn([*notes, *forecaster.notes(forecaster.last_times())], stacklevel=3)
+        model, levels, notes = self._model, tuple(dict.fromkeys(inputs.levels_of(quantiles))), list[str]()
+        roster, chunks = Roster.of_model(model), None if future is None else [inputs.chunk_of(model, future, "future")]
+        forecaster = Forecaster(model, *planned(model.encoding, model.form, roster, horizon, start, chunks, notes))
+        inputs.warn(notes, stacklevel=3)
         with computing():
             frame = pd.concat(forecaster.rows(None, level, levels), ignore_index=True)
         if self._model.class_names:
@@ -453,6 +471,13 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
         Decides the validation's splits. None draws from NumPy's global generator.
     time, horizon
         The column of X that orders a task's rows, and how many rows ahead you predict.
+    past
+        Covariates that are known only afterwards. No forecast reads them ahead, so a query need not have them.
+    freq, aggregate, absent
+        The frequency as a pandas alias, which is otherwise found. "sum" or "mean" joins the rows of one period.
+        "zero" or "unknown" says what a period without a row means.
+    target_range
+        What the target cannot pass, as in (0, 100) or (0, None).
     season, holidays
         The seasonal period, which is otherwise found. A code such as "US" or "DE-BY", or a table of dates and names.
     censored
@@ -581,8 +606,10 @@ def load(path: str | os.PathLike[str]) -> LifelongRegressor | LifelongClassifier
         model.encoding.recipe,
         LifelongClassifier if model.family.kind == "classification" else LifelongRegressor,
     )
-    roles = recipe.roles.model_dump(exclude={"weight", "holidays", "increasing", "decreasing"}, exclude_defaults=True)
+    roles = recipe.roles.model_dump(
+        exclude={"weight", "holidays", "range", "increasing", "decreasing"}, exclude_defaults=True
+    )
     roles["holidays"] = recipe.roles.holidays and (recipe.roles.holidays.code or recipe.roles.holidays)
     roles |= {"monotone": recipe.roles.monotone or None, "slopes": dict(recipe.roles.slopes) or None}
-    roles["key"] = tuple(model.form.key) or None
+    roles |= {"key": tuple(model.form.key) or None, "target_range": recipe.roles.range}
     return kind(model.method, standardize=recipe.standardize, fit_intercept=recipe.intercept, **roles)._adopt(model)

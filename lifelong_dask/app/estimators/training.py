@@ -28,6 +28,7 @@ from lifelong_dask.data.encoding.raw_tasks import MemoryData
 from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.encoding.roles import check_values
 from lifelong_dask.data.encoding.spelling import id_notes
+from lifelong_dask.data.panel.reading import read_panel
 from lifelong_dask.data.table import Column, plain_name
 from lifelong_dask.io.ingestion.sharding import Loaded
 from lifelong_dask.io.readers.calendars import read_holidays
@@ -55,14 +56,15 @@ class Training:
     ) -> "Training":
         if y is None:
             raise InputError("fit requires y to be passed, but the target y is None.")
-        if tasks is None:
+        if tasks is None and not options.time:
             raise InputError(
                 "fit needs the task of each row: fit(X, y, tasks=ids), or tasks='column' for a column of X."
             )
         frame, named = as_frame(X)
         if not len(frame):
             raise InputError("X has no rows.")
-        tasks = task_argument(tasks, frame)
+        only_task = str(getattr(y, "name", None) or "y") if tasks is None else None
+        tasks = np.full(len(frame), only_task) if only_task else task_argument(tasks, frame)
         ordered = as_pandas(y)
         if (
             options.family == "ordinal"
@@ -108,9 +110,11 @@ class Training:
             replace(sheet, names=[*sheet.names, *given], cells=[*sheet.cells, *[_UNREAD] * len(given)]), options
         )
         schema = infer_schema(iter([chunk]), options, "X", given=kinds)[0]
-        schema = schema.model_copy(update={"task": task, "task_parts": tuple(parts), "listed": not named})
+        schema = schema.model_copy(
+            update={"task": task, "task_parts": tuple(parts), "listed": not named, "only_task": only_task}
+        )
         read = {name: kind for name, kind in schema.kinds.items() if name not in given}
-        columns = chunk.columns(read, schema.local_time) | given
+        columns = chunk.columns(read, schema) | given
         check_values(columns, target, schema.roles, where_in_input)
         rows = Loaded(schema, grouped(ids, columns, schema.key))
         recipe, left_out = Recipe.of(schema, rows.summary, rows.tables)
@@ -138,7 +142,10 @@ class Training:
             found = zip(rows.tolist(), self.ids.take(rows).decoded(), self.targets.values[rows], strict=True)
             indices = [f"row {row + 1} (task {task!r}, {y:g})" for row, task, y in found if (task, y) in model.outliers]
             notes.append(outlier_note(self.dataset.recipe.target, indices, model.family))
-        return replace(model, notes=tuple(notes), form=self.form).observe(next(self.dataset.source.tables()))
+        table, recipe = next(self.dataset.source.tables()), model.encoding.recipe
+        if recipe.panel:
+            table = read_panel(MemoryData(table, recipe.target, self.data.summary, recipe.roles), recipe).data.collect()
+        return replace(model, notes=tuple(notes), form=self.form).observe(table)
 
 
 def _is_copy(column: Any, name: Any, tasks: Any, y: pd.Series) -> bool:

@@ -16,6 +16,7 @@ from lifelong_dask.data.duplicates import keyed_rows
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.encoding.raw_tasks import MemoryData, TaskData, learn_encoding
 from lifelong_dask.data.encoding.recipe import Recipe
+from lifelong_dask.data.panel.reading import Read, read_panel
 from lifelong_dask.data.table import Table
 from lifelong_dask.data.workers import InProcess, Workers
 from lifelong_dask.evaluate.experiment.plan import draw_contrast
@@ -62,8 +63,13 @@ class Dataset:
         asked = repr((request, keep_tasks)) + self.recipe.model_dump_json(exclude_defaults=True)
         return f"{self.source.fingerprint}-{hashlib.sha256(asked.encode()).hexdigest()[:16]}"
 
-    def learn(self, data: TaskData, request: Request, keep_tasks: bool = False) -> Model:
-        return self.adopted(self.finished(learn(data, self.recipe, request)), data, request, keep_tasks)
+    def read(self, cluster: Cluster, request: Request) -> Read:
+        return read_panel(self.data(cluster, request), self.recipe)
+
+    def learn(self, read: Read, request: Request, keep_tasks: bool = False) -> Model:
+        model = learn(read.data, read.recipe, request)
+        model = self.finished(replace(model, notes=(*read.notes, *model.notes)))
+        return self.adopted(model, read.data, request, keep_tasks)
 
     def adopted(self, model: Model, data: TaskData, request: Request, keep_tasks: bool) -> Model:
         """The same prior, as a model of these rows."""

@@ -7,34 +7,63 @@ import pandas as pd
 
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.options import FormatOptions
-from lifelong_dask.data.encoding.novelty import surprise_notes
+from lifelong_dask.core.records.prior import Form
+from lifelong_dask.data.encoding.encoder import Encoding
+from lifelong_dask.data.encoding.novelty import surprise_notes, surprises
+from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.table import Column, Rows
 from lifelong_dask.io.readers.reader import Chunk, file_chunks, reading_options, table_files
-from lifelong_dask.predict.forecast.dates import frequency_of
+from lifelong_dask.predict.forecast.dates import Roster, Schedule, Start, frequency_of
 from lifelong_dask.predict.forecast.future import FutureTable
 from lifelong_dask.predict.model import Model
 
 
-def future_chunks(model: Model, location: str, options: FormatOptions, notes: list[str]) -> Iterator[Chunk]:
-    wanted = [model.form.task_column, *model.encoding.kinds]
+def future_chunks(
+    recipe: Recipe, form: Form, location: str, options: FormatOptions, notes: list[str]
+) -> Iterator[Chunk]:
+    wanted = [form.task_column, *recipe.features, *recipe.roles.columns]
     for path in table_files([location], notes):
-        yield from file_chunks(path, wanted, reading_options(options, model.form), notes)
+        yield from file_chunks(path, wanted, reading_options(options, form), notes)
 
 
-def read_future(model: Model, chunks: Iterable[Chunk], notes: list[str]) -> FutureTable:
+def read_future(encoding: Encoding, form: Form, chunks: Iterable[Chunk], notes: list[str]) -> FutureTable:
     """Of files or of a data frame. It must have the time."""
-    frequency_of(model)
+    frequency_of(recipe := encoding.recipe)
     parts, task = [], None
     for chunk in chunks:
-        task = model.form.task_column if chunk.sheet.task_columns(model.form.task_column) else None
-        absent = {name for name in model.profiled if chunk.sheet.find(name) is None}
-        rows = chunk.rows(task, {name: kind for name, kind in model.encoding.kinds.items() if name not in absent}, "")
-        parts.append(replace(rows, columns=model.checked(rows.columns, chunk.sheet.where)))
+        task = form.task_column if chunk.sheet.task_columns(form.task_column) else None
+        given = {
+            name: kind
+            for name, kind in encoding.kinds.items()
+            if name == recipe.roles.time or chunk.sheet.find(name) is not None
+        }
+        rows = chunk.rows(task, given, "")
+        parts.append(replace(rows, columns=encoding.checked(rows.columns, chunk.sheet.where)))
     if len({tuple(part.columns) for part in parts}) > 1:
         raise InputError("The files of the future do not all have the same columns.")
     rows = Rows.concatenate(parts)
-    notes += surprise_notes(model.surprises(rows.columns))
-    return FutureTable(model, Column.of_text(rows.tasks) if task else None, rows.columns)
+    notes += surprise_notes(surprises(encoding, rows.columns))
+    return FutureTable(recipe, Column.of_text(rows.tasks) if task else None, rows.columns)
+
+
+def planned(
+    encoding: Encoding,
+    form: Form,
+    roster: Roster,
+    horizon: int | None,
+    start: Start | None,
+    chunks: Iterable[Chunk] | None,
+    notes: list[str],
+) -> tuple[Schedule, FutureTable | None]:
+    """A forecast's dates and its known covariates, checked against each other. It takes no fitted model."""
+    schedule = Schedule.of(roster, encoding.recipe, horizon, start)
+    if not schedule.sizes(roster).any():
+        raise InputError("Every series is closed in the periods to come. Give a longer --horizon.")
+    notes += schedule.notes(roster, form.noun)
+    notes += schedule.holiday_notes(roster, encoding.recipe)
+    future = None if chunks is None else read_future(encoding, form, chunks, notes)
+    notes += future.notes(roster, schedule, form.noun) if future else ()
+    return schedule, future
 
 
 def read_forecasts(model: Model, location: str, options: FormatOptions, notes: list[str]) -> pd.DataFrame:

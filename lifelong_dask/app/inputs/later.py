@@ -1,6 +1,7 @@
 """Labelled rows for a prior that exists: read with its columns, their types and their roles."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from lifelong_dask.app.inputs.dataset import Dataset
 from lifelong_dask.core.errors import InputError
@@ -8,6 +9,7 @@ from lifelong_dask.core.options import ColumnOptions, FormatOptions
 from lifelong_dask.core.phrases import listing
 from lifelong_dask.core.records.schema import Schema
 from lifelong_dask.data.encoding.raw_tasks import TaskData
+from lifelong_dask.data.panel.reading import later_tidier
 from lifelong_dask.data.table import Table
 from lifelong_dask.evaluate.monitor.evaluation import TaskScores, score_tasks
 from lifelong_dask.io.cluster.connection import Cluster
@@ -15,7 +17,7 @@ from lifelong_dask.io.ingestion.inputs import Inputs
 from lifelong_dask.io.ingestion.sharding import staged
 from lifelong_dask.io.readers.reader import file_chunks, reading_options, table_files
 from lifelong_dask.io.store.tasks import Store
-from lifelong_dask.predict.arrivals import checked_table
+from lifelong_dask.predict.arrivals import checked_table, tidied
 from lifelong_dask.predict.model import Model
 
 
@@ -31,7 +33,11 @@ def later_rows(
         recipe = recipe.changed(roles=recipe.roles.model_copy(update={"weight": None}))
     if not rows.summary.tasks:
         raise InputError(f"No row of {source[0]} has a value for the target {recipe.target!r}.")
-    return Dataset(rows, recipe, []).on(cluster.workers_for(rows.cells)), notes
+    data = Dataset(rows, recipe, []).on(cluster.workers_for(rows.cells))
+    if tidier := later_tidier(recipe, rows.summary):
+        notes += tidier.notes(rows.schema.kinds[recipe.roles.time or ""])
+        data = data.changed(partial(tidied, model, tidier=tidier))
+    return data, notes
 
 
 def _inputs(model: Model, source: Sequence[str], task: str | None, formats: FormatOptions) -> Inputs:
@@ -39,12 +45,13 @@ def _inputs(model: Model, source: Sequence[str], task: str | None, formats: Form
     files, task = table_files(source, notes), task or form.task_column
     options = reading_options(ColumnOptions(**formats.model_dump(include=set(FormatOptions.model_fields))), form)
     sheet = next(file_chunks(files[0], [task, *kinds], options, [])).sheet
-    task = None if not sheet.task_columns(task) and len(files) > 1 else task
+    task = None if not sheet.task_columns(task) and (len(files) > 1 or form.only_task) else task
     if recipe.roles.weight and sheet.find(recipe.roles.weight) is not None:
         kinds[recipe.roles.weight] = "number"
     parts = tuple(sheet.task_columns(task)) if task else ()
     schema = Schema(name="later", task=task, target=recipe.target, kinds=kinds, listed=True, roles=recipe.roles)
-    schema = schema.model_copy(update={"local_time": form.local_time, "task_parts": parts})
+    alike = {name: getattr(form, name) for name in ("local_time", "time_code", "only_task", "wide")}
+    schema = schema.model_copy(update={**alike, "task_parts": parts})
     return Inputs("later", options.model_copy(update={"task": task}), files, notes=notes, schema=schema)
 
 

@@ -60,11 +60,12 @@ class QueryFiles:
         self.cells = sum(map(estimated_cells, [self._query, *self._files])) + (self.store.cells if self.store else 0)
         self.query_rows = 0
 
-    def _chunks(self, path: Path) -> Iterator[Chunk]:
-        return file_chunks(path, [self._task, *self.kinds, *(self._total_by or ())], self._settings, self.notes)
+    def _chunks(self, path: Path, labelled: bool = True) -> Iterator[Chunk]:
+        names = [name for name in self.kinds if labelled or name != self._target.name]
+        return file_chunks(path, [self._task, *names, *(self._total_by or ())], self._settings, self.notes)
 
     def query_chunks(self) -> Iterator[Chunk]:
-        return self._chunks(self._query)
+        return self._chunks(self._query, labelled=False)
 
     def _task_of(self, chunk: Chunk) -> str | None:
         return self._task if self._settings.task or chunk.sheet.task_columns(self._task) else None
@@ -98,7 +99,11 @@ class QueryFiles:
 
     @cached_property
     def _one_task(self) -> bool:
-        lacking = [self._task_of(next(self._chunks(path))) is None for path in (self._query, *self._files[:1])]
+        if self._model.form.only_task:
+            return False
+        lacking = [
+            self._task_of(next(chunks)) is None for chunks in (self.query_chunks(), *map(self._chunks, self._files[:1]))
+        ]
         return lacking[0] or (len(self._files) == 1 and lacking[1] and not Path(self._settings.support or "").is_dir())
 
     def _blocks(self) -> list[tuple[Piece, int]]:
@@ -152,5 +157,5 @@ def _placed(model: Model, kinds: Kinds, rows: Rows, indices: Any, where: Callabl
     columns[QUERY_ROW] = Column("number", np.zeros(count) + indices)
     if weight := model.encoding.recipe.roles.weight:
         columns[weight] = Column("number", np.ones(count))
-    columns |= model.checked(rows.columns, where)
+    columns |= model.encoding.checked(rows.columns, where)
     return replace(rows, columns={name: columns[name] for name in kinds})

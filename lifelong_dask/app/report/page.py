@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
@@ -22,7 +23,7 @@ from lifelong_dask.app.report.models import (
     explanation_view,
     method_in_words,
 )
-from lifelong_dask.app.report.row_sections import error_section, search_section, time_scale, total_section
+from lifelong_dask.app.report.row_sections import error_section, search_section, total_section
 from lifelong_dask.app.report.run_sections import bias_section, score_section, validation_section
 from lifelong_dask.app.report.text import html
 from lifelong_dask.app.report.verdicts import findings_view, verdict_view
@@ -36,6 +37,7 @@ from lifelong_dask.evaluate.monitor.evaluation import Evaluation, TaskScores, al
 from lifelong_dask.evaluate.monitor.issued import Issued
 from lifelong_dask.evaluate.monitor.watch import WATCH_ALPHA, loss_evidence, shift_evidence
 from lifelong_dask.predict.arrivals import with_known_tasks
+from lifelong_dask.predict.forecast.dates import Roster, Schedule
 from lifelong_dask.predict.forecast.forecaster import Forecaster
 from lifelong_dask.predict.history import first_tasks, recent_rows, rows_of_tables
 from lifelong_dask.predict.model import Model
@@ -91,7 +93,8 @@ def render_explanation(model: Model, result: Explained, scored: pd.DataFrame | N
     if scored is None:
         # Not every model can forecast: it may have no time, or need the future of a feature.
         with suppress(InputError):
-            rows.append(_forecast_rows(Forecaster(shown), _LEVEL))
+            schedule = Schedule.of(Roster.of_model(model), model.encoding.recipe, None, None)
+            rows += _forecast_rows(Forecaster(shown, schedule), _LEVEL)
     else:
         facts, rows = _error_facts(model, scored) | facts, [*rows, scored]
     sections = [
@@ -133,9 +136,11 @@ def render_evaluation(
 
 def render_forecast(forecaster: Forecaster, data: TaskData | None, level: float, totals: pd.DataFrame | None) -> str:
     model = forecaster.model if data is None else with_known_tasks(forecaster.model, data)
-    recipe, noun, horizon, future = model.encoding.recipe, model.form.noun, forecaster.horizon, forecaster.future
-    forecaster, shown = Forecaster(model, horizon, future), model.only(first_tasks(model))
-    rows = _forecast_rows(Forecaster(shown, horizon, future), level)
+    living = Roster.of_model(model)
+    model = model.only(living.ids[forecaster.schedule.sizes(living) > 0])
+    recipe, noun, horizon = model.encoding.recipe, model.form.noun, forecaster.schedule.horizon
+    forecaster, shown = replace(forecaster, model=model), model.only(first_tasks(model))
+    rows = pd.concat(_forecast_rows(replace(forecaster, model=shown), level), ignore_index=True)
     history = recent_rows(shown) if data is None else rows_of_tables(model, data.tables())
     ahead = f"the next {plural(horizon, 'period')}"
     answer, facts = f"{plural(len(model.known), noun)}, for {ahead}.", dict.fromkeys(rows["task"], "")
@@ -152,9 +157,7 @@ def render_forecast(forecaster: Forecaster, data: TaskData | None, level: float,
         answer = f"Over {ahead}, the total of {recipe.target} in {plural(len(model.known), noun)} is about "
         answer += f"{amount(whole.prediction)}. With a chance of {level:.0%} it lies between {amount(whole.lower)} and "
         answer += f"{amount(whole.upper)}."
-        by_time = forecaster.totals(None, [time], level, ())
-        times = by_time.pop(time)
-        by_time["time"] = (times - pd.Timestamp(0)).dt.total_seconds() if time_scale(model) == "date" else times
+        by_time = forecaster.totals(None, [time], level, ()).rename(columns={time: "time"})
         past = _by_period(model, history)["y"].agg(["sum", "size"])
         # A period that lacks some of the tasks would look like a slump.
         past = past[past["size"] == len(model.known)]["sum"].rename("y").reset_index()
@@ -181,7 +184,7 @@ def _by_period(model: Model, rows: pd.DataFrame) -> Any:
     return rows.assign(time=frequency.times(np.rint(frequency.periods(times)))).groupby("time")
 
 
-def _forecast_rows(forecaster: Forecaster, level: float) -> pd.DataFrame:
+def _forecast_rows(forecaster: Forecaster, level: float) -> list[pd.DataFrame]:
     frames = []
     for model, tasks, columns in forecaster.queries():
         predictive = model.predict(tasks, columns)
@@ -191,7 +194,7 @@ def _forecast_rows(forecaster: Forecaster, level: float) -> pd.DataFrame:
         else:
             lower, upper = predictive.interval(level) or (np.nan, np.nan)
             frames.append(frame.assign(prediction=predictive.mean, lower=lower, upper=upper))
-    return pd.concat(frames, ignore_index=True)
+    return frames
 
 
 def _error_facts(model: Model, rows: pd.DataFrame) -> dict[str, str]:

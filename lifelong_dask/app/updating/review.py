@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from lifelong_dask.data.panel.reading import later_tidier
 from lifelong_dask.data.table import Table
 from lifelong_dask.evaluate.monitor.gate import suspicion
 from lifelong_dask.io.store.blocks import read_block
@@ -23,12 +24,13 @@ def suspects(store: Store, published: Model) -> list[str]:
     pending = {source.number: source for source in store.manifest.sources if source.short_hash not in learned}
     unlearned = list(pending)
     parts: dict[int, list[tuple[Table, Table]]] = defaultdict(list)
-    findings = []
+    findings, tidier = [], later_tidier(published.encoding.recipe, store.summary)
     last_block = {number: block.path for block in store.blocks for number in block.sources}
     for block in store.blocks:
         if not (wanted := [number for number in block.sources if number in pending]):
             continue
         table = read_block(block, store.root, store.schema)
+        table = tidier(table.labelled(store.schema.target)) if tidier else table
         for number in wanted:
             rows = table.select_rows(table.sources == number)
             rows = rows.between(0, min(len(rows), _ENOUGH_TASKS))

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from lifelong_dask.core.records.base import ColumnKind, FamilyName, Record
+from lifelong_dask.core.records.panel import PanelRecord
 from lifelong_dask.core.records.schema import Roles
 
 
@@ -40,17 +41,6 @@ class Derived(Record):
     season: float | None = None
 
 
-class FrequencyRecord(Record):
-    # What the length of a period counts, that length, and the time of one period.
-    unit: Literal["number", "second", "month", "unknown"]
-    step: float
-    origin: float
-    # The lengths of the seasons, in periods.
-    seasonal_periods: tuple[float, ...] = ()
-    # Days of the week that have no rows, counted from the origin's.
-    days_off: tuple[int, ...] = ()
-
-
 class RecipeRecord(Record):
     target: str
     features: tuple[str, ...]
@@ -72,7 +62,7 @@ class RecipeRecord(Record):
     damped: bool = False
     # Whether the time is a feature too. If not, all change over time is a damped local trend, which levels off.
     time_line: bool = True
-    frequency: FrequencyRecord | None = None
+    panel: PanelRecord | None = None
     # Features that never change within a task. Their weights are the same for all tasks.
     static_covariates: tuple[str, ...] = ()
     # Whether rows carry their raw columns along, for an ensemble whose members each encode them in their own way.

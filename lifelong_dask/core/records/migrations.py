@@ -3,10 +3,14 @@
 Each kind of document has a step from every released format to the next. A step changes the parsed JSON in place.
 """
 
+import difflib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+
+from lifelong_dask.core.holiday_calendars import holiday_dates, listed_dates, year_of
 
 # Of stores, priors and runs.
 FORMAT_VERSION = 4
@@ -73,9 +77,10 @@ def _recipe_from_2(recipe: Json) -> None:
 
 
 def _prior_from_3(model: Json) -> None:
-    """Fields had other names."""
+    """Fields had other names, and there was no panel."""
     for encoding in (model["encoding"], *(member["encoding"] for member in model["prior"].get("members", ()))):
         _recipe_from_3(encoding["recipe"])
+        _holidays_from_3(encoding)
         encoding.pop("compresses_distances", None)
         for feature in (each for each in encoding["features"] if each["name"] not in encoding["raw_kinds"]):
             feature["name"] = feature["name"].replace(*_SEASON_WORDS)
@@ -102,6 +107,8 @@ def _prior_from_3(model: Json) -> None:
 
 def _recipe_from_3(recipe: Json) -> None:
     _frequency_from_3(recipe)
+    if frequency := recipe.pop("frequency", None):
+        recipe["panel"] = {"frequency": frequency}
     _rename(recipe, attributes="static_covariates")
     for derived in recipe.get("derived", ()):
         _rename(derived, cycles="harmonic")
@@ -109,7 +116,29 @@ def _recipe_from_3(recipe: Json) -> None:
 
 def _frequency_from_3(owner: Json) -> None:
     _rename(owner, clock="frequency")
-    _rename(owner.get("frequency"), cycles="seasonal_periods")
+    _rename(frequency := owner.get("frequency") or {}, cycles="seasonal_periods")
+    if days_off := frequency.pop("days_off", None):
+        frequency["closed"] = [[7, days_off]]
+
+
+def _holidays_from_3(encoding: Json) -> None:
+    """It kept only the names. One that the `holidays` package has changed since goes to the most alike of the new."""
+    roles = encoding["recipe"].get("roles", {})
+    if not (given := roles.get("holidays")):
+        return
+    if not given["code"]:
+        encoding["recipe"]["panel"]["holidays"] = listed_dates(tuple(map(tuple, given["days"])))
+        return
+    dates = holiday_dates(given["code"], *(year_of(time // 86_400) for time in encoding["ranges"][roles["time"]]))
+    levels = [level for each in encoding["features"] if each["name"].endswith(": holiday") for level in each["levels"]]
+    then = {re.sub(r"^(before|after) | \((observed|estimated).*", "", level) for level in levels} - {"none"}
+    now, names = {key for _, key in dates.days}, dict[str, str]()
+    for name in sorted(then - now):
+        names |= dict.fromkeys(difflib.get_close_matches(name, sorted(now - then - names.keys()), 1, 0.5), name)
+    renamed = {
+        part: tuple((day, names.get(key, key)) for day, key in getattr(dates, part)) for part in ("days", "observed")
+    }
+    encoding["recipe"]["panel"]["holidays"] = dates.model_copy(update=renamed)
 
 
 def _store_from_1(manifest: Json) -> None:
@@ -131,8 +160,14 @@ RUN: Steps = (
 
 
 def migrate_task_arrays(arrays: Json, version: int) -> None:
-    """Of a prior that kept its tasks. Before format 3 they had no covariates, and no sums for their levels."""
+    """Before format 3, kept tasks had no covariates and no sums for their levels, and before 4 no lives."""
     if version < 3:
         arrays["profiles.labels"] = np.frombuffer(b"[]", dtype=np.uint8)
         for name in [name for name in arrays if name.endswith(".sizes")]:
             arrays[name.removesuffix("sizes") + "level_sums"] = np.full((len(arrays[name]), 2), np.nan)
+    if version < 4:
+        # As of series that have had every period up to their last.
+        latest, never = arrays["states.latest"], np.zeros(len(arrays["states.latest"]))
+        arrays |= {"lives.first": latest, "lives.previous": latest, "lives.latest": latest, "lives.rows": never + 1}
+        arrays |= {"lives.gaps": np.ones((len(latest), 3)), "lives.repeated": never, "lives.crowded": never}
+        arrays["lives.slots"] = np.zeros((len(latest), 3), dtype=np.uint64)

@@ -9,7 +9,8 @@ from lifelong_dask.core.records.arrays import Array
 from lifelong_dask.core.records.base import ColumnKind, FamilyName, Record
 from lifelong_dask.core.records.boosters import BoosterText
 from lifelong_dask.core.records.encoding import EncodingRecord
-from lifelong_dask.core.records.schema import Schema
+from lifelong_dask.core.records.panel import TimeCode
+from lifelong_dask.core.records.schema import Schema, Wide
 from lifelong_dask.core.records.series import LagFeaturizerRecord, ScalePriorRecord, WindowReaderRecord
 
 Vector = list[float]
@@ -283,6 +284,9 @@ class Form(Record):
     label_type: str | None = None
     task_parts: tuple[str, ...] = ()
     local_time: str | None = None
+    time_code: TimeCode | None = None
+    only_task: str | None = None
+    wide: Wide | None = None
     # Those of the task's columns that an estimator was given as integers.
     whole_ids: tuple[str, ...] = ()
     # The columns that identify a row within its task, with their types.
@@ -290,7 +294,9 @@ class Form(Record):
 
     @staticmethod
     def of(schema: Schema) -> "Form":
-        alike = schema.model_dump(include={"missing", "categorical", "date_order", "task_parts", "local_time"})
+        alike = {
+            name: getattr(schema, name) for name in Form.model_fields.keys() & Schema.model_fields.keys() - {"key"}
+        }
         return Form(task_column=schema.task or "task", key={name: schema.kinds[name] for name in schema.key}, **alike)
 
     @property
@@ -333,6 +339,8 @@ class ModelRecord(Form):
     knots: dict[str, tuple[float, ...]] = Field(default_factory=dict)
     dependence: tuple[SharedShare, ...] | None = None
     shocks: tuple[Shock, ...] = ()
+    # What no prediction passes, as it was given or found.
+    target_range: tuple[float | None, float | None] = (None, None)
     estimates: tuple[Estimate, ...] | None = None
     # The options that a command was given, which `update` goes on with.
     options: dict[str, Any] | None = None

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from lifelong_dask.core.records.base import ColumnKind, FamilyName, Record, TaskKind
+from lifelong_dask.core.records.panel import TimeCode
 
 
 class Holidays(Record):
@@ -37,6 +38,14 @@ class Roles(Record):
     decreasing: tuple[str, ...] = ()
     # Pairs of a feature and a grouping by which its effect varies.
     slopes: tuple[tuple[str, str], ...] = ()
+    # Covariates that are known only up to a forecast's start.
+    past: tuple[str, ...] = ()
+    # The frequency as a pandas alias, how a period's rows are joined, and what a period without one means.
+    freq: str | None = None
+    aggregate: Literal["sum", "mean"] | None = None
+    absent: Literal["zero", "unknown"] | None = None
+    # What the target cannot pass.
+    range: tuple[float | None, float | None] | None = None
 
     @property
     def monotone(self) -> dict[str, int]:
@@ -45,6 +54,17 @@ class Roles(Record):
     @property
     def columns(self) -> list[str]:
         return [*filter(None, (self.time, self.exposure, self.weight, self.censored)), *self.groups]
+
+
+class Wide(Record):
+    """A table with a column for each series or for each period, and the names that its long form has."""
+
+    across: Literal["series", "periods"]
+    task: str
+    time: str
+    target: str
+    # The columns that stay as they are.
+    kept: tuple[str, ...]
 
 
 class Schema(Record):
@@ -76,6 +96,10 @@ class Schema(Record):
     local_time: str | None = None
     # Whether the time was written as digits alone, such as 202301.
     digit_dates: bool = False
+    time_code: TimeCode | None = None
+    # The id of a single series, whose table has no task column.
+    only_task: str | None = None
+    wide: Wide | None = None
 
     @property
     def features(self) -> list[str]:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from lifelong_dask.core.records.arrays import Array, KeyArray
 from lifelong_dask.core.records.base import Record
-from lifelong_dask.core.records.encoding import FrequencyRecord
+from lifelong_dask.core.records.panel import FrequencyRecord
 
 
 class ResponseRecord(Record):

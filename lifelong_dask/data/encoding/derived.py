@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from lifelong_dask.core.records.encoding import Derived
-from lifelong_dask.core.records.schema import Holidays
-from lifelong_dask.data.panel.frequency import DAY, HOUR, YEAR, Frequency
+from lifelong_dask.data.panel.frequency import DAY, HOUR, YEAR
 from lifelong_dask.data.panel.holidays import holiday_column
+from lifelong_dask.data.panel.panel import Panel
 from lifelong_dask.data.table import Column
 
 # From the first day of 1970.
@@ -31,9 +31,9 @@ def derived_name(derived: Derived) -> str:
     return names.get(derived.transform, f"{source}: {derived.transform} of the {season}{harmonic}")
 
 
-def derive(derived: Derived, column: Column, frequency: Frequency | None, holidays: Holidays | None) -> Column:
-    """The frequency is that of the column, if it is the time."""
-    values = column.values
+def derive(derived: Derived, column: Column, panel: Panel | None) -> Column:
+    """The panel is that of the column, if it is the time."""
+    values, frequency = column.values, panel.frequency if panel else None
     if derived.transform == "log":
         return Column("number", np.log(np.maximum(values, derived.floor) + derived.shift))
     if derived.transform == "days":
@@ -47,8 +47,8 @@ def derive(derived: Derived, column: Column, frequency: Frequency | None, holida
         return Column("number", getattr(np, derived.transform)(2 * np.pi * derived.harmonic * turns))
     known = np.nan_to_num(values)
     if derived.transform == "holiday":
-        assert frequency and holidays
-        return holiday_column(holidays, known, frequency)
+        assert panel and panel.holidays
+        return holiday_column(panel.holidays, known, panel.frequency)
     if derived.transform == "position":
         assert frequency and derived.season
         codes, labels = np.rint(frequency.periods(known) - 1), [str(index + 1) for index in range(int(derived.season))]

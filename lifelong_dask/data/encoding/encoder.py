@@ -12,15 +12,18 @@ from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.limits import DEFAULT_HORIZON, MAX_FEATURES
 from lifelong_dask.core.numerics.arrays import Floats, owners_of
 from lifelong_dask.core.numerics.threads import part_by_part
+from lifelong_dask.core.phrases import listing
 from lifelong_dask.core.records.base import ColumnKind
 from lifelong_dask.core.records.encoding import EncodingRecord, Term
 from lifelong_dask.data.batch import Batch, Observations, RawRows
 from lifelong_dask.data.encoding.novelty import novelty
 from lifelong_dask.data.encoding.recipe import Recipe
+from lifelong_dask.data.encoding.roles import check_values
 from lifelong_dask.data.encoding.spelling import respelled
 from lifelong_dask.data.encoding.terms import Feature
 from lifelong_dask.data.families.base import Prediction
 from lifelong_dask.data.families.binary import Binary
+from lifelong_dask.data.panel.covariates import respelled_columns
 from lifelong_dask.data.sources import Categories, Design, MemoryTasks
 from lifelong_dask.data.statistics import Statistics
 from lifelong_dask.data.summary import ColumnSummary, Summary
@@ -282,8 +285,23 @@ class Encoding(EncodingRecord):
 
     def conformed(self, columns: Mapping[str, Column]) -> dict[str, Column]:
         """With categories and labels spelled as training spelled them."""
+        columns = respelled_columns(columns, self.recipe.panel.spellings) if self.recipe.panel else columns
         levels = {feature.name: feature.levels for feature in (*self.features, self.target) if feature.kind == "text"}
         return {name: respelled(column, levels[name]) if name in levels else column for name, column in columns.items()}
+
+    def checked(self, columns: Mapping[str, Column], where: Callable[[str, int], str]) -> dict[str, Column]:
+        """Rows to adapt on or to predict, spelled as in training. `where` says where a column's row is."""
+        recipe, columns = self.recipe, self.conformed(columns)
+        check_values(columns, recipe.target, recipe.roles, where)
+        if recipe.classes and recipe.target in columns:
+            values = columns[recipe.target].decoded()
+            if (strange := ~pd.Index(values).isin(recipe.classes) & ~columns[recipe.target].missing).any():
+                row = int(strange.argmax())
+                raise InputError(
+                    f"{where(recipe.target, row)}: the label {str(values[row])!r} is not one of the prior's, "
+                    f"{listing(recipe.classes)}."
+                )
+        return columns
 
 
 def design_matrix(features: Sequence[Feature], columns: Mapping[str, Column], rows: int, intercept: bool) -> Floats:

@@ -9,6 +9,7 @@ import numpy as np
 from lifelong_dask.core.numerics.arrays import Floats, Mask
 from lifelong_dask.core.phrases import listing, plural
 from lifelong_dask.data.encoding.terms import Feature
+from lifelong_dask.data.panel.holidays import unlisted, unlisted_note
 from lifelong_dask.data.table import Column
 
 if TYPE_CHECKING:
@@ -20,6 +21,8 @@ _FAR_PERIODS = 2.0
 # By column and kind of surprise: a category, None for a missing value, or one of these.
 OUTSIDE = "\0outside"
 FLOORED = "\0floored"
+# Its name is the note itself.
+UNLISTED = "\0unlisted"
 Surprises = dict[tuple[str, str | None], int]
 
 
@@ -60,6 +63,10 @@ def surprises(encoding: "Encoding", columns: Mapping[str, Column]) -> Surprises:
             counts[how.source, OUTSIDE] = max(counts[how.source, OUTSIDE], int(too_low.sum()))
     if recipe.roles.time:
         counts[recipe.roles.time, OUTSIDE] = int((periods_away(encoding, columns) > _FAR_PERIODS).sum())
+    if recipe.roles.time and recipe.panel and (holidays := recipe.panel.holidays):
+        counts[unlisted_note(holidays, "{}"), UNLISTED] = int(
+            unlisted(holidays, columns[recipe.roles.time].values).sum()
+        )
     for feature in encoding.features:
         if feature.kind == "text" and feature.name in recipe.features and feature.name in columns:
             column = columns[feature.name]
@@ -100,6 +107,8 @@ def surprise_notes(counts: Mapping[tuple[str, str | None], int]) -> Iterator[str
             yield f"Column {name!r} is missing in {rows}, handled as in training, or else as its usual value."
         elif label == OUTSIDE:
             yield f"Column {name!r} lies far outside the training data in {rows}, so those are extrapolations."
+        elif label == UNLISTED:
+            yield name.format(rows)
         elif label == FLOORED:
             yield f"The target {name!r} is below what the chosen family allows in {rows}, which count as its least."
         else:

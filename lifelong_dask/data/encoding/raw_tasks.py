@@ -61,7 +61,7 @@ class TaskData(Protocol):
         """`function(table, *arguments)` for each of the tables that hold the tasks."""
 
     def changed(self, change: Callable[[Table], Table]) -> "TaskData":
-        """The same tasks and rows, with other values."""
+        """With each table changed where it lies. Its rows must stay in order."""
 
     def encoded(self, encoding: Encoding) -> TaskSource: ...
 

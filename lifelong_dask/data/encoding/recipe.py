@@ -18,10 +18,12 @@ from lifelong_dask.data.families.base import Family
 from lifelong_dask.data.families.positive import Positive
 from lifelong_dask.data.families.registry import family_named
 from lifelong_dask.data.panel.frequency import Frequency
+from lifelong_dask.data.panel.panel import Panel
 from lifelong_dask.data.summary import ColumnSummary, Summary
 from lifelong_dask.data.table import Column, Table, spelled
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index)$|^(row ?(names?|number)?|unnamed.*)$)|[a-z]I[Dd]$")
+_UNNAMED = re.compile(r"(?i)unnamed:? \d+(\.\d+)?|\.\.\.\d+")
 _FEWEST_ROWS_FOR_ID = 20
 _MOST_ROWS_FOR_ID = 1_000_000
 # How a spreadsheet counts the days from 1980 to 2050.
@@ -29,7 +31,11 @@ _SERIALS = (29_000, 55_000)
 
 
 class Recipe(RecipeRecord):
-    frequency: Frequency | None = None
+    panel: Panel | None = None
+
+    @property
+    def frequency(self) -> Frequency | None:
+        return self.panel.frequency if self.panel else None
 
     @staticmethod
     def of(
@@ -44,6 +50,7 @@ class Recipe(RecipeRecord):
             names = tuple(name for name in dict.fromkeys(wanted) if name != roles.time)
         elif not schema.listed:
             names, notes = without_row_ids(summary, names, tables)
+        names = tuple(name for name in names if name not in roles.past)
         if not roles.time and (dates := [name for name in names if schema.kinds[name] == "date"]):
             notes.append(
                 f"Column {dates[0]!r} holds dates, but rows are taken as unordered. If you predict later rows from "
@@ -108,9 +115,7 @@ class Recipe(RecipeRecord):
         }
 
     def derive(self, derived: Derived, column: Column) -> Column:
-        return derive(
-            derived, column, self.frequency if derived.source == self.roles.time else None, self.roles.holidays
-        )
+        return derive(derived, column, self.panel if derived.source == self.roles.time else None)
 
 
 def _time_notes(schema: Schema, summary: Summary) -> list[str]:
@@ -118,6 +123,9 @@ def _time_notes(schema: Schema, summary: Summary) -> list[str]:
     if name is None or not (values := summary.columns[name].values):
         return []
     first, last = (time_text(value, schema.kinds[name]) for value in (values[0], values[-1]))
+    if (code := schema.time_code) and re.fullmatch(r"[-_/]?", re.sub(r"{.*?}", "", code.template)) and code.parts > 1:
+        periods = {2: "half-year", 4: "quarter", 13: "one of 13 periods"}.get(code.parts, "ISO week")
+        return [f"The digits of the time {name!r} were read as year and {periods}."]
     if schema.digit_dates:
         return [f"The digits of the time {name!r} were read as year, month and perhaps day: from {first} to {last}."]
     if schema.kinds[name] == "number" and _SERIALS[0] < values[0] <= values[-1] < _SERIALS[1]:
@@ -138,6 +146,8 @@ def without_row_ids(
 
 
 def _is_row_id(name: str, column: ColumnSummary, tables: Callable[[], Iterable[Table]]) -> bool:
+    if _UNNAMED.fullmatch(name) and column.values and not any(value % 1 for value in column.values):
+        return True
     if not column.unique_in_tasks or column.present < _FEWEST_ROWS_FOR_ID:
         return False
     if column.kind == "text":

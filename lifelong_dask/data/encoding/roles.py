@@ -13,6 +13,7 @@ from lifelong_dask.core.records.base import ColumnKind
 from lifelong_dask.core.records.schema import Holidays, Roles, Schema
 from lifelong_dask.data.families.count import Count
 from lifelong_dask.data.families.registry import FAMILIES, family_named
+from lifelong_dask.data.panel.target_range import clipped
 from lifelong_dask.data.table import Column, Table, plain_name, spelled
 
 _FLAGS = {"true": 1.0, "yes": 1.0, "y": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "0": 0.0}
@@ -47,6 +48,9 @@ def check_values(columns: Mapping[str, Column], target: str, roles: Roles, where
             columns[target].values < 0,
             f"with an exposure the family is count, in which the target must be {Count.requirement}, not {{value:g}}.",
         )
+    if roles.range and target in columns:
+        y = columns[target].values
+        refuse(target, used & (y != clipped(y, roles.range)), "{value:g} lies outside the range that was given.")
     if roles.family and target in columns and columns[target].kind == "number":
         family = family_named(roles.family, 2)
         cause = f"in the family {family.name} the target must be {family.requirement}, not {{value:g}}."
@@ -94,7 +98,7 @@ def assigned_roles(schema: Schema, options: ColumnOptions, holidays: Holidays | 
             raise InputError(f"A slope names a column and a grouping, as in price:brand, and not {bare[0]!r}.")
         given["slopes"] = tuple(tuple(spelled(name, known) for name in pair.rsplit(":", 1)) for pair in options.slopes)
         given["groups"] = (*(options.groups or schema.roles.groups), *options.groupings)
-    for role in given.keys() & {"groups", "increasing", "decreasing"}:
+    for role in given.keys() & {"groups", "increasing", "decreasing", "past"}:
         given[role] = tuple(spelled(name, known) for name in given[role])
     if options.slopes:
         given["groups"] = tuple(dict.fromkeys(given["groups"]))
@@ -106,16 +110,21 @@ def assigned_roles(schema: Schema, options: ColumnOptions, holidays: Holidays | 
             raise InputError(
                 f"A monotone constraint or a slope is for a feature that holds numbers, and {name!r} is none."
             )
-    named = [schema.target, *roles.columns]
+    named = [schema.target, *roles.columns, *roles.past]
     if twice := [name for name in named if named.count(name) > 1]:
         raise InputError(f"The column {twice[0]!r} was given two roles. It can have one.")
     for role, kinds in (("time", ("number", "date")), ("exposure", ("number",)), ("weight", ("number",))):
         if (name := getattr(roles, role)) and schema.kinds[name] not in kinds:
             raise InputError(f"The {role} {name!r} must hold {' or '.join(f'{kind}s' for kind in kinds)}.")
-    if roles.horizon and not roles.time:
-        raise InputError("A horizon counts rows ahead in time, so it needs --time (time= in Python).")
-    if roles.season and not roles.time:
-        raise InputError("A season counts rows in time, so it needs --time (time= in Python).")
+    for role in ("horizon", "season", "freq", "aggregate", "absent", "past"):
+        if getattr(roles, role) and not roles.time:
+            raise InputError(f"--{role} is about periods of time, so it needs --time (time= in Python).")
+    quantity = next((role for role in ("aggregate", "absent", "range") if getattr(roles, role)), None)
+    if quantity and (schema.kinds[schema.target] != "number" or options.kind == "classification"):
+        raise InputError(f"--{quantity} is for a quantity, and the target {schema.target!r} holds classes.")
+    low, high = roles.range or (None, None)
+    if low is not None and high is not None and low >= high:
+        raise InputError("--range gives the lowest value and then the highest.")
     if roles.holidays and schema.kinds.get(roles.time or "") != "date":
         raise InputError("Holidays need a --time (time= in Python) that holds dates.")
     if roles.family and options.kind not in (None, FAMILIES[roles.family].kind):
@@ -127,5 +136,7 @@ def assigned_roles(schema: Schema, options: ColumnOptions, holidays: Holidays | 
     )
     if schema.target in key:
         raise InputError(f"The target {schema.target!r} cannot be part of the key.")
-    kind = FAMILIES[options.family].kind if options.family else options.kind or schema.kind
+    kind = (
+        FAMILIES[options.family].kind if options.family else "regression" if quantity else options.kind or schema.kind
+    )
     return schema.model_copy(update={"roles": roles, "key": key or schema.key, "kind": kind})

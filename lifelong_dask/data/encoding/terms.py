@@ -1,7 +1,8 @@
 """The columns of a design matrix, each defined by one raw column."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.limits import MAX_CATEGORIES
 from lifelong_dask.core.numerics.arrays import Floats
 from lifelong_dask.core.records.encoding import FeatureRecord, Term
+from lifelong_dask.data.panel.holidays import AND, ORDINARY, shares_of
 from lifelong_dask.data.summary import ColumnSummary
 from lifelong_dask.data.table import Column
 
@@ -26,11 +28,18 @@ class Feature(FeatureRecord):
                 f"Column {name!r} has more than {MAX_CATEGORIES} categories, which is the limit. "
                 "Name it with --groups (groups= in Python), which takes any number of levels, or leave it out."
             )
-        levels = tuple(sorted(column.counts))
+        counts: dict[str, float] = defaultdict(float)
+        for label, count in column.counts.items():
+            for level, share in shares_of(label).items():
+                counts[level] += share * count
+        levels = tuple(sorted(counts))
         if column.kind == "text":
             # Of two categories, the second says all.
             shown = levels[1:] if len(levels) == 2 and not every_level else levels
-            terms = [_indicator("level", column.counts[level] / rows, level) for level in shown]
+            terms = [_indicator("level", counts[level] / rows, level) for level in shown]
+            if counts.keys() != column.counts.keys():
+                # The shares of holidays that come together can lie anywhere.
+                terms = [term.model_copy(update={"spread": _INDICATOR_SPREAD}) for term in terms]
         else:
             two_valued = len(column.values) == 2
             spread = (column.values[1] - column.values[0]) / 2 if two_valued else column.deviation
@@ -47,6 +56,12 @@ class Feature(FeatureRecord):
     @property
     def each_level(self) -> Column:
         return Column("text", np.arange(len(self.levels), dtype=np.int32), np.array(self.levels, dtype=object))
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Of the levels, in training. Of two, the first has no term."""
+        shares = {term.level: term.mean for term in self.terms}
+        return {level: shares.get(level, 1 - sum(shares.values())) for level in self.levels}
 
     def encode(self, column: Column, out: Floats | None = None) -> Floats:
         """A row for each term, with an entry for each row of the column."""
@@ -83,10 +98,14 @@ class Feature(FeatureRecord):
         position = {term.level: index for index, term in enumerate(self.terms)}
         raw = np.zeros((len(labels), len(self.terms)))
         for row, label in enumerate(labels):
-            if label not in known:
+            if label and AND in label:
+                # A holiday that training never had counts for nothing.
+                label = AND.join(key for key in label.split(AND) if key in known) or ORDINARY
+            shares: Mapping[Any, float] = shares_of(label) if label else {label: 1.0}
+            if not shares.keys() & known:
                 raw[row] = [term.mean for term in self.terms]
-            elif label in position:
-                raw[row, position[label]] = 1.0
+            for level in shares.keys() & position.keys():
+                raw[row, position[level]] = shares[level]
         return (raw - [term.centre for term in self.terms]) * [term.factor for term in self.terms]
 
 

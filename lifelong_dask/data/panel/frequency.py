@@ -1,4 +1,4 @@
-"""A time column's frequency and seasonal periods, and the periods that follow a time."""
+"""The calendar of a table: which periods exist, and how they are numbered."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,78 +6,119 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lifelong_dask.core.numerics.arrays import Floats
-from lifelong_dask.core.records.encoding import FrequencyRecord
+from lifelong_dask.core.numerics.arrays import Floats, Ints, Mask
+from lifelong_dask.core.records.panel import FrequencyRecord
 
 HOUR = 3_600.0
 DAY = 24 * HOUR
+WEEK = 7 * DAY
 YEAR = 365.2425 * DAY
+MONTH = YEAR / 12
+# A time within this share of a period from one is that period's.
+_ROUNDING = 1 / 20
 
 
 class Frequency(FrequencyRecord):
-    @staticmethod
-    def of(time: Floats, gaps: Floats, dated: bool) -> "Frequency":
-        """`gaps` are the times between neighbouring rows of one task. The seasons are those of the calendar."""
-        gaps = gaps[gaps > 0] if (gaps > 0).any() else np.diff(np.unique(time))
-        step, latest = float(np.quantile(gaps, 0.5, method="lower")) if len(gaps) else 1.0, float(time.max())
-        if not dated:
-            # The mean evens out the rounding of times such as 2015.083.
-            usual = gaps[np.abs(gaps - step) < step / 10]
-            return Frequency(unit="number", step=float(f"{usual.mean():.9g}") if len(usual) else step, origin=latest)
-        months = round(12 * step / YEAR)
-        if months and step != 28 * DAY and abs(step - months * YEAR / 12) < 4 * DAY:
-            return Frequency(
-                unit="month", step=months, origin=latest, seasonal_periods=(12 / months,) if months <= 6 else ()
-            )
-        # A change of the clocks makes a day an hour shorter or longer.
-        step = round(step / DAY) * DAY if step >= DAY - HOUR else step
-        weekdays = np.unique(np.floor((time - latest) / DAY + 0.5) % 7)
-        closed = tuple(sorted(set(range(7)) - set(weekdays))) if step == DAY and np.ptp(time) >= 21 * DAY else ()
-        spanned = [
-            seasonal_period
-            for seasonal_period in (DAY, 7 * DAY, YEAR)
-            if 2 * step <= seasonal_period <= np.ptp(time) + step
-        ]
-        seasonal_periods = tuple(seasonal_period / step for seasonal_period in spanned)
-        return Frequency(unit="second", step=step, origin=latest, seasonal_periods=seasonal_periods, days_off=closed)
+    def changed(self, **changes: Any) -> "Frequency":
+        return self.model_copy(update=changes)
 
     def with_seasons(self, lengths: Iterable[float]) -> "Frequency":
-        return self.model_copy(update={"seasonal_periods": tuple(map(float, lengths))})
+        return self.changed(seasonal_periods=tuple(map(float, lengths)))
+
+    @property
+    def seconds(self) -> float:
+        """A period's mean length. NaN if the times are no dates."""
+        return {"second": self.step, "month": self.step * MONTH / (len(self.days) or 1)}.get(self.unit, np.nan)
 
     def periods(self, time: Floats) -> Floats:
-        """Steps since the origin. A month is a month whichever day of it is written, and a day whichever hour."""
+        """Since the origin. A month is a month whichever day of it is written, and a day whichever hour."""
         if self.unit == "month":
-            return (_months(time) - _months(np.array([self.origin]))) / self.step
+            return (self._month_parts(time) - self._month_parts(np.array([self.origin]))) / self.step
+        if self.pattern:
+            edges = np.cumsum([0, *self.pattern])
+            turns, rest = np.divmod(time - self.origin, edges[-1])
+            return turns * len(self.pattern) + np.rint(np.interp(rest, edges, np.arange(len(edges))))
         steps = (time - self.origin) / self.step
         whole = np.rint(steps)
-        return np.where(np.abs(steps - whole) <= 1 / 20, whole, steps)
+        return np.where(np.abs(steps - whole) <= _ROUNDING, whole, steps)
+
+    def _month_parts(self, time: Floats) -> Floats:
+        months = months_of(time)
+        if not self.days:
+            return months
+        # A day that a short month lacks is its last.
+        starts = np.minimum(self.days, (_first_days(months + 1) - _first_days(months))[..., None])
+        days = (time + HOUR) // DAY - _first_days(months) + 1
+        return months * len(self.days) + np.abs(days[..., None] - starts).argmin(axis=-1)
+
+    def times(self, periods: Floats) -> Floats:
+        """The reverse of `periods`."""
+        if self.pattern:
+            edges = np.cumsum([0, *self.pattern])
+            turns, rest = np.divmod(np.rint(periods).astype(np.int64), len(self.pattern))
+            return (self.origin + turns * edges[-1] + edges[rest]).round(9)
+        if self.unit != "month":
+            return self.origin + periods * self.step
+        parts = (self._month_parts(np.array([self.origin])) + np.rint(periods * self.step)).astype(np.int64)
+        months, part = np.divmod(parts, len(self.days) or 1)
+        origin = pd.Timestamp(self.origin, unit="s")
+        day = np.array(self.days or [31 if origin.is_month_end else origin.day])[part]
+        days = np.minimum(_first_days(months) + day - 1, _first_days(months + 1) - 1)
+        if self.anchor:
+            distinct, indices = np.unique(_first_days(months), return_inverse=True)
+            roll = pd.tseries.frequencies.to_offset(self.anchor).rollforward
+            days = np.array([roll(pd.Timestamp(first, unit="D")).timestamp() // DAY for first in distinct])[indices]
+        return days * DAY + self.origin % DAY
 
     def on_grid(self, time: Floats) -> Floats:
         """Each time as the training rows would have written it."""
         periods = self.periods(np.nan_to_num(time, nan=self.origin))
         return np.where(np.isnan(time), np.nan, self.times(periods))
 
-    def following(self, latest: Floats, count: int) -> Floats:
-        """Of shape (times, count). Days of the week that training never had are passed over."""
-        candidates = self.periods(latest)[:, None] + np.arange(1, (7 if self.days_off else 1) * count + 1)
-        if self.days_off:
-            order = np.argsort(np.isin(np.rint(candidates) % 7, self.days_off), axis=1, kind="stable")
-            candidates = np.take_along_axis(candidates, order[:, :count], axis=1)
-        return self.times(candidates)
+    def bounds(self, periods: Floats) -> tuple[Floats, Floats]:
+        """The time at which each period begins, and that at which it has ended."""
+        if self.unit == "month" and not self.days:
+            first = months_of(self.times(periods)) - (self.step - 1 if self.dated_by_end else 0)
+            return _first_days(first) * DAY, _first_days(first + self.step) * DAY
+        if self.dated_by_end:
+            return self.times(periods - 1) + DAY, self.times(periods) + DAY
+        return self.times(periods), self.times(periods + 1)
 
-    def times(self, periods: Floats) -> Floats:
-        """The reverse of `periods`."""
-        if self.unit != "month":
-            return self.origin + periods * self.step
-        origin = pd.Timestamp(self.origin, unit="s")
-        months = (_months(np.array([self.origin])) + np.rint(periods * self.step)).astype("datetime64[M]")
-        first, following = (days.astype("datetime64[D]").astype(np.float64) for days in (months, months + 1))
-        day = following - 1 if origin.is_month_end else np.minimum(first + origin.day - 1, following - 1)
-        return day * DAY + self.origin % DAY
+    def holding(self, time: Floats) -> Floats:
+        """The period that each moment lies in."""
+        nearest = np.rint(self.periods(time))
+        begin, end = self.bounds(nearest)
+        return nearest + (time >= end) - (time < begin)
+
+    def is_open(self, periods: Floats) -> Mask:
+        closed = np.zeros(periods.shape, dtype=bool)
+        for length, positions in self.closed:
+            closed |= np.isin(np.rint(periods) % length, positions)
+        if self.closed_days:
+            closed |= np.isin(days_of_year(self.times(periods)), self.closed_days)
+        return ~closed
+
+    def following(self, periods: Floats, count: int) -> Floats:
+        """Of shape (periods, count): the next ones that exist."""
+        distinct, indices = np.unique(periods, return_inverse=True)
+        reach = count
+        while (is_open := self.is_open(later := distinct[:, None] + np.arange(1, reach + 1))).sum(axis=1).min() < count:
+            reach *= 2
+        return np.take_along_axis(later, np.argsort(~is_open, axis=1, kind="stable")[:, :count], axis=1)[indices]
 
 
-def _months(seconds: Floats) -> Any:
+def months_of(seconds: Floats) -> Any:
     """Since January 1970. An hour's grace keeps a midnight that a change of the clocks has moved in its month."""
     # The calendar is slow, and few of the times are distinct.
     indices, distinct = pd.factorize(seconds.ravel() + HOUR, use_na_sentinel=False)
     return distinct.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)[indices].reshape(seconds.shape)
+
+
+def _first_days(months: Any) -> Floats:
+    return months.astype(np.int64).astype("datetime64[M]").astype("datetime64[D]").astype(np.float64)
+
+
+def days_of_year(time: Floats) -> Ints:
+    """As 31 × month + day, both from 0, which is the same in a leap year."""
+    months = months_of(time - HOUR)
+    return (months % 12 * 31 + time // DAY - _first_days(months)).astype(np.int64)

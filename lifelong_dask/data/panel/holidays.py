@@ -1,47 +1,77 @@
-"""Holidays and the days around them, as a category of each row's time."""
+"""Holidays and the periods around them, as a category of each row's time. A period has all of its holidays."""
 
-from functools import lru_cache
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from lifelong_dask.core.errors import InputError
-from lifelong_dask.core.numerics.arrays import Floats
+from lifelong_dask.core.holiday_calendars import holiday_dates, listed_dates, regional_holidays, year_of
+from lifelong_dask.core.numerics.arrays import Floats, Mask
+from lifelong_dask.core.phrases import listing
+from lifelong_dask.core.records.panel import HolidayDates
 from lifelong_dask.core.records.schema import Holidays
 from lifelong_dask.data.panel.frequency import DAY, Frequency
 from lifelong_dask.data.table import Column
 
 ORDINARY = "none"
+# Between the holidays in one label. Their effects add up.
+AND = "\x1f"
+_OBSERVED = "a day off in place of a holiday"
 
 
-@lru_cache(maxsize=64)
-def days_of(code: str, first_year: int, last_year: int) -> tuple[tuple[int, str], ...]:
-    """Days since 1970. Names are asked for in one language, or the machine's would decide what a prior calls them."""
-    import holidays
-
-    country, _, region = code.upper().partition("-")
-    try:
-        found = holidays.country_holidays(country, region or None, range(first_year, last_year + 1), language="en_US")
-    except NotImplementedError as error:
-        raise InputError(
-            f"--holidays takes a file, or a code such as US or DE-BY, and not {code!r}: {error}."
-        ) from None
-    return tuple((int(np.datetime64(day, "D").astype(np.int64)), found.get_list(day)[0]) for day in sorted(found))
+def dates_of(given: Holidays, times: Floats) -> HolidayDates:
+    return (
+        holiday_dates(given.code, year_of(times[0] // DAY), year_of(times[-1] // DAY))
+        if given.code
+        else listed_dates(given.days)
+    )
 
 
-def holiday_column(holidays: Holidays, time: Floats, frequency: Frequency) -> Column:
-    """A row that covers several days, from its time on, gets a holiday among them. So do the rows before and after."""
-    distinct, indices = np.unique(time // DAY, return_inverse=True)
-    listed = holidays.days
-    if holidays.code and len(distinct):
-        years = pd.to_datetime(distinct[[0, -1]].clip(-80_000, 80_000), unit="D").year
-        listed = days_of(holidays.code, years[0] - 1, years[1] + 1)
-    days, names = np.array([day for day, _ in listed] + [np.inf]), [name for _, name in listed]
-    length = 30.0 * frequency.step if frequency.unit == "month" else max(frequency.step / DAY, 1.0)
-    labels = np.full(len(distinct), ORDINARY, dtype=object)
-    for shift, words in ((-length, "after {}"), (length, "before {}"), (0.0, "{}")):
-        following = np.searchsorted(days, distinct + shift)
-        within = days[following] < distinct + shift + length
-        labels[within] = [words.format(names[index]) for index in following[within]]
-    codes, levels = pd.factorize(labels, sort=True)
+def holiday_notes(given: Holidays, dates: HolidayDates, times: Floats) -> Iterator[str]:
+    if given.code and (lacking := regional_holidays(given.code, year_of(times[-1] // DAY))):
+        yield (
+            f"The calendar {given.code} has only the holidays that all regions share, so it lacks "
+            f"{listing(lacking, 4)}. "
+            f"To have them, name your region, as in --holidays {next(iter(lacking.values()))[0]}."
+        )
+    if unlisted(dates, times).any():
+        yield unlisted_note(dates, "Some of the rows")
+
+
+def unlisted(dates: HolidayDates, times: Floats) -> Mask:
+    return (times // DAY < dates.span[0]) | (times // DAY > dates.span[1])
+
+
+def unlisted_note(dates: HolidayDates, rows: str) -> str:
+    return (
+        f"The holidays are listed from {year_of(dates.span[0])} to {year_of(dates.span[1])}. {rows} lie outside those "
+        "years, where holidays are missing. Fit with --holidays FILE and a table of dates that covers them."
+    )
+
+
+def holiday_column(dates: HolidayDates, time: Floats, frequency: Frequency) -> Column:
+    """A period without a holiday of its own is marked as before the next period's, or else after the last one's."""
+    daily = frequency.seconds <= DAY
+    distinct, indices = np.unique(time // DAY if daily else frequency.periods(time), return_inverse=True)
+
+    def within(listed: tuple[tuple[int, str], ...], shift: int) -> list[list[str]]:
+        begin, end = (
+            (distinct + shift, distinct + shift + 1) if daily else np.array(frequency.bounds(distinct + shift)) // DAY
+        )
+        firsts, lasts = np.searchsorted([day for day, _ in listed], [begin, end])
+        return [[key for _, key in listed[first:last]] for first, last in zip(firsts, lasts, strict=True)]
+
+    # A longer period has the holiday itself, whichever day is off.
+    observed = within(dates.observed if daily else (), 0)
+    labels = []
+    for own, coming, gone, off in zip(*(within(dates.days, shift) for shift in (0, 1, -1)), observed, strict=True):
+        keys = own or [f"before {key}" for key in coming] or [f"after {key}" for key in gone]
+        labels.append(AND.join(sorted({*keys, *([*off, _OBSERVED] if off else [])})) or ORDINARY)
+    codes, levels = pd.factorize(np.array(labels, dtype=object), sort=True)
     return Column("text", codes[indices].astype(np.int32), np.asarray(levels, dtype=object))
+
+
+def shares_of(label: str) -> dict[str, float]:
+    """A label as a sum of single ones: each holiday's difference from an ordinary period adds to that."""
+    keys = label.split(AND)
+    return dict.fromkeys(keys, 1.0) | {ORDINARY: 1.0 - len(keys)} if len(keys) > 1 else {label: 1.0}

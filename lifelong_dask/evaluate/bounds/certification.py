@@ -10,6 +10,7 @@ from lifelong_dask.core.numerics.arrays import Floats
 from lifelong_dask.core.phrases import plural
 from lifelong_dask.data.encoding.raw_tasks import Shuffle, TaskData
 from lifelong_dask.data.encoding.recipe import Recipe
+from lifelong_dask.data.panel.reading import later_tidier, read_panel
 from lifelong_dask.data.table import Table
 from lifelong_dask.evaluate.bounds.pac_bayes import pac_bayes_section
 from lifelong_dask.evaluate.bounds.sections import Certificate, gain_section, loss_section
@@ -71,9 +72,10 @@ def certify(data: TaskData, recipe: Recipe, request: Request, terms: Terms, fixe
     shuffle = Shuffle(data, scheme.seed, "certify")
     support = scheme.support or Support()
     adapting = support.among(shuffle.sizes[:held])
-    training = shuffle.between(held, count)
+    training, recipe, notes = read_panel(given := shuffle.between(held, count), recipe)
     learner = Learner(training, recipe, replace(scheme, support=support), method)
     model = learner.learn(method)
+    model = replace(model, notes=(*notes, *model.notes))
     # Ridge must answer in the chosen family too, or that family's loss would be unfair to it.
     same_family = model.family.certified == recipe.family.certified
     rival = (
@@ -91,6 +93,9 @@ def certify(data: TaskData, recipe: Recipe, request: Request, terms: Terms, fixe
 
     # Nothing is learned or chosen below this line.
     certifying = shuffle.between(0, held)
+    if tidier := later_tidier(recipe, given.summary):
+        # Over the training tasks' span, so that no held-out task's loss depends on another.
+        certifying = certifying.changed(tidier)
     losses = certifying.map(held_out_losses, (model, ridge), metrics, validation.splitter, scheme.seed)
     ours, alone, constant = np.concatenate(losses, axis=-1)
     sections = [loss_section(*parts, cap, terms.delta) for parts in zip(ours, constant, metrics, strict=True)]

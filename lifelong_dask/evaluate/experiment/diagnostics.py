@@ -35,7 +35,7 @@ def diagnose(repeat: Repeat, method: str) -> Diagnostics:
     """On the repeat's sample of tasks. `method` is auto, or has all its settings."""
     plan, future = repeat.plan, repeat.future_sample
     request = Request(Method.parse(method), Scheme(support=repeat.support, seed=plan.seed))
-    model = learn(MemoryData(repeat.sample, plan.recipe.target), plan.recipe, request)
+    model = learn(MemoryData(repeat.sample, plan.recipe.target), repeat.recipe, request)
     encoding, settings = model.encoding, model.settings
     parts = {}
     if "C" in settings.values and encoding.recipe.family.fits_by_least_squares():

@@ -12,6 +12,7 @@ from lifelong_dask.core.numerics.hashing import shuffled_positions
 from lifelong_dask.core.numerics.means import known_mean
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.encoding.raw_tasks import MemoryData, Shuffle, TaskData, learn_encoding
+from lifelong_dask.data.panel.reading import read_panel
 from lifelong_dask.data.sources import MemoryTasks, TaskSource
 from lifelong_dask.data.table import Table
 from lifelong_dask.evaluate.experiment.plan import BASELINE, Plan, draw_contrast
@@ -20,7 +21,7 @@ from lifelong_dask.models.ensemble.settings import Candidate
 from lifelong_dask.models.prediction.predictor import Predictor
 from lifelong_dask.models.prediction.scores import SCORES, Score
 from lifelong_dask.models.registry import AUTO, Chain, Method
-from lifelong_dask.train.auto.seasons import with_frequency
+from lifelong_dask.train.auto.seasons import with_given_seasons
 from lifelong_dask.train.auto.selection import auto
 from lifelong_dask.train.validation.cross_validation import CrossValidation
 from lifelong_dask.train.validation.folds import SAMPLE_ROWS, SAMPLE_TASKS, Scheme, Validation, best_of
@@ -65,9 +66,10 @@ class Repeat:
         self.purpose = (plan.seed, index)
         if plan.contrast:
             data = MemoryData(draw_contrast(plan.contrast, data.collect(), *self.purpose), plan.recipe.target)
+        data, recipe, _ = read_panel(data, plan.recipe)
         self._shuffle = Shuffle(data, *self.purpose, "tasks")
         self._future = self._shuffle.between(0, plan.future)
-        self.recipe = with_frequency(plan.recipe, self.sample) if plan.recipe.roles.time else plan.recipe
+        self.recipe = with_given_seasons(recipe, self.sample) if recipe.roles.time else recipe
         self.encoding = learn_encoding(self._observed(plan.observed[-1]), self.recipe)
         self.design = self.encoding.design
         self._auto_validations: dict[int, CrossValidation] = {}

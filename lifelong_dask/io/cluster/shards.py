@@ -47,8 +47,8 @@ class Shard:
     columns: tuple[str, ...]
     roles: Roles
     windows: tuple[Window, ...] = ()
-    # Gives the rows other values. The token names it in a worker's cache.
-    change: Callable[[Table], Table] | None = None
+    # What is done to the rows in turn. The token names that in a worker's cache.
+    changes: tuple[Callable[[Table], Table], ...] = ()
     token: str = ""
 
     def _select(self, keys: Keys) -> Ints:
@@ -63,8 +63,8 @@ class Shard:
         )
 
     def roster(self) -> tuple[Keys, Ints]:
-        if self.roles.weight:
-            # The stored roster counts rows of weight zero too.
+        if self.roles.weight or self.changes:
+            # The stored roster counts the rows as they are stored, those of weight zero too.
             table = self.table()
             return table.keys, table.sizes
         keys, sizes = read_roster(self.block, self.root)
@@ -75,7 +75,9 @@ class Shard:
     def table(self) -> Table:
         table = self._labelled()
         table = table.take(self._select(table.keys)) if self.windows else table
-        return self.change(table) if self.change and len(table) else table
+        for change in self.changes:
+            table = change(table) if len(table) else table
+        return table
 
     def portable(self) -> PortableStatistics:
         return block_statistics(self.block, self.root, self.columns, self._labelled)
@@ -164,8 +166,10 @@ class StoredData:
 
     def changed(self, change: Callable[[Table], Table]) -> "StoredData":
         token = uuid.uuid4().hex
-        shards = [replace(shard, change=change, token=token) for shard in self.shards]
-        return StoredData(shards, self.workers, rosters=self._known_rosters)
+        shards = [replace(shard, changes=(*shard.changes, change), token=token) for shard in self.shards]
+        rosters = self.workers.map(Shard.roster, shards)
+        kept = [index for index, (keys, _) in enumerate(rosters) if len(keys)] or [0]
+        return StoredData([shards[index] for index in kept], self.workers, rosters=[rosters[index] for index in kept])
 
     def encoded(self, encoding: Encoding) -> "StoredTasks":
         summary = self._summary

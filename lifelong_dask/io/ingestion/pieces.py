@@ -44,7 +44,7 @@ class RowGroups:
 
 def row_group_pieces(path: Path, schema: Schema, options: FormatOptions, source: int) -> list[tuple[Piece, int]] | None:
     """The pieces of a Parquet file with their numbers of rows, or None if the file must be streamed."""
-    if format_of(path) != "parquet" or options.drop_rows_without_task:
+    if format_of(path) != "parquet" or options.drop_rows_without_task or schema.wide:
         return None
     metadata = pq.read_metadata(path)
     sizes = np.array([metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)])

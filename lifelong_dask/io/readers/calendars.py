@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from lifelong_dask.core.errors import InputError
+from lifelong_dask.core.holiday_calendars import calendar_of
 from lifelong_dask.core.options import FormatOptions
 from lifelong_dask.core.records.schema import Holidays
 from lifelong_dask.data.panel.frequency import DAY
-from lifelong_dask.data.panel.holidays import days_of
 from lifelong_dask.io.readers.formats import FilePart, frame_sheet
 from lifelong_dask.io.readers.parsing import Reading, infer_kind
 from lifelong_dask.io.readers.sheet import Sheet
@@ -26,12 +26,12 @@ def read_holidays(given: Any, date_order: Any = None) -> Holidays:
         return _of_sheets([frame_sheet(given, "holidays")], options)
     if Path(given).is_file():
         return _of_sheets(list(FilePart.whole(Path(given)).sheets((), options)), options)
-    days_of(str(given), 2000, 2000)
+    calendar_of(str(given), range(2000, 2001))
     return Holidays(code=str(given).upper())
 
 
 def _of_sheets(sheets: list[Sheet], options: FormatOptions) -> Holidays:
-    days: dict[int, str] = {}
+    days: set[tuple[int, str]] = set()
     for sheet in sheets:
         readings = [Reading(sheet, name, options) for name in sheet.names]
         dated = [reading for reading in readings if infer_kind([reading.tally()]) == "date"]
@@ -40,6 +40,6 @@ def _of_sheets(sheets: list[Sheet], options: FormatOptions) -> Holidays:
         dates = dated[0].values("date", set(), local=True).values
         names = next((reading.labels().decoded() for reading in readings if reading not in dated), [None] * len(dates))
         days |= {
-            int(date // DAY): name or _UNNAMED for date, name in zip(dates, names, strict=True) if not np.isnan(date)
+            (int(date // DAY), name or _UNNAMED) for date, name in zip(dates, names, strict=True) if not np.isnan(date)
         }
-    return Holidays(days=tuple(sorted(days.items())))
+    return Holidays(days=tuple(sorted(days)))

@@ -95,6 +95,8 @@ def _parse(text: pa.Array, chosen: Mask) -> Floats:
 
 
 def seconds_of(array: pa.Array, local: bool = False) -> Floats:
-    array = pc.local_timestamp(array) if local and getattr(array.type, "tz", None) else array
+    if local and getattr(array.type, "tz", None):
+        # Arrow's own conversion needs the machine's zone files, and knows no summer time after 2037.
+        array = pa.array(array.to_pandas().dt.tz_localize(None))
     microseconds = array.cast(pa.timestamp("us", getattr(array.type, "tz", None)), safe=False).cast(pa.int64())
     return microseconds.to_numpy(zero_copy_only=False) / 1e6

@@ -13,6 +13,8 @@ from lifelong_dask.core.numerics.arrays import Floats, Mask
 from lifelong_dask.core.numerics.threads import lazy
 from lifelong_dask.core.options import FormatOptions
 from lifelong_dask.core.records.base import ColumnKind
+from lifelong_dask.core.records.panel import TimeCode
+from lifelong_dask.data.panel.codes import code_times, written
 from lifelong_dask.data.table import Column, plain_name
 from lifelong_dask.data.task_names import joined_ids
 from lifelong_dask.io.readers.dates import DIGIT_DATES, read_dates, seconds_of
@@ -45,7 +47,10 @@ _BOOLEANS = {"true": "True", "false": "False"}
 # A few numbers among words are categories ("1", "2", "3+"); more than this many are a numeric column.
 _MOST_NUMBERED_CATEGORIES = 20
 _LARGEST = 1e100
-_FIRST_DIGIT_DATE = 190001
+_FIRST_DIGIT_DATE, _FIRST_CODE = 190001, 19001
+_MOST_CODES = 10_000
+# The start of 2024, for an example of a code.
+_EXAMPLE_TIME = 1_704_067_200.0
 
 # By the kind of column: the decimal marks, or the date orders, that a file has shown.
 Evidence = dict[str, set[str]]
@@ -229,7 +234,28 @@ class Reading:
             labels = pc.if_else(pc.equal(pc.utf8_lower(labels), word), pa.scalar(spelling, labels.type), labels)
         return column.relabelled(labels)
 
-    def values(self, kind: ColumnKind, file_evidence: set[str], local: bool = False) -> Column:
+    @property
+    def distinct_cells(self) -> list[str] | None:
+        """Of a time, if they may be codes of periods."""
+        if self._typed_date or (self._typed_number and np.nanmax(self.numbers["."], initial=0) < _FIRST_CODE):
+            return None
+        return self._distinct.dictionary.to_pylist() if len(self._distinct.dictionary) <= _MOST_CODES else None
+
+    def _coded(self, code: TimeCode) -> Floats | None:
+        """None for dates, which a later file may have in place of codes."""
+        (times,) = self._by_distinct_cell(lambda cells: {"": code_times(code, cells.to_pylist())}).values()
+        faults = np.isnan(times) & self._filled
+        if not faults.any():
+            return times
+        if faults[self._filled].all() and not matches(self._text, r"^\d{4}[-_/]?\d\d?$").any():
+            return None
+        raise self._fault(int(faults.argmax()), f"is no period such as {written(code, np.array([_EXAMPLE_TIME]))[0]}.")
+
+    def values(
+        self, kind: ColumnKind, file_evidence: set[str], local: bool = False, code: TimeCode | None = None
+    ) -> Column:
+        if local and code and not self._typed_date and (times := self._coded(code)) is not None:
+            return Column(kind, times)
         readings = self.numbers if kind == "number" else self._dates(periods=True, local=True) if local else self.dates
         (first, one), (_, other) = readings.items()
         given = self._options.decimal if kind == "number" else self._options.date_order
@@ -255,12 +281,12 @@ class Reading:
             return Column(kind, values)
         faults = (np.isnan(values) & self._filled) | (np.abs(values) > _LARGEST)
         # A code such as -999 that was declared missing.
-        for code in (
+        for number in (
             np.fmax(*read_numbers(pa.array(self._options.missing, pa.string())).values())
             if self._options.missing
             else ()
         ):
-            faults, values = faults & (values != code), np.where(values == code, np.nan, values)
+            faults, values = faults & (values != number), np.where(values == number, np.nan, values)
         if faults.any():
             row = int(faults.argmax())
             raise self._fault(row, self._diagnosis(kind, row, convention, readings))
@@ -328,7 +354,11 @@ def infer_kind(tallies: Sequence[Tally], measured: bool = False) -> ColumnKind:
 
 
 def typed_columns(
-    readings: dict[str, Reading], kinds: dict[str, ColumnKind], evidence: Evidence, local_time: str | None
+    readings: dict[str, Reading],
+    kinds: dict[str, ColumnKind],
+    evidence: Evidence,
+    local_time: str | None,
+    code: TimeCode | None,
 ) -> dict[str, Column]:
     """`evidence` gathers the file's conventions over its columns and chunks, to settle a column that is ambiguous
     alone.
@@ -339,7 +369,7 @@ def typed_columns(
     return {
         name: readings[name].labels()
         if kind == "text"
-        else readings[name].values(kind, evidence[kind], name == local_time)
+        else readings[name].values(kind, evidence[kind], name == local_time, code)
         for name, kind in kinds.items()
     }
 

@@ -17,12 +17,15 @@ from lifelong_dask.core.options import ColumnOptions, FormatOptions
 from lifelong_dask.core.phrases import listing, plural
 from lifelong_dask.core.progress import step
 from lifelong_dask.core.records.base import ColumnKind
+from lifelong_dask.core.records.panel import TimeCode
 from lifelong_dask.core.records.prior import Form
 from lifelong_dask.core.records.schema import Schema
 from lifelong_dask.data.encoding.roles import assigned_roles, check_values
+from lifelong_dask.data.panel.codes import find_code
 from lifelong_dask.data.table import Column, Rows, plain_name
 from lifelong_dask.io.readers.calendars import read_holidays
 from lifelong_dask.io.readers.formats import FilePart, folder_tables, format_of, table_stem
+from lifelong_dask.io.readers.layouts import long_form, with_layout
 from lifelong_dask.io.readers.matlab import MATLAB_TARGET, MATLAB_TASK
 from lifelong_dask.io.readers.parsing import Evidence, Reading, as_whole_numbers, infer_kind, task_ids, typed_columns
 from lifelong_dask.io.readers.sheet import Sheet
@@ -47,9 +50,10 @@ class Chunk:
             self._readings[name] = Reading(self.sheet, name, self.options)
         return self._readings[name]
 
-    def columns(self, kinds: dict[str, ColumnKind], local_time: str | None = None) -> dict[str, Column]:
+    def columns(self, kinds: dict[str, ColumnKind], schema: Schema | None = None) -> dict[str, Column]:
         readings = {name: self.reading(name) for name in kinds}
-        return typed_columns(readings, kinds, self.evidence, local_time or self.options._local_time)
+        options = reading_options(self.options, schema) if schema else self.options
+        return typed_columns(readings, kinds, self.evidence, options._local_time, options._time_code)
 
     def rows(
         self,
@@ -57,13 +61,13 @@ class Chunk:
         kinds: dict[str, ColumnKind],
         only_task: str | None = None,
         whole_numbers: bool = True,
-        local_time: str | None = None,
+        schema: Schema | None = None,
     ) -> Rows:
-        """With no task column, the task is `only_task` or else the file's name."""
+        """With no task column, the task is a single series, or `only_task`, or else the file's name."""
         count = len(self.sheet)
-        name = table_stem(Path(self.sheet.file)) if only_task is None else only_task
+        name = self.options._only_task or (table_stem(Path(self.sheet.file)) if only_task is None else only_task)
         tasks = task_ids(self.sheet, task) if task else pa.repeat(name, count)
-        columns = self.columns(kinds, local_time)
+        columns = self.columns(kinds, schema)
         if whole_numbers:
             tasks = as_whole_numbers(tasks)
             for column in (column for column, kind in kinds.items() if kind == "text"):
@@ -73,7 +77,7 @@ class Chunk:
         return Rows(tasks, columns, np.full(count, self.source, dtype=np.int32))
 
     def rows_for(self, schema: Schema) -> Rows:
-        rows = self.rows(schema.task, schema.kinds, whole_numbers=schema.whole_numbers, local_time=schema.local_time)
+        rows = self.rows(schema.task, schema.kinds, whole_numbers=schema.whole_numbers, schema=schema)
         check_values(rows.columns, schema.target, schema.roles, self.sheet.where)
         for name in schema.key:
             if (empty := rows.columns[name].missing).any():
@@ -104,10 +108,11 @@ def file_chunks(
 def part_chunks(
     part: FilePart, wanted: Sequence[str], options: FormatOptions, notes: list[str], source: int, evidence: Evidence
 ) -> Iterator[Chunk]:
-    task, rows = _task_name(wanted, options), 0
+    task, rows, wide = _task_name(wanted, options), 0, options._wide
     with step(lambda: f"reading {part.path.name}" + (f", {rows:,} rows so far" if rows else "")):
         for sheet in part.sheets(header_names(wanted, options), options):
             rows += len(sheet)
+            sheet = long_form(sheet, wide) if wide and wide.target in wanted else sheet
             for name in sheet.task_columns(task) if options.drop_rows_without_task else ():
                 sheet = sheet.without_empty(name)
             notes += sheet.notes
@@ -130,13 +135,20 @@ def with_defaults(options: ColumnOptions, files: Sequence[Path], one_file_a_task
         return options.model_copy(update={"task": MATLAB_TASK, "target": MATLAB_TARGET})
     if options.target and (options.task or one_file_a_task):
         return options
-    names = next(FilePart.whole(files[0]).sheets((), options)).names
+    sheet = next(FilePart.whole(files[0]).sheets(wanted_names(options), options))
+    if laid_out := with_layout(options, sheet):
+        return laid_out
+    names = sheet.names
     needed = "--task COL and --target COL" if not (options.task or one_file_a_task) else "--target COL"
     raise InputError(f"A table needs {needed}. The columns of {files[0]} are {listing(names, 30)}.")
 
 
 def wanted_names(options: ColumnOptions) -> list[str]:
-    return [name for name in (options.task, options.target, *(options.features or ()), *_role_names(options)) if name]
+    return [
+        name
+        for name in (options.task, options.target, *(options.features or ()), *_role_names(options), *options.past)
+        if name
+    ]
 
 
 def _role_names(options: ColumnOptions) -> list[str]:
@@ -186,7 +198,9 @@ def infer_schema(
         raise InputError(f"The column {task!r} is the task, so it cannot have another role.")
     key = [column for column in map(spelled, options.key) if column not in parts]
     key_only = [column for column in key if column not in features]
-    features = list(dict.fromkeys(column for column in (*features, *roles, *key) if column != target))
+    features = list(
+        dict.fromkeys(column for column in (*features, *roles, *map(spelled, options.past), *key) if column != target)
+    )
     categorical = set(map(spelled, options.categorical))
     measured = set(roles) - set(map(spelled, [*options.groupings, *filter(None, [options.censored])]))
     given = {column: kind for column, kind in given.items() if kind != "text" or column not in measured}
@@ -210,6 +224,8 @@ def infer_schema(
     kinds |= {
         column: infer_kind(tallies[index :: len(inferred)], column in measured) for index, column in enumerate(inferred)
     }
+    code = _time_code(head, spelled(options.time), options.freq) if options.time else None
+    kinds |= {spelled(options.time or ""): "date"} if code else {}
     time = spelled(options.time) if options.time and kinds[spelled(options.time)] == "date" else None
     schema = Schema(
         name=name,
@@ -224,9 +240,17 @@ def infer_schema(
         key_only=tuple(key_only),
         task_parts=tuple(parts) if len(parts) > 1 else (),
         local_time=time,
-        digit_dates=bool(time and head[0].reading(time).holds_digit_dates),
+        digit_dates=bool(time and not code and head[0].reading(time).holds_digit_dates),
+        time_code=code,
+        only_task=options._only_task,
+        wide=options._wide,
     )
     return with_roles(schema, options), itertools.chain((head.pop(0) for _ in range(len(head))), chunks)
+
+
+def _time_code(chunks: Sequence[Chunk], time: str, freq: str | None) -> TimeCode | None:
+    cells = [chunk.reading(time).distinct_cells for chunk in chunks]
+    return None if None in cells else find_code(sorted({cell for some in cells for cell in some or ()}), freq)
 
 
 def _date_order(chunks: Sequence[Chunk], kinds: dict[str, ColumnKind]) -> Any:
@@ -252,7 +276,7 @@ def schema_rows(chunk: Chunk, schema: Schema, notes: list[str]) -> Rows:
 def find_rows(wanted: Sequence[tuple[str, float]], files: Sequence[Path], schema: Schema) -> list[str]:
     """Words for the places of rows with these tasks and targets: their lines, if the files can still be read."""
     indices = {(task, value): f"a row of task {task!r} ({value:g})" for task, value in wanted}
-    options = FormatOptions(missing=schema.missing)
+    options = reading_options(FormatOptions(), schema)
     for path in files if sum(path.stat().st_size for path in files if path.exists()) < _MOST_SEARCHED_BYTES else ():
         with contextlib.suppress(InputError):
             for chunk in file_chunks(path, schema.wanted, options, []):
@@ -272,5 +296,6 @@ def reading_options(options: _Options, form: Form | Schema) -> _Options:
     """For later rows, with what was said of the training files or found in them."""
     options = options.after(form.missing, form.categorical)
     options._usual_date_order = form.date_order
-    options._local_time = form.local_time
+    options._local_time, options._time_code = form.local_time, form.time_code
+    options._only_task, options._wide = form.only_task, form.wide
     return options

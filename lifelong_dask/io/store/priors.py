@@ -15,6 +15,7 @@ from lifelong_dask._version import __version__
 from lifelong_dask.core.errors import DamagedStoreError, InputError
 from lifelong_dask.core.records.migrations import PRIOR, migrate_task_arrays
 from lifelong_dask.core.records.prior import ModelRecord
+from lifelong_dask.data.panel.lives import Lives
 from lifelong_dask.io.store.documents import sealed, unsealed, validating
 from lifelong_dask.io.store.files import absolute, check_output, content_of, file_system, write_whole
 from lifelong_dask.models.states import from_named_arrays, named_arrays
@@ -34,6 +35,7 @@ def to_bytes(model: Model, keep_tasks: bool = False) -> bytes:
     ids = json.dumps(model.known.ids.tolist()).encode()
     arrays: dict[str, Any] = named_arrays(model.known.states) | covariates.as_arrays(model.known.profiles)
     arrays["ids"] = np.frombuffer(ids, dtype=np.uint8)
+    arrays |= named_arrays(model.known.lives, "lives") if model.known.lives else {}
     arrays |= {"seen": model.seen} if len(model.seen) else {}
     arrays |= {} if model.known.recent is None else {"recent": model.known.recent}
     np.savez(packed := io.BytesIO(), allow_pickle=False, **arrays)
@@ -57,7 +59,8 @@ def _from_bytes(data: bytes, title: str, with_tasks: bool) -> Model:
         migrate_task_arrays(arrays := dict(packed), version)
     ids = pd.Index(json.loads(arrays["ids"].tobytes()), dtype=object)
     states = from_named_arrays(model.known.states, arrays)
-    known = KnownTasks(ids, states, covariates.from_arrays(arrays), arrays.get("recent"))
+    lives = from_named_arrays(Lives.blank(0), arrays, "lives") if model.encoding.period and len(ids) else None
+    known = KnownTasks(ids, states, covariates.from_arrays(arrays), arrays.get("recent"), lives)
     return replace(model, known=known, seen=arrays.get("seen", model.seen))
 
 

@@ -12,7 +12,7 @@ from lifelong_dask.core.records.prior import Mixing
 from lifelong_dask.models.prediction.predictive import Predictive
 
 NORMAL_SCORES = scipy.special.ndtri(LEVELS)
-SPREAD_LEVELS = (0.05, 0.1, 0.9, 0.95)
+SPREAD_LEVELS: tuple[float, ...] = (0.05, 0.1, 0.9, 0.95)
 TAIL_LEVELS = (0.005, 0.025, 0.975, 0.995)
 
 

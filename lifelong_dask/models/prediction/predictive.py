@@ -12,6 +12,7 @@ from lifelong_dask.core.numerics.draws import Draws
 from lifelong_dask.core.numerics.quantiles import LEVELS, interpolated, mean_of
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.families.base import Family, Prediction
+from lifelong_dask.data.panel.target_range import UNBOUNDED, Range, clipped
 
 # Draws are read off between quantiles at these levels.
 _DRAWN_LEVELS = scipy.special.ndtr(np.linspace(-4, 4, 65))
@@ -30,6 +31,7 @@ class Predictive:
     extra_deviation: Floats | None = None
     # From what other tasks have shown: each row's normal score has this mean and deviation, of shape (rows, 2).
     moves: Floats | None = None
+    target_range: Range = UNBOUNDED
 
     @staticmethod
     def concatenate(parts: Sequence["Predictive"], order: Ints | None = None) -> "Predictive":
@@ -64,6 +66,8 @@ class Predictive:
 
     def errors(self, y: Floats) -> Floats:
         """The mean less the encoded targets. Subtracting first keeps the digits of a target that lies far from zero."""
+        if self.target_range != UNBOUNDED:
+            return self._in_users_units(self.encoded.mean) - self.encoding.decode(y)
         errors = (self.encoded.mean - y) * self.encoding.unit
         return np.maximum(errors, -self.encoding.decode(y)) if self.encoding.recipe.nonnegative else errors
 
@@ -106,7 +110,7 @@ class Predictive:
         return self.family.possible(interpolated(quantiles, ranks, _DRAWN_LEVELS))
 
     def _in_users_units(self, values: Floats) -> Floats:
-        values = self.encoding.decode(values)
+        values = clipped(self.encoding.decode(values), self.target_range)
         return np.maximum(values, 0.0) if self.encoding.recipe.nonnegative else values
 
 

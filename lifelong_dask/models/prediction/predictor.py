@@ -15,6 +15,7 @@ from lifelong_dask.core.records.prior import IntervalCalibration, ScoreCalibrati
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.families.base import Family, PaperFamily, Prediction
+from lifelong_dask.data.panel.target_range import UNBOUNDED, Range
 from lifelong_dask.models.base import Prior, PriorSummary
 from lifelong_dask.models.prediction.monotone import Knots, constrained
 from lifelong_dask.models.prediction.predictive import Predictive
@@ -34,6 +35,7 @@ class Predictor:
     inverse_temperature: float = 1.0
     # For the columns that have a monotone constraint.
     knots: Knots | None = None
+    target_range: Range = UNBOUNDED
 
     @property
     def family(self) -> Family:
@@ -48,7 +50,8 @@ class Predictor:
             prediction = constrained(self._with_quantiles, self.encoding, self.knots, states, query)
         else:
             prediction = self._calibrated(states, query)
-        return Predictive(self.encoding, self.family, prediction, partial(self._ranks, states, query, prediction))
+        ranks = partial(self._ranks, states, query, prediction)
+        return Predictive(self.encoding, self.family, prediction, ranks, target_range=self.target_range)
 
     def _with_quantiles(self, states: States, query: Batch) -> Prediction:
         prediction = self._calibrated(states, query)

@@ -12,7 +12,7 @@ from lifelong_dask.models.mixed.fit import PLF
 from lifelong_dask.models.mixed.terms.curves import Curves
 from lifelong_dask.models.series.episodes.fit import Episodes, Naive
 from lifelong_dask.models.series.regimes.fit import Regimes
-from lifelong_dask.train.auto.seasons import with_frequency, with_seasons
+from lifelong_dask.train.auto.seasons import with_seasons
 from lifelong_dask.train.auto.transforms import (
     families,
     with_floor,
@@ -36,8 +36,7 @@ _MANY_ZEROS = 0.1
 
 def members(validation: Validation, summary: Summary) -> list[Candidate]:
     """The first is a plain `pl-f`."""
-    sample = validation.sample
-    recipe = with_frequency(validation.recipe, sample)
+    sample, recipe = validation.sample, validation.recipe
     # Without these the user has asked for the formulas on the columns as they are.
     if not (recipe.standardize and recipe.intercept):
         return [_linear(recipe, sample, covariance) for covariance in ("full", "diagonal")]

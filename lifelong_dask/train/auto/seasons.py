@@ -1,4 +1,4 @@
-"""The frequency of a table's time, and the columns that its seasons and holidays become."""
+"""The seasons of a table's time, and the columns that they and its holidays become."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ import numpy as np
 from lifelong_dask.core.numerics.arrays import Floats, owners_of, sum_by_task
 from lifelong_dask.core.records.encoding import Derived
 from lifelong_dask.data.encoding.recipe import Recipe
+from lifelong_dask.data.panel.calendar import find_frequency
 from lifelong_dask.data.panel.frequency import DAY, HOUR, YEAR, Frequency
 from lifelong_dask.data.table import Table
 
@@ -20,22 +21,18 @@ _FAINTEST = 0.08
 _CLEAR_ERRORS, _NEAR_THE_TOP = 5.0, 0.75
 
 
-def with_frequency(recipe: Recipe, sample: Table) -> Recipe:
-    """And with the seasons and holidays that the user asked for."""
-    roles = recipe.roles
-    if not roles.time or recipe.frequency:
+def with_given_seasons(recipe: Recipe, sample: Table) -> Recipe:
+    """The seasons and holidays that the user asked for. A time of plain numbers gets the season that its rows show."""
+    roles, panel = recipe.roles, recipe.panel
+    if not (roles.time and panel):
         return recipe
-    column = sample.columns[roles.time]
-    gaps = np.diff(column.values)[np.diff(owners_of(sample.sizes)) == 0]
-    frequency = Frequency.of(column.values, gaps, dated=column.kind == "date")
-    if roles.season:
-        frequency = frequency.with_seasons([roles.season] if roles.season > 1 else [])
-    elif frequency.unit == "number" and not recipe.classes:
-        frequency = frequency.with_seasons(
-            _seasonal_periods_in(sample, frequency.periods(column.values), recipe.target)
+    if panel.frequency.unit == "number" and not (roles.season or recipe.classes):
+        found = _seasonal_periods_in(sample, panel.frequency.periods(sample.columns[roles.time].values), recipe.target)
+        recipe = recipe.changed(panel=panel.model_copy(update={"frequency": panel.frequency.with_seasons(found)}))
+    if roles.holidays:
+        recipe = recipe.changed(
+            derived=tuple(dict.fromkeys([*recipe.derived, Derived(source=roles.time, transform="holiday")]))
         )
-    holidays = [Derived(source=roles.time, transform="holiday")] if roles.holidays else []
-    recipe = recipe.changed(frequency=frequency, derived=(*recipe.derived, *holidays))
     return with_seasons(recipe, sample) if roles.season else recipe
 
 
@@ -49,19 +46,19 @@ def with_seasons(recipe: Recipe, sample: Table) -> Recipe:
             derived += _seasons(name, recipe.frequency, values)
         elif column.kind == "date" and len(values):
             days = values // DAY * DAY
-            derived += _seasons(name, Frequency.of(days, np.empty(0), dated=True), days)
+            derived += _seasons(name, find_frequency(np.unique(days), np.empty(0), dated=True), days)
     return recipe.changed(derived=tuple(dict.fromkeys(derived)))
 
 
 def _seasons(name: str, frequency: Frequency, times: Floats) -> Iterator[Derived]:
-    step = {"second": frequency.step, "month": frequency.step * YEAR / 12}.get(frequency.unit, np.nan)
+    step = frequency.seconds
     for seasonal_period in (
         seasonal_period
         for seasonal_period in frequency.seasonal_periods
         if np.ptp(frequency.periods(times)) >= seasonal_period
     ):
         seconds = seasonal_period * step
-        if np.isclose(seconds, YEAR) and frequency.unit == "month":
+        if np.isclose(seconds, YEAR) and frequency.unit == "month" and not frequency.days:
             yield Derived(source=name, transform="month")
         elif np.isclose(seconds, 7 * DAY):
             yield Derived(source=name, transform="weekday")

@@ -98,7 +98,7 @@ class Validation:
     """
 
     def __init__(self, sample: Table, recipe: Recipe, scheme: Scheme, metric: Score | None = None) -> None:
-        if recipe.roles.time and scheme.over == "rows":
+        if recipe.roles.time and scheme.over == "rows" and len(sample) > 1:
             raise InputError("Validation over rows would let later rows predict earlier ones. With a time, use tasks.")
         if len(sample) == 1:
             scheme = replace(scheme, kind="kfold", over="rows")

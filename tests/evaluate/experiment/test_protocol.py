@@ -123,7 +123,7 @@ def test_auc_handles_ties_and_one_class_tasks():
 def test_animals_are_prepared_as_in_the_paper(mirror):
     with catalogued("animals") as (dataset, plan):
         pool = dataset.in_memory.collect()
-    first, second = (plan.contrast.draw(pool, 0, repeat) for repeat in range(2))
+    first, second = (draw_contrast(plan.contrast, pool, 0, repeat) for repeat in range(2))
     assert (pool.rows, len(first), plan.dim) == (30_475, 49, 101)
     assert (first.columns["collie"].values.reshape(49, 46).sum(axis=1) == 23).all()
     np.testing.assert_allclose(sum(first.columns[f"pc{place}"].values ** 2 for place in range(1, 101)), 1)
