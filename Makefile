@@ -3,9 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # uv installs several times as fast as pip. Compiled bytecode halves Prefect's first start.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
-BENCHMARKS := arena panels totals monitoring protocol subspace mixed_speed model_speed ingest start scale peers uncertainty guarantees
+BENCHMARKS := arena panels fev mixtures totals monitoring protocol subspace mixed_speed model_speed ingest start scale peers uncertainty guarantees
 
-.PHONY: demo test test-quick lint test-slow test-s3 test-pages test-install test-lowest test-edges test-awkward reproduce benchmarks options constraints $(BENCHMARKS:%=benchmark-%)
+.PHONY: demo test test-quick lint test-slow test-s3 test-pages test-install test-lowest test-edges test-awkward reproduce prior benchmarks options constraints $(BENCHMARKS:%=benchmark-%)
 
 demo: $(VENV)/.examples
 	$(BIN)/lifelong run --config data/exam.toml
@@ -56,6 +56,9 @@ test-awkward: $(VENV)/.test
 
 reproduce: $(VENV)/.examples
 	$(BIN)/lifelong reproduce --out runs/figure-1
+
+prior: $(VENV)/.examples
+	$(BIN)/python -c 'from lifelong_dask.flows.pretrain import pretrain_flow as flow; flow("lifelong_dask/models/series/pretrained/weights.npz")'
 
 # One after the other even under -j, because most of them measure time.
 benchmarks: $(VENV)/.benchmarks

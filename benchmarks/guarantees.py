@@ -18,6 +18,7 @@ from lifelong_dask.core.records.base import TaskKind
 from lifelong_dask.core.records.schema import Roles
 from lifelong_dask.data.encoding.raw_tasks import MemoryData, Shuffle
 from lifelong_dask.data.encoding.recipe import Recipe
+from lifelong_dask.data.panel.reading import read_panel
 from lifelong_dask.data.table import Column, Table
 from lifelong_dask.evaluate.bounds.certification import held_out_losses
 from lifelong_dask.evaluate.bounds.online import OnlineLearner
@@ -103,7 +104,10 @@ def drifting(method: str = "pl-f", tasks: int = 20_000, draws: int = 1_000) -> t
     losses = []
     for roles, features in ((Roles(time="t"), ("x",)), (Roles(), ("x", "t"))):
         recipe = Recipe(target="y", features=features, roles=roles)
-        model = learn(MemoryData(table.between(0, 100), "y"), recipe, Request(Method(method), Scheme(support=support)))
+        model = learn(
+            *read_panel(MemoryData(table.between(0, 100), "y"), recipe)[:2],
+            Request(Method(method), Scheme(support=support)),
+        )
         splitters = (splitter_for(roles, support), FirstRows(support))
         losses.append(
             [

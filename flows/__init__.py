@@ -1,12 +1,12 @@
 """The Prefect flows: `run.run_flow`, `reproduce.reproduce_flow` and `update.update_flow`.
 
-Each takes `settings`, a mapping with the command's flags as keys.
+Each takes `settings`, a mapping with the command's flags as keys. `pretrain.pretrain_flow` makes the prior that ships.
 """
 
 import os
 from pathlib import Path
 
-__all__ = ["reproduce", "run", "update"]
+__all__ = ["pretrain", "reproduce", "run", "update"]
 
 # Prefect reads these when it is imported. A user's own values win.
 os.environ.setdefault("DO_NOT_TRACK", "1")

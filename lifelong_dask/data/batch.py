@@ -11,6 +11,7 @@ from lifelong_dask.core.numerics.arrays import (
     Ints,
     Keys,
     Mask,
+    among_last,
     count_by_task,
     scores_by_task,
     starts_of,
@@ -215,6 +216,10 @@ class Batch(Memo):
     def select_rows(self, keep: Mask) -> "Batch":
         """The same tasks with some of their rows, possibly none."""
         return Batch.of_rows(self.rows.take(keep), count_by_task(keep, self.starts))
+
+    def last_rows(self, count: int) -> "Batch":
+        """Of each task."""
+        return self if self.sizes.max(initial=0) <= count else self.select_rows(among_last(self.sizes, count))
 
     def scores(self, weights: Floats) -> Floats:
         return scores_by_task(self.X, self.starts, np.ascontiguousarray(weights))

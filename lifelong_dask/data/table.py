@@ -13,7 +13,17 @@ from numpy.typing import NDArray
 
 from lifelong_dask.core.errors import InputError, unknown
 from lifelong_dask.core.limits import MAX_TASK_ROWS
-from lifelong_dask.core.numerics.arrays import Ints, Keys, Mask, Texts, count_by_task, owners_of, rows_of, starts_of
+from lifelong_dask.core.numerics.arrays import (
+    Ints,
+    Keys,
+    Mask,
+    Texts,
+    among_last,
+    count_by_task,
+    owners_of,
+    rows_of,
+    starts_of,
+)
 from lifelong_dask.core.numerics.hashing import add_cell_keys, mix, text_keys
 from lifelong_dask.core.numerics.threads import on_threads
 from lifelong_dask.core.records.base import ColumnKind
@@ -184,6 +194,10 @@ class Table(Memo):
         sizes = count_by_task(keep, self.starts)
         columns = {name: column.take(keep) for name, column in self.columns.items()}
         return Table(self.tasks[sizes > 0], sizes[sizes > 0], columns, self.sources[keep])
+
+    def last_rows(self, count: int) -> "Table":
+        """Of each task."""
+        return self.select_rows(among_last(self.sizes, count))
 
     def labelled(self, target: str) -> "Table":
         return self.select_rows(~self.columns[target].missing)

@@ -10,6 +10,7 @@ from typing import Any
 from lifelong_dask.core.errors import InputError, unknown
 from lifelong_dask.core.limits import MAX_BASIS_ENTRIES
 from lifelong_dask.core.records.prior import PriorRecord
+from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.sources import Design
 from lifelong_dask.models.base import PAPER_C, RANKS, Prior, Settings
 from lifelong_dask.models.mixed.blend import Blend, BlendedPrior
@@ -21,6 +22,7 @@ from lifelong_dask.models.paper.pl_g import PLG
 from lifelong_dask.models.paper.pl_l.fit import PLL, SubspacePrior
 from lifelong_dask.models.paper.ridge import AdaptiveRidge, MeanPrior, Pooled, Ridge
 from lifelong_dask.models.series.episodes.fit import Episodes, EpisodesPrior, Naive
+from lifelong_dask.models.series.pretrained.fit import Pretrained, PretrainedPrior
 from lifelong_dask.models.series.regimes.fit import Regimes, RegimesPrior
 
 AUTO = "auto"
@@ -33,7 +35,8 @@ Chain = tuple[Settings, ...]
 
 
 METHODS: dict[str, type[Settings]] = {
-    kind.method: kind for kind in (Ridge, Pooled, AdaptiveRidge, PLG, PLL, Ella, PLF, Regimes, Episodes, Naive)
+    kind.method: kind
+    for kind in (Ridge, Pooled, AdaptiveRidge, PLG, PLL, Ella, PLF, Pretrained, Regimes, Episodes, Naive)
 }
 _PRIORS: dict[str, Any] = {
     "mean": MeanPrior,
@@ -44,6 +47,7 @@ _PRIORS: dict[str, Any] = {
     "blend": BlendedPrior,
     "regimes": RegimesPrior,
     "episodes": EpisodesPrior,
+    "pretrained": PretrainedPrior,
 }
 
 
@@ -94,9 +98,11 @@ class Method:
     def sequential(self) -> bool:
         return self.name != AUTO and METHODS[self.name].sequential
 
-    @property
-    def takes_seasons(self) -> bool:
+    def takes_seasons(self, recipe: Recipe) -> bool:
         """Whether it gets the seasons as columns without being asked to."""
+        if self.name == Pretrained.method:
+            # It finds a series' own seasons, and needs the columns only to tell shared effects apart.
+            return bool(recipe.features or recipe.roles.holidays or dict(self.given).get("seasons") == "shared")
         return self.name != AUTO and not METHODS[self.name].reads_coefficients
 
     def check(self, design: Design) -> None:

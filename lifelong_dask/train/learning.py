@@ -16,7 +16,7 @@ from lifelong_dask.core.numerics.arrays import Floats, owners_of
 from lifelong_dask.core.options import LearningOptions
 from lifelong_dask.core.progress import step
 from lifelong_dask.data.encoding.encoder import Encoding
-from lifelong_dask.data.encoding.raw_tasks import TaskData, learn_encoding, random_sample
+from lifelong_dask.data.encoding.raw_tasks import TaskData, learn_encoding, random_sample, recent_window
 from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.families.base import PaperFamily
 from lifelong_dask.data.families.binary import Binary
@@ -33,6 +33,7 @@ from lifelong_dask.models.prediction.monotone import knots_in
 from lifelong_dask.models.prediction.predictor import Predictor
 from lifelong_dask.models.prediction.scores import Score
 from lifelong_dask.models.registry import AUTO, Method
+from lifelong_dask.models.series.pretrained.fit import Pretrained
 from lifelong_dask.predict.censoring import filled
 from lifelong_dask.predict.known_tasks import KnownTasks
 from lifelong_dask.predict.model import Model
@@ -46,7 +47,7 @@ from lifelong_dask.train.calibration.intervals import calibrate_intervals, with_
 from lifelong_dask.train.calibration.reference_scores import learn_reference_scores
 from lifelong_dask.train.calibration.temperature import calibrate_temperature
 from lifelong_dask.train.estimates import learn_estimates
-from lifelong_dask.train.notes import collinearity_notes, suspicious_columns, training_notes
+from lifelong_dask.train.notes import collinearity_notes, doubted_ends, suspicious_columns, training_notes
 from lifelong_dask.train.perceptron_start import perceptron_start
 from lifelong_dask.train.search import choose
 from lifelong_dask.train.validation.cross_validation import CrossValidation, jobs_of
@@ -112,11 +113,13 @@ class Learner:
         self._data = data
         self._scheme = scheme
         self._automatic = bool(method and method.name == AUTO)
+        # These validate only to weigh and to calibrate, so they fit few folds.
+        self._brief = bool(method and method.name in (AUTO, Pretrained.method))
         self._measured: dict[Settings, Measured] = {}
         self.encoding = learn_encoding(data, recipe)
         if recipe.roles.time:
             timed = with_given_seasons(recipe, self._sample)
-            timed = with_seasons(timed, self._sample) if method and method.takes_seasons else timed
+            timed = with_seasons(timed, self._sample) if method and method.takes_seasons(timed) else timed
             same = timed.derived == recipe.derived
             self.encoding = self.encoding.model_copy(update={"recipe": timed}) if same else learn_encoding(data, timed)
 
@@ -124,14 +127,15 @@ class Learner:
     def _sample(self) -> Table:
         dim = self.encoding.dim
         rows = SAMPLE_ROWS if dim <= WIDE else _WIDE_SAMPLE_CELLS // dim
-        return random_sample(self._data, SAMPLE_TASKS, rows, self._scheme.seed, "validation")
+        sample = random_sample(self._data, SAMPLE_TASKS, rows, self._scheme.seed, "validation")
+        return recent_window(sample, rows) if self.encoding.period else sample
 
     @cached_property
     def cv(self) -> CrossValidation:
         workers = self._data.workers
         if self._automatic and isinstance(workers, InProcess):
             workers = for_fits(self._sample.rows, self.encoding.dim)
-        return CrossValidation(Validation(self._sample, self.encoding.recipe, self._scheme), workers, self._automatic)
+        return CrossValidation(Validation(self._sample, self.encoding.recipe, self._scheme), workers, self._brief)
 
     def filled_in(self, method: Method) -> TaskData:
         """The tasks with a plausible target in place of each one that is censored."""
@@ -178,6 +182,7 @@ class Learner:
         target_range = self._target_range()
         if (top := target_range[1]) is not None and not encoding.recipe.roles.range:
             notes.append(f"The target crowds against {top:g}, so no prediction is higher. --range , lifts that bound.")
+        notes += doubted_ends(prior, encoding, self._sample)
         notes += suspicious_columns(self.encoding.recipe, self._sample)
         model = Model(
             encoding,

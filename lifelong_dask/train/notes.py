@@ -14,7 +14,10 @@ from lifelong_dask.data.families.base import Family
 from lifelong_dask.data.sources import TaskSource
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Column, Table
+from lifelong_dask.models.base import Prior
+from lifelong_dask.models.ensemble.prior import EnsemblePrior
 from lifelong_dask.models.paper.ridge import pooled_moments
+from lifelong_dask.models.series.pretrained.fit import PretrainedPrior
 
 _MOST_COMPARED_ROWS = 6_000
 
@@ -127,3 +130,18 @@ def outlier_note(target: str, rows: Iterable[str], family: Family) -> str:
         else "They can distort the whole fit."
     )
     return f"The target {target!r} has outliers in {'; '.join(rows)}. {advice} Correct or remove those that are faults."
+
+
+def doubted_ends(prior: Prior, encoding: Encoding, sample: Table) -> list[str]:
+    """On the series whose last value the shipped prior takes for a slip."""
+    if isinstance(prior, EnsemblePrior) and prior.reference is not None:
+        encoding, prior = (predictor := prior.members[prior.reference].predictor).encoding, predictor.prior
+    if not isinstance(prior, PretrainedPrior):
+        return []
+    recent = sample.last_rows(prior.reader.length)
+    if not (doubted := prior.reader.ends_in_outlier(prior.adapt(encoding.batch(recent)))).any():
+        return []
+    return [
+        f"The last row of {listing(np.sort(sample.tasks[doubted]), 3)} lies far from those before it. The forecast "
+        "takes it for a slip more than for a new level. If that period is not complete, leave it out."
+    ]

@@ -457,8 +457,8 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
     Parameters
     ----------
     method
-        "auto", "pl-f", "regimes", "episodes", "naive", "pl-g", "pl-l", "ella", "arr", "pooled" or "ridge",
-        optionally with settings, as in "pl-f:smooth=true".
+        "auto", "pl-f", "pretrained", "regimes", "episodes", "naive", "pl-g", "pl-l", "ella", "arr", "pooled" or
+        "ridge", optionally with settings, as in "pl-f:smooth=true".
     C, sigma, k, mu, solver
         The method's settings. Those left as None are chosen by validation.
     standardize, fit_intercept

@@ -109,6 +109,7 @@ def method_in_words(model: Model) -> str:
     noun = model.form.noun
     words = {
         "pl-f": f"a regression that adapts to each {noun}",
+        "pretrained": "a network that has learned from simulated series how series behave",
         "regimes": f"smoothing of each {noun}'s own history",
         "episodes": f"trees that learned from the other {several(noun)}",
         "naive": f"a simple rule such as the {noun}'s last value",

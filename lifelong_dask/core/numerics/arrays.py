@@ -31,6 +31,11 @@ def indices_within(sizes: Ints) -> Ints:
     return np.arange(sizes.sum()) - np.repeat(starts_of(sizes)[:-1], sizes)
 
 
+def among_last(sizes: Ints, count: int) -> Mask:
+    """Whether each row is one of its task's last."""
+    return indices_within(sizes) >= np.repeat(sizes - count, sizes)
+
+
 def rows_of(starts: Ints, tasks: Ints) -> Ints:
     """The rows of the given tasks, in the order given."""
     sizes = starts[tasks + 1] - starts[tasks]

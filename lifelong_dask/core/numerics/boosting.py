@@ -8,6 +8,8 @@ from lifelong_dask.core.records.boosters import trees_only
 
 # The same trees on any machine, and no output.
 REPEATABLE = {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbose": -1}
+# Bundles of sparse columns that were found in a sample can crash LightGBM 4.7 on the other rows.
+REPEATABLE |= {"enable_bundle": False, "is_enable_sparse": False}
 
 
 def lightgbm() -> Any:

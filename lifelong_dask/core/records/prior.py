@@ -11,7 +11,14 @@ from lifelong_dask.core.records.boosters import BoosterText
 from lifelong_dask.core.records.encoding import EncodingRecord
 from lifelong_dask.core.records.panel import TimeCode
 from lifelong_dask.core.records.schema import Schema, Wide
-from lifelong_dask.core.records.series import LagFeaturizerRecord, ScalePriorRecord, WindowReaderRecord
+from lifelong_dask.core.records.series import (
+    AdaptationRecord,
+    ContextReaderRecord,
+    LagFeaturizerRecord,
+    Layer,
+    ScalePriorRecord,
+    WindowReaderRecord,
+)
 
 Vector = list[float]
 Matrix = list[list[float]]
@@ -111,6 +118,14 @@ class EpisodesRecord(_PriorRecord):
     pseudo_counts: Array | None = None
 
 
+class PretrainedRecord(_PriorRecord):
+    form: Literal["pretrained"] = "pretrained"
+    reader: ContextReaderRecord
+    # The weights that shipped when it was made, so that a later release does not change its forecasts.
+    layers: tuple[Layer, ...]
+    adaptation: AdaptationRecord | None = None
+
+
 _Single = (
     MeanRecord
     | SubspaceRecord
@@ -120,6 +135,7 @@ _Single = (
     | BlendRecord
     | RegimesRecord
     | EpisodesRecord
+    | PretrainedRecord
 )
 
 
@@ -134,6 +150,9 @@ class Mixing(Record):
     tails: tuple[float, float, float, float] = (1.0, 1.0, 1.0, 1.0)
     # For the mean, if `weights` serve the quantiles only.
     mean_weights: tuple[float, ...] | None = None
+    # The member that the others are checked against, and how far each may lie from it, in its standard deviations.
+    reference: int | None = None
+    leeways: tuple[float, ...] = ()
 
     @property
     def shares(self) -> list[float]:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from lifelong_dask.core.records.arrays import Array, KeyArray
 from lifelong_dask.core.records.base import Record
+from lifelong_dask.core.records.boosters import BoosterText
 from lifelong_dask.core.records.panel import FrequencyRecord
 
 
@@ -49,7 +50,7 @@ class LagFeaturizerRecord(Record):
 
     form: Literal["identity", "log", "rate", "classes"]
     # What the trees correct.
-    start: Literal["level", "last", "season", "mean"]
+    start: Literal["level", "last", "season", "seasons", "mean"]
     response: ResponseRecord
     reader: WindowReaderRecord | None
     # A linear fit to all rows, of shape (encoded columns + 1, outputs).
@@ -59,3 +60,48 @@ class LagFeaturizerRecord(Record):
     usual_size: float
     # For each grouping that the trees can split on, its levels. Empty for the others.
     levels: tuple[KeyArray, ...]
+
+
+class ContextReaderRecord(Record):
+    """How rows become a series' context."""
+
+    response: ResponseRecord
+    frequency: FrequencyRecord
+    cycles: tuple[int, int, float]
+    length: int
+    # What all series share: of the encoded columns, of each day of the month and then its last, and of a period's
+    # length.
+    effects: SharedEffectsRecord
+    day_effects: Array
+    length_power: float
+    # The shared effect's lowest, median and highest value in training.
+    effect_range: tuple[float, float, float]
+    # The encoded columns whose effect each series learns for itself, with their means and deviations.
+    own_columns: tuple[tuple[int, float, float], ...]
+    # A typical series' scale, and the quantiles for one that has shown no rows.
+    usual_scale: float
+    without_rows: Array
+    # Whether the target is whole numbers, as its quantiles then are.
+    whole: bool
+
+
+class Layer(Record):
+    """Of a network: 16-bit floats, little-endian and row by row, in Base64."""
+
+    outputs: int
+    weights: str
+
+
+class AdaptationRecord(Record):
+    """What a panel has taught the shipped prior."""
+
+    # The further inputs: encoded columns with their means and deviations, and the keys of series that have their own.
+    columns: tuple[tuple[int, float, float], ...]
+    series: KeyArray
+    sees_time_of_year: bool
+    tuned: tuple[Layer, ...] = ()
+    booster: BoosterText | None = None
+    # How far the tuned copy and the trees move the forecast, and a factor on its spread.
+    tuned_share: float = 0.0
+    trees_share: float = 0.0
+    widening: float = 1.0

@@ -137,6 +137,11 @@ def random_sample(data: TaskData, most_tasks: int, most_rows: int, *purpose: obj
         return shuffle.sample(0, len(shuffle.sizes), most_tasks, most_rows)
 
 
+def recent_window(sample: Table, most_rows: int) -> Table:
+    """Series that are too long for a sample keep their latest rows, so no cost grows with the history."""
+    return sample if sample.rows <= most_rows else sample.last_rows(most_rows // len(sample))
+
+
 def learn_encoding(data: TaskData, recipe: Recipe) -> Encoding:
     if recipe.is_linear:
         return Encoding.learn(recipe, data.summary)
@@ -146,4 +151,5 @@ def learn_encoding(data: TaskData, recipe: Recipe) -> Encoding:
 
 def fitting_sample(data: TaskData, encoding: Encoding, most_tasks: int = _FITTING_TASKS) -> MemoryTasks:
     """The same tasks in the same order, wherever the data lies and however it is sharded."""
-    return encoding.tasks(random_sample(data, most_tasks, _FITTING_ROWS, "fitting"))
+    sample = random_sample(data, most_tasks, _FITTING_ROWS, "fitting")
+    return encoding.tasks(recent_window(sample, _FITTING_ROWS) if encoding.period else sample)

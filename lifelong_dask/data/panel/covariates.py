@@ -71,7 +71,12 @@ def _key(key: str, times: Floats, frequency: Frequency) -> np.ndarray:
     if key in ("week", "iso_year"):
         return dates.isocalendar()[key.removeprefix("iso_")].to_numpy(np.float64)
     name, _, months = key.partition("+")
-    return np.asarray(dates.year + (dates.month + int(months) > 12) if months else getattr(dates, name), np.float64)
+    return np.asarray(
+        dates.year + (dates.month + int(months) > 12)
+        if months
+        else getattr(dates, name.replace("weekday", "day_of_week")),
+        np.float64,
+    )
 
 
 def calendar_columns(sample: Table, names: Iterable[str], time: str, frequency: Frequency) -> Iterator[CalendarColumn]:

@@ -115,7 +115,11 @@ def certify(data: TaskData, recipe: Recipe, request: Request, terms: Terms, fixe
     if recipe.roles.time:
         # Theorem 1 needs independent rows.
         backtest = model.choice and model.choice.backtest
-        certificate["backtest"] = {"metric": model.score.name, "measured": backtest, "origins": len(validation.origins)}
+        certificate["backtest"] = {
+            "metric": model.score.name,
+            "measured": backtest,
+            "origins": sum(map(len, validation.origins)),
+        }
         return replace(model, certificate=dict(certificate))
     unseen = data if fixed_encoding else certifying
     theorem = pac_bayes_section(unseen, model, method, scheme.support, terms.delta, scheme.seed, fixed_encoding)

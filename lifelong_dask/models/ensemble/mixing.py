@@ -48,6 +48,34 @@ class Forecasts(NamedTuple):
         return self.means.ndim == 3
 
 
+def departures(forecasts: Forecasts, reference: int) -> Floats:
+    """Of shape (rows, members): how far each one's median or mean lies from the reference's.
+
+    That is in the reference's deviations, or in the member's if it is surer, down to a quarter of those.
+    """
+    means, quantiles = forecasts
+    spreads = (quantiles[:, -2] - quantiles[:, 1]) / np.ptp(NORMAL_SCORES[1:-1])
+    deviations = np.maximum(spreads, np.abs(means - quantiles[:, MEDIAN]))
+    widest = deviations[:, [reference]] + 1e-300
+    apart = np.maximum(*(np.abs(values - values[:, [reference]]) for values in (means, quantiles[:, MEDIAN])))
+    return apart / np.clip(deviations, widest / 4, widest)
+
+
+def checked(forecasts: Forecasts, mixing: Mixing, doubted: Mask | bool = False) -> Forecasts:
+    """A member that leaves the reference by far more than it did in the backtests loses its say to that.
+
+    So do all in the rows that are `doubted`.
+    """
+    if (reference := mixing.reference) is None:
+        return forecasts
+    with np.errstate(all="ignore"):
+        lost = ~(departures(forecasts, reference) <= mixing.leeways) | np.reshape(doubted, (-1, 1))
+    means, quantiles = forecasts
+    return Forecasts(
+        np.where(lost, means[:, [reference]], means), np.where(lost[:, None], quantiles[..., [reference]], quantiles)
+    )
+
+
 def mixed(forecasts: Forecasts, mixing: Mixing) -> tuple[Floats, Floats]:
     """The mean or the probabilities, and the quantiles."""
     weights = np.array(mixing.weights)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from lifelong_dask.core.numerics.arrays import Floats, Ints
+from lifelong_dask.core.numerics.arrays import Floats, Ints, Mask
 from lifelong_dask.core.numerics.draws import Draws
 from lifelong_dask.core.records.prior import EnsembleRecord, MemberRecord, Mixing, PriorRecord
 from lifelong_dask.data.batch import Batch
@@ -16,8 +16,10 @@ from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.families.base import Prediction
 from lifelong_dask.models import registry
 from lifelong_dask.models.base import Errors, Parts, Prior, PriorSummary, worst_ending
-from lifelong_dask.models.ensemble.mixing import Forecasts, mixed
+from lifelong_dask.models.ensemble.mixing import Forecasts, checked, mixed
 from lifelong_dask.models.prediction.predictor import Predictor
+from lifelong_dask.models.series.pretrained.contexts import Contexts
+from lifelong_dask.models.series.pretrained.fit import PretrainedPrior
 from lifelong_dask.models.states import States
 
 Mixings = tuple[Mixing, Mixing, Mixing]
@@ -83,6 +85,18 @@ class EnsemblePrior(Prior[EnsembleStates]):
     def readable(self) -> Prior:
         return self.members[0].predictor.prior
 
+    @property
+    def reference(self) -> int | None:
+        return self.mixings[RowKind.AFTER_LONG_HISTORY].reference
+
+    def _ends_in_outlier(self, states: EnsembleStates) -> Mask:
+        """Backtests hold too few such series to say which member to trust, and only the reference has met them."""
+        if self.reference is None:
+            return np.zeros(len(states.sizes), dtype=bool)
+        prior, contexts = self.members[self.reference].predictor.prior, states.by_member[self.reference]
+        assert isinstance(prior, PretrainedPrior) and isinstance(contexts, Contexts)
+        return prior.reader.ends_in_outlier(contexts)
+
     def _each(self, states: EnsembleStates, batch: Batch) -> Iterator[tuple[Predictor, States, Batch]]:
         batches = {self.members[0].predictor.encoding.recipe.changed(keeps_columns=False): batch}
         for (_, predictor), state in zip(self.members, states.by_member, strict=True):
@@ -111,8 +125,10 @@ class EnsemblePrior(Prior[EnsembleStates]):
         forecasts = Forecasts.join([Forecasts.of(predictive) for predictive in by_member], -1)
         kinds = kinds_of(states.sizes, query, first.encoding, self.few_rows)
         mean, quantiles = (np.empty(array.shape[:-1]) for array in forecasts)
+        doubted = np.repeat(self._ends_in_outlier(states), query.sizes)
         for kind in np.unique(kinds).tolist():
-            mean[kinds == kind], quantiles[kinds == kind] = mixed(forecasts.take(kinds == kind), self.mixings[kind])
+            rows, mixing = kinds == kind, self.mixings[kind]
+            mean[rows], quantiles[rows] = mixed(checked(forecasts.take(rows), mixing, doubted[rows]), mixing)
         if forecasts.of_classes:
             return _of_classes(first.encoded, mean)
         if first.encoding.recipe.nonnegative:

@@ -117,6 +117,8 @@ def restricted(mixings: Mixings, members: Sequence[int]) -> Mixings:
             update={
                 "weights": shares(mixing.weights),
                 "mean_weights": mixing.mean_weights and shares(mixing.mean_weights),
+                "reference": next((new for new, old in enumerate(members) if old == mixing.reference), None),
+                "leeways": mixing.leeways and tuple(mixing.leeways[member] for member in members),
             }
         )
         for mixing in mixings

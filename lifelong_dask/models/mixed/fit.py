@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lifelong_dask.core.errors import InputError
-from lifelong_dask.core.numerics.arrays import Floats
+from lifelong_dask.core.numerics.arrays import Floats, indices_within
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import Design, MemoryTasks, TaskSource
 from lifelong_dask.models.base import COLD, Effort, Part, Prior, Settings, Starts
@@ -30,7 +30,7 @@ _LEAST_TERM_GAIN = 4.0
 _PILOT_FROM = 3_000
 _PILOT_TASKS = 500
 # Trends are slow to fit, so for a member of an ensemble they are learned from about this many rows.
-_MEMBER_ROWS = 5_000
+_MEMBER_ROWS, _STRETCHES = 5_000, 8
 _FAR_LARGER = 2.5
 _LEAST_SECOND_GAIN = 1.5
 
@@ -109,8 +109,13 @@ class PLF(Settings):
 
 
 def _first_tasks(batch: Batch, sample: MemoryTasks, most_rows: int) -> MemoryTasks:
+    """Long series keep stretches from all of their history, the latest among them."""
     count = max(int(np.searchsorted(batch.starts, most_rows)), 10)
-    return sample if count >= len(batch) else MemoryTasks(batch.head(count), sample.design)
+    head = batch if count >= len(batch) else batch.head(count)
+    if (every := len(head.y) // most_rows) > 1:
+        ages = np.repeat(head.sizes - 1, head.sizes) - indices_within(head.sizes)
+        head = head.select_rows(ages // max(most_rows // len(head) // _STRETCHES, 1) % every == 0)
+    return sample if head is batch else MemoryTasks(head, sample.design)
 
 
 def _proposals(kinds: Sequence[type[Term]], problem: Problem, vector: Floats, effort: Effort) -> tuple[Term, ...]:
@@ -200,7 +205,7 @@ def _log_likelihood(fit: Solution) -> float:
 
 def _on_all_tasks(fit: Solution, tasks: TaskSource, tolerance: float) -> Solution:
     problem = fit.problem
-    if tasks.census.tasks == problem.tasks.census.tasks:
+    if (tasks.census.tasks, round(tasks.census.rows)) == (problem.tasks.census.tasks, round(problem.tasks.census.rows)):
         return fit if tolerance >= ROUGH_TOLERANCE else maximise(*_extended(fit), tolerance)
     terms = tuple(term.widened_to(tasks, problem.scale) for term in problem.terms(fit.vector))
     # What is left to gain is spread over all tasks, so the more there are, the less a nat matters to each.

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from lifelong_dask.core.numerics.arrays import Floats, Ints, indices_within, owners_of
+from lifelong_dask.core.numerics.arrays import Floats, Ints
 from lifelong_dask.core.records.series import WindowReaderRecord
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.panel.frequency import Frequency
@@ -100,7 +100,7 @@ def _learned(batch: Batch, sample: MemoryTasks) -> WindowReader:
     response = Response.of(batch, sample.design)
     # Effects may change over the years, but a yearly season must be seen more than once.
     reach = max(2 * length, 3 * max(frequency.seasonal_periods, default=0))
-    recent = batch.select_rows(indices_within(batch.sizes) >= batch.sizes[owners_of(batch.sizes)] - reach)
+    recent = batch.last_rows(int(reach))
     y = response.target(recent)
     effects = fit_shared_effects(
         recent, response.logarithm(y) - recent.rows.targets().offset if response.is_amount else y

@@ -17,10 +17,11 @@ from lifelong_dask.models.ensemble.mixing import (
     SPREAD_LEVELS,
     TAIL_LEVELS,
     Forecasts,
+    departures,
     median_and_offsets,
     mixed,
 )
-from lifelong_dask.models.ensemble.prior import RowKind
+from lifelong_dask.models.ensemble.prior import Mixings, RowKind
 from lifelong_dask.train.calibration.temperature import best_inverse_temperature
 
 # The pseudo-count: how many tasks, all members together, speak for equal weights.
@@ -45,6 +46,8 @@ _POWER_PENALTY, _FACTOR_PENALTY = 10.0, 5.0
 _FACTORS = np.exp(np.linspace(-1.2, 1.2, 49))
 # The weight of an origin, against that of the next later one.
 _EARLIER_ORIGIN = 0.5
+# A member may leave the reference by so many times what it did in that share of the rows, within these deviations.
+_FAR_MORE, _USUAL_DEPARTURES, _LEAST_LEEWAY, _MOST_LEEWAY = 1.5, 0.99, 4.0, 1e6
 # Every other decile.
 _SCORED_LEVELS = slice(3, -3, 2)
 
@@ -64,9 +67,13 @@ class HeldOut(NamedTuple):
     tasks: Ints
     folds: Ints
     kinds: Ints
+    # Which of its fold's origins the row was forecast from.
+    origins: Ints
 
     @staticmethod
-    def of(forecasts: Forecasts, y: Floats, weights: Floats, tasks: Ints, fold: int, kinds: Ints) -> "HeldOut":
+    def of(
+        forecasts: Forecasts, y: Floats, weights: Floats, tasks: Ints, fold: int, kinds: Ints, origin: int = 0
+    ) -> "HeldOut":
         shares = weights / np.bincount(tasks, weights)[tasks]
         scales: Floats = np.ones(len(y))
         if not forecasts.of_classes:
@@ -77,7 +84,7 @@ class HeldOut(NamedTuple):
             scales = np.hypot(spreads, np.minimum(apart, _MOST_APART * spreads))[tasks]
             scales = np.where(scales > 0, scales, scales.mean() or 1.0)
             y = np.clip(y, low - _FARTHEST * scales, high + _FARTHEST * scales)
-        return HeldOut(forecasts, y, shares, scales, tasks, np.full(len(y), fold), kinds)
+        return HeldOut(forecasts, y, shares, scales, tasks, np.full(len(y), fold), kinds, np.full(len(y), origin))
 
     @staticmethod
     def concatenate(parts: Sequence["HeldOut"]) -> "HeldOut":
@@ -89,6 +96,11 @@ class HeldOut(NamedTuple):
 
     def only(self, members: Sequence[int]) -> "HeldOut":
         return self._replace(forecasts=self.forecasts.only(list(members)))
+
+    @property
+    def episodes(self) -> int:
+        """The tasks, each counted once for every origin of one backtest."""
+        return len(np.unique(self.tasks * (self.origins.max(initial=0) + 1) + self.origins))
 
     def loss(self, mixings: Sequence[Mixing], counts: bool) -> float:
         """The log loss. Or the geometric mean of the quantile loss and the root of the mean's loss."""
@@ -128,12 +140,23 @@ def learn_mixings(held: HeldOut, counts: bool = False) -> tuple[Mixing, Mixing, 
     return first, second, third
 
 
+def with_check(mixings: Mixings, held: HeldOut, reference: int) -> Mixings:
+    """For series with a long history. Of the others the reference knows less than the panel does."""
+    rows = held.kinds == RowKind.AFTER_LONG_HISTORY
+    with np.errstate(all="ignore"):
+        met = departures((held.take(rows) if rows.any() else held).forecasts, reference)
+    leeways = np.clip(
+        _FAR_MORE * np.quantile(np.minimum(met, _MOST_LEEWAY), _USUAL_DEPARTURES, axis=0), _LEAST_LEEWAY, _MOST_LEEWAY
+    )
+    return *mixings[:2], mixings[2].model_copy(update={"reference": reference, "leeways": tuple(leeways.tolist())})
+
+
 def _learn_mixing(held: HeldOut, wanted: Mask, counts: bool) -> Mixing:
     shares = held.shares * wanted / (held.shares @ wanted)
     if not wanted.all():
         shares = (shares + _BORROWED * held.shares * ~wanted / (held.shares @ ~wanted)) / (1 + _BORROWED)
     # A task's rows err together, but less than wholly.
-    evidence = float(np.sqrt(len(np.unique(held.tasks[wanted])) * wanted.sum()))
+    evidence = float(np.sqrt(held.take(wanted).episodes * wanted.sum()))
     means = held.forecasts.means
     count = means.shape[-1]
     if held.forecasts.of_classes:
@@ -145,8 +168,11 @@ def _learn_mixing(held: HeldOut, wanted: Mask, counts: bool) -> Mixing:
         mixing = Mixing(weights=_best_weights(log_loss, count, evidence))
         power = best_inverse_temperature(mixed(held.forecasts, mixing)[0], held.y, shares * evidence, _POWER_PENALTY)
         return Mixing(weights=mixing.weights, inverse_temperature=power)
-    weights, rows = _best_weights(_quantile_loss(held, shares), count, evidence), held.take(wanted)
-    mean_weights = _best_weights((_deviance if counts else _squared_error)(held, shares), count, evidence)
+    tempered, rows = held._replace(scales=held.scales * _surprises(held)), held.take(wanted)
+    weights = _best_weights(_quantile_loss(tempered, shares), count, evidence)
+    mean_weights = _best_weights(
+        _deviance(held, shares) if counts else _squared_error(tempered, shares), count, evidence
+    )
     median, offsets = median_and_offsets(rows.forecasts, np.array(weights))
     spread = _spread(rows, rows.y - median, offsets, evidence)
     # Far errors are rare, so all origins count alike for them. That none was met is no reason to cut a tail.
@@ -155,6 +181,19 @@ def _learn_mixing(held: HeldOut, wanted: Mask, counts: bool) -> Mixing:
     return Mixing.model_validate(
         {"weights": weights, "mean_weights": mean_weights, "spread": spread.tolist(), "tails": tails.tolist()}
     )
+
+
+def _surprises(held: HeldOut) -> Floats:
+    """For each row, how many times its scales the best member was off after that origin, and at least 1.
+
+    An event that no member foresaw would otherwise decide all weights, for whichever happened to lean its way.
+    """
+    origins = np.unique(held.folds * (held.origins.max() + 1) + held.origins, return_inverse=True)[1]
+    errors = np.abs(held.forecasts.quantiles[:, MEDIAN] - held.y[:, None]) / held.scales[:, None]
+    least = np.min([np.bincount(origins, each * held.shares) for each in errors.T], axis=0) / np.bincount(
+        origins, held.shares
+    )
+    return np.where(held.kinds == RowKind.WITHIN_TRAINING, 1.0, np.maximum(least, 1.0)[origins])
 
 
 def _quantile_loss(held: HeldOut, shares: Floats) -> Loss:
@@ -232,7 +271,7 @@ def _spread(held: HeldOut, errors: Floats, offsets: Floats, evidence: float) -> 
     else:
         spread = _best_spread(held, errors, offsets, evidence)
     # The weights were fitted to these very rows, which flatters them the more, the fewer their tasks are.
-    tasks = len(np.unique(held.tasks)) * (0.5 - np.abs(np.subtract(SPREAD_LEVELS, 0.5)))
+    tasks = held.episodes * (0.5 - np.abs(np.subtract(SPREAD_LEVELS, 0.5)))
     return np.maximum(spread, spread ** (tasks / (tasks + _TASKS_TO_NARROW)))
 
 

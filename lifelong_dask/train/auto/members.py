@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from lifelong_dask.core.numerics.arrays import indices_within
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.families.binary import Binary
@@ -11,6 +12,7 @@ from lifelong_dask.models.ensemble.settings import Candidate
 from lifelong_dask.models.mixed.fit import PLF
 from lifelong_dask.models.mixed.terms.curves import Curves
 from lifelong_dask.models.series.episodes.fit import Episodes, Naive
+from lifelong_dask.models.series.pretrained.fit import Pretrained
 from lifelong_dask.models.series.regimes.fit import Regimes
 from lifelong_dask.train.auto.seasons import with_seasons
 from lifelong_dask.train.auto.transforms import (
@@ -32,6 +34,10 @@ _MOST_CURVED = 150
 _FEW_ROWS = 4_000
 # With a larger share of zeros, the trees predict a rate and not a logarithm.
 _MANY_ZEROS = 0.1
+# The shipped prior reads one row a period, and learns the shared effects of up to so many columns.
+_MOST_REPEATED, _MOST_SHARED = 0.2, 400
+# With fewer rows, a new series has no context to describe, and all that is known comes from the panel.
+_FEWEST_CONTEXT_ROWS = 4
 
 
 def members(validation: Validation, summary: Summary) -> list[Candidate]:
@@ -47,10 +53,16 @@ def members(validation: Validation, summary: Summary) -> list[Candidate]:
         with_logarithms(each, sample) if each.family.link == "log" else each
         for each in families(recipe, sample, summary)
     )
-    support = validation.splitter.support.amount
+    amount = validation.splitter.support.amount
+    support = int(amount) if amount >= 1 else None
+    shipped = _shipped(recipe, sample, support)
+    if shipped and validation.is_long:
+        # The others read too short a window of such series to earn their time.
+        adapted = Candidate(recipe, Pretrained(adapt=True, seasons="shared", support=support))
+        return [_linear(favourite, sample, "intercept"), *shipped, adapted]
     richer = with_levels(with_logarithms(favourite, sample), sample)
     narrow = _encoding(sample, richer).dim <= _MOST_CURVED
-    flexible = _flexible(favourite, sample, summary, int(support) if support >= 1 else None) if narrow else []
+    flexible = _flexible(favourite, sample, summary, support) if narrow else []
     trees = narrow and bool(recipe.features)
     smooth = []
     if recipe.features and 0 < Curves.of(_encoding(sample, favourite).design).size <= _MOST_CURVED:
@@ -60,7 +72,10 @@ def members(validation: Validation, summary: Summary) -> list[Candidate]:
         others = [other for other in others if other.family.is_quadratic()]
     boosted = [_linear(favourite if recipe.roles.time else richer, sample, "intercept", trees=True)] if trees else []
     if recipe.roles.time:
-        found = [_linear(favourite, sample, "intercept"), *flexible, _linear(favourite, sample, "full"), *boosted]
+        found = [_linear(favourite, sample, "intercept"), *shipped, *flexible]
+        # Without covariates, the others follow each series' own season and trend at less cost.
+        if recipe.features or not shipped or sample.rows <= _FEW_ROWS:
+            found += [_linear(favourite, sample, "full"), *boosted]
         # With few tasks the weights stay near equal, so further forms of one model would outvote all others.
         if sample.rows <= _FEW_ROWS and len(sample) >= FEWEST_TASKS:
             found += [*smooth, *(_linear(other, sample, "intercept") for other in others)]
@@ -77,6 +92,18 @@ def _linear(recipe: Recipe, sample: Table, covariance: str, smooth: bool = False
     return Candidate(
         recipe, PLF(covariance=covariance, ep=isinstance(recipe.family, Binary), smooth=smooth, trees=trees)
     )
+
+
+def _shipped(recipe: Recipe, sample: Table, support: int | None) -> list[Candidate]:
+    """It needs no fit, and is what the others' forecasts are checked against."""
+    if recipe.classes or not (recipe.roles.time and recipe.frequency) or _encoding(sample, recipe).dim > _MOST_SHARED:
+        return []
+    if support is not None and support < _FEWEST_CONTEXT_ROWS:
+        return []
+    periods = np.rint(recipe.frequency.periods(sample.columns[recipe.roles.time].values))
+    if np.mean((np.diff(periods, prepend=np.inf) == 0) & (indices_within(sample.sizes) > 0)) > _MOST_REPEATED:
+        return []
+    return [Candidate(recipe, Pretrained())]
 
 
 def _flexible(recipe: Recipe, sample: Table, summary: Summary, support: int | None) -> list[Candidate]:
@@ -100,7 +127,7 @@ def _flexible(recipe: Recipe, sample: Table, summary: Summary, support: int | No
     if amount:
         scales += ["rate" if recipe.family.name == "count" or np.mean(y == 0) > _MANY_ZEROS else "log"]
     if recipe.frequency and recipe.frequency.seasonal_periods:
-        rules.append("season")
+        rules += ["season", "seasons"]
     return found + [
         Candidate(recipe, each) for each in (*(Episodes(scale, support) for scale in scales), *map(Naive, rules))
     ]

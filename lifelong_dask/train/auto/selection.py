@@ -26,7 +26,8 @@ from lifelong_dask.models.ensemble.settings import Candidate, Ensemble, restrict
 from lifelong_dask.models.mixed.fit import PLF
 from lifelong_dask.models.mixed.without_transfer import ridge_likelihood
 from lifelong_dask.models.paper.ridge import Ridge
-from lifelong_dask.train.auto.member_weights import HeldOut, learn_mixings
+from lifelong_dask.models.series.pretrained.fit import Pretrained
+from lifelong_dask.train.auto.member_weights import HeldOut, learn_mixings, with_check
 from lifelong_dask.train.auto.members import FEWEST_TASKS, members
 from lifelong_dask.train.validation.cross_validation import CrossValidation, Job, jobs_of
 from lifelong_dask.train.validation.folds import best_of
@@ -106,7 +107,8 @@ def held_out(
             if index in cv.backtests:
                 kinds = kinds_of(shown.mass, query, fold.encoding, cv.validation.few_rows)
             tasks = fold.scored[owners_of(query.sizes)]
-            parts += [HeldOut.of(joined, y, query.rows.targets().weight, tasks, index, kinds)] if len(y) else []
+            origin = trial % len(fold.trials) if index in cv.backtests else 0
+            parts += [HeldOut.of(joined, y, query.rows.targets().weight, tasks, index, kinds, origin)] if len(y) else []
     if not parts:
         raise InputError("No row could be held out, so auto cannot weigh its members. Name a method, such as pl-f.")
     return survivors, HeldOut.concatenate(parts)
@@ -132,9 +134,12 @@ def _choose(candidates: Sequence[Candidate], held: HeldOut, few_rows: int) -> Ca
     handicapped = {index: loss * (1 - _NEGLIGIBLE) if index == 0 else loss for index, loss in alone.items()}
     lead = min(handicapped, key=handicapped.__getitem__, default=int(weights.argmax()))
     uncalibrated = [Mixing(weights=mixing.weights, mean_weights=mixing.mean_weights) for mixing in mixings]
-    if alone.get(lead, np.inf) * (1 - _NEGLIGIBLE) <= held.loss(uncalibrated, counts):
+    shipped = [index for index, candidate in enumerate(candidates) if candidate.settings == Pretrained()]
+    if shipped:
+        mixings = with_check(mixings, held, shipped[0])
+    elif alone.get(lead, np.inf) * (1 - _NEGLIGIBLE) <= held.loss(uncalibrated, counts):
         return candidates[lead]
-    kept = [lead, *(index for index in np.argsort(-weights).tolist() if weights[index] and index != lead)]
+    kept = list(dict.fromkeys([lead, *(index for index in np.argsort(-weights).tolist() if weights[index]), *shipped]))
     return Ensemble.of([candidates[index] for index in kept], restricted(mixings, kept), few_rows)
 
 

@@ -23,7 +23,7 @@ from lifelong_dask.train.validation.origins import origin_before
 _PERIODS, _MOST_FOLLOWED_SHARE = 16, 0.4
 _MOST_TIMED_ROWS = 4_000
 _FEWEST_TIMED_TASKS = 30
-_MOST_FORECAST_TASKS = 300
+_MOST_FORECAST_TASKS, _MOST_FORECAST_ORIGINS = 300, 6
 # Without one, a few rows of each held-out task are scored.
 _ROWS_A_TASK = 5
 _MOST_TASKS = 100
@@ -58,7 +58,7 @@ def one_step_ahead(cv: CrossValidation, chosen: Candidate, like: Predictor) -> I
     table = sample.between(0, min(tasks, len(sample)))
     time = table.columns[recipe.roles.time].values
     origin = origin_before(table, recipe.roles.time, min(_PERIODS, _MOST_FOLLOWED_SHARE * table.rows / len(table)))
-    earliest = min(cv.validation.origins, default=np.inf)
+    earliest = min((origins[0] for origins in cv.validation.origins), default=np.inf)
     if (time > earliest).sum() >= (time > origin).sum() * 2 / 3 > 0:
         ((fold, prior),) = cv.fitted([(chosen, cv.backtests[-1])])
         encoding, past = fold.encoding, time <= earliest
@@ -75,14 +75,15 @@ def from_origins(cv: CrossValidation, chosen: Candidate, like: Predictor) -> Ite
     """A horizon at a time, in the backtests."""
     validation = cv.validation
     table = validation.sample.between(0, min(_MOST_FORECAST_TASKS, len(validation.sample)))
-    for origin, (fold, prior) in zip(validation.origins, cv.fitted(jobs_of(chosen, cv.backtests)), strict=True):
-        past = table.columns[chosen.recipe.roles.time or ""].values <= origin
-        asked, batch = ~past & (_ahead(table, past) < validation.steps), fold.batch.between(0, len(table))
+    fits, time = cv.fitted(jobs_of(chosen, cv.backtests)), table.columns[chosen.recipe.roles.time or ""].values
+    rolled = [(origin, *fit) for origins, fit in zip(validation.origins, fits, strict=True) for origin in origins]
+    for number, (origin, fold, prior) in enumerate(rolled[-_MOST_FORECAST_ORIGINS:]):
+        ahead, batch = _ahead(table, past := time <= origin), fold.batch.between(0, len(table))
+        asked, shown = ~past & (ahead < validation.steps), past & (ahead >= -validation.shown_rows)
         predictor, query = replace(like, encoding=fold.encoding, prior=prior, knots=None), batch.select_rows(asked)
-        predictive = predictor.predict(prior.adapt(batch.select_rows(past)), query)
+        predictive = predictor.predict(prior.adapt(batch.select_rows(shown)), query)
         # Between two periods, so that it is no period's own.
-        clusters = np.full(len(query.y), validation.origins.index(origin) + 0.25)
-        yield Scored.of(predictive, query, clusters, np.flatnonzero(asked))
+        yield Scored.of(predictive, query, np.full(len(query.y), number + 0.25), np.flatnonzero(asked))
 
 
 def _ahead(table: Table, past: np.ndarray) -> Ints:

@@ -105,7 +105,8 @@ class CrossValidation:
         self.folds = list(range(min(count, math.ceil(_ENOUGH_TASKS * count / len(validation.sample)))))
         self.backtests = list(range(count, count + len(validation.origins)))
         if brief and self.backtests:
-            self.folds = self.folds[: max(_MOST_TIMED_ROWS // validation.sample.rows, _FEWEST_TIMED_FOLDS)]
+            fewest = 1 if validation.is_long else _FEWEST_TIMED_FOLDS
+            self.folds = self.folds[: max(_MOST_TIMED_ROWS // validation.sample.rows, fewest)]
 
     def fold(self, job: Job) -> Fold:
         return self.validation.under(job[0].recipe).fold(job[1])

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lifelong_dask.core.errors import InputError, unknown
+from lifelong_dask.core.limits import DEFAULT_HORIZON
 from lifelong_dask.core.numerics.arrays import Floats, Ints, Mask, count_by_task
 from lifelong_dask.core.numerics.means import known_mean
 from lifelong_dask.data.batch import Batch
@@ -19,16 +20,20 @@ from lifelong_dask.models.base import Prior
 from lifelong_dask.models.prediction.predictive import Predictive
 from lifelong_dask.models.prediction.predictor import Predictor
 from lifelong_dask.models.prediction.scores import Score, proper_loss
+from lifelong_dask.models.series.pretrained.cycles import Cycles
 from lifelong_dask.train.validation.origins import backtest_origins
 from lifelong_dask.train.validation.splits import Support, row_folds, splitter_for
 
-# Validation works on a random sample of this size, which bounds its cost. It has ten tasks however long they are.
+# Validation works on a random sample of this size, which bounds its cost. It has at least ten tasks.
 SAMPLE_TASKS = 1_000
 SAMPLE_ROWS = 50_000
 _HELD_OUT_SHARE = 0.3
 _MOST_ORIGINS = 3
-# Without a horizon, a backtest scores this share of a typical task's rows, within these limits.
-_SCORED_SHARE, _MOST_SCORED_ROWS = 1 / 6, 6
+# Without a horizon, a backtest scores as far as `forecast` goes, but at most this share of a typical task's rows.
+_SCORED_SHARE = 1 / 4
+# Series are long from this many rows on. They are fitted once, and then forecast from origin after origin: enough for
+# so many forecasts in all, within these limits, and within a quarter of their rows.
+_LONG_ROWS, _ROLLED_FORECASTS, _MOST_ROLLED = 250, 80, 20
 # A history is short up to this multiple of the support. Without a support, up to a share of a typical task's rows.
 _SHORT_SUPPORTS, _SHORT_SHARE, _MOST_SHORT_ROWS = 1.5, 1 / 3, 8
 # The support of a small sample is drawn several times, until so many rows are scored, which steadies the scores.
@@ -150,7 +155,11 @@ class Validation:
     @cached_property
     def steps(self) -> int:
         """How many rows a task a backtest scores."""
-        return self.recipe.roles.horizon or self._share_of_a_task(_SCORED_SHARE, _MOST_SCORED_ROWS)
+        if horizon := self.recipe.roles.horizon:
+            # A horizon that leaves too little history is tried as far as it can be.
+            rows = self.sample.rows // len(self.sample)
+            return horizon if 2 * horizon <= rows else max(rows // 3, 1)
+        return self._share_of_a_task(_SCORED_SHARE, DEFAULT_HORIZON)
 
     @cached_property
     def few_rows(self) -> int:
@@ -162,11 +171,21 @@ class Validation:
         return int(np.clip(np.median(self.sample.sizes) * share, 1, most_rows))
 
     @cached_property
-    def origins(self) -> list[float]:
-        """The latest first. At least half of the rows lie before the earliest."""
-        count = min(_MOST_ORIGINS, self.sample.rows // (2 * self.steps * len(self.sample)))
-        time = self.recipe.roles.time
-        return backtest_origins(self.sample, time, self.steps, count) if time else []
+    def is_long(self) -> bool:
+        return bool(self.recipe.roles.time and np.median(self.sample.sizes) >= _LONG_ROWS)
+
+    @cached_property
+    def origins(self) -> list[list[float]]:
+        """Those of each backtest, whose prior has learned up to the first. The latest backtest comes first.
+
+        At least half of the rows lie before the earliest.
+        """
+        rows, time = self.sample.rows // len(self.sample), self.recipe.roles.time
+        count = min(_MOST_ORIGINS, rows // (2 * self.steps))
+        if self.is_long:
+            count = max(count, min(_ROLLED_FORECASTS // len(self.sample), _MOST_ROLLED, rows // (4 * self.steps)))
+        found = backtest_origins(self.sample, time, self.steps, count) if time else []
+        return [found[::-1]] if self.is_long and found else [[origin] for origin in found]
 
     @property
     def count(self) -> int:
@@ -208,19 +227,29 @@ class Validation:
         ]
         return Fold(encoding, training, np.flatnonzero(held), batch, orders[0], trials)
 
-    def _backtest(self, origin: float) -> Fold:
-        """A task shows its last rows before the origin, as many as a support in rows says, or else all."""
+    def _backtest(self, origins: list[float]) -> Fold:
+        """A task shows its last rows before an origin, as many as a support in rows says, or else all."""
         sizes, amount = self.sample.sizes, self.splitter.support.amount
-        past = self.sample.columns[self.recipe.roles.time or ""].values <= origin
-        encoding, training = self._learn(self.sample.select_rows(past))
-        batch = encoding.batch(self.sample)
-        shown = np.repeat(count_by_task(past, self.sample.starts), sizes)
-        ahead = self._row_order - shown
-        query = batch.select_rows(~past & (ahead < self.steps) & (shown > 0))
+        time = self.sample.columns[self.recipe.roles.time or ""].values
+        encoding, training = self._learn(self.sample.select_rows(time <= origins[0]))
+        batch, usual, other = encoding.batch(self.sample), [], []
         few = amount if amount >= 1 else np.repeat(1 + np.arange(len(sizes)) % self.few_rows, sizes)
-        trials = [(batch.select_rows(support), query) for support in (past & (ahead >= -few), past)]
-        usual, other = trials if amount >= 1 else trials[::-1]
-        return Fold(encoding, training, np.arange(len(batch)), batch, self._row_order, [usual], (other,))
+        for past in (time <= origin for origin in origins):
+            shown = np.repeat(count_by_task(past, self.sample.starts), sizes)
+            ahead = self._row_order - shown
+            query = batch.select_rows(~past & (ahead < self.steps) & (shown > 0))
+            trials = [(batch.select_rows(past & (ahead >= -rows)), query) for rows in (few, self.shown_rows)]
+            usual.append(trials[amount < 1])
+            other.append(trials[amount >= 1])
+        return Fold(
+            encoding, training, np.arange(len(batch)), batch, self._row_order, usual, tuple(other[-_MOST_ORIGINS:])
+        )
+
+    @property
+    def shown_rows(self) -> int:
+        """A backtest shows no older rows than the longest context holds."""
+        assert self.recipe.frequency
+        return max(Cycles.of(self.recipe.frequency).context(self.steps), 2 * _LONG_ROWS)
 
 
 def best_of(means: Floats, metric: Score) -> int:

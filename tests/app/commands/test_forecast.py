@@ -90,7 +90,7 @@ def test_a_few_totals_are_shown_as_they_are_written(cli):
 
 
 def test_rows_after_an_origin_move_nothing_that_was_forecast_from_it(cli):
-    frame, options = sales(20), (*ROLES, "--horizon", 3, "--origins", 2, "--folds", 2)
+    frame, options = sales(20), (*ROLES, "--horizon", 3, "--origins", 2, "--folds", 2, "--known", "price")
     later = frame["week"] > frame["week"].unique()[-4]
     frame.to_csv("one.csv", index=False)
     frame.assign(units=frame["units"].mask(later, 0.0)).to_csv("other.csv", index=False)

@@ -67,7 +67,7 @@ def test_a_wide_table_has_a_series_in_each_column(forecast):
 
 def test_a_series_is_not_forecast_for_its_own_closed_days(forecast):
     rows = forecast("own-closed-days", 7)[0]
-    days = pd.to_datetime(rows["t"]).dt.weekday.groupby(rows["id"]).agg(frozenset)
+    days = pd.to_datetime(rows["t"]).dt.day_of_week.groupby(rows["id"]).agg(frozenset)
     assert set(days[["s0", "s1", "s2"]]) == {frozenset(range(5))}
     assert set(days.drop(["s0", "s1", "s2"])) == {frozenset(range(7))}
 

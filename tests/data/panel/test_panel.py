@@ -23,14 +23,14 @@ def _open(frequency, periods, keep=lambda times: np.ones(len(times), dtype=bool)
 CALENDARS = [
     _open("D", 200),
     _open("B", 200),
-    _open("D", 240, lambda times: times.weekday < 6),
+    _open("D", 240, lambda times: times.day_of_week < 6),
     _open("W-WED", 140),
     _open("MS", 100),
     _open("ME", 100),
     _open("QS", 90),
     _open("SMS", 120),
     _open("MS", 240, lambda times: times.month.isin([5, 6, 7, 8, 9])),
-    _open("h", 24 * 40, lambda times: (times.hour >= 9) & (times.hour < 17) & (times.weekday < 5)),
+    _open("h", 24 * 40, lambda times: (times.hour >= 9) & (times.hour < 17) & (times.day_of_week < 5)),
     _open("15min", 400),
 ]
 

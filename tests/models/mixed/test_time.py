@@ -121,7 +121,7 @@ def test_no_row_after_an_origin_shapes_what_is_predicted_from_before_it():
         ((support, query),) = fold.trials
         # The changed rows have other features, so both models are asked about the same made-up ones.
         fixed = Batch.of_rows(query.rows._replace(X=query.X * 0, time=query.y * 0 + 99), query.sizes)
-        return validation.origins[0], fold.encoding, prior.predict(prior.adapt(support), fixed).mean, query.y
+        return validation.origins[0][0], fold.encoding, prior.predict(prior.adapt(support), fixed).mean, query.y
 
     frame = panel(curve=2.0)
     origin, encoding, predicted, truth = backtest(frame)

@@ -155,12 +155,15 @@ class Episodes(Settings):
 
 @dataclass(frozen=True)
 class Naive(Settings):
-    """A task's last value, its value a season ago, or its mean. For classes, its last one or their shares."""
+    """A task's mean, its last value, its value a season ago, or the median of those in four seasons.
+
+    For classes, its last one or their shares.
+    """
 
     rule: str = "mean"
 
     method = "naive"
-    options: ClassVar = {"rule": ("mean", "last", "season")}
+    options: ClassVar = {"rule": ("mean", "last", "season", "seasons")}
     reads_coefficients = False
 
     @classmethod

@@ -15,9 +15,10 @@ from lifelong_dask.models.series.naive import seasonal_naive
 from lifelong_dask.models.series.response import Response
 from lifelong_dask.models.series.window import WindowReader, Windows
 from lifelong_dask.models.states import States
+from lifelong_dask.models.series.pretrained.gaps import ranked
 
 Form = Literal["identity", "log", "rate", "classes"]
-Start = Literal["level", "last", "season", "mean"]
+Start = Literal["level", "last", "season", "seasons", "mean"]
 # With a time, a row counts this much less in a task's means for each row that follows it.
 _FADING = 0.85
 _MOST_LEVELS = 100
@@ -234,6 +235,8 @@ class LagFeaturizer(LagFeaturizerRecord):
         ]
         by_row += [seasons[0], *shapes[:2], known_mean(shapes, axis=0)] if season > 1 else []
         rules = {"season": np.nan_to_num(seasons[0]), "mean": np.nan_to_num(mean(0, None))[owners]}
+        if self.start == "seasons":
+            rules["seasons"] = np.nan_to_num(ranked(seasons, [0.5])[0])
         start = level[owners] + unit[owners] * rules.get(self.start, 0.0)
         offset = query.rows.targets().offset
         start = start + effect - offset if logarithmic else start
