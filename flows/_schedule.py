@@ -9,9 +9,10 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import psutil
 from filelock import FileLock, Timeout
@@ -58,6 +59,7 @@ def schedule(name: str, options: Options, when: ScheduleOptions, announce: Calla
     ):
         deployment = FLOWS[name].to_deployment(
             name=title,
+            version=(copy := uuid4().hex),
             schedules=[timetable],
             parameters={"settings": as_parameter(settings)} | ({"follow_data": True} if name == "run" else {}),
             # A run that falls due while another is going is dropped, so none overlap and none pile up.
@@ -72,7 +74,7 @@ def schedule(name: str, options: Options, when: ScheduleOptions, announce: Calla
         page = f"{address.removesuffix('/api')}/deployments/deployment/{identity}"
         message = f"Serving {deployment.name} until Ctrl-C. Its runs are at {page}"
         announce({"deployment": deployment.name, "id": str(identity), "api_url": address, "message": message})
-        asyncio.run(_serve(runner))
+        asyncio.run(_serve(runner, partial(_was_taken_over, identity, copy)))
 
 
 def _served_once(title: str, output: str) -> contextlib.AbstractContextManager[object]:
@@ -84,7 +86,14 @@ def _served_once(title: str, output: str) -> contextlib.AbstractContextManager[o
         raise InputError(f"This schedule is running already, as {title}. Stop it before you start it anew.") from None
 
 
-async def _serve(runner: Runner) -> None:
+def _was_taken_over(identity: UUID, copy: str) -> bool:
+    """A copy on another machine cannot be refused, since a killed one looks the same. The later one serves on."""
+    with contextlib.suppress(Exception), get_client(sync_client=True) as client:
+        return client.read_deployment(identity).version != copy
+    return False
+
+
+async def _serve(runner: Runner, was_taken_over: Callable[[], bool]) -> None:
     serving = asyncio.create_task(runner.start())
     # The runner sets a handler of its own as it starts.
     while not (runner.started or serving.done()):
@@ -96,6 +105,7 @@ async def _serve(runner: Runner) -> None:
     def stop(*_: Any) -> None:
         if not deadline.is_alive():
             deadline.start()
+            runner.pause_on_shutdown = not was_taken_over()
             loop.call_soon_threadsafe(serving.cancel)
 
     for number in _ENDING_SIGNALS:

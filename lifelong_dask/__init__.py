@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ConvergenceWarning", "DamagedStoreError", "DataWarning", "InputError", "LifelongClassifier", "LifelongError",
-    "LifelongRegressor", "TaskClassifier", "TaskRegressor", "__version__", "backtest", "certify", "evaluate", "explain",
-    "few_shot_scorer", "fit", "forecast", "forget", "info", "ingest", "load", "online", "open_store", "plan", "predict",
-    "prune", "reproduce", "rollback", "run", "select_features", "synth", "update", "verify",
+    "LifelongRegressor", "TaskClassifier", "TaskRegressor", "__version__", "aside", "backtest", "certify", "evaluate",
+    "explain", "few_shot_scorer", "fit", "forecast", "forget", "info", "ingest", "load", "online", "open_store", "plan",
+    "predict", "prune", "reproduce", "rollback", "run", "select_features", "synth", "update", "verify",
 ]  # fmt: skip
 # Where the names are that are no commands.
 _MODULES = {

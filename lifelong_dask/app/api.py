@@ -114,6 +114,11 @@ def forget(store: _Path, **options: Any) -> _Result:
     return _call("forget", store=store, **options)
 
 
+def aside(store: _Path, **options: Any) -> _Result:
+    """List what updates have set aside. `accept` or `discard` take the numbers of items, or "all"."""
+    return _call("aside", store=store, **options)
+
+
 def certify(source: _Source, **options: Any) -> _Result:
     """Learn on some tasks, and give guarantees for a new task from the others."""
     return _call("certify", source=source, **options)
@@ -148,9 +153,12 @@ def verify(store: _Path, **options: Any) -> _Result:
     return _call("verify", store=store, **options)
 
 
-def prune(store: _Path) -> _Result:
-    """Remove a store's earlier versions and unfinished writes. Nothing else may be using the store."""
-    return _call("prune", store=store)
+def prune(store: _Path, **options: Any) -> _Result:
+    """Remove a store's earlier versions and unfinished writes, and with `keep` its priors' older versions.
+
+    Nothing else may be using the store.
+    """
+    return _call("prune", store=store, **options)
 
 
 def open_store(store: _Path) -> "xr.Dataset":

@@ -1,11 +1,14 @@
 """Rows on their way into a model: which of them count, and what they say of the other tasks."""
 
+import re
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.numerics.arrays import Floats, Mask, indices_among
+from lifelong_dask.core.numerics.hashing import text_keys
 from lifelong_dask.core.phrases import plural
 from lifelong_dask.core.records.prior import Shock
 from lifelong_dask.data.duplicates import keyed_rows
@@ -42,10 +45,24 @@ def _known_tasks(table: Table, model: Model) -> KnownTasks:
     return model.observe(checked_table(table, model)).known
 
 
+def without_forgotten(model: Model, keys: Collection[int]) -> Model:
+    """Without the tasks of these hashes, and the notes that name them. The model itself, if it has neither."""
+    gone = np.array(list(keys), dtype=np.uint64)
+    kept = np.flatnonzero(~np.isin(text_keys(model.known.ids.to_numpy()), gone))
+    quoted = ([text for _, text in re.findall(r"""(?<!\w)(['"])(.+?)\1(?!\w)""", note)] for note in model.notes)
+    notes = tuple(
+        note for note, names in zip(model.notes, quoted, strict=True) if not np.isin(text_keys(names), gone).any()
+    )
+    if len(kept) == len(model.known) and notes == model.notes:
+        return model
+    return replace(model, known=model.known.take(kept), notes=notes)
+
+
 def fresh_rows(model: Model, table: Table, skip_late: bool = False) -> tuple[Table, list[str]]:
     """And a note on each kind of row that was left out."""
     time, notes = model.encoding.recipe.roles.time, []
-    seen = _seen(model, table) if model.has_key(table) else np.zeros(table.rows, dtype=bool)
+    seen = _seen(model, table)
+    _refuse_corrections(model, table, seen)
     if seen.any():
         notes.append(f"Left out {plural(int(seen.sum()), 'row')} whose key the model has seen already.")
     late = np.zeros(table.rows, dtype=bool)
@@ -54,13 +71,53 @@ def fresh_rows(model: Model, table: Table, skip_late: bool = False) -> tuple[Tab
     return table.select_rows(~seen & ~late), notes
 
 
+def row_key(model: Model, table: Table) -> list[str]:
+    """What names a row within its task. With a time that is its period, unless a task has had several rows in one."""
+    time, lives = model.encoding.recipe.roles.time, model.known.lives
+    if model.has_key(table):
+        return list(model.form.key)
+    if not time or lives is None or lives.repeated.any() or len(np.unique(keyed_rows(table, [time]))) < table.rows:
+        return []
+    return [time]
+
+
+def with_corrections(model: Model, earlier: Table, table: Table) -> Table | None:
+    """The rows of both with the later values, if the later rows change any of the earlier ones."""
+    key = row_key(model, table)
+    if not key or earlier.columns.keys() != table.columns.keys():
+        return None
+    again = np.isin(keyed_rows(table, key), keyed_rows(earlier, key))
+    if np.isin(keyed_rows(table, table.columns)[again], keyed_rows(earlier, table.columns)).all():
+        return None
+    replaced = np.isin(keyed_rows(earlier, key), keyed_rows(table, key))
+    recipe = model.encoding.recipe
+    return usable_rows(Table.merge([earlier.select_rows(~replaced), table]), recipe.target, recipe.roles)
+
+
 def _seen(model: Model, table: Table) -> Mask:
-    seen = indices_among(model.seen, keyed_rows(table, model.form.key)) < len(model.seen)
-    time = model.encoding.recipe.roles.time
-    if time and list(model.form.key) == [time]:
-        # The states tell this much even of rows that were given without a key.
-        seen |= table.columns[time].values == _latest(model, table)
+    key, time = row_key(model, table), model.encoding.recipe.roles.time
+    seen = np.zeros(table.rows, dtype=bool)
+    if model.has_key(table):
+        seen = indices_among(model.seen, keyed_rows(table, key)) < len(model.seen)
+    if key == [time]:
+        seen |= table.columns[time or ""].values == _latest(model, table)
     return seen
+
+
+def _refuse_corrections(model: Model, table: Table, seen: Mask) -> None:
+    """As far as the model's last rows show them. A state cannot give back a row that went into it long ago."""
+    recipe, recent = model.encoding.recipe, model.known.recent
+    if recent is None or recipe.classes or not seen.any() or row_key(model, table) != [recipe.roles.time]:
+        return
+    rows = np.flatnonzero(seen)
+    kept = recent[np.repeat(model.known.indices(table.tasks), table.sizes)[rows]]
+    time, y = (table.columns[name or ""].values[rows, None] for name in (recipe.roles.time, recipe.target))
+    if (differs := ((kept[..., 0] == time) & ~np.isclose(kept[..., 1], y, rtol=1e-9, atol=0)).any(axis=1)).any():
+        raise InputError(
+            f"The {row_of_task(table, int(rows[differs.argmax()]))} corrects a value that the model has learned from. "
+            "Fit again with the corrected rows, or give all of the task's rows to a prior that was saved without its "
+            "tasks."
+        )
 
 
 def _latest(model: Model, table: Table) -> Floats:

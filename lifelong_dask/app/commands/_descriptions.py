@@ -81,7 +81,7 @@ def store_info(store: Store) -> StoreInfo:
         "columns": schema.kinds,
         "roles": schema.roles.model_dump(exclude_defaults=True),
         "key": list(schema.key),
-        "files": [source.path for source in store.manifest.sources if not source.forgotten],
+        "files": [source.path for source in store.manifest.sources if not (source.forgotten or source.superseded)],
         "data_hash": store.fingerprint,
         "truth": store.manifest.truth,
     }

@@ -20,7 +20,11 @@ def execute(settings: FitOptions) -> PriorInfo:
     with Cluster(settings) as cluster:
         dataset = Dataset.open(settings, cluster)
         model = dataset.learn(read := dataset.read(cluster, request), request, settings.keep_tasks)
-        model = replace(model, options=settings.learning_options())
+        model = replace(
+            model,
+            options=settings.learning_options()
+            | settings.model_dump(mode="json", include={"features"}, exclude_unset=True),
+        )
         if settings.task_models:
             by_table = (model.without_tasks().observe(table).task_coefficients() for table in read.data.tables())
             write_csv(settings.task_models, (frame.reset_index(allow_duplicates=True) for frame in by_table))

@@ -28,6 +28,7 @@ from lifelong_dask.io.cluster.shards import StoredData
 from lifelong_dask.io.cluster.spill import spill, spilled
 from lifelong_dask.io.store import priors
 from lifelong_dask.io.store.files import check_output, write_whole
+from lifelong_dask.io.store.history import History
 from lifelong_dask.io.store.spreadsheets import write_table
 from lifelong_dask.predict.explain.choice import choice_sentence
 from lifelong_dask.predict.forecast.dates import Roster, Schedule, frequency_of
@@ -123,6 +124,7 @@ def _loaded(settings: ForecastOptions, cluster: Cluster, notes: list[str]) -> _P
         raise InputError(f"--{given[0].replace('_', '-')} is for fitting, but {settings.source[0]} is a fitted prior.")
     model, data = priors.load(settings.source[0], with_tasks=not settings.history), None
     frequency_of(recipe := model.encoding.recipe)
+    notes += filter(None, [History(settings.source[0]).held_back()])
     if settings.history:
         data, found = later_rows(model, [settings.history], None, settings, cluster)
         notes += found

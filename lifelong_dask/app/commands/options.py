@@ -93,7 +93,7 @@ class UpdateOptions(LearningOptions, ColumnOptions, ClusterOptions):
     settle: Annotated[float, Field(ge=0)] = option(2.0, "SECONDS", "How long a file must stay unchanged (default: 2).")
     keep_tasks: bool = _KEEP_TASKS
     search: bool = option(False, "", "Choose and fit the model anew, even if only a few periods were added.")
-    force: bool = option(False, "", "Publish the new prior even if it would be held back.")
+    force: bool = option(False, "", "Take in all files unjudged, and all that was set aside, and publish.")
     block_rows: Count = _BLOCK_ROWS
 
 
@@ -175,6 +175,7 @@ class PruneOptions(Options):
     store: Location = option(
         ..., "STORE", "The store to tidy. A write that is under way then fails, and can be repeated."
     )
+    keep: Count | None = option(None, "N", "Also remove all but the latest N versions of its published priors.")
 
 
 class ScheduleOptions(Options):
@@ -212,4 +213,11 @@ class RollbackOptions(Options):
 class ForgetOptions(ClusterOptions):
     store: Location = option(..., "STORE", "The store to take rows out of.")
     file: Location | None = option(None, "PATH", "The file whose rows go. It stays out unless its content changes.")
-    tasks: Names = option((), "A,B", "The tasks whose rows go.")
+    tasks: Names = option((), "A,B", "The tasks whose rows go, also from the published priors. They stay out.")
+    restore: Names = option((), "A,B", "Forgotten tasks that the next update is to read from the inbox again.")
+
+
+class AsideOptions(ClusterOptions):
+    store: Location = option(..., "STORE", "The store whose rows were set aside.")
+    accept: Names = option((), "N,M|all", "The items to take in. The next update learns from them.")
+    discard: Names = option((), "N,M|all", "The items to drop. They stay out unless their file changes.")

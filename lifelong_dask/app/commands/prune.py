@@ -6,6 +6,7 @@ from lifelong_dask.app.commands.options import PruneOptions
 from lifelong_dask.app.report.view import View
 from lifelong_dask.core.phrases import plural
 from lifelong_dask.io.store.draft import prune
+from lifelong_dask.io.store.history import History
 from lifelong_dask.io.store.tasks import Store
 
 
@@ -16,7 +17,12 @@ class Pruned(TypedDict):
 
 def execute(settings: PruneOptions) -> Pruned:
     store = Store.open(settings.store)
-    return {"path": store.root, "removed": prune(store.root)}
+    removed = prune(store.root)
+    for history in map(History, store.manifest.priors):
+        if settings.keep and history.versions():
+            with history.locked():
+                removed += history.prune(settings.keep)
+    return {"path": store.root, "removed": removed}
 
 
 def view(result: Pruned) -> View:

@@ -42,6 +42,7 @@ _COMMANDS = (
     Command("run", "Measure whether transfer helps, and write a report", options.RunOptions, "source", flow=True),
     Command("reproduce", "Redraw the paper's Figure 1", options.ReproduceOptions, flow=True),
     Command("update", "Take in new files, refit and publish the prior", options.UpdateOptions, "inbox", flow=True),
+    Command("aside", "List, accept or discard what updates have set aside", options.AsideOptions, "store"),
     Command("rollback", "Publish an earlier version of a prior again", options.RollbackOptions, "prior"),
     Command("forget", "Take a file's or some tasks' rows out of a store", options.ForgetOptions, "store"),
     Command("ingest", "Shard tables into a Zarr store", options.IngestOptions, "source"),

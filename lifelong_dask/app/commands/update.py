@@ -10,15 +10,16 @@ from lifelong_dask.app.commands.options import UpdateOptions
 from lifelong_dask.app.inputs.dataset import Dataset
 from lifelong_dask.app.report.view import Grid, View
 from lifelong_dask.app.updating.extension import still_serves
+from lifelong_dask.app.updating.intake import Judge, decided
 from lifelong_dask.app.updating.review import suspects
 from lifelong_dask.core.errors import CheckFailed, InputError, LifelongError
 from lifelong_dask.core.options import ColumnOptions, LearningOptions
-from lifelong_dask.core.phrases import plural
+from lifelong_dask.core.phrases import listing, plural
 from lifelong_dask.evaluate.monitor.gate import decline
 from lifelong_dask.io.cluster.connection import Cluster
 from lifelong_dask.io.ingestion.inbox import Arrivals, scan
 from lifelong_dask.io.ingestion.inputs import Inputs, file_options
-from lifelong_dask.io.ingestion.sharding import Ingested, shard
+from lifelong_dask.io.ingestion.sharding import Ingested, keyed_by_period, shard
 from lifelong_dask.io.store import priors
 from lifelong_dask.io.store.files import absolute
 from lifelong_dask.io.store.history import History
@@ -44,6 +45,8 @@ class Updated(TypedDict):
     replaced: list[str]
     waiting: list[str]
     skipped: list[dict[str, str]]
+    # A sentence on each file that is set aside.
+    set_aside: list[str]
     blocks_computed: int
     notes: list[str]
     store: NotRequired[StoreInfo]
@@ -71,7 +74,11 @@ def continued(settings: UpdateOptions) -> tuple[UpdateOptions, list[str]]:
         if not settings.model_fields_set & LearningOptions.model_fields.keys():
             method = kept.get("method", "auto")
             notes = [f"{settings.prior} did not keep its settings, so this uses {method} with the default validation."]
-    return UpdateOptions.checked(**kept | settings.model_dump(exclude_unset=True)), notes
+    roles = published.encoding.recipe.roles
+    said = roles.model_dump(mode="json", exclude={"holidays", "slopes"}, exclude_defaults=True)
+    said |= {"slopes": [":".join(pair) for pair in roles.slopes]} if roles.slopes else {}
+    settings = UpdateOptions.checked(**said | kept | settings.model_dump(exclude_unset=True))
+    return settings.model_copy(update={"holidays": settings.holidays or roles.holidays}), notes
 
 
 def check(settings: UpdateOptions) -> None:
@@ -92,7 +99,8 @@ def execute(settings: UpdateOptions, step: Step = directly) -> Updated:
     settings, notes = continued(settings)
     history = History(settings.prior)
     with history.locked(), Cluster(settings) as cluster:
-        store = Store.latest(settings.store)
+        if store := Store.latest(settings.store):
+            store = keyed_by_period(store, cluster, settings.block_rows) if not store.manifest.priors else store
         arrivals = step("scan the inbox", scan, Path(settings.inbox), settings, store, settings.prior, settings.settle)
         result: Updated = {
             "published": False,
@@ -102,21 +110,64 @@ def execute(settings: UpdateOptions, step: Step = directly) -> Updated:
             "added": [],
             "replaced": [],
             "waiting": list(map(str, arrivals.waiting)),
+            "set_aside": [],
             "skipped": [{"file": str(path), "cause": cause} for path, cause in arrivals.rejected.items()],
             "blocks_computed": 0,
             "notes": [*notes, *arrivals.notes],
         }
+        first_new = max((source.number for source in store.sources), default=-1) + 1 if store else 0
+        if store and settings.force and store.manifest.aside:
+            store = decided(store, cluster, store.manifest.aside)
         if arrivals.ready:
-            taken: Ingested = step("shard", _take_in, settings, arrivals, store, cluster)
+            published = priors.load(settings.prior, with_tasks=False) if priors.is_prior(settings.prior) else None
+            judge = Judge(store, published) if store and not settings.force else None
+            taken: Ingested = step("shard", _take_in, settings, arrivals, store, cluster, judge)
             store = taken.store
             result |= {"added": list(map(str, taken.added)), "replaced": list(map(str, taken.replaced))}
-            result["notes"] += taken.notes
+            result["notes"] += [*taken.notes, *(judge.notes if judge else ())]
         if store is None:
             if arrivals.rejected:
                 raise InputError(f"No file of the inbox could be taken in. {next(iter(arrivals.rejected.values()))}")
             return result
+        store = _with_prior(store, history)
         result["store"] = store_info(store)
-        return _refit(result, Dataset.of(store, settings, []), settings, history, cluster, step)
+        result = _refit(result, Dataset.of(store, settings, []), settings, history, cluster, step)
+        return _with_what_waits(result, store, history, first_new)
+
+
+def _with_prior(store: Store, history: History) -> Store:
+    """The store knows where its priors are, so that `forget` and `prune` reach them."""
+    manifest = store.manifest
+    if history.prior in manifest.priors:
+        return store
+    if manifest.forgotten_tasks:
+        history.forget(manifest.forgotten_tasks)
+    return Store.commit(store.root, store, manifest.model_copy(update={"priors": (*manifest.priors, history.prior)}))
+
+
+def _with_what_waits(result: Updated, store: Store, history: History, first_new: int) -> Updated:
+    """A file that is set aside fails the update that finds it, and each later one that has nothing to publish."""
+    waiting = [(store.manifest.source(item.source).path, item) for item in store.manifest.aside if item.kind != "rows"]
+    paths, advice = (
+        [path for path, _ in waiting],
+        f"`lifelong aside {store.root}` lists, accepts and discards what is set aside.",
+    )
+    names = listing((Path(path).name for path in paths), 3)
+    lacking = f"This prior lacks rows of {names}, which an update has set aside." if paths else None
+    history.note_held_back(
+        "The last update was held back, so this prior lacks the newest rows." if result["held_back"] else lacking
+    )
+    result["set_aside"] = [f"{path}: {item.cause}." for path, item in waiting]
+    is_new = any(item.source >= first_new for _, item in waiting)
+    if waiting and not result["held_back"] and (is_new or not result["published"]):
+        stays = "The other rows were published." if result["published"] else "The published prior stays."
+        return {
+            **result,
+            "held_back": True,
+            "reason": f"Held back: {' '.join(result['set_aside'][-_MOST_CAUSES:])} {stays} {advice}",
+        }
+    result["notes"] += [advice] if store.manifest.aside else []
+    return result
 
 
 def _refit(
@@ -157,7 +208,8 @@ def _refit(
     result["blocks_computed"] = step("statistics", dataset.compute_statistics, cluster.workers_for(dataset.cells))
     model = step("fit", dataset.learn, read, request, keep_tasks)
     model = replace(model, options=settings.model_dump(mode="json", include=_KEPT, exclude_unset=True))
-    if gate and (cause := decline(gate, model)):
+    # A series' real rise or fall raises the loss too, and its rows have been judged one by one.
+    if gate and not dataset.recipe.roles.time and (cause := decline(gate, model)):
         return _held_back(result, f"The new prior is clearly worse: {cause}.")
     result["notes"] += [*dataset.notes, *model.warnings]
     if published and published.certificate:
@@ -182,10 +234,19 @@ def _held_back(result: Updated, cause: str) -> Updated:
 
 
 def failure(result: Updated) -> LifelongError | None:
-    return CheckFailed(result["reason"]) if result["held_back"] else None
+    if result["held_back"]:
+        return CheckFailed(result["reason"])
+    skipped = [entry["file"] for entry in result["skipped"]]
+    return (
+        CheckFailed(f"Could not take in {listing(skipped, 3)}. Correct it, or move it out of the inbox.")
+        if skipped
+        else None
+    )
 
 
-def _take_in(settings: UpdateOptions, arrivals: Arrivals, store: Store | None, cluster: Cluster) -> Ingested:
+def _take_in(
+    settings: UpdateOptions, arrivals: Arrivals, store: Store | None, cluster: Cluster, judge: Judge | None
+) -> Ingested:
     options = file_options(settings, arrivals.ready, True, store)
     inputs = Inputs(
         Path(settings.inbox).resolve().name,
@@ -194,7 +255,7 @@ def _take_in(settings: UpdateOptions, arrivals: Arrivals, store: Store | None, c
         schema=arrivals.schema,
         inbox=str(Path(settings.inbox).resolve()),
     )
-    return shard(inputs, absolute(settings.store), store, cluster, settings.block_rows)
+    return shard(inputs, absolute(settings.store), store, cluster, settings.block_rows, judge)
 
 
 def view(result: Updated) -> View:
@@ -209,5 +270,8 @@ def view(result: Updated) -> View:
         return
     if computed := result["blocks_computed"]:
         yield f"Computed the statistics of {computed:,} of {plural(result['store']['blocks'], 'block')}."
-    yield f"Published a new prior, which is kept as {Path(result['kept_as']).name}. {result['reason']}"
+    yield (
+        f"Published a new prior, which is kept as {Path(result['kept_as']).name}. "
+        f"{'' if result['held_back'] else result['reason']}"
+    )
     yield from prior_view(result["prior"])

@@ -32,7 +32,7 @@ def execute(settings: VerifyOptions) -> Verification:
     with Cluster(settings) as cluster:
         workers = cluster.workers_for(store.cells)
         check_visible(workers, manifest_address(store.root, store.version))
-        damaged = list(filter(None, workers.map(_damage, store.blocks, store.root, store.schema)))
+        damaged = list(filter(None, workers.map(_damage, store.manifest.all_blocks, store.root, store.schema)))
     return {
         "path": store.root,
         "version": store.version,

@@ -51,7 +51,7 @@ from lifelong_dask.io.readers.formats import as_pandas
 from lifelong_dask.io.store import priors
 from lifelong_dask.models.prediction.predictive import Predictive
 from lifelong_dask.models.registry import Method
-from lifelong_dask.predict.arrivals import with_shared_shock
+from lifelong_dask.predict.arrivals import with_corrections, with_shared_shock
 from lifelong_dask.predict.explain.effects import effect_table, task_table
 from lifelong_dask.predict.explain.parts import explain_rows
 from lifelong_dask.predict.forecast.dates import Roster, Start
@@ -76,6 +76,8 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
     _kind: ClassVar[TaskKind]
     _task_type: type[_Task]
     _model: Model
+    # The model before the last call of `observe` and that call's rows, so that the next call can correct them.
+    _last_call: tuple[Model, Table] | None = None
 
     def __init__(
         self,
@@ -220,7 +222,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
     def _adopt(self, model: Model) -> Self:
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        self._model = model
+        self._model, self._last_call = model, None
         for name, value in fitted_attributes(model).items():
             setattr(self, name, value)
         return self
@@ -256,8 +258,9 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
     ) -> Self:
         """A new estimator that also knows these rows, of any number of new or known tasks. The prior is untouched.
 
-        With a `key`, here or in the estimator, a row that was given before does not count again. With a time, a
-        known task's rows must not be older than those that it has shown, or with `late="skip"` such rows are left out.
+        A row is named by its task and its period, or by a `key`, here or in the estimator. One that was given before
+        does not count again, and a new value for a row of the last call replaces that. With a time, a known task's
+        other rows must not be older than those that it has shown, or with `late="skip"` such rows are left out.
         With `share`, tasks that have not shown the newest of these periods learn from the shock that its rows share.
         """
         check_is_fitted(self)
@@ -266,10 +269,13 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         model: Model = self._model
         if key is not None:
             model = inputs.with_key(model, [key] if isinstance(key, str) else key)
-        table = inputs.new_rows(model, self._labelled_table(X, y, tasks, sample_weight, model), late == "skip")
-        observed = copy.copy(self)
+        table, observed = self._labelled_table(X, y, tasks, sample_weight, model), copy.copy(self)
+        if self._last_call and (corrected := with_corrections(model, self._last_call[1], table)):
+            model, table = replace(self._last_call[0], form=model.form), corrected
+        table = inputs.new_rows(model, table, late == "skip")
         with computing():
             observed._model = (with_shared_shock(model, table) if share else model).observe(table)
+        observed._last_call = (model, table) if len(table) else self._last_call
         return observed
 
     def adapt(self, X: Any = None, y: Any = None, *, sample_weight: Any = None) -> _Task:

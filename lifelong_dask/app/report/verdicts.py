@@ -19,6 +19,8 @@ def verdict_view(result: Evaluation, issued: Issued | None) -> View:
         periods = result["alarm_after_periods"]
         after = plural(periods, "period") if periods else plural(result["alarm_after_tasks"] or 0, result["task_noun"])
         fault = cause.replace(" too", " were clearly too")
+        if cause == "some series far off":
+            fault = f"forecasts of many {several(result['task_noun'])} were far off at once"
         if cause == "loss":
             fault = "loss was clearly above the validation loss"
         verdict = f"No longer good: the ALARM rang after {after}, since the {fault}."

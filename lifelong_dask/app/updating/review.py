@@ -1,4 +1,4 @@
-"""Scoring the published prior on the files that it has not learned from."""
+"""Scoring the published prior on files that joined the store unjudged: through `ingest`, or too large for memory."""
 
 from collections import defaultdict
 
@@ -21,7 +21,7 @@ def suspects(store: Store, published: Model) -> list[str]:
     if store.schema.unfit(published.encoding.labelled_kinds):
         return []
     learned = set(published.files)
-    pending = {source.number: source for source in store.manifest.sources if source.short_hash not in learned}
+    pending = {source.number: source for source in store.sources if not (source.judged or source.short_hash in learned)}
     unlearned = list(pending)
     parts: dict[int, list[tuple[Table, Table]]] = defaultdict(list)
     findings, tidier = [], later_tidier(published.encoding.recipe, store.summary)
@@ -39,6 +39,6 @@ def suspects(store: Store, published: Model) -> list[str]:
             tasks, count = np.sum([(len(part), part.rows) for part, _ in parts[number]], axis=0)
             if last_block[number] == block.path or tasks >= _ENOUGH_TASKS or count >= _ENOUGH_ROWS:
                 path = pending.pop(number).path
-                if cause := suspicion(published, *map(Table.concatenate, zip(*parts.pop(number), strict=True))):
-                    findings.append(f"{path}: {cause}.")
+                if found := suspicion(published, *map(Table.concatenate, zip(*parts.pop(number), strict=True))):
+                    findings.append(f"{path}: {found.cause}.")
     return findings

@@ -17,6 +17,7 @@ from lifelong_dask.core.records.prior import ReferenceScores
 _FRACTIONS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
 # The alternatives, as shifts of the normal scores: a creeping one and a plain one.
 _SHIFTS = np.array([0.4, 1.3])
+_KAPPA = 0.15
 
 
 def log_evidence(losses: Floats, bounds: Floats) -> Floats:
@@ -35,6 +36,11 @@ def log_evidence_of_shift(means: Floats, rows: Floats, usual: ReferenceScores) -
 
     allowed = 2 * math.sqrt(variance(usual.rows / usual.clusters) / usual.clusters)
     return _from_any_start(_SHIFTS[:, None] * (means - allowed - _SHIFTS[:, None] / 2) / variance(rows))
+
+
+def log_evidence_of_chances(chances: Floats) -> Floats:
+    """From p-values of shape (alternatives, steps). κ p^(κ − 1) has a mean of at most 1 (Vovk and Wang 2021)."""
+    return _from_any_start(np.log(_KAPPA) + (_KAPPA - 1) * np.log(np.maximum(chances, 1e-300)))
 
 
 def _from_any_start(growth: Floats) -> Floats:

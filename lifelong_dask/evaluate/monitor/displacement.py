@@ -7,8 +7,9 @@ import pandas as pd
 import scipy
 
 from lifelong_dask.core.limits import DEFAULT_HORIZON
-from lifelong_dask.core.numerics.arrays import Floats, indices_within, owners_of
+from lifelong_dask.core.numerics.arrays import Floats, Ints, indices_within, owners_of
 from lifelong_dask.core.phrases import number
+from lifelong_dask.core.records.prior import ReferenceScores
 from lifelong_dask.data.table import Table
 from lifelong_dask.models.prediction.ranks import normal_scores
 from lifelong_dask.predict.model import Model
@@ -36,6 +37,21 @@ class _Finding(NamedTuple):
     where: str
 
 
+def far_scores(scores: Floats, usual: ReferenceScores) -> Floats:
+    """Calibrated, and going on beyond the rarest of the held-out rows."""
+    z, beyond = calibrated(scores, usual), np.abs(scores - np.clip(scores, usual.quantiles[0], usual.quantiles[-1]))
+    return -np.sign(z) * scipy.special.ndtri(scipy.special.ndtr(-np.abs(z)) * np.exp(-beyond / _TAIL))
+
+
+def chance_of_so_many(counts: Ints, tasks: Ints | int, chances: Floats, correlation: float) -> Floats:
+    """That at least so many tasks do what each does with that chance, independently but for a shared shock."""
+    shifted = scipy.special.ndtri(chances)[:, None] + np.sqrt(correlation) * _SHOCKS
+    given = scipy.special.bdtrc(
+        counts[:, None] - 1, np.reshape(tasks, (-1, 1)), scipy.special.ndtr(shifted / np.sqrt(1 - correlation))
+    )
+    return given @ _SHOCK_CHANCES
+
+
 def median_scores(model: Model, table: Table) -> pd.DataFrame:
     """For each of the table's tasks, which the model knows: the medians over its first rows."""
     encoding = model.encoding
@@ -43,10 +59,7 @@ def median_scores(model: Model, table: Table) -> pd.DataFrame:
         table = table.select_rows(indices_within(table.sizes) < DEFAULT_HORIZON)
     query = encoding.batch(table)
     predictive = model.predictor.predict(model.known.states_of(table.tasks, model.prior), query)
-    scores, usual = normal_scores(predictive, query), model.reference_scores or ASSUMED
-    z = calibrated(scores, usual)
-    beyond = np.abs(scores - np.clip(scores, usual.quantiles[0], usual.quantiles[-1]))
-    z = -np.sign(z) * scipy.special.ndtri(scipy.special.ndtr(-np.abs(z)) * np.exp(-beyond / _TAIL))
+    z = far_scores(normal_scores(predictive, query), model.reference_scores or ASSUMED)
     y, mean = encoding.decode(query.y), predictive.mean
     sides = pd.DataFrame({"above": z, "below": -z, "above or below": np.abs(z)})
     if not encoding.recipe.classes:
@@ -79,13 +92,8 @@ def displacement(model: Model, tasks: pd.DataFrame) -> str | None:
 
 
 def _rarest(chances: Floats, correlation: float) -> tuple[float, int]:
-    """The least chance that k of so many tasks are as far out as the k farthest are, and that k (Berk and Jones 1979).
-
-    Given the shock that they share, tasks are independent.
-    """
+    """The least chance that k tasks are as far out as the k farthest are, and that k (Berk and Jones 1979)."""
     tasks = len(chances)
     counts = np.unique(np.ceil(np.linspace(_LEAST_SHARE, 1, 13) * tasks).clip(2, tasks).astype(np.int64))
-    shifted = scipy.special.ndtri(np.sort(chances)[counts - 1, None]) + np.sqrt(correlation) * _SHOCKS
-    given = scipy.special.bdtrc(counts[:, None] - 1, tasks, scipy.special.ndtr(shifted / np.sqrt(1 - correlation)))
-    found = given @ _SHOCK_CHANCES
+    found = chance_of_so_many(counts, tasks, np.sort(chances)[counts - 1], correlation)
     return float(found.min()), int(counts[found.argmin()])

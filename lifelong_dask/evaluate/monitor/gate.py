@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,13 @@ _USUAL_COVERAGE = 0.82
 _MOST_SWAPPED = 12
 
 
-def suspicion(model: Model, table: Table, learned: Table | None = None) -> str | None:
+class Suspicion(NamedTuple):
+    cause: str
+    # Whether known series are just not where they were expected, which the world may have done.
+    is_surprise: bool = False
+
+
+def suspicion(model: Model, table: Table, learned: Table | None = None) -> Suspicion | None:
     """Why the rows of one file should not be learned from unseen, if there is a reason.
 
     `learned` has the rows of the same tasks that the model was fitted to. A task that has some is judged from those.
@@ -43,25 +50,27 @@ def suspicion(model: Model, table: Table, learned: Table | None = None) -> str |
     if not len(table):
         return None
     if recipe.roles.time and (away := periods_away(model.encoding, table.columns).max()) > _FAR_PERIODS:
-        return f"the time {recipe.roles.time!r} lies up to {away:,.0f} times the whole training period outside it"
+        return Suspicion(f"the time {recipe.roles.time!r} lies up to {away:,.0f} times the training period outside it")
     if learned is not None:
         model = model.observe(_before(_usable(model, learned), table, recipe.roles.time))
     is_known = model.known.indices(table.tasks) >= 0
     known, new = (table.take(np.flatnonzero(chosen)) for chosen in (is_known, ~is_known))
-    cause, pair = None, None
+    cause, pair, moved = None, None, False
     if len(known) and (cause := displacement(model, median_scores(model, known))):
+        moved = bool(recipe.roles.time)
         pair = _swapped(model, known, lambda rows: displacement(model, median_scores(model, rows)) is None)
     elif len(new) and (ratio := _clearly_worse(model, score_tasks(new, model, 0.9).tasks)):
         cause = f"the published prior's loss on it is {number(ratio, 2)} times the validation loss"
         pair = _swapped(model, new, lambda rows: _is_as_validated(score_tasks(rows, model, 0.9).tasks))
     if pair:
-        return f"{cause}, and it would be usual if the columns {pair[0]!r} and {pair[1]!r} were swapped"
+        return Suspicion(f"{cause}, and it would be usual if the columns {pair[0]!r} and {pair[1]!r} were swapped")
     summary = Summary.of(table, recipe.target)
     # Known tasks' targets have been judged one by one, which is surer than by the spread between tasks.
-    if column := _in_another_unit(model.encoding, table, summary, with_target=bool(len(new) or cause)):
-        return column
-    shifts = shifted_columns(model.encoding, summary) if cause else []
-    return f"{cause}, and column {shifts[0]['column']!r} is {shifts[0]['description']}" if shifts else cause
+    if column := _in_another_unit(model.encoding, table, summary, with_target=bool(len(new) or cause) and not moved):
+        return Suspicion(column)
+    if cause and (shifts := shifted_columns(model.encoding, summary)):
+        cause = f"{cause}, and column {shifts[0]['column']!r} is {shifts[0]['description']}"
+    return Suspicion(cause, moved) if cause else None
 
 
 def _usable(model: Model, table: Table) -> Table:

@@ -9,7 +9,13 @@ import scipy
 
 from lifelong_dask.core.numerics.arrays import Floats, Ints, owners_of
 from lifelong_dask.data.table import Table
-from lifelong_dask.evaluate.monitor.alarm import first_alarm, log_evidence, log_evidence_of_shift
+from lifelong_dask.evaluate.monitor.alarm import (
+    first_alarm,
+    log_evidence,
+    log_evidence_of_chances,
+    log_evidence_of_shift,
+)
+from lifelong_dask.evaluate.monitor.displacement import chance_of_so_many, far_scores
 from lifelong_dask.models.prediction.ranks import normal_scores, one_step_forecasts
 from lifelong_dask.models.states import States
 from lifelong_dask.predict.model import Model
@@ -20,9 +26,11 @@ from lifelong_dask.train.validation.validation_loss import BOUND_DELTA
 FALSE_ALARM = 2 * BOUND_DELTA
 WATCH_ALPHA = FALSE_ALARM / 4
 _MOST_PERIODS = 600
+# A row is far off if so rare. That counts once it holds for this share of a period's rows, and for two.
+_RARITIES, _LEAST_FAR_SHARE = {"rare": 4e-3, "very rare": 3e-4}, 0.2
 
-Cause = Literal["loss", "forecasts too low", "forecasts too high", "intervals too narrow"]
-_SHIFTED: tuple[Cause, ...] = ("forecasts too low", "forecasts too high", "intervals too narrow")
+Cause = Literal["loss", "forecasts too low", "forecasts too high", "intervals too narrow", "some series far off"]
+_SHIFTED: tuple[Cause, ...] = ("forecasts too low", "forecasts too high", "intervals too narrow", "some series far off")
 
 
 class Alarm(NamedTuple):
@@ -46,7 +54,9 @@ def cluster_sums(model: Model, table: Table, states: States, ahead: Ints) -> pd.
             scores[rows] = normal_scores(predictive, query)
         keys = {"period": np.rint(frequency.periods(batch.rows.time))}
     z = calibrated(scores, model.reference_scores or ASSUMED)
-    frame = pd.DataFrame({**keys, "rows": 1.0, "high": z, "far": _farness(z)})
+    chances = 2 * scipy.special.ndtr(-np.abs(far_scores(scores, model.reference_scores or ASSUMED)))
+    rare = {name: (chances < chance) & ("period" in keys) for name, chance in _RARITIES.items()}
+    frame = pd.DataFrame({**keys, "rows": 1.0, "high": z, "far": _farness(z), **rare})
     return frame[~np.isnan(scores)].groupby(list(keys)).sum()
 
 
@@ -65,7 +75,16 @@ def shift_evidence(model: Model, clusters: pd.DataFrame) -> Floats:
     """Of shape (causes, clusters). The e-values are averaged over the causes."""
     rows, usual = clusters["rows"].to_numpy(), model.reference_scores or ASSUMED
     sums = np.array([clusters["high"], -clusters["high"], clusters["far"]])
-    return np.array([log_evidence_of_shift(each / rows, rows, usual) for each in sums]) - math.log(len(sums))
+    chances = []
+    for name, chance in _RARITIES.items():
+        counts = clusters[name].to_numpy(np.int64)
+        found = chance_of_so_many(counts, rows.astype(np.int64), np.full(len(rows), chance), usual.correlation)
+        chances.append(np.where(counts >= np.maximum(_LEAST_FAR_SHARE * rows, 2), found, 1.0))
+    evidence = [
+        *(log_evidence_of_shift(each / rows, rows, usual) for each in sums),
+        log_evidence_of_chances(np.array(chances)),
+    ]
+    return np.array(evidence) - math.log(len(evidence))
 
 
 def watch(model: Model, tasks: pd.DataFrame, clusters: pd.DataFrame) -> Alarm:
@@ -81,6 +100,7 @@ def watch(model: Model, tasks: pd.DataFrame, clusters: pd.DataFrame) -> Alarm:
         return Alarm(cause, after, None, True)
     highest = calibrated(np.full(len(clusters), np.inf), model.reference_scores or ASSUMED)
     worst = clusters.assign(high=highest * clusters["rows"], far=_farness(highest) * clusters["rows"])
+    worst = worst.assign(**dict.fromkeys(_RARITIES, clusters["rows"] * ("period" in clusters.index.names)))
     possible = [np.logaddexp.reduce(shift_evidence(model, worst))]
     if model.validation_loss:
         possible.append(loss_evidence(tasks, worst_case=True))

@@ -1,6 +1,7 @@
 """Which files of an inbox are new, finished and fit to go into the store."""
 
 import os
+import re
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,11 +37,17 @@ def scan(inbox: Path, settings: ColumnOptions, store: Store | None, prior: str, 
     published = absolute(prior)
     if others := [path for path in others if not str(path.resolve()).startswith(published)]:
         arrivals.notes.append(f"Passed over {plural(len(others), 'file')} of no table format: {listing(others, 3)}.")
-    known = {source.path: source.stamp for source in known_files(store, str(inbox.resolve()))}
+    known = {
+        source.path: source.stamp
+        for source in known_files(store, str(inbox.resolve()))
+        if not (source.superseded or source.reread)
+    }
     stamps = {path: _stamp(path) for path in tables}
     changed = {path: now for path, now in stamps.items() if now and known.get(str(path.resolve())) != now}
     arrivals.waiting = _unsettled(changed, settle)
+    # In the order of arrival. Only files of the same instant go by their names, in which 9 comes before 10.
     settled = [path for path in changed if path not in arrivals.waiting]
+    settled.sort(key=lambda path: (changed[path][1], re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))))
     if settled:
         options = file_options(settings, settled, True, store)
         arrivals.schema, arrivals.rejected = screen(settled, options, store, inbox.resolve().name)

@@ -2,10 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -31,12 +32,14 @@ from lifelong_dask.io.readers.sheet import TOTAL
 from lifelong_dask.io.store.blocks import read_all_rows
 from lifelong_dask.io.store.draft import NO_ROWS, BlockWriter, Draft, settled
 from lifelong_dask.io.store.ledger import Ledger
-from lifelong_dask.io.store.manifest import BlockRef, SourceFile
+from lifelong_dask.io.store.manifest import Aside, BlockRef, SourceFile
 from lifelong_dask.io.store.tasks import Store, check_new_store
 
 # A shuffle loses the order of a file's rows, which decides between equal keys. This column carries it.
 _ORDER = "\0order"
 _BLOCKS = TypeAdapter(list[BlockRef])
+# From the new rows to those that may join the store, and all that is then set aside.
+Intake = Callable[[Table, Ledger, BlockWriter], tuple[Table, tuple[Aside, ...]]]
 
 
 @dataclass(frozen=True)
@@ -118,8 +121,14 @@ def _grouped(chunks: Iterator[Chunk], schema: Schema, notes: list[str]) -> Table
 
 
 def shard(
-    inputs: Inputs, root: str, earlier: Store | None, cluster: Cluster, block_rows: int = DEFAULT_BLOCK_ROWS
+    inputs: Inputs,
+    root: str,
+    earlier: Store | None,
+    cluster: Cluster,
+    block_rows: int = DEFAULT_BLOCK_ROWS,
+    intake: Intake | None = None,
 ) -> Ingested:
+    """An `intake` judges the new rows before they join the store, if they fit in memory."""
     if earlier is None:
         check_new_store(root)
     if inputs.store:
@@ -144,9 +153,12 @@ def shard(
     known = continued(earlier.schema, options) if earlier else inputs.schema
     # Large files are read again from their start, and give their notes then.
     schema, stream = _chunks(inputs, ledger, known, notes if small else [], math.inf if small else DECIDING_CELLS)
+    further: dict[str, Any] = {"inbox": inbox}
     with Draft(root, earlier, schema, block_rows) as draft:
         if small:
             table = _grouped(stream, schema, notes)
+            if intake:
+                table, further["aside"] = intake(draft.writer.remembered(table), ledger, draft.writer)
             with step("writing blocks"):
                 blocks = draft.writer.write(table)
         else:
@@ -163,10 +175,31 @@ def shard(
         ledger.check_unchanged()
         workers = cluster.workers_for(earlier.cells) if earlier else InProcess()
         check_visible(workers, draft.staging)
-        store = draft.commit(workers, blocks, list(ledger.sources.values()), ledger.replaced, inbox=inbox)
+        store = draft.commit(workers, blocks, list(ledger.sources.values()), ledger.replaced, **further)
+    if inputs.inbox:
+        store = keyed_by_period(store, cluster, block_rows)
     notes += _overlap_notes((each for block in store.blocks for each in block.overlaps), ledger.fresh)
     added = [path for path in ledger.fresh.values() if path not in ledger.changed]
     return Ingested(store, added, ledger.changed, list(dict.fromkeys(notes)))
+
+
+def keyed_by_period(store: Store, cluster: Cluster, block_rows: int) -> Store:
+    """With a time, a series and a period name a row, unless a file has had several for one."""
+    schema, workers = store.schema, cluster.workers_for(store.cells)
+    if schema.key or not schema.roles.time or schema.roles.aggregate:
+        return store
+    # Most stores that have such rows show it in their first block.
+    if any(
+        any(workers.map(_repeats_a_time, blocks, store.root, schema)) for blocks in (store.blocks[:1], store.blocks[1:])
+    ):
+        return store
+    with Draft(store.root, store, schema.model_copy(update={"key": (schema.roles.time,)}), block_rows) as draft:
+        return draft.rewrite_all(workers)
+
+
+def _repeats_a_time(block: BlockRef, root: str, schema: Schema) -> bool:
+    table = read_all_rows(block, root, schema)
+    return len(last_in_each_file(Rows.of_table(table), [schema.roles.time or ""])) < table.rows
 
 
 @dataclass(frozen=True)
@@ -224,9 +257,19 @@ def _copy(source: Store, root: str, cluster: Cluster, block_rows: int) -> Store:
         check_visible(workers, source.root)
         check_visible(workers, draft.staging)
         copies = workers.map(_copy_block, source.blocks, source.root, draft.writer)
-        return draft.commit(
-            workers, list(itertools.chain(*copies)), source.manifest.sources, truth=source.manifest.truth
-        )
+        manifest = source.manifest
+        aside = [
+            item.model_copy(
+                update={
+                    "blocks": tuple(
+                        copy for block in item.blocks for copy in _copy_block(block, source.root, draft.writer)
+                    )
+                }
+            )
+            for item in manifest.aside
+        ]
+        further: dict[str, Any] = {"truth": manifest.truth, "forgotten_tasks": manifest.forgotten_tasks, "aside": aside}
+        return draft.commit(workers, list(itertools.chain(*copies)), manifest.sources, **further)
 
 
 def _copy_block(block: BlockRef, root: str, writer: BlockWriter) -> list[BlockRef]:

@@ -109,6 +109,30 @@ def write_whole(location: str | Path, data: bytes) -> None:
         draft.write_bytes(data)
 
 
+def version_of(location: str) -> str | None:
+    """The tag of an object in object storage. None if there is no such object, or it is a file on a disk."""
+    fs, path = file_system(absolute(location))
+    with reaching(location), contextlib.suppress(FileNotFoundError):
+        return None if isinstance(fs, LocalFileSystem) else fs.info(path).get("ETag")
+    return None
+
+
+def replace_if_unchanged(location: str, data: bytes, version: str | None) -> bool:
+    """A conditional write: whether the object still had that tag, or with None was still absent."""
+    fs, path = file_system(absolute(location))
+    try:
+        # One request, since the parts of a longer upload take no condition.
+        fs.pipe_file(
+            path, data, **({"IfMatch": version, "chunksize": len(data) + 1} if version else {"mode": "create"})
+        )
+    except OSError:
+        # Servers word a failed precondition in different ways.
+        if version_of(location) == version:
+            raise
+        return False
+    return True
+
+
 def create_exclusively(location: str, data: bytes) -> None:
     """Raises FileExistsError if another writer was first."""
     fs, path = file_system(location)

@@ -60,20 +60,29 @@ class Ledger:
     ) -> "Ledger":
         """A forgotten file comes in again only if it is among the `named`."""
         ledger = Ledger({source.number: source for source in known_files(store, inbox)}, one_file_a_task)
+        timed = bool(store and store.schema.roles.time)
         ledger.renamed = store is not None and tuple(ledger.sources.values()) != store.manifest.sources
-        by_path = {source.path: source for source in ledger.sources.values()}
+        by_path = {source.path: source for source in ledger.sources.values() if not source.superseded}
         found = {path: _examined(path, by_path.get(str(path.resolve()))) for path in files}
-        # Sources whose file now holds something else. Their rows go, unless another file has taken their content over.
+        # Sources whose file now holds something else. Without a time their rows go, unless another file has their
+        # content.
         vacated = {
             by_path[now.path].number
             for now in found.values()
-            if now.path in by_path and by_path[now.path].sha256 != now.sha256
+            if now.path in by_path and (by_path[now.path].sha256 != now.sha256 or by_path[now.path].reread)
         }
-        by_content = {ledger._identity(source): source for source in ledger.sources.values()}
+        by_content = {ledger._identity(source): source for source in ledger.sources.values() if not source.reread}
+        # A file that is changed back brings its values anew. A copy of an earlier version does not.
+        for now in found.values():
+            twin = by_content.get(ledger._identity(now))
+            if twin and twin.superseded and now.path in by_path and by_path[now.path].number in vacated:
+                del by_content[ledger._identity(now)]
         for path, now in found.items():
             if (twin := by_content.get(ledger._identity(now))) is None:
                 continue
-            if twin.path == now.path or twin.number in vacated or not Path(twin.path).exists():
+            if not twin.superseded and (
+                twin.path == now.path or twin.number in vacated or not Path(twin.path).exists()
+            ):
                 vacated.discard(twin.number)
                 ledger.renamed |= twin.path != now.path
                 twin = twin.model_copy(update={"path": now.path, "stamp": now.stamp})
@@ -82,17 +91,23 @@ class Ledger:
                 ledger._add(path, now, twin.number)
             else:
                 (ledger.kept_out if twin.forgotten else ledger.seen).append(path)
-        ledger.replaced |= vacated
         numbers = itertools.count(max(ledger.sources, default=-1) + 1)
         for number in vacated:
-            del ledger.sources[number]
+            if timed:
+                ledger.renamed = True
+                ledger.sources[number] = ledger.sources[number].model_copy(update={"superseded": True, "reread": False})
+            else:
+                ledger.replaced.add(number)
+                del ledger.sources[number]
         added: set[tuple[str, ...]] = set()
         for path, now in found.items():
             if (identity := ledger._identity(now)) in added:
                 ledger.seen.append(path)
             elif identity not in by_content:
                 # A changed file gets a new number too, so that under a key its rows are the latest.
-                ledger._add(path, now, next(numbers))
+                before = by_path.get(now.path)
+                lineage = before.first_version if timed and before and before.number in vacated else None
+                ledger._add(path, now.model_copy(update={"lineage": lineage}), next(numbers))
                 if now.path in by_path:
                     ledger.changed.append(path)
                 added.add(identity)

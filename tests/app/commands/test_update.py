@@ -106,7 +106,9 @@ def test_bad_files_are_reported_and_the_rest_go_in(update, cli, existing):
     drop(frame.astype({"x2": object}).assign(x2=lambda rows: rows["x2"].mask(rows.index == 5, "oops")), "stray")
     drop(frame.assign(y=7), "third")
     Path("inbox/broken.parquet").write_bytes(b"PAR1")
-    result = update(*(() if existing else ("--kind", "classification")))
+    outcome = update("--json", *(() if existing else ("--kind", "classification")), call=cli)
+    result = json.loads(outcome.out)
+    assert outcome.status == 3
     causes = {Path(entry["file"]).stem: entry["cause"] for entry in result["skipped"]}
     assert (set(causes), result["store"]["rows"]) == ({"short", "stray", "third", "broken"}, 480)
     assert "line 7" in causes["stray"]
@@ -159,11 +161,11 @@ def test_all_first_files_decide_the_kind_of_task(update):
     assert (result["skipped"], result["store"]["kind"]) == ([], "regression")
 
 
-def test_a_file_that_would_make_the_store_unfittable_is_skipped(update):
+def test_a_file_that_would_make_the_store_unfittable_is_skipped(update, cli):
     frame = synthetic(tasks=100)
     drop(frame.assign(code=[f"c{row // 2}" for row in frame.index]), "a")
     drop(frame.assign(code=np.resize(["x", "y"], 1200)), "b")
-    result = update()
+    result = json.loads(update("--json", call=cli).out)
     assert (names(result["added"]), result["published"]) == (["b"], True)
     assert "500 categories" in result["skipped"][0]["cause"]
 

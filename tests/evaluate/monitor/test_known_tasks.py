@@ -32,7 +32,8 @@ def test_ruined_weeks_are_suspected_and_ordinary_ones_are_not(tasks):
             model._labelled_table(rows, ruin(rows["y"].to_numpy()), None),
             model._labelled_table(past, past["y"], None),
         )
-        return suspicion(model._model, *tables)
+        found = suspicion(model._model, *tables)
+        return found and found.cause
 
     assert [name for name, ruin in RUINS.items() for week in (60, 70) if not judged(week, ruin)] == []
     assert "far below what was expected" in judged(60, RUINS["a tenth"])

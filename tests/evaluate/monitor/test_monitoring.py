@@ -100,4 +100,4 @@ def test_a_new_label_does_not_blind_the_gate():
     rows = panel("multiclass", seed=1).assign(x=lambda own: own["x"] * 1000)
     table = model._labelled_table(rows, rows["y"], None)
     table.columns["y"].labels[0] = "bleu"
-    assert "'x' may be in another unit" in suspicion(model._model, table)
+    assert "'x' may be in another unit" in suspicion(model._model, table).cause

@@ -219,7 +219,7 @@ def test_a_time_in_another_calendar_is_noticed(drifting):
     rows = panel(tasks=2, seed=1).assign(t=lambda own: own["t"] + 1900)
     with pytest.warns(DataWarning, match="'t' lies far outside"):
         drifting.predict(rows)
-    assert "the time 't'" in suspicion(drifting._model, drifting._labelled_table(rows, rows["y"], None))
+    assert "the time 't'" in suspicion(drifting._model, drifting._labelled_table(rows, rows["y"], None)).cause
 
 
 def test_a_shock_that_all_tasks_share_is_known_in_training_and_widens_a_forecast():
