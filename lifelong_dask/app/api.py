@@ -153,12 +153,12 @@ def verify(store: _Path, **options: Any) -> _Result:
     return _call("verify", store=store, **options)
 
 
-def prune(store: _Path, **options: Any) -> _Result:
+def prune(store: _Path, *, keep: int | None = None) -> _Result:
     """Remove a store's earlier versions and unfinished writes, and with `keep` its priors' older versions.
 
     Nothing else may be using the store.
     """
-    return _call("prune", store=store, **options)
+    return _call("prune", store=store, keep=keep)
 
 
 def open_store(store: _Path) -> "xr.Dataset":

@@ -87,6 +87,7 @@ def learn(data: TaskData, recipe: Recipe, request: Request) -> Model:
     With a time, the data and the recipe are those of `read_panel`.
     """
     method, scheme = request
+    scheme = replace(scheme, weighs=method.name == AUTO)
     if method.name == AUTO and scheme.support is None:
         scheme = replace(scheme, support=Support(varied=True))
     if method.name == AUTO and (recipe.roles.time or scheme.folds == Scheme.folds):

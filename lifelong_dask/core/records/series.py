@@ -76,6 +76,8 @@ class ContextReaderRecord(Record):
     length_power: float
     # The shared effect's lowest, median and highest value in training.
     effect_range: tuple[float, float, float]
+    # Whether a very low effect means that a series was closed.
+    has_closures: bool
     # The encoded columns whose effect each series learns for itself, with their means and deviations.
     own_columns: tuple[tuple[int, float, float], ...]
     # A typical series' scale, and the quantiles for one that has shown no rows.

@@ -1,4 +1,7 @@
-"""Whether new rows, or the prior that was learned with them, are so far off that a person should look first."""
+"""Whether new rows, or the prior that was learned with them, are far from what the published prior expects.
+
+`faults` has the checks that need no model, and `app.updating.intake` sets aside what either finds.
+"""
 
 import itertools
 import math

@@ -56,7 +56,16 @@ def departures(forecasts: Forecasts, reference: int) -> Floats:
     means, quantiles = forecasts
     spreads = (quantiles[:, -2] - quantiles[:, 1]) / np.ptp(NORMAL_SCORES[1:-1])
     deviations = np.maximum(spreads, np.abs(means - quantiles[:, MEDIAN]))
-    widest = deviations[:, [reference]] + 1e-300
+    # The reference may be all but sure of a zero. There it counts as no surer than the middle member.
+    own = deviations[:, [reference]]
+    widest = (
+        np.where(
+            np.abs(quantiles[:, [MEDIAN], reference]) <= own / 10,
+            np.maximum(own, np.median(deviations, axis=1)[:, None]),
+            own,
+        )
+        + 1e-300
+    )
     apart = np.maximum(*(np.abs(values - values[:, [reference]]) for values in (means, quantiles[:, MEDIAN])))
     return apart / np.clip(deviations, widest / 4, widest)
 

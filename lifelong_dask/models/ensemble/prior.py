@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import scipy
@@ -89,13 +89,15 @@ class EnsemblePrior(Prior[EnsembleStates]):
     def reference(self) -> int | None:
         return self.mixings[RowKind.AFTER_LONG_HISTORY].reference
 
+    @property
+    def _shipped(self) -> PretrainedPrior | None:
+        return None if self.reference is None else cast(PretrainedPrior, self.members[self.reference].predictor.prior)
+
     def _ends_in_outlier(self, states: EnsembleStates) -> Mask:
         """Backtests hold too few such series to say which member to trust, and only the reference has met them."""
-        if self.reference is None:
+        if self._shipped is None:
             return np.zeros(len(states.sizes), dtype=bool)
-        prior, contexts = self.members[self.reference].predictor.prior, states.by_member[self.reference]
-        assert isinstance(prior, PretrainedPrior) and isinstance(contexts, Contexts)
-        return prior.reader.ends_in_outlier(contexts)
+        return self._shipped.reader.ends_in_outlier(cast(Contexts, states.by_member[self.reference or 0]))
 
     def _each(self, states: EnsembleStates, batch: Batch) -> Iterator[tuple[Predictor, States, Batch]]:
         batches = {self.members[0].predictor.encoding.recipe.changed(keeps_columns=False): batch}
@@ -131,6 +133,8 @@ class EnsemblePrior(Prior[EnsembleStates]):
             mean[rows], quantiles[rows] = mixed(checked(forecasts.take(rows), mixing, doubted[rows]), mixing)
         if forecasts.of_classes:
             return _of_classes(first.encoded, mean)
+        if self._shipped and self._shipped.reader.whole:
+            quantiles = np.rint(quantiles)
         if first.encoding.recipe.nonnegative:
             quantiles = np.maximum(quantiles, 0.0)
         mean, quantiles = ((values - first.encoding.origin) / first.encoding.unit for values in (mean, quantiles))

@@ -24,7 +24,7 @@ from lifelong_dask.models.ensemble.mixing import (
 from lifelong_dask.models.ensemble.prior import Mixings, RowKind
 from lifelong_dask.train.calibration.temperature import best_inverse_temperature
 
-# The pseudo-count: how many tasks, all members together, speak for equal weights.
+# The pseudo-count: how many tasks speak for each member before any row is seen.
 _PRIOR_TASKS = 0.5
 # A member with less weight is dropped, which saves its fit and its part of every task's state.
 _LEAST_WEIGHT = 0.05
@@ -48,6 +48,10 @@ _FACTORS = np.exp(np.linspace(-1.2, 1.2, 49))
 _EARLIER_ORIGIN = 0.5
 # A member may leave the reference by so many times what it did in that share of the rows, within these deviations.
 _FAR_MORE, _USUAL_DEPARTURES, _LEAST_LEEWAY, _MOST_LEEWAY = 1.5, 0.99, 4.0, 1e6
+# The shipped prior gets the largest of these shares that raises the held-out loss by less than that factor.
+_SHIPPED_SHARES, _CLEARLY_WORSE = (0.35, 0.2, 0.1, 0.0), 1.02
+# The factors on the spread are then drawn toward 1 too.
+_SPREAD_POWER = 0.7
 # Every other decile.
 _SCORED_LEVELS = slice(3, -3, 2)
 
@@ -138,6 +142,28 @@ def learn_mixings(held: HeldOut, counts: bool = False) -> tuple[Mixing, Mixing, 
     found = {kind: _learn_mixing(held, held.kinds == kind, counts) for kind in np.unique(held.kinds).tolist()}
     first, second, third = (found[min(found, key=lambda other: (abs(other - kind), -other))] for kind in RowKind)
     return first, second, third
+
+
+def toward_shipped(mixings: Mixings, held: HeldOut, shipped: Floats, counts: bool) -> Mixings:
+    """A few origins say little of the next, so the quantiles lean on the shipped prior unless those clearly object.
+
+    `shipped` are the members' shares in it. It is trained on quantiles, so the mean stays as it was weighed.
+    """
+    rows, mixing = held.take(np.flatnonzero(held.kinds == RowKind.AFTER_LONG_HISTORY)[:_MOST_ROWS]), mixings[2]
+    if not len(rows.y):
+        return mixings
+    rows, spread = rows._replace(scales=rows.scales * _surprises(rows)), np.power(mixing.spread, _SPREAD_POWER).tolist()
+    options = [
+        mixing.model_copy(
+            update={
+                "weights": tuple(((1 - share) * np.array(mixing.weights) + share * shipped).tolist()),
+                "spread": tuple(spread),
+            }
+        )
+        for share in _SHIPPED_SHARES
+    ]
+    losses = np.array([rows.loss([option] * len(mixings), counts) for option in options])
+    return *mixings[:2], options[np.argmax(losses <= _CLEARLY_WORSE * losses.min())]
 
 
 def with_check(mixings: Mixings, held: HeldOut, reference: int) -> Mixings:

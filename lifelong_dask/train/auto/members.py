@@ -37,7 +37,7 @@ _MANY_ZEROS = 0.1
 # The shipped prior reads one row a period, and learns the shared effects of up to so many columns.
 _MOST_REPEATED, _MOST_SHARED = 0.2, 400
 # With fewer rows, a new series has no context to describe, and all that is known comes from the panel.
-_FEWEST_CONTEXT_ROWS = 4
+_FEWEST_CONTEXT_ROWS = 5
 
 
 def members(validation: Validation, summary: Summary) -> list[Candidate]:

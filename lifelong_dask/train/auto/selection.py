@@ -27,13 +27,15 @@ from lifelong_dask.models.mixed.fit import PLF
 from lifelong_dask.models.mixed.without_transfer import ridge_likelihood
 from lifelong_dask.models.paper.ridge import Ridge
 from lifelong_dask.models.series.pretrained.fit import Pretrained
-from lifelong_dask.train.auto.member_weights import HeldOut, learn_mixings, with_check
+from lifelong_dask.train.auto.member_weights import HeldOut, learn_mixings, toward_shipped, with_check
 from lifelong_dask.train.auto.members import FEWEST_TASKS, members
 from lifelong_dask.train.validation.cross_validation import CrossValidation, Job, jobs_of
 from lifelong_dask.train.validation.folds import best_of
 
 # A model that is harder to read must lower the held-out loss by this share, or a squared error by twice as much.
 _NEGLIGIBLE = 0.002
+# Before any backtest, the adapted prior counts so many times as much as the one that ships.
+_ADAPTED_ODDS = 3
 # Ridge with another family than the paper's is no closed form, so it gets a coarse grid.
 _COARSE_C = (0.1, 1.0, 10.0, 100.0)
 # A baseline that is no closed form is tuned on so many folds.
@@ -127,6 +129,12 @@ def _without_twins(candidates: Sequence[Candidate], held: HeldOut) -> tuple[list
 def _choose(candidates: Sequence[Candidate], held: HeldOut, few_rows: int) -> Candidate:
     counts = isinstance(candidates[0].recipe.family, Count)
     mixings = learn_mixings(held, counts)
+    settings = [candidate.settings for candidate in candidates]
+    shares = np.array(
+        [(_ADAPTED_ODDS if each.adapt else 1) if isinstance(each, Pretrained) else 0 for each in settings]
+    )
+    if shipped := [index for index, each in enumerate(settings) if each == Pretrained()]:
+        mixings = with_check(toward_shipped(mixings, held, shares / shares.sum(), counts), held, shipped[0])
     weights = np.sum([mixing.shares for mixing in mixings], axis=0)
     linear = [index for index, candidate in enumerate(candidates) if isinstance(candidate.settings, PLF)]
     alone = {index: held.only([index]).loss([Mixing(weights=(1.0,))] * len(mixings), counts) for index in linear}
@@ -134,10 +142,7 @@ def _choose(candidates: Sequence[Candidate], held: HeldOut, few_rows: int) -> Ca
     handicapped = {index: loss * (1 - _NEGLIGIBLE) if index == 0 else loss for index, loss in alone.items()}
     lead = min(handicapped, key=handicapped.__getitem__, default=int(weights.argmax()))
     uncalibrated = [Mixing(weights=mixing.weights, mean_weights=mixing.mean_weights) for mixing in mixings]
-    shipped = [index for index, candidate in enumerate(candidates) if candidate.settings == Pretrained()]
-    if shipped:
-        mixings = with_check(mixings, held, shipped[0])
-    elif alone.get(lead, np.inf) * (1 - _NEGLIGIBLE) <= held.loss(uncalibrated, counts):
+    if not shipped and alone.get(lead, np.inf) * (1 - _NEGLIGIBLE) <= held.loss(uncalibrated, counts):
         return candidates[lead]
     kept = list(dict.fromkeys([lead, *(index for index in np.argsort(-weights).tolist() if weights[index]), *shipped]))
     return Ensemble.of([candidates[index] for index in kept], restricted(mixings, kept), few_rows)

@@ -1,7 +1,7 @@
 """Scoring settings on tasks, or rows, that neither the encoding nor the prior has seen."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -29,8 +29,8 @@ SAMPLE_TASKS = 1_000
 SAMPLE_ROWS = 50_000
 _HELD_OUT_SHARE = 0.3
 _MOST_ORIGINS = 3
-# Without a horizon, a backtest scores as far as `forecast` goes, but at most this share of a typical task's rows.
-_SCORED_SHARE = 1 / 4
+# Without a horizon, a backtest scores a share of a typical task's rows, up to so many. The second pair is for weighing.
+_SCORED_ROWS = (1 / 6, 6), (1 / 4, DEFAULT_HORIZON)
 # Series are long from this many rows on. They are fitted once, and then forecast from origin after origin: enough for
 # so many forecasts in all, within these limits, and within a quarter of their rows.
 _LONG_ROWS, _ROLLED_FORECASTS, _MOST_ROLLED = 250, 80, 20
@@ -48,6 +48,8 @@ class Scheme:
     # None if the user did not say.
     support: Support | None = None
     seed: int = 0
+    # Whether backtests weigh members, and so must reach as far as a forecast does. Those that calibrate need not.
+    weighs: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.kind not in ("holdout", "kfold", "loo"):
@@ -159,7 +161,7 @@ class Validation:
             # A horizon that leaves too little history is tried as far as it can be.
             rows = self.sample.rows // len(self.sample)
             return horizon if 2 * horizon <= rows else max(rows // 3, 1)
-        return self._share_of_a_task(_SCORED_SHARE, DEFAULT_HORIZON)
+        return self._share_of_a_task(*_SCORED_ROWS[self.scheme.weighs])
 
     @cached_property
     def few_rows(self) -> int:

@@ -36,7 +36,8 @@ def test_later_periods_extend_the_states_until_they_pass_the_horizon(published):
         rows = ROWS[ROWS["t"].isin(periods)]
         assert not update(rows, name)
         published = published.observe(rows, rows["y"])
-        pd.testing.assert_frame_equal(lifelong_dask.load("prior.json").forecast(2), published.forecast(2))
+        # A member with heavy tails ends each call in an approximation.
+        pd.testing.assert_frame_equal(lifelong_dask.load("prior.json").forecast(2), published.forecast(2), rtol=1e-4)
     assert update(ROWS[ROWS["t"] == 38], "third")
 
 

@@ -12,6 +12,7 @@ from lifelong_dask.app.estimators.training import Training
 from lifelong_dask.core.options import ColumnOptions
 from lifelong_dask.data.batch import Batch, Observations
 from lifelong_dask.data.families.gaussian import Gaussian
+from lifelong_dask.data.panel.reading import read_panel
 from lifelong_dask.evaluate.monitor.gate import suspicion
 from lifelong_dask.models.mixed.covariance import Covariance
 from lifelong_dask.models.mixed.evidence import Nearby, batch_evidence, filtered_evidence
@@ -115,7 +116,9 @@ def test_intervals_widen_with_the_distance_and_cover(drifting):
 def test_no_row_after_an_origin_shapes_what_is_predicted_from_before_it():
     def backtest(frame):
         training = Training.of(frame[["task", "t", "x"]], frame["y"], "task", None, ColumnOptions(time="t"))
-        validation = Validation(training.data.collect(), training.dataset.recipe, Scheme())
+        validation = Validation(
+            training.data.collect(), read_panel(training.data, training.dataset.recipe).recipe, Scheme()
+        )
         fold = validation.fold(validation.count)
         prior = PLF(trees=True).fit(fold.training)
         ((support, query),) = fold.trials

@@ -41,6 +41,8 @@ _MOST_COLUMNS, _MOST_NAMED_SERIES = 24, 16
 # With fewer rows to learn from or to check on, the shipped prior stays as it is.
 _FEWEST_ROWS = 100
 _HELD_SHARE = 0.3
+# How often episodes ask about one row, on average.
+_MOST_ASKINGS = 6
 # The tuned copy's share, the trees' and the widening before any evidence, and the horizons that count as much.
 _USUAL, _HALF_TRUSTED = np.array([0.5, 0.3, 1.08]), 12
 _SHARES = (0.0, 0.3, 0.6, 0.9)
@@ -60,8 +62,8 @@ _TREES = {
     "boost_from_average": False,
     **REPEATABLE,
 }
-_PATIENCE, _FEWEST_TREES, _MOST_TREES = 15, 20, 150
-_ROWS_A_STEP, _FEWEST_STEPS, _MOST_STEPS = 130, 20, 300
+_PATIENCE, _FEWEST_TREES, _MOST_TREES = 15, 20, 250
+_ROWS_A_STEP, _FEWEST_STEPS, _MOST_STEPS = 130, 20, 550
 # In the loss, a forecast counts as at least this wide, in typical errors.
 _LEAST_SPREAD = 0.5
 
@@ -133,7 +135,9 @@ def _for_trees(features: Floats, others: Floats, plain: Floats) -> Floats:
 def adapted(sample: MemoryTasks, reader: ContextReader, support: int | None, most_rows: int) -> AdaptationRecord | None:
     """Learns from the earlier episodes, checks on the later ones, and then learns from all."""
     batch = sample.batch
-    question, asked, values = cut_episodes(batch, reader, sample.design.horizon, support, most_rows)
+    question, asked, values = cut_episodes(
+        batch, reader, sample.design.horizon, support, min(most_rows, _MOST_ASKINGS * len(batch.y))
+    )
     if len(asked) < 2 * _FEWEST_ROWS:
         return None
     rows = Batch.of_rows(batch.rows.take(asked), np.array([len(asked)]))

@@ -18,6 +18,7 @@ from lifelong_dask.models.series.pretrained.calendar_effects import (
 )
 from lifelong_dask.models.series.pretrained.cycles import Cycles
 from lifelong_dask.models.series.pretrained.decomposition import scale_of, without_outliers
+from lifelong_dask.models.series.pretrained.gaps import without_gaps
 from lifelong_dask.models.series.response import Response
 from lifelong_dask.models.series.shared_effects import fit_shared_effects, shared_effect
 from lifelong_dask.models.states import States
@@ -27,11 +28,12 @@ _MOST_OWN_COLUMNS = 5
 _NOTABLE = 0.3
 # Shared effects are learned from about so many of the latest rows.
 _LEARNED_ROWS = 20_000
-# A period in which the covariates leave less than a tenth of the usual amount says little of the level.
-_CLOSED = -2.3
+# Covariates that leave less than a tenth of the usual amount mark a closure, if that share of such rows are zero. Those
+# zeros say nothing of the level.
+_CLOSED, _CLOSED_ZEROS = -2.3, 0.95
 # How far an amount's effect, in logarithms, may lie beyond those of training.
 _BEYOND_TRAINING = 1.5
-# A last value is in doubt if it is cut back by so many scales, after at least so many rows.
+# A last value is in doubt if it is cut back by so many scales, after so many recent values that are not zero.
 _DOUBTED, _FEWEST_TO_DOUBT = 3.0, 10
 
 
@@ -75,10 +77,9 @@ class ContextReader(ContextReaderRecord):
         return (np.exp(effect + offset), 0 * effect) if self.response.is_amount else (np.exp(offset), effect)
 
     def values(self, batch: Batch) -> Floats:
-        factor, shift = self.scaling(batch)
-        values = (self.response.target(batch) - shift) / factor
-        closed = self.response.is_amount & (np.log(factor) - batch.rows.targets().offset < _CLOSED)
-        return np.where(closed, np.nan, values)
+        (factor, shift), y = self.scaling(batch), self.response.target(batch)
+        closed = self.has_closures & (y == 0) & (np.log(factor) - batch.rows.targets().offset < _CLOSED)
+        return np.where(closed, np.nan, (y - shift) / factor)
 
     def covariates(self, batch: Batch) -> Floats:
         return standardised(batch.X, self.own_columns)
@@ -120,7 +121,11 @@ class ContextReader(ContextReaderRecord):
             cut = np.abs(z - without_outliers(z, season))
         # Where outliers are common, one more is nothing new.
         usual = np.nan_to_num(cut[:, 1:]).max(axis=1)
-        return (cut[:, 0] > np.maximum(_DOUBTED, 2 * usual)) & ((~np.isnan(values)).sum(axis=1) >= _FEWEST_TO_DOUBT)
+        # Nor is an event after a run of zeros.
+        established = (np.nan_to_num(without_gaps(values)[:, 1 : 2 * _FEWEST_TO_DOUBT]) != 0).sum(
+            axis=1
+        ) >= _FEWEST_TO_DOUBT
+        return (cut[:, 0] > np.maximum(_DOUBTED, 2 * usual)) & established
 
 
 def standardised(X: Floats, columns: tuple[tuple[int, float, float], ...]) -> Floats:
@@ -162,6 +167,7 @@ def _learned(batch: Batch, sample: MemoryTasks, shares_seasons: bool) -> Context
     effect, strengths = shared_effect(effects, recent), np.abs(effects.weights) * design.spreads
     notable = (kinds == "holiday") & (strengths > _NOTABLE * strengths.max(initial=0))
     own = np.flatnonzero(((kinds == "covariate") | notable) & changes)
+    y, low = response.target(recent), effect - np.median(effect) < _CLOSED
     reader = ContextReader(
         response=response,
         frequency=frequency,
@@ -172,9 +178,10 @@ def _learned(batch: Batch, sample: MemoryTasks, shares_seasons: bool) -> Context
         length_power=0.0,
         effect_range=np.quantile(effect, [0, 0.5, 1]).tolist(),
         own_columns=described_columns(design, own[np.argsort(-strengths[own], kind="stable")][:_MOST_OWN_COLUMNS]),
+        has_closures=bool(response.is_amount and low.any() and np.mean(y[low] == 0) >= _CLOSED_ZEROS),
         usual_scale=1.0,
         without_rows=np.empty(0),
-        whole=bool(np.allclose(y := response.target(recent), np.rint(y), rtol=0, atol=1e-6)),
+        whole=bool(np.allclose(y, np.rint(y), rtol=0, atol=1e-6)),
     )
     return _with_calendar(reader, recent)
 

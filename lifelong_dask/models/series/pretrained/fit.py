@@ -7,7 +7,7 @@ import numpy as np
 
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.numerics.arrays import Floats, owners_of
-from lifelong_dask.core.numerics.quantiles import LEVELS, mean_of
+from lifelong_dask.core.numerics.quantiles import LEVELS, MEDIAN, mean_of
 from lifelong_dask.core.numerics.threads import lazy
 from lifelong_dask.core.records.prior import PretrainedRecord
 from lifelong_dask.data.batch import Batch
@@ -22,11 +22,12 @@ from lifelong_dask.models.series.pretrained.network import Network
 from lifelong_dask.models.series.quantile_prior import QuantilePrior
 
 # Rows in all episodes, for a final fit and for one that only weighs the member.
-_MOST_ROWS, _MOST_ROUGH_ROWS = 40_000, 10_000
+_MOST_ROWS, _MOST_ROUGH_ROWS = 80_000, 15_000
 _ROWS_AT_ONCE = 20_000
 # Further ahead than this many contexts, a step counts as that far.
 _FARTHEST = 50
 _TAIL = 0.05
+_UNSEEN_EVENTS = 0.25
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,9 @@ class PretrainedPrior(QuantilePrior[Contexts]):
         factor, shift = (each[:, None] for each in reader.scaling(query))
         central, quantiles = central * factor + shift, quantiles * factor + shift
         mean = mean_of(np.maximum(central, 0) if reader.response.is_amount else central)
+        if reader.whole and reader.response.is_amount:
+            # No quantile shows an event that is this rare, but a count's mean is never zero.
+            mean = np.maximum(mean, _UNSEEN_EVENTS / (np.repeat(states.sizes, query.sizes) + 1))
         return reader.response.prediction(mean, np.rint(quantiles) if reader.whole else quantiles)
 
     def _in_parts(self, states: Contexts, query: Batch) -> Floats:
@@ -88,6 +92,9 @@ class PretrainedPrior(QuantilePrior[Contexts]):
         described = describe(question, Cycles(*reader.cycles), reader.usual_scale)
         z = self._network.quantiles(described.features)
         z = self._adaptation.quantiles(described, z, question, query) if self._adaptation else z
+        # The network has seen no step far beyond a context's length. There a trend's error goes on growing with it.
+        reach = np.maximum(np.minimum(states.sizes, reader.length), reader.length / 4)[question.owners, None]
+        z = z + (z - z[:, [MEDIAN]]) * (np.maximum(ahead[:, None] / reach, 1) - 1)
         return described.base[:, None] + described.unit[:, None] * z
 
     def to_record(self) -> PretrainedRecord:

@@ -48,7 +48,8 @@ def own_effects(z: Floats, x: Floats, owners: Ints, x_ahead: Floats, cycles: Cyc
     ]
     columns, changes = (np.concatenate(parts, axis=-1) for parts in zip(*differences, strict=True))
     slow, quick = np.tile(decays((max(30 * season, 60), max(6 * season, 12)), z), (2, 1)).T / 2
-    known, columns, changes = ~np.isnan(changes), zeroed(columns), zeroed(changes)
+    known = ~np.isnan(changes)
+    columns, changes = np.where(known[:, None], columns, 0), zeroed(changes)
 
     def solved(recency: Floats, start: Floats, strength: float) -> Floats:
         """One step of Huber's regression from `start`, and drawn toward it."""
