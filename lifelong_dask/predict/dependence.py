@@ -38,6 +38,8 @@ def cluster_keys(
     for each in shares:
         if each.scope == "group":
             keys = columns[roles.groups[each.index]].level_keys()
+        elif each.column:
+            keys = columns[each.column].level_keys()
         elif each.scope == "part":
             keys = text_keys([found[each.index % len(found)] for found in parts])[tasks.values]
         else:

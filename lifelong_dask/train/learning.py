@@ -21,6 +21,7 @@ from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.families.base import PaperFamily
 from lifelong_dask.data.families.binary import Binary
 from lifelong_dask.data.outliers import outlier_rows
+from lifelong_dask.data.panel.covariates import static_categories
 from lifelong_dask.data.panel.target_range import UNBOUNDED, Range, find_range
 from lifelong_dask.data.sources import TaskSource
 from lifelong_dask.data.table import Column, Table
@@ -244,7 +245,9 @@ class Learner:
             return model
         scored = Scored.concatenate([scored, *from_origins(cv, decision.chosen, model.predictor)])
         tasks = Column("text", owners_of(sample.sizes)[scored.rows], sample.tasks)
-        columns = {name: sample.columns[name].take(scored.rows) for name in model.encoding.recipe.roles.columns}
+        recipe = model.encoding.recipe
+        names = [*recipe.roles.columns, *static_categories(sample, recipe.features)]
+        columns = {name: sample.columns[name].take(scored.rows) for name in names}
         return replace(model, dependence=learn_dependence(model.encoding, tasks, columns, scored))
 
     def held_out_losses(self, model: Model, score: Score) -> Floats:

@@ -13,7 +13,7 @@ from lifelong_dask.data.task_names import split_ids
 from lifelong_dask.evaluate.backtest import NAIVE_RULES, Backtest, backtest_rows, summarised
 from lifelong_dask.io.cluster.connection import Cluster
 from lifelong_dask.io.store.files import check_output
-from lifelong_dask.io.store.spreadsheets import write_table
+from lifelong_dask.io.store.spreadsheets import check_table_name, write_table
 from lifelong_dask.predict.forecast.dates import shown_times
 from lifelong_dask.train.learning import Request
 
@@ -30,6 +30,7 @@ class Backtested(Backtest):
 def execute(settings: BacktestOptions) -> Backtested:
     request = Request.of(settings)
     if settings.out:
+        check_table_name(settings.out)
         check_output(settings.out, *settings.source)
     with Cluster(settings) as cluster:
         dataset = Dataset.open(settings, cluster)
@@ -62,6 +63,7 @@ def _as_written(rows: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
     ours = {"origin": times["origin"], **rows[["ahead", "actual", "prediction", "median", "lower", "upper"]]}
     ours |= {f"naive_{rule}": rows[rule] for rule in NAIVE_RULES if rule in rows}
     theirs = split_ids(rows["task"].to_numpy(), Form.of(dataset.source.schema).task_names) | {time: times["time"]}
+    ours = {f"backtest_{name}" if name in theirs else name: column for name, column in ours.items()}
     return pd.concat([pd.DataFrame(theirs), pd.DataFrame(ours)], axis="columns")
 
 

@@ -8,7 +8,7 @@ from lifelong_dask.app.inputs.dataset import Dataset
 from lifelong_dask.io.cluster.connection import Cluster
 from lifelong_dask.io.store import priors
 from lifelong_dask.io.store.files import check_output
-from lifelong_dask.io.store.spreadsheets import write_csv
+from lifelong_dask.io.store.spreadsheets import check_table_name, write_table
 from lifelong_dask.train.learning import Request
 
 
@@ -16,6 +16,7 @@ def execute(settings: FitOptions) -> PriorInfo:
     request = Request.of(settings)
     priors.check_destination(settings.out)
     if settings.task_models:
+        check_table_name(settings.task_models)
         check_output(settings.task_models, settings.out, *settings.source)
     with Cluster(settings) as cluster:
         dataset = Dataset.open(settings, cluster)
@@ -27,7 +28,7 @@ def execute(settings: FitOptions) -> PriorInfo:
         )
         if settings.task_models:
             by_table = (model.without_tasks().observe(table).task_coefficients() for table in read.data.tables())
-            write_csv(settings.task_models, (frame.reset_index(allow_duplicates=True) for frame in by_table))
+            write_table(settings.task_models, (frame.reset_index(allow_duplicates=True) for frame in by_table))
     priors.save(model, settings.out, settings.keep_tasks)
     return {**prior_info(model, settings.out), "notes": [*dataset.notes, *model.warnings]}
 

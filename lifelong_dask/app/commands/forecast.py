@@ -13,14 +13,16 @@ from lifelong_dask.app.inputs.future import future_chunks, planned
 from lifelong_dask.app.inputs.later import later_rows
 from lifelong_dask.app.report.view import Grid, View
 from lifelong_dask.core.errors import InputError
-from lifelong_dask.core.numerics.arrays import Texts
+from lifelong_dask.core.numerics.arrays import Ints, Texts
 from lifelong_dask.core.options import ColumnOptions, FormatOptions, LearningOptions
-from lifelong_dask.core.phrases import listing, number, plural
+from lifelong_dask.core.phrases import amount, listing, number, plural
 from lifelong_dask.core.progress import step
 from lifelong_dask.core.records.prior import Form
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.encoding.raw_tasks import TaskData, learn_encoding
 from lifelong_dask.data.encoding.recipe import Recipe
+from lifelong_dask.data.encoding.roles import time_text
+from lifelong_dask.data.panel.codes import written
 from lifelong_dask.data.panel.reading import Read, varying_covariates, with_past
 from lifelong_dask.data.table import Table
 from lifelong_dask.io.cluster.connection import Cluster, check_visible
@@ -29,7 +31,7 @@ from lifelong_dask.io.cluster.spill import spill, spilled
 from lifelong_dask.io.store import priors
 from lifelong_dask.io.store.files import check_output, write_whole
 from lifelong_dask.io.store.history import History
-from lifelong_dask.io.store.spreadsheets import write_table
+from lifelong_dask.io.store.spreadsheets import check_table_name, write_table
 from lifelong_dask.predict.explain.choice import choice_sentence
 from lifelong_dask.predict.forecast.dates import Roster, Schedule, frequency_of
 from lifelong_dask.predict.forecast.forecaster import Forecaster
@@ -41,12 +43,14 @@ _OF_FITTING = (ColumnOptions.model_fields | LearningOptions.model_fields).keys()
     "horizon",
 }
 _MOST_SHOWN_TOTALS = 20
-_ROWS_AT_ONCE = 500_000
+_ROWS_AT_ONCE, _MOST_SUMMED_ROWS = 500_000, 20_000
 # With the series' rows, unless the model knows them.
 _Prepared = tuple[Forecaster, Roster, TaskData | None]
 
 
 class Forecast(TypedDict):
+    answer: str
+    verbose: bool
     out: str
     rows: int
     totals: int | None
@@ -64,6 +68,8 @@ class Forecast(TypedDict):
 
 def execute(settings: ForecastOptions) -> Forecast:
     check_output(settings.out, settings.future, settings.history, *settings.source)
+    if not (as_page := settings.out.lower().endswith((".html", ".htm"))):
+        check_table_name(settings.out)
     saved, notes = len(settings.source) == 1 and priors.is_prior(settings.source[0]), list[str]()
     with Cluster(settings) as cluster:
         forecaster, roster, data = (_loaded if saved else _fitted)(settings, cluster, notes)
@@ -72,7 +78,8 @@ def execute(settings: ForecastOptions) -> Forecast:
         with step("forecasting"):
             by, quantiles = settings.total_by, tuple(dict.fromkeys(settings.quantiles))
             totals = None if by is None else forecaster.shown(forecaster.totals(data, by, settings.level, quantiles))
-            if settings.out.lower().endswith((".html", ".htm")):
+            answer = _answer(forecaster, roster, sizes, data, settings.level)
+            if as_page:
                 from lifelong_dask.app.report.page import render_forecast
 
                 write_whole(settings.out, render_forecast(forecaster, data, settings.level, totals).encode())
@@ -80,6 +87,8 @@ def execute(settings: ForecastOptions) -> Forecast:
                 rows = _rows(forecaster, data, roster.ids[sizes > 0], cluster, settings.level, quantiles)
                 write_table(settings.out, rows if totals is None else [totals])
     return {
+        "answer": answer,
+        "verbose": settings.verbose,
         "out": settings.out,
         "rows": int(sizes.sum()),
         "totals": None if totals is None else len(totals),
@@ -92,6 +101,27 @@ def execute(settings: ForecastOptions) -> Forecast:
         "choice": choice_sentence(model.choice, model.tasks) if model.choice and not saved else None,
         "notes": list(dict.fromkeys(notes)),
     }
+
+
+def _answer(forecaster: Forecaster, roster: Roster, sizes: Ints, data: TaskData | None, level: float) -> str:
+    """The total of everything, unless it is of classes or would take long to draw."""
+    model, tasks = forecaster.model, plural(int((sizes > 0).sum()), forecaster.model.form.noun)
+    recipe = model.encoding.recipe
+    if sizes.sum() > _MOST_SUMMED_ROWS:
+        return f"Forecast {recipe.target} for {tasks}."
+    times = forecaster.schedule.dates(roster)[1]
+    ends, kind = np.array([times.min(), times.max()]), model.encoding.kinds[recipe.roles.time or ""]
+    first, last = (
+        written(model.form.time_code, ends) if model.form.time_code else (time_text(each, kind) for each in ends)
+    )
+    when = f"For {first}" if first == last else f"From {first} to {last}"
+    if recipe.classes or not model.has_uncertainty:
+        return f"{when}, forecast {recipe.target} for {tasks}."
+    (whole,) = forecaster.totals(data, [], level, ()).itertuples()
+    return (
+        f"{when}, the total of {recipe.target} in {tasks} is about {amount(whole.prediction)}. With a chance of "
+        f"{level:.0%} it lies between {amount(whole.lower)} and {amount(whole.upper)}."
+    )
 
 
 def _rows(
@@ -171,10 +201,11 @@ def _planned(
 def view(result: Forecast) -> View:
     totals = "" if result["totals"] is None else f"{plural(result['totals'], 'total')} over "
     periods, tasks = plural(result["horizon"], "period"), plural(result["tasks"], result["task_noun"])
+    yield result["answer"]
     yield f"{result['out']}: {totals}the next {periods} of {tasks}."
     if shown := result["shown"]:
         rows = [[number(cell) if isinstance(cell, float) else str(cell) for cell in row.values()] for row in shown]
         text = [index for index, cell in enumerate(shown[0].values()) if not isinstance(cell, float)]
         yield Grid(f"Totals, with {100 * result['level']:g}% prediction intervals", list(shown[0]), rows, text)
-    if result["choice"]:
+    if result["choice"] and result["verbose"]:
         yield result["choice"]

@@ -56,7 +56,7 @@ def execute(settings: ForgetOptions) -> Forgotten:
             if absent := [task for task, found in zip(settings.tasks, np.isin(keys, held), strict=True) if not found]:
                 raise InputError(f"{settings.store} has no task {listing(absent)}. Nothing was removed.")
             after = draft.without_tasks(workers, keys)
-    for history in map(History, after.manifest.priors if settings.tasks else ()):
+    for history in map(History, after.priors if settings.tasks else ()):
         if history.versions():
             with history.locked():
                 history.forget(after.manifest.forgotten_tasks, settings.tasks)

@@ -99,14 +99,19 @@ class UpdateOptions(LearningOptions, ColumnOptions, ClusterOptions):
 
 class PredictOptions(QueryOptions, QuantileOptions, ClusterOptions):
     prior: Location = option(..., "PRIOR", "A saved prior.")
-    out: Location = option(..., "FILE.csv|FILE.parquet", "The query's rows with their predictions.")
+    out: Location = option(
+        ..., "FILE", "The query's rows with their predictions (.csv, .tsv, .csv.gz, .xlsx, .json, .parquet)."
+    )
     level: Share = option(0.9, "P", "The level of the intervals (default: 0.9).")
     explain: bool = option(False, "", "Also write the parts that each prediction adds up from.")
 
 
 class ForecastOptions(QuantileOptions, LearningOptions, SourceOptions):
     source: Locations = option(..., "PRIOR|SOURCE", "A prior that kept its tasks, or a table or store to fit first.")
-    out: Location = option(..., "FILE.csv|FILE.parquet|FILE.html", "A row for each task and period, or a page.")
+    out: Location = option(
+        ..., "FILE", "A row for each task and period (.csv, .tsv, .csv.gz, .xlsx, .json, .parquet), or a page (.html)."
+    )
+    verbose: bool = option(False, "", "Also say how the model was chosen.")
     future: Location | None = option(
         None, "FILE", "The known covariates of the periods to come, by time and perhaps by task."
     )

@@ -30,7 +30,7 @@ from lifelong_dask.io.cluster.spill import spill, spilled
 from lifelong_dask.io.readers.reader import reading_options
 from lifelong_dask.io.store import priors
 from lifelong_dask.io.store.files import check_output
-from lifelong_dask.io.store.spreadsheets import write_table
+from lifelong_dask.io.store.spreadsheets import check_table_name, write_table
 from lifelong_dask.io.store.tasks import manifest_address
 from lifelong_dask.predict.arrivals import fresh_rows, tidied
 from lifelong_dask.predict.explain.parts import explain_rows
@@ -55,8 +55,7 @@ class Predicted(TypedDict):
 
 def execute(settings: PredictOptions) -> Predicted:
     model = priors.load(settings.prior)
-    if "://" in settings.out:
-        raise InputError("Predictions are written to a local path.")
+    check_table_name(settings.out)
     check_output(settings.out, settings.prior, settings.query, settings.support)
     quantiles = tuple(dict.fromkeys(settings.quantiles))
     by = None if settings.total_by is None else tuple(dict.fromkeys(settings.total_by))
@@ -81,10 +80,10 @@ def execute(settings: PredictOptions) -> Predicted:
             answers = group_by_task(
                 workers, [piece for piece, _ in pieces], inputs.kinds, partitions, predictor, scratch
             )
-        parquet = settings.out.lower().endswith(".parquet")
+        typed = settings.out.lower().endswith((".parquet", ".xlsx", ".json"))
         with step("writing predictions"):
             if by is None:
-                write_table(settings.out, _output(inputs, scratch, parquet))
+                write_table(settings.out, _output(inputs, scratch, typed))
             else:
                 totals = totals_frame(model, total(_saved_sums(Path(scratch))), by, settings.level, quantiles)
                 write_table(settings.out, [totals])

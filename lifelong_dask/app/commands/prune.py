@@ -18,7 +18,7 @@ class Pruned(TypedDict):
 def execute(settings: PruneOptions) -> Pruned:
     store = Store.open(settings.store)
     removed = prune(store.root)
-    for history in map(History, store.manifest.priors):
+    for history in map(History, store.priors):
         if settings.keep and history.versions():
             with history.locked():
                 removed += history.prune(settings.keep)

@@ -15,6 +15,7 @@ from lifelong_dask.core.limits import MAX_FEATURES, MAX_TASK_ROWS
 from lifelong_dask.core.phrases import plural
 from lifelong_dask.io.catalogue.synthetic import Environment
 from lifelong_dask.io.cluster.connection import Cluster, check_visible
+from lifelong_dask.io.readers.formats import format_by_name
 from lifelong_dask.io.store.draft import BlockWriter, Draft
 from lifelong_dask.io.store.files import absolute, check_output, replacing
 from lifelong_dask.io.store.manifest import BlockRef
@@ -36,6 +37,10 @@ def execute(settings: SynthOptions) -> StoreInfo | ParquetInfo:
     if settings.out.lower().endswith(".parquet"):
         _write_parquet(environment, settings.out)
         return {"path": settings.out, "tasks": settings.tasks, "rows": rows, "truth": environment.truth()}
+    if format_by_name(Path(settings.out)):
+        raise InputError(
+            f"synth writes a .parquet file or a store, which is a folder, and cannot write {settings.out}."
+        )
     root = absolute(settings.out)
     if Store.latest(root):
         raise InputError(f"{settings.out} is a store already. Choose another place.")

@@ -138,11 +138,13 @@ def execute(settings: UpdateOptions, step: Step = directly) -> Updated:
 def _with_prior(store: Store, history: History) -> Store:
     """The store knows where its priors are, so that `forget` and `prune` reach them."""
     manifest = store.manifest
-    if history.prior in manifest.priors:
+    if history.prior in store.priors:
         return store
     if manifest.forgotten_tasks:
         history.forget(manifest.forgotten_tasks)
-    return Store.commit(store.root, store, manifest.model_copy(update={"priors": (*manifest.priors, history.prior)}))
+    return Store.commit(
+        store.root, store, manifest.model_copy(update={"priors": (*manifest.priors, (store.root, history.prior))})
+    )
 
 
 def _with_what_waits(result: Updated, store: Store, history: History, first_new: int) -> Updated:

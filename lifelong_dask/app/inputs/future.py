@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import pandas as pd
+import pyarrow as pa
 
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.options import FormatOptions
@@ -13,6 +14,7 @@ from lifelong_dask.data.encoding.novelty import surprise_notes, surprises
 from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.table import Column, Rows
 from lifelong_dask.io.readers.reader import Chunk, file_chunks, reading_options, table_files
+from lifelong_dask.io.store.spreadsheets import as_given
 from lifelong_dask.predict.forecast.dates import Roster, Schedule, Start, frequency_of
 from lifelong_dask.predict.forecast.future import FutureTable
 from lifelong_dask.predict.model import Model
@@ -66,6 +68,16 @@ def planned(
     return schedule, future
 
 
+def _undefused(chunk: Chunk, task: str) -> Chunk:
+    """Our CSV files have a mark before an id such as -north, which a spreadsheet would take for a formula."""
+    sheet, names = chunk.sheet, chunk.sheet.task_columns(task)
+    cells = [
+        replace(each, array=pa.array(as_given(each.array.to_pandas()))) if name in names and each.is_text else each
+        for name, each in zip(sheet.names, sheet.cells, strict=True)
+    ]
+    return replace(chunk, sheet=replace(sheet, cells=cells))
+
+
 def read_forecasts(model: Model, location: str, options: FormatOptions, notes: list[str]) -> pd.DataFrame:
     """What `forecast` or `predict` wrote, as task, time, prediction, lower and upper."""
     time, task, frames = model.encoding.recipe.roles.time, model.form.task_column, []
@@ -74,7 +86,9 @@ def read_forecasts(model: Model, location: str, options: FormatOptions, notes: l
     for path in table_files([location], notes):
         for chunk in file_chunks(path, [task, time, "prediction"], reading_options(options, model.form), notes):
             names = ["prediction", *(name for name in ("lower", "upper") if chunk.sheet.find(name) is not None)]
-            rows = chunk.rows(task, {time: model.encoding.kinds[time]} | dict.fromkeys(names, "number"))
+            rows = _undefused(chunk, task).rows(
+                task, {time: model.encoding.kinds[time]} | dict.fromkeys(names, "number")
+            )
             for name in (name for name in (time, "prediction") if rows.columns[name].missing.any()):
                 raise InputError(
                     f"{chunk.sheet.where(name, int(rows.columns[name].missing.argmax()))}: the cell is empty."

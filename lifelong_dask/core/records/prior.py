@@ -240,9 +240,11 @@ class ReferenceScores(Record):
 class SharedShare(Record):
     """The share of a forecast's error, in normal scores, that it has in common with some other rows."""
 
-    # All tasks, a level of a grouping, a value of one of the columns that name a task together, or one task.
-    scope: Literal["all", "group", "part", "task"]
+    # All tasks, a level of a grouping, a value of one of the columns that name a task together, a static category, or
+    # one task.
+    scope: Literal["all", "group", "part", "category", "task"]
     index: int = 0
+    column: str | None = None
     # Whether it is the same in all periods that are forecast together, or drawn anew for each.
     lasting: bool
     share: float

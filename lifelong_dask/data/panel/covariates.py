@@ -1,7 +1,7 @@
 """The roles of a panel's columns: static, a function of the time, or varying. One that varies is known or past."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,8 @@ from lifelong_dask.data.panel.frequency import DAY, WEEK, YEAR, Frequency
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Column, Table
 
+# What series share is measured for so many static columns.
+_MOST_CATEGORIES = 8
 # Keys that come round again, each with the time that it takes.
 _CYCLIC = {
     "hour": DAY,
@@ -36,6 +38,13 @@ _FEWEST_TURNS = {DAY: 4, WEEK: 4, YEAR / 12: 4, YEAR: 2}
 def varying_columns(table: Table, names: Iterable[str]) -> set[str]:
     """Those that have two values in some series. An empty cell is none."""
     return {name for name in names if _varies(table.columns[name], owners_of(table.sizes))}
+
+
+def static_categories(table: Table, names: Sequence[str]) -> list[str]:
+    """Those that put the series into a few sets, by text or by a numeric code."""
+    static = [name for name in names if name not in varying_columns(table, [name])]
+    levels = {name: len(np.unique(table.columns[name].bits()[table.starts[:-1]])) for name in static}
+    return [name for name in static if 1 < levels[name] <= len(table) / 2][:_MOST_CATEGORIES]
 
 
 def _varies(column: Column, owners: np.ndarray) -> bool:

@@ -77,8 +77,8 @@ class Manifest(Record):
     aside: tuple[Aside, ...] = ()
     # The hashes of the ids of tasks that are to stay out.
     forgotten_tasks: tuple[int, ...] = ()
-    # Where updates have published priors of this store.
-    priors: tuple[str, ...] = ()
+    # Where updates have published priors, each after where the store then lay, so that a copy leaves them alone.
+    priors: tuple[tuple[str, str], ...] = ()
 
     @property
     def all_blocks(self) -> list[BlockRef]:

@@ -77,6 +77,10 @@ class Store:
     def sources(self) -> tuple[SourceFile, ...]:
         return self.manifest.sources
 
+    @property
+    def priors(self) -> list[str]:
+        return [prior for root, prior in self.manifest.priors if root == self.root]
+
     def tables(self) -> Iterator[Table]:
         return (read_block(block, self.root, self.schema) for block in self.blocks)
 

@@ -10,9 +10,10 @@ import pandas as pd
 import pyarrow as pa
 
 from lifelong_dask.core.errors import InputError
+from lifelong_dask.core.numerics.arrays import Floats
 from lifelong_dask.core.numerics.sums import total
 from lifelong_dask.data.encoding.raw_tasks import TaskData
-from lifelong_dask.data.table import Column, Table, spelled
+from lifelong_dask.data.table import Column, Table, plain_name, spelled
 from lifelong_dask.data.task_names import split_ids
 from lifelong_dask.predict.arrivals import checked_table
 from lifelong_dask.predict.forecast.dates import Roster, Schedule, shown_times
@@ -23,6 +24,7 @@ from lifelong_dask.predict.totals import Sums, total_keys, totals_frame
 
 # Bounds the states and the rows that one process holds.
 _TASKS_AT_ONCE, _ROWS_AT_ONCE = 2_000, 200_000
+_CALENDAR = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", "quarter": "%YQ{}", "year": "%Y"}
 Query = tuple[Model, Column, dict[str, Column]]
 
 
@@ -40,6 +42,13 @@ class Forecaster:
     @property
     def _time(self) -> str:
         return self.model.encoding.recipe.roles.time or ""
+
+    @property
+    def _calendar(self) -> dict[str, str]:
+        """The longer periods that dates can be totalled by, unless a column has that name."""
+        taken = set(map(plain_name, (*self.model.form.task_names, *self.model.encoding.kinds)))
+        dated = self.model.encoding.kinds[self._time] == "date"
+        return {name: form for name, form in _CALENDAR.items() if dated and name not in taken}
 
     def queries(self, table: Table | None = None) -> Iterator[Query]:
         """Runs of whole tasks in the order of their ids, each with a model that knows just those."""
@@ -71,7 +80,7 @@ class Forecaster:
     ) -> pd.DataFrame:
         """By the columns that name a task, the time, and the model's other columns. Times are as the model has them."""
         kinds = self.model.encoding.kinds
-        by = list(dict.fromkeys(spelled(name, [*self.model.form.task_names, *kinds]) for name in by))
+        by = list(dict.fromkeys(spelled(name, [*self.model.form.task_names, *kinds, *self._calendar]) for name in by))
         parts = [self._sums(None, by)] if data is None else data.map(self._sums, by)
         frame = totals_frame(self.model, total(itertools.chain(*parts)), by, level, quantiles)
         frame = frame.assign(
@@ -93,7 +102,16 @@ class Forecaster:
             values = {name: columns[name].decoded() for name in columns} | split_ids(
                 tasks.decoded(), model.form.task_names
             )
+            for name in self._calendar.keys() & set(by):
+                values[name] = _periods_of(columns[self._time].values, self._calendar[name])
             texts = [pa.array(values[name], from_pandas=True).cast(pa.string()) for name in by]
             return Sums.of(model, tasks, columns, total_keys(texts, len(tasks.values)))
 
         return list(deque(itertools.accumulate(itertools.starmap(of_run, self.queries(table))), maxlen=1))
+
+
+def _periods_of(times: Floats, form: str) -> np.ndarray:
+    indices, distinct = pd.factorize(times)
+    return np.array([date.strftime(form).format(date.quarter) for date in pd.to_datetime(distinct, unit="s")], object)[
+        indices
+    ]

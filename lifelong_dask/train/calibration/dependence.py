@@ -20,13 +20,26 @@ from lifelong_dask.train.calibration.held_out_scores import Scored
 def learn_dependence(
     encoding: Encoding, tasks: Column, columns: Mapping[str, Column], scored: Scored
 ) -> tuple[SharedShare, ...]:
-    """By least squares of the products of two rows' scores, among the rows that were forecast from one origin."""
+    """By least squares of the products of two rows' scores, among the rows that were forecast from one origin.
+
+    `columns` are those with a role, and the static categories.
+    """
     counts = {len(found) for found in id_parts(tasks.labels)}
     scopes = [("all", 0), *(("group", index) for index in range(len(encoding.recipe.roles.groups)))]
     scopes += [("part", index) for index in range(max(counts)) if len(counts) == 1 and max(counts) > 1]
+    categories = [name for name in columns if name not in encoding.recipe.roles.columns]
+    scopes += [("category", index) for index in range(len(categories))]
     kinds = [*itertools.product(scopes, (True, False)), (("task", 0), True)]
     shares = [
-        SharedShare.model_validate({"scope": scope, "index": index, "lasting": lasting, "share": 0})
+        SharedShare.model_validate(
+            {
+                "scope": scope,
+                "index": index,
+                "lasting": lasting,
+                "share": 0,
+                "column": categories[index] if scope == "category" else None,
+            }
+        )
         for (scope, index), lasting in kinds
     ]
     by_origin = mix((scored.clusters + 0.5).view(np.uint64))

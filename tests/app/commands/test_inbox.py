@@ -224,6 +224,12 @@ def test_a_forgotten_task_is_gone_from_every_file_until_it_is_asked_back(started
     assert stored() == values(changed(weeks(0, 41), "S002", 3, sales=99.0))
 
 
+def test_forgetting_in_a_copy_of_the_store_leaves_the_priors_alone(started):
+    shutil.copytree("store", "copy")
+    started.cli.json("forget", "copy", "--tasks", "S001")
+    assert "S001" in set(started.forecast()[0]["store"])
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_whatever_happens_in_the_inbox_the_store_has_the_newest_value_of_each_period(inbox, seed):
     rng, truth = np.random.default_rng(seed), weeks(0, 60, sales(seed, 8))

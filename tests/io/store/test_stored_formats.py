@@ -3,6 +3,7 @@
 Fixtures are never regenerated. A new version adds a folder beside the old ones.
 """
 
+import gzip
 import hashlib
 import json
 import shutil
@@ -136,3 +137,20 @@ def test_a_store_and_a_run_of_version_3_open(cli):
         {"code": "US"},
     )
     assert cli.json("info", "v3/run")["finished_repeats"] == 1
+
+
+@pytest.mark.parametrize("name", ["auto", "adapted"])
+def test_a_prior_of_version_4_forecasts_as_it_did(cli, name):
+    Path("prior.json").write_bytes(gzip.decompress((FIXTURES / "v4" / f"{name}.json.gz").read_bytes()))
+    cli.json("forecast", "prior.json", "--future", FIXTURES / "v4" / "future.csv", "--out", "out.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv(FIXTURES / "v4" / f"{name}.csv"), rtol=1e-7)
+
+
+def test_a_store_and_a_run_of_version_4_open(cli):
+    shutil.copytree(FIXTURES / "v4", "v4")
+    assert cli.json("verify", "v4/store")["ok"]
+    assert cli.json("aside", "v4/store", "--accept", "all")["accepted"] == 1
+    store = cli.json("info", "v4/store")
+    assert (store["tasks"], store["rows"], store["key"]) == (5, 330, ["week"])
+    assert cli.json("forget", "v4/store", "--restore", "c")["restored"] == ["c"]
+    assert cli.json("info", "v4/run")["finished_repeats"] == 1
