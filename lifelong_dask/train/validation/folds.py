@@ -158,9 +158,9 @@ class Validation:
     def steps(self) -> int:
         """How many rows a task a backtest scores."""
         if horizon := self.recipe.roles.horizon:
-            # A horizon that leaves too little history is tried as far as it can be.
+            # A horizon that leaves too little history is tried as far as it can be, unless it is that of new tasks.
             rows = self.sample.rows // len(self.sample)
-            return horizon if 2 * horizon <= rows else max(rows // 3, 1)
+            return horizon if 2 * horizon <= rows or self.splitter.support.amount >= 1 else max(rows // 3, 1)
         return self._share_of_a_task(*_SCORED_ROWS[self.scheme.weighs])
 
     @cached_property

@@ -64,12 +64,19 @@ def test_escaped_ids_are_matched_and_a_column_may_be_called_origin(cli, rows):
 
 
 def test_totals_by_an_ordinary_static_column_allow_for_what_its_series_share():
-    rng = np.random.default_rng(0)
-    frame = pd.MultiIndex.from_product([range(80), range(60)], names=["id", "t"]).to_frame(False)
-    frame["region"] = "r" + (frame["id"] // 10).astype(str)
-    frame["y"] = 100 + rng.normal(size=(8, 60))[frame["id"] // 10, frame["t"]] + rng.normal(size=len(frame))
-    past, later = frame[frame["t"] < 40], frame[frame["t"] >= 40]
-    model = LifelongRegressor("naive", time="t", horizon=6).fit(past.drop(columns="y"), past["y"], "id")
-    totals = model.predict_total(later, by=["region", "t"])
-    inside = later.groupby(["region", "t"])["y"].sum().reset_index(drop=True).between(totals["lower"], totals["upper"])
-    assert 0.84 <= inside.mean() <= 0.96
+    def coverage(rng):
+        frame = pd.MultiIndex.from_product([range(80), range(60)], names=["id", "t"]).to_frame(False)
+        frame["region"] = "r" + (frame["id"] // 10).astype(str)
+        frame["y"] = 100 + rng.normal(size=(8, 60))[frame["id"] // 10, frame["t"]] + rng.normal(size=len(frame))
+        past, later = frame[frame["t"] < 40], frame[frame["t"] >= 40]
+        model = LifelongRegressor("pl-f:drift=false", time="t", horizon=6).fit(past.drop(columns="y"), past["y"], "id")
+        totals = model.predict_total(later, by=["region", "t"])
+        return (
+            later.groupby(["region", "t"])["y"]
+            .sum()
+            .reset_index(drop=True)
+            .between(totals["lower"], totals["upper"])
+            .mean()
+        )
+
+    assert 0.84 <= np.mean([coverage(np.random.default_rng(seed)) for seed in range(5)]) <= 0.95
