@@ -27,7 +27,9 @@ FALSE_ALARM = 2 * BOUND_DELTA
 WATCH_ALPHA = FALSE_ALARM / 4
 _MOST_PERIODS = 600
 # A row is far off if so rare. That counts once it holds for this share of a period's rows, and for two.
-_RARITIES, _LEAST_FAR_SHARE = {"rare": 4e-3, "very rare": 3e-4}, 0.2
+_RARITIES, _LEAST_FAR_SHARE = {"rare": 4e-3, "very rare": 3e-4}, 0.15
+# What tasks are taken to share beside that shock, as those of one region do.
+_MOST_LEFT_SHARED = 0.25
 
 Cause = Literal["loss", "forecasts too low", "forecasts too high", "intervals too narrow", "some series far off"]
 _SHIFTED: tuple[Cause, ...] = ("forecasts too low", "forecasts too high", "intervals too narrow", "some series far off")
@@ -78,7 +80,10 @@ def shift_evidence(model: Model, clusters: pd.DataFrame) -> Floats:
     chances = []
     for name, chance in _RARITIES.items():
         counts = clusters[name].to_numpy(np.int64)
-        found = chance_of_so_many(counts, rows.astype(np.int64), np.full(len(rows), chance), usual.correlation)
+        # A shock to all tasks shows in the period's mean, and makes far rows likelier by just that much.
+        distance = -scipy.special.ndtri(chance / 2) - np.abs(sums[0] / rows)
+        given = np.clip(2 * scipy.special.ndtr(-distance / np.sqrt(1 - usual.correlation)), chance, 1 / 2)
+        found = chance_of_so_many(counts, rows.astype(np.int64), given, min(usual.correlation, _MOST_LEFT_SHARED))
         chances.append(np.where(counts >= np.maximum(_LEAST_FAR_SHARE * rows, 2), found, 1.0))
     evidence = [
         *(log_evidence_of_shift(each / rows, rows, usual) for each in sums),
