@@ -81,7 +81,8 @@ def shift_evidence(model: Model, clusters: pd.DataFrame) -> Floats:
     for name, chance in _RARITIES.items():
         counts = clusters[name].to_numpy(np.int64)
         # A shock to all tasks shows in the period's mean, and makes far rows likelier by just that much.
-        distance = -scipy.special.ndtri(chance / 2) - np.abs(sums[0] / rows)
+        # The far rows raise that mean themselves, so it counts up to two deviations of such a shock.
+        distance = -scipy.special.ndtri(chance / 2) - np.minimum(np.abs(sums[0] / rows), 2 * usual.correlation**0.5)
         given = np.clip(2 * scipy.special.ndtr(-distance / np.sqrt(1 - usual.correlation)), chance, 1 / 2)
         found = chance_of_so_many(counts, rows.astype(np.int64), given, min(usual.correlation, _MOST_LEFT_SHARED))
         chances.append(np.where(counts >= np.maximum(_LEAST_FAR_SHARE * rows, 2), found, 1.0))
