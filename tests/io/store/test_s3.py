@@ -8,7 +8,9 @@ import fsspec
 import httpx
 import pytest
 
-from lifelong_dask.io.store.files import create_exclusively
+from lifelong_dask.core.errors import LifelongError
+from lifelong_dask.io.store.files import content_of, create_exclusively
+from lifelong_dask.io.store.history import History
 from tests.helpers import COLUMNS, FIXED, free_port, running, synthetic, wait_until
 
 pytestmark = pytest.mark.s3
@@ -36,6 +38,8 @@ def bucket(monkeypatch):
     }
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
+    # A cached client would still call the previous test's server.
+    fsspec.get_filesystem_class("s3").clear_instance_cache()
     command = [
         "weed",
         "server",
@@ -100,3 +104,17 @@ def test_workers_share_a_store_on_s3(bucket, cli, out_of_core):
     s3 = fsspec.filesystem("s3")
     s3.rm(s3.glob(f"{store}/blocks/*/y/c/0")[0])
     assert cli("verify", store).status == 2
+
+
+def test_a_slow_update_does_not_overwrite_a_later_one(bucket):
+    prior = f"{bucket}/prior.json"
+    # First while there is no prior yet, then over the one that the first round leaves.
+    for newer in (b"first", b"second"):
+        slow, quick = History(prior), History(prior)
+        with slow.locked():
+            with quick.locked():
+                quick.publish(newer)
+            with pytest.raises(LifelongError, match="Another command published"):
+                slow.publish(b"stale")
+        assert content_of(prior) == newer
+    assert [content_of(slow.address(version)) for version in sorted(slow.versions())] == [b"first", b"second"]
