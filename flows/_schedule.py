@@ -9,11 +9,11 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import UUID, uuid4
 
+import httpx
 import psutil
 from filelock import FileLock, Timeout
 from lifelong_dask.flows._launch import FLOWS
@@ -21,7 +21,7 @@ from lifelong_dask.flows._runtime import as_parameter
 from lifelong_dask.flows._server import serving_at
 from lifelong_dask.flows._tether import end
 from prefect import get_client
-from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
+from prefect.client.schemas.actions import DeploymentUpdate, GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 from prefect.client.schemas.objects import ConcurrencyLimitConfig
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
@@ -40,6 +40,8 @@ from lifelong_dask.io.store.files import absolute
 _ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 # For the runner to pause the schedule and cancel its run. If the server is gone too, it would try for minutes.
 _GRACE_SECONDS = 15
+# A deployment's version names the copy that answers for it, or is this once that copy has left.
+_VACANT = "vacant"
 
 
 def schedule(name: str, options: Options, when: ScheduleOptions, announce: Callable[[dict[str, Any]], None]) -> None:
@@ -67,14 +69,14 @@ def schedule(name: str, options: Options, when: ScheduleOptions, announce: Calla
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
         runner = Runner(
-            query_seconds=min(10.0, when.every or 10.0), prefetch_seconds=0, pause_on_shutdown=True, webserver=False
+            query_seconds=min(10.0, when.every or 10.0), prefetch_seconds=0, pause_on_shutdown=False, webserver=False
         )
         identity = runner.add_deployment(deployment)
         _clear_leftovers(identity)
         page = f"{address.removesuffix('/api')}/deployments/deployment/{identity}"
         message = f"Serving {deployment.name} until Ctrl-C. Its runs are at {page}"
         announce({"deployment": deployment.name, "id": str(identity), "api_url": address, "message": message})
-        asyncio.run(_serve(runner, partial(_was_taken_over, identity, copy)))
+        asyncio.run(_serve(runner, identity, copy))
 
 
 def _served_once(title: str, output: str) -> contextlib.AbstractContextManager[object]:
@@ -86,15 +88,32 @@ def _served_once(title: str, output: str) -> contextlib.AbstractContextManager[o
         raise InputError(f"This schedule is running already, as {title}. Stop it before you start it anew.") from None
 
 
-def _was_taken_over(identity: UUID, copy: str) -> bool:
-    """A copy on another machine cannot be refused, since a killed one looks the same. The later one serves on."""
-    with contextlib.suppress(Exception), get_client(sync_client=True) as client:
-        return client.read_deployment(identity).version != copy
-    return False
+async def _hand_over(identity: UUID, holder: str, successor: str) -> None:
+    """A copy on another machine cannot be refused, since a killed one looks the same. So the last to leave pauses."""
+    # A server that is away is the runner's to report.
+    with contextlib.suppress(httpx.HTTPError):
+        async with get_client() as client:
+            if (await client.read_deployment(identity)).version == holder:
+                change = DeploymentUpdate(version=successor, paused=successor == _VACANT)
+                await client.update_deployment(identity, change)
 
 
-async def _serve(runner: Runner, was_taken_over: Callable[[], bool]) -> None:
-    serving = asyncio.create_task(runner.start())
+async def _run(runner: Runner, identity: UUID, copy: str) -> None:
+    async def stand_in() -> None:
+        while True:
+            await asyncio.sleep(runner.query_seconds)
+            await _hand_over(identity, _VACANT, copy)
+
+    standing_in = asyncio.create_task(stand_in())
+    try:
+        await runner.start()
+    finally:
+        standing_in.cancel()
+        await _hand_over(identity, copy, _VACANT)
+
+
+async def _serve(runner: Runner, identity: UUID, copy: str) -> None:
+    serving = asyncio.create_task(_run(runner, identity, copy))
     # The runner sets a handler of its own as it starts.
     while not (runner.started or serving.done()):
         await asyncio.sleep(0.05)
@@ -105,7 +124,6 @@ async def _serve(runner: Runner, was_taken_over: Callable[[], bool]) -> None:
     def stop(*_: Any) -> None:
         if not deadline.is_alive():
             deadline.start()
-            runner.pause_on_shutdown = not was_taken_over()
             loop.call_soon_threadsafe(serving.cancel)
 
     for number in _ENDING_SIGNALS:

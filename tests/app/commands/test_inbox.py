@@ -180,6 +180,14 @@ def test_an_unreadable_file_is_a_failure(started):
     assert outcome.status == 3 and "broken.csv" in outcome.err
 
 
+def test_a_file_that_drops_the_zeros_of_its_ids_makes_no_new_stores(inbox):
+    numbered = SALES.assign(store=SALES["store"].str[1:])
+    inbox.take(weeks(0, 40, numbered), "history")
+    unpadded = weeks(40, None, numbered).astype({"store": int})
+    assert "spelled otherwise" in inbox.take(unpadded, "week40", status=3)
+    assert len(inbox.forecast()[0]) == 20
+
+
 def test_an_update_keeps_the_roles_that_fit_was_given(inbox):
     inbox.put(weeks(0, 40), "history")
     inbox.cli.json("ingest", "inbox", *COLUMNS, "--out", "store")
@@ -292,13 +300,14 @@ def test_two_years_of_weekly_updates_need_no_person(inbox):
     assert stored() == values(truth[(week < 144) & ~np.isin(week, list(ruined))])
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_alarm_rings_within_three_periods_when_a_quarter_of_the_series_triple(seed):
+@pytest.mark.parametrize(("seed", "factor", "series"), [(0, 3, 5), (1, 3, 5), (2, 3, 5), (0, 3, 10), (0, 100, 10)])
+def test_the_alarm_rings_within_three_periods_when_some_series_are_far_off(seed, factor, series):
     frame = sales(seed)
     past, later = weeks(0, 40, frame), weeks(40, 43, frame)
     model = LifelongRegressor("regimes:scale=log", time="week").fit(past[["store", "week"]], past["sales"], "store")
     assert not model.evaluate(later[["store", "week"]], later["sales"])["alarm"]
-    assert model.evaluate(later[["store", "week"]], later["sales"] * np.where(later["store"] < "S005", 3, 1))["alarm"]
+    factors = np.where(later["store"] < f"S{series:03}", factor, 1)
+    assert model.evaluate(later[["store", "week"]], later["sales"] * factors)["alarm"]
 
 
 @pytest.mark.parametrize("key", [None, "week"])

@@ -1,17 +1,21 @@
 """Stores and priors on a real S3-compatible server."""
 
+import contextlib
 import json
+import os
 import shutil
+import signal
 from pathlib import Path
 
 import fsspec
 import httpx
 import pytest
 
+from lifelong_dask import load
 from lifelong_dask.core.errors import LifelongError
 from lifelong_dask.io.store.files import content_of, create_exclusively
 from lifelong_dask.io.store.history import History
-from tests.helpers import COLUMNS, FIXED, free_port, running, synthetic, wait_until
+from tests.helpers import COLUMNS, FIXED, LIFELONG, free_port, running, synthetic, wait_until
 
 pytestmark = pytest.mark.s3
 
@@ -118,3 +122,46 @@ def test_a_slow_update_does_not_overwrite_a_later_one(bucket):
                 slow.publish(b"stale")
         assert content_of(prior) == newer
     assert [content_of(slow.address(version)) for version in sorted(slow.versions())] == [b"first", b"second"]
+
+
+def test_a_schedule_goes_on_until_its_last_copy_stops(bucket):
+    frame, prior, port = synthetic(tasks=60), f"{bucket}/prior.json", free_port()
+    Path("inbox").mkdir()
+    update = ["update", "inbox", "--store", f"{bucket}/store", "--prior", prior, *COLUMNS, "--method", FIXED]
+    address = f"http://127.0.0.1:{port}/api"
+
+    def on_machine(name, *command):
+        environment = os.environ | {"PREFECT_HOME": str(Path(name).resolve()), "PREFECT_API_URL": address}
+        with Path(f"{name}.log").open("w") as log:
+            return processes.enter_context(running(command, stderr=log, env=environment, start_new_session=True))
+
+    def started(name):
+        process = on_machine(name, *LIFELONG, "schedule", "--every", 5, *update)
+        wait_until(lambda: "Serving" in Path(f"{name}.log").read_text(), 120, pause=0.5)
+        return process
+
+    def deployments():
+        with contextlib.suppress(httpx.TransportError):
+            return {"found": httpx.post(f"{address}/deployments/filter", json={}, trust_env=False).json()}
+
+    def stop(process):
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(60) == 0
+
+    def publishes(tasks):
+        frame[12 * (tasks - 20) : 12 * tasks].to_csv(f"inbox/{tasks}.csv", index=False)
+        wait_until(lambda: content_of(prior) and load(prior).n_tasks_ == tasks, 180, pause=1)
+
+    with contextlib.ExitStack() as processes:
+        on_machine("server", LIFELONG[0], "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", port)
+        wait_until(deployments, 120, pause=0.5)
+        old, new = started("old"), started("new")
+        stop(old)
+        publishes(20)
+        # A roll-out that is called off stops the later copy.
+        stop(started("newer"))
+        publishes(40)
+        stop(new)
+        assert [each["paused"] for each in deployments()["found"]] == [True]
+        started("restarted")
+        publishes(60)
