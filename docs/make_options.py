@@ -14,6 +14,7 @@ HEAD = """# Options
 
 `make options` writes this page from the options' definitions. In Python, a command is a function, and a flag is a
 keyword with underscores. Every command takes `--json`, which prints its result as one object. All but `schedule` take
+`--verbose`, which adds how the result came about, and
 `--config FILE.toml`, whose keys are the flags. `run`, `reproduce` and `update` take `--no-prefect`.
 """
 

@@ -143,6 +143,7 @@ class ColumnOptions(FormatOptions):
         None, "LOW,HIGH", "What the target cannot pass. Either may be left empty (default: with a time it is found)."
     )
     exposure: str | None = option(None, "COL", "What a count is proportional to.")
+    trials: str | None = option(None, "COL", "The target counts the successes among so many trials.")
     weight: str | None = option(None, "COL", "A row counts as this many rows.")
     censored: str | None = option(None, "COL", "True where the target is only a lower limit, as on a day out of stock.")
     groups: Names = option((), "A,B", "Further groupings, nested or crossed, with any number of levels.")
@@ -150,7 +151,7 @@ class ColumnOptions(FormatOptions):
     increasing: Names = option((), "A,B", "Columns with which no task's prediction may fall.")
     decreasing: Names = option((), "A,B", "Columns with which no task's prediction may rise.")
     family: FamilyName | None = option(
-        None, "F", "gaussian, positive, heavy, count, binary, multiclass or ordinal (default: auto chooses)."
+        None, "F", "gaussian, positive, heavy, count, binomial, binary, multiclass or ordinal (default: auto chooses)."
     )
     classes: Names = option((), "A,B,C", "The target's labels, in their order.")
     key: Names = option((), "A,B", "Columns that identify a row within its task: a later row replaces an earlier one.")

@@ -46,6 +46,12 @@ def amount(value: float, digits: int = 3) -> str:
     return f"{rounded:,.0f}" if 100 <= abs(rounded) < 1e12 else f"{rounded + 0.0:.{max(digits, 3)}g}"
 
 
+def percent(share: float) -> str:
+    """A chance that is near none or all keeps a digit that says how near."""
+    distance = max(min(abs(share), abs(1 - share)), 1e-6)
+    return f"{share:.{max(0, -2 - math.floor(math.log10(distance)))}%}"
+
+
 def noun_of(column: str) -> str:
     """What to call a task, from the name of its column: `city`, or for `store_id` store."""
     words = re.sub(r"(?i)[ _](id|name|code|no|number|nr)$", "", column).replace("_", " ").strip()

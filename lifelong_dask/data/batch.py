@@ -77,11 +77,16 @@ class Observations(NamedTuple):
     # How unlike the training rows each row is. See `encoding.novelty`.
     novelty: Floats | None = None
     raw: RawRows | None = None
+    trials: Floats | None = None
 
     def targets(self) -> Targets:
+        """As a likelihood takes them. Successes become a share, and each trial weighs as a row."""
         rows = len(self.y)
         offset = np.zeros(rows) if self.offset is None else self.offset
-        return Targets(self.y, offset, np.ones(rows) if self.weight is None else self.weight)
+        weight = np.ones(rows) if self.weight is None else self.weight
+        if self.trials is None:
+            return Targets(self.y, offset, weight)
+        return Targets(self.y / self.trials, offset, weight * self.trials)
 
     def take(self, rows: Ints | Mask | slice) -> "Observations":
         if not isinstance(rows, slice) and rows.dtype == bool:
@@ -142,6 +147,10 @@ class Batch(Memo):
     @property
     def y(self) -> Floats:
         return self.rows.y
+
+    @lazy
+    def targets(self) -> Targets:
+        return self.rows.targets()
 
     @lazy
     def statistics(self) -> Statistics:

@@ -13,7 +13,7 @@ from lifelong_dask.core.numerics.quantiles import pinball
 from lifelong_dask.core.progress import step
 from lifelong_dask.data.encoding.raw_tasks import MemoryData
 from lifelong_dask.data.encoding.recipe import Recipe
-from lifelong_dask.data.panel.frequency import Frequency
+from lifelong_dask.data.panel.frequency import DAY, YEAR, Frequency
 from lifelong_dask.data.panel.reading import read_panel, varying_covariates, with_past
 from lifelong_dask.data.table import Column, Table, spelled
 from lifelong_dask.models.series.naive import seasonal_naive
@@ -26,7 +26,7 @@ from lifelong_dask.train.learning import Request, learn
 from lifelong_dask.train.validation.origins import backtest_origins
 
 DECILES = np.arange(1, 10) / 10
-NAIVE_RULES = {"last": "last value", "season": "a season ago"}
+NAIVE_RULES = ("last", "season", "year")
 
 
 class Figures(TypedDict):
@@ -43,6 +43,9 @@ class Backtest(Figures):
     tasks: int
     # MASE and WAPE of each naive rule.
     naive: dict[str, dict[str, float | None]]
+    # The same of the median, and of the user's own forecasts beside ours on the rows that have one.
+    median: dict[str, float | None]
+    baseline: dict[str, Any] | None
     by_distance: list[dict[str, Any]]
 
 
@@ -51,17 +54,31 @@ class Origin(NamedTuple):
     # The varying columns that its model read ahead, and those that it did not.
     known: list[str]
     past: list[str]
+    # Each naive rule in words.
+    rules: dict[str, str]
 
 
 def backtest_rows(
-    given: MemoryData, recipe: Recipe, request: Request, origins: int, level: float, known: Sequence[str] = ()
+    given: MemoryData,
+    recipe: Recipe,
+    request: Request,
+    origins: int,
+    level: float,
+    known: Sequence[str] = (),
+    baseline: str | None = None,
 ) -> Iterator[Origin]:
-    """The earliest origin first. Origins lie a horizon apart, and the last leaves one to score."""
+    """The earliest origin first. Origins lie a horizon apart, and the last leaves one to score.
+
+    The `baseline` is among the recipe's features, which only carries it here.
+    """
     if not (name := recipe.roles.time) or recipe.classes:
         raise InputError("A backtest scores forecasts of a quantity, so it needs --time and a numeric target.")
     refuse_censored(recipe, "A backtest")
     known = _known_ahead(recipe, known)
+    if baseline and (baseline in known or recipe.roles.aggregate or recipe.roles.absent == "zero"):
+        raise InputError("--baseline needs one row for each period, and a column that has no other role.")
     whole, raw = read_panel(given, recipe), given.collect()
+    recipe = recipe.changed(features=tuple(column for column in recipe.features if column != baseline))
     table, frequency = whole.data.collect(), frequency_of(whole.recipe)
     refuse_ambiguous(Roster.of(table, whole.recipe), whole.recipe)
     planned = [column for column in varying_covariates(whole.data, whole.recipe) if column in known]
@@ -82,12 +99,17 @@ def backtest_rows(
             data, then, _ = read_panel(MemoryData(raw.select_rows(held <= origin), recipe.target), recipe)
             unknown = [column for column in varying_covariates(data, then) if column not in known]
             then = with_past(then, unknown, "Name it with --known.")
-            model = learn(data, then, request).observe(past := data.collect())
+            model = learn(data, then, request, reports=False).observe(past := data.collect())
         ahead = np.searchsorted(times, time) - np.searchsorted(times, origin)
         scored = np.repeat(model.known.indices(table.tasks) >= 0, table.sizes) & (ahead > 0) & (ahead <= horizon)
         if scored.any():
-            rows = _scored(model, past, table.select_rows(scored), level, known)
-            yield Origin(rows.assign(origin=origin, ahead=ahead[scored]), planned, list(then.roles.past))
+            rows, seasons = (
+                _scored(model, past, table.select_rows(scored), level, known),
+                _seasons(model.encoding.recipe),
+            )
+            rows = rows.assign(**({"baseline": table.columns[baseline].values[scored]} if baseline else {}))
+            words = {"last": "last value"} | {rule: _earlier(frequency, lag) for rule, lag in seasons.items()}
+            yield Origin(rows.assign(origin=origin, ahead=ahead[scored]), planned, list(then.roles.past), words)
 
 
 def _known_ahead(recipe: Recipe, named: Sequence[str]) -> list[str]:
@@ -97,8 +119,25 @@ def _known_ahead(recipe: Recipe, named: Sequence[str]) -> list[str]:
     if wrong := [name for name in names if name in (*roles.past, recipe.target)]:
         raise InputError(f"The column {wrong[0]!r} is known only afterwards, so --known cannot name it.")
     return list(
-        dict.fromkeys([*names, *filter(None, [roles.exposure]), *roles.groups, *roles.monotone, *dict(roles.slopes)])
+        dict.fromkeys([*names, *filter(None, [roles.size]), *roles.groups, *roles.monotone, *dict(roles.slopes)])
     )
+
+
+def _seasons(recipe: Recipe) -> dict[str, int]:
+    """In periods: the shortest season, and a year. Days go by 52 weeks, which keeps the weekday."""
+    frequency, found = frequency_of(recipe), {}
+    if (season := round(min(frequency.seasonal_periods, default=1))) > 1:
+        found["season"] = season
+    if frequency.unit != "number" and frequency.seconds < YEAR / 1.5:
+        year = round((YEAR if frequency.unit == "month" else 364 * DAY) / frequency.seconds)
+        found |= {"year": year} if year != season else {}
+    return found
+
+
+def _earlier(frequency: Frequency, lag: int) -> str:
+    lengths = {"a day": DAY, "a week": 7 * DAY, "a year": YEAR} if frequency.unit != "number" else {}
+    named = (name for name, length in lengths.items() if abs(lag * frequency.seconds / length - 1) < 0.02)
+    return f"value {next(named, f'{lag} periods')} earlier"
 
 
 def _scored(model: Model, past: Table, later: Table, level: float, known: Sequence[str]) -> pd.DataFrame:
@@ -128,13 +167,16 @@ def _naive(frequency: Frequency, recipe: Recipe, past: Table, asked: pd.DataFram
     over_a_season, over_a_row = (
         each.abs().groupby(level=0).mean() for each in (rows - earlier.to_numpy(), rows.groupby(level=0).diff())
     )
-    values, seen = (with_newer_rows(np.full((len(past), season), np.nan), each, past.sizes) for each in (y, periods))
+    seasons = _seasons(recipe)
+    window = min(max(seasons.values(), default=1), int(past.sizes.max()))
+    values, seen = (with_newer_rows(np.full((len(past), window), np.nan), each, past.sizes) for each in (y, periods))
     owners = pd.Index(past.tasks).get_indexer(asked["task"])
     found = {"scale": over_a_season.fillna(over_a_row).to_numpy()[owners], "last": values[owners, 0]}
-    if season > 1:
-        ahead = np.rint(frequency.periods(asked["time"].to_numpy())) - seen[owners, 0]
-        seasonal = seasonal_naive(values, seen, owners, ahead, season)[0]
-        found["season"] = np.where(np.isnan(seasonal), found["last"], seasonal)
+    ahead = np.rint(frequency.periods(asked["time"].to_numpy())) - seen[owners, 0]
+    for rule, lag in seasons.items():
+        seasonal = seasonal_naive(values, seen, owners, ahead, lag)[0]
+        if rule == "season" or not np.isnan(seasonal).all():
+            found[rule] = np.where(np.isnan(seasonal), found.get("season", found["last"]), seasonal)
     return found
 
 
@@ -146,11 +188,19 @@ def summarised(rows: pd.DataFrame, level: float) -> Backtest:
         "rows": len(rows),
         "tasks": rows["task"].nunique(),
         "naive": {rule: _errors(rows, rows[rule]) for rule in rules},
+        "median": _errors(rows, rows["median"]),
+        "baseline": _against_baseline(rows.dropna(subset="baseline")) if "baseline" in rows else None,
         "by_distance": [
             {"ahead": int(ahead), **_figures(part), "naive": {rule: _errors(part, part[rule]) for rule in rules}}
             for ahead, part in rows.groupby("ahead")
         ],
     }
+
+
+def _against_baseline(rows: pd.DataFrame) -> dict[str, Any]:
+    if not len(rows):
+        raise InputError("The baseline is empty in all rows that the backtest scores.")
+    return {**_errors(rows, rows["baseline"]), "rows": len(rows), "ours": _errors(rows, rows["prediction"])}
 
 
 def _errors(rows: pd.DataFrame, forecast: pd.Series) -> dict[str, float | None]:
@@ -159,8 +209,7 @@ def _errors(rows: pd.DataFrame, forecast: pd.Series) -> dict[str, float | None]:
 
 
 def _figures(rows: pd.DataFrame) -> Figures:
-    """An absolute error is least at the median, so MASE and WAPE score that."""
-    errors = _errors(rows, rows["median"])
+    errors = _errors(rows, rows["prediction"])
     covered = (
         float(rows["actual"].between(rows["lower"], rows["upper"]).mean()) if rows["lower"].notna().all() else None
     )

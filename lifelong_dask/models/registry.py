@@ -109,6 +109,8 @@ class Method:
         given, dim = dict(self.given), design.dim
         if self.name != AUTO:
             METHODS[self.name].check(design)
+            if design.family.name == "binomial" and not METHODS[self.name].reads_coefficients:
+                raise InputError(f"{self.name} does not read the number of trials. Use pl-f or auto.")
         if given.get("k", 0) > dim:
             raise InputError(f"{self.name} cannot have k={given['k']}: there are only {dim} features after encoding.")
         entries = dim * given.get("k", max(RANKS))

@@ -15,9 +15,9 @@ from lifelong_dask.core.numerics.arrays import Floats, Ints, Keys, Texts
 from lifelong_dask.core.numerics.hashing import text_keys
 from lifelong_dask.core.numerics.threads import lazy, part_by_part
 from lifelong_dask.core.records.base import ColumnKind
+from lifelong_dask.core.records.inference import ClosedRows, Estimate, MixedTable, Shape
 from lifelong_dask.core.records.prior import (
     Choice,
-    Estimate,
     Form,
     IntervalCalibration,
     ModelRecord,
@@ -89,6 +89,9 @@ class Model:
     dependence: tuple[SharedShare, ...] | None = None
     shocks: tuple[Shock, ...] = ()
     estimates: tuple[Estimate, ...] | None = None
+    shapes: tuple[Shape, ...] = ()
+    closed_rows: ClosedRows | None = None
+    mixed_table: MixedTable | None = None
     target_range: Range = UNBOUNDED
     # With a key: the sorted hashes of the known tasks' rows.
     seen: Keys = field(default_factory=lambda: np.empty(0, dtype=np.uint64))

@@ -15,6 +15,7 @@ from lifelong_dask.core.numerics.draws import Draws
 from lifelong_dask.data.table import Column
 from lifelong_dask.data.task_names import id_parts, joined_ids
 from lifelong_dask.models.prediction.predictive import check_level
+from lifelong_dask.predict.forecast.gains import gains
 from lifelong_dask.predict.model import Model
 
 DRAWS = Draws(1_000, 0)
@@ -25,29 +26,36 @@ _ROWS_AT_ONCE = 4_000
 class Sums:
     keys: Texts
     # Of shape (keys, outputs, 1 + draws): the mean, and then each draw. For classes, an output counts the rows of one.
+    # With a second plan, a second output is the difference from that.
     values: Floats
 
     @staticmethod
-    def of(model: Model, tasks: Column, columns: Mapping[str, Column], keys: Column) -> "Sums":
-        """`keys` says which total each row belongs to."""
+    def of(
+        model: Model,
+        tasks: Column,
+        columns: Mapping[str, Column],
+        keys: Column,
+        other: Mapping[str, Column] | None = None,
+    ) -> "Sums":
+        """`keys` says which total each row belongs to. `other` has the same rows under another plan."""
         if not model.has_uncertainty:
             raise InputError(
                 f"{model.method} gives no prediction intervals, so it gives no totals. Fit with pl-f or auto."
             )
-        values = np.zeros((len(keys.labels), len(model.class_names) or 1, 1 + DRAWS.number))
+        values = np.zeros((len(keys.labels), len(model.class_names) or (2 if other else 1), 1 + DRAWS.number))
         sizes = np.bincount(tasks.values)
         runs = ((np.cumsum(sizes) - sizes) // _ROWS_AT_ONCE)[tasks.values]
         for rows in pd.Series(runs).groupby(runs).indices.values():
-            predictive = model.predict(
-                tasks.take(rows).compact(), {name: each.take(rows) for name, each in columns.items()}
-            )
-            drawn, (found, indices) = (
-                np.asarray(predictive.sample(DRAWS)),
-                np.unique(keys.values[rows], return_inverse=True),
-            )
+            some, given = tasks.take(rows).compact(), {name: each.take(rows) for name, each in columns.items()}
+            predictive = model.predict(some, given)
+            drawn = np.asarray(predictive.sample(DRAWS))
+            found, indices = np.unique(keys.values[rows], return_inverse=True)
             adding = scipy.sparse.csr_array((np.ones(len(rows)), (indices, np.arange(len(rows)))))
             if predictive.probabilities is None:
                 values[found, 0] += adding @ np.column_stack([predictive.mean, drawn])
+            if other:
+                instead = {name: each.take(rows) for name, each in other.items()}
+                values[found, 1] += adding @ gains(model, some, given, instead, DRAWS)
             for index, chances in enumerate(() if predictive.probabilities is None else predictive.probabilities.T):
                 values[found, index] += adding @ np.column_stack([chances, drawn == index])
         return Sums(keys.labels, values)
@@ -62,7 +70,8 @@ class Sums:
     def frame(self, model: Model, by: pd.DataFrame, level: float, quantiles: Sequence[float] = ()) -> pd.DataFrame:
         """`by` has a row for each key. With classes, each total has a row for each class."""
         check_level(level)
-        means, draws = self.values[..., 0], self.values[..., 1:]
+        outputs = self.values[:, : len(model.class_names) or 1]
+        means, draws = outputs[..., 0], outputs[..., 1:]
         levels = {"lower": (1 - level) / 2, "upper": (1 + level) / 2} | {f"q{each:.10g}": each for each in quantiles}
         recipe = model.encoding.recipe
         ends = np.quantile(draws, list(levels.values()), axis=-1, method="inverted_cdf")
@@ -72,9 +81,20 @@ class Sums:
             ends = np.maximum(ends, 0.0) if recipe.nonnegative or model.family.link == "log" else ends
         added = {recipe.target: np.tile(model.class_names, len(by))} if recipe.classes else {}
         added |= {"prediction": means.ravel()} | {name: each.ravel() for name, each in zip(levels, ends, strict=True)}
+        added |= self.differences(level) if outputs.shape != self.values.shape else {}
         if clash := [name for name in added if name in by]:
             raise InputError(f"The column {clash[0]!r} has the name of one that a total adds. Rename it.")
         return by.iloc[np.repeat(np.arange(len(by)), means.shape[1])].reset_index(drop=True).assign(**added)
+
+    def differences(self, level: float) -> dict[str, Floats]:
+        """The interval reaches the difference of the predictions, also where the estimates put that in doubt."""
+        mean = self.values[:, 1, 0]
+        lower, upper = np.quantile(self.values[:, 1, 1:], [(1 - level) / 2, (1 + level) / 2], axis=1)
+        return {
+            "difference": mean,
+            "difference_lower": np.minimum(lower, mean),
+            "difference_upper": np.maximum(upper, mean),
+        }
 
 
 def total_keys(texts: Sequence[pa.Array], rows: int) -> Column:

@@ -30,6 +30,7 @@ from lifelong_dask.models.base import Effort, Prior, Settings, Starts
 from lifelong_dask.models.ensemble.prior import EnsemblePrior
 from lifelong_dask.models.ensemble.settings import Candidate, Ensemble
 from lifelong_dask.models.mixed.fit import PLF
+from lifelong_dask.models.mixed.prior import GaussianPrior
 from lifelong_dask.models.prediction.monotone import knots_in
 from lifelong_dask.models.prediction.predictor import Predictor
 from lifelong_dask.models.prediction.scores import Score
@@ -47,7 +48,8 @@ from lifelong_dask.train.calibration.held_out_scores import Scored, from_origins
 from lifelong_dask.train.calibration.intervals import calibrate_intervals, with_slope_error
 from lifelong_dask.train.calibration.reference_scores import learn_reference_scores
 from lifelong_dask.train.calibration.temperature import calibrate_temperature
-from lifelong_dask.train.estimates import learn_estimates
+from lifelong_dask.train.inference.effects import with_effects
+from lifelong_dask.train.inference.mixed_table import mixed_table
 from lifelong_dask.train.notes import collinearity_notes, doubted_ends, suspicious_columns, training_notes
 from lifelong_dask.train.perceptron_start import perceptron_start
 from lifelong_dask.train.search import choose
@@ -82,10 +84,10 @@ class Request(NamedTuple):
         return Request(Method.parse(options.method, **settings), scheme)
 
 
-def learn(data: TaskData, recipe: Recipe, request: Request) -> Model:
+def learn(data: TaskData, recipe: Recipe, request: Request, reports: bool = True) -> Model:
     """The one way from tasks to a model, for estimators, commands and flows, in memory or on a cluster.
 
-    With a time, the data and the recipe are those of `read_panel`.
+    With a time, the data and the recipe are those of `read_panel`. A model that only forecasts needs no `reports`.
     """
     method, scheme = request
     scheme = replace(scheme, weighs=method.name == AUTO)
@@ -95,9 +97,9 @@ def learn(data: TaskData, recipe: Recipe, request: Request) -> Model:
         scheme = replace(scheme, folds=min(scheme.folds, _AUTO_FOLDS))
     # The allocators keep the room that reading and searching took, which can be twice the size of the data.
     pa.default_memory_pool().release_unused()
-    learner = Learner(data, recipe, scheme, method)
+    learner = Learner(data, recipe, scheme, method, reports)
     if recipe.roles.censored:
-        learner = Learner(learner.filled_in(method), recipe, scheme, method)
+        learner = Learner(learner.filled_in(method), recipe, scheme, method, reports)
     model = learner.learn(method)
     if model.encoding.dim > WIDE:
         # The tasks' states are about to need the room that the folds took.
@@ -108,12 +110,15 @@ def learn(data: TaskData, recipe: Recipe, request: Request) -> Model:
 class Learner:
     """Fits methods to one set of tasks, sharing the encoding and the validation folds among them."""
 
-    def __init__(self, data: TaskData, recipe: Recipe, scheme: Scheme, method: Method | None = None) -> None:
+    def __init__(
+        self, data: TaskData, recipe: Recipe, scheme: Scheme, method: Method | None = None, reports: bool = True
+    ) -> None:
         """`method` is the one that will be learned first, if it has wishes."""
         if not data.summary.tasks:
             raise InputError(f"No row has a value for the target {recipe.target!r}.")
         self._data = data
         self._scheme = scheme
+        self._reports = reports
         self._automatic = bool(method and method.name == AUTO)
         # These validate only to weigh and to calibrate, so they fit few folds.
         self._brief = bool(method and method.name in (AUTO, Pretrained.method))
@@ -224,7 +229,8 @@ class Learner:
             model = replace(model, inverse_temperature=calibrate_temperature(cv.fitted(jobs_of(chosen, cv.folds))))
         if isinstance(family, Binary):
             model = replace(model, perceptron_start=perceptron_start(cv, chosen, model))
-        model = replace(model, estimates=learn_estimates(model, self._sample))
+        if self._reports and all(isinstance(each, GaussianPrior) for each in model.prior.linear_priors()):
+            model = self._with_inference(model, tasks)
         if recipe.roles.censored:
             return replace(model, notes=(*model.notes, _CENSORED_NOTE))
         baseline = best_ridge(cv, recipe).settings.fit(tasks)
@@ -232,6 +238,15 @@ class Learner:
         # If the earlier rows alone cannot be fitted, the monitoring and the totals go by the model's own distributions.
         with suppress(*NUMERICAL_FAILURES), np.errstate(all="ignore"):
             model = self._with_held_out_scores(model, decision)
+        return model
+
+    def _with_inference(self, model: Model, tasks: TaskSource) -> Model:
+        """Where the rows do not determine the effects, the model reports its weights alone."""
+        with suppress(*NUMERICAL_FAILURES), np.errstate(all="ignore"):
+            model = with_effects(model, self._sample)
+        with suppress(*NUMERICAL_FAILURES), np.errstate(all="ignore"):
+            if model.encoding.recipe.intercept and isinstance(model.settings, PLF | Ensemble):
+                model = replace(model, mixed_table=mixed_table(model, tasks, model.encoding.tasks(self._sample)))
         return model
 
     def _with_held_out_scores(self, model: Model, decision: Decision) -> Model:
@@ -261,7 +276,7 @@ class Learner:
         """As it was given. Otherwise, with a time, as the values show it."""
         recipe, found = self.encoding.recipe, UNBOUNDED
         if recipe.roles.time and not (
-            recipe.classes or recipe.roles.exposure or recipe.roles.censored or recipe.roles.range
+            recipe.classes or recipe.roles.size or recipe.roles.censored or recipe.roles.range
         ):
             found = find_range(self._sample, recipe.target, self._data.summary.columns[recipe.target].extremes)
         return recipe.roles.range or found

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from lifelong_dask.core.numerics.arrays import Floats
+from lifelong_dask.core.numerics.linear import independent_columns
 from lifelong_dask.core.phrases import listing, plural
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.encoding.recipe import Recipe
@@ -63,13 +64,9 @@ def _dependent_terms(encoding: Encoding, moments: Floats) -> list[str]:
     """Terms that earlier ones span, apart from the last level of a category, which always is."""
     expected = {f.term_names[-1] for f in encoding.features if f.kind == "text" and len(f.levels) != 2}
     order = [*range(len(encoding.terms), encoding.dim), *range(len(encoding.terms))]
-    left, names, dependent = moments.copy(), encoding.term_names, []
-    for column in order:
-        if left[column, column] > 1e-10 * moments[column, column]:
-            left -= np.outer(left[column], left[column] / left[column, column])
-        elif encoding.terms[column].spread and names[column] not in expected:
-            dependent.append(names[column])
-    return dependent
+    kept, names = {order[index] for index in independent_columns(moments[np.ix_(order, order)])}, encoding.term_names
+    dependent = (column for column in range(len(names)) if column not in kept and encoding.terms[column].spread)
+    return [names[column] for column in dependent if names[column] not in expected]
 
 
 def suspicious_columns(recipe: Recipe, sample: Table) -> Iterator[str]:

@@ -7,7 +7,8 @@ import pytest
 import statsmodels.formula.api as smf
 
 from lifelong_dask import InputError, LifelongClassifier, LifelongRegressor, load
-from tests.helpers import COLUMNS, ROOT, estimator_for, fit_panel, panel
+from tests import known_effects
+from tests.helpers import COLUMNS, ROOT, estimator_for, fit_panel, panel, quick_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
 TRUTH = {"by_row": 0.5, "by_task": 1.0, "by_time": 0.0}
@@ -121,3 +122,28 @@ def test_faulty_directions_and_slopes_are_refused(cli):
     assert "price:brand" in cli.refusal(*fit, "--slopes", "x")
     with pytest.raises(InputError, match="a 1 or a -1"):
         fit_panel(LifelongRegressor(monotone={"x": "up"}), panel())
+
+
+@pytest.mark.parametrize("seed", quick_for(range(10), 2, 3, 4))
+def test_sentences_have_the_sign_and_the_shape_of_known_effects(seed):
+    found = known_effects.judged(seed)[0]
+    assert not found["wrong"].any() and found["found"].dropna().all(), found["words"].tolist()
+
+
+def test_closed_days_are_named_and_hide_no_promotion():
+    frame = known_effects.closed_days(np.random.default_rng(0)).frame.query("task < 6 and time < '2022-05-01'")
+    model = LifelongRegressor("pl-f:drift=false:covariance=intercept", time="time", season=7, family="count", folds=2)
+    first, second = model.fit(frame.drop(columns="y"), frame["y"], "task").summary().splitlines()[:2]
+    assert "always with weekday = Sunday" in first
+    assert 35 <= int(re.match(r"With promotion = 1 and not 0, y is about (\d+)% higher", second)[1]) <= 43
+
+
+def test_working_days_and_a_temperature_are_found_in_hours():
+    frame = known_effects.hourly(np.random.default_rng(1)).frame.query("task == 0")
+    frame["working"] = (frame["time"].dt.day_of_week < 5) * 1
+    model = LifelongRegressor("pl-f:covariance=intercept", time="time", season=24, folds=2)
+    table = model.fit(frame.drop(columns="y"), frame["y"], "task").effects().set_index("term")
+    assert table["lower"]["working"] < 600 < 1.1 * table["upper"]["working"] < 800
+    assert "first falls and then rises" in table["words"]["temperature"]
+    # This model is a straight line, and the sentence says so.
+    assert "predictions do not follow" in table["words"]["temperature"]

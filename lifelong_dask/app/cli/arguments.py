@@ -48,6 +48,7 @@ def build_parser() -> argparse.ArgumentParser:
     for name, command in COMMANDS.items():
         subparser = _add_command(commands, name, command)
         subparser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
+        subparser.add_argument("--verbose", action="store_true", help="Also print how the result came about.")
         if command.flow:
             subparser.add_argument("--no-prefect", action="store_true", help="Run the same stages without Prefect.")
     summary = "Re-run `run` or `update` on a schedule"

@@ -51,7 +51,7 @@ def _own_the_process() -> None:
 
 def _dispatch(values: dict[str, Any]) -> None:
     name = values.pop("command")
-    as_json = values.pop("json", False)
+    as_json, verbose = values.pop("json", False), values.pop("verbose", False)
     prefect = not values.pop("no_prefect", False)
     if name == "schedule":
         _schedule(values, as_json)
@@ -68,7 +68,7 @@ def _dispatch(values: dict[str, Any]) -> None:
     else:
         from lifelong_dask.app.report.terminal import show
 
-        show(command.module.view(result), stderr=streaming)
+        show(command.module.view(result), stderr=streaming, verbose=verbose)
     if hasattr(command.module, "failure") and (error := command.module.failure(result)):
         raise error
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict, cast
 
-from lifelong_dask.app.report.models import InWords, effects_view, in_words, method_view
-from lifelong_dask.app.report.view import Grid, View
+from lifelong_dask.app.report.models import InWords, in_words, method_view, weights_view
+from lifelong_dask.app.report.view import Grid, View, folded
 from lifelong_dask.app.report.wording import certificate_sentences, theorem_sentences
 from lifelong_dask.core.phrases import listing, number, plural
 from lifelong_dask.core.records.migrations import FORMAT_VERSION
@@ -14,7 +14,7 @@ from lifelong_dask.predict.explain.choice import choice_sentence
 from lifelong_dask.predict.explain.explanation import Effect, effects
 from lifelong_dask.predict.model import Model
 
-_MOST_WEIGHTS = 40
+_MOST_WEIGHTS, _SENTENCES = 40, 4
 
 
 class StoreInfo(TypedDict):
@@ -149,23 +149,28 @@ def prior_view(result: PriorInfo) -> View:
         f"{result['path']}: a prior for {result['kind']} of {result['target']!r}, from "
         f"{plural(result['tasks'], noun)} and {plural(result['rows'], 'row')}."
     )
-    yield from result["sentences"]
-    if result["classes"]:
-        yield f"The weights are on {result['outcome']}."
-    yield from effects_view(result["weights"], result["curved"], result["link"], noun)
-    if result["noise"]:
-        scale = "" if result["link"] == "identity" else " on that scale"
-        yield f"The noise in a typical {noun} has standard deviation {number(result['noise'])}{scale}."
-    yield from method_view(result, result["choice"]["sentence"] if result["choice"] else None)
-    if ending := result["convergence"]:
-        verb = "converged" if ending["converged"] else "stopped"
-        yield f"The fit {verb} after {plural(ending['iterations'], 'iteration')}: {ending['reason']}."
+    yield from result["sentences"][:_SENTENCES]
+    weights = ["", *weights_view(result, result["weights"])]
+    # Whoever names a linear method has come for its weights.
+    yield from [folded("Weights", weights)] if result["method"].startswith("ensemble") else weights
+    yield folded("How the model was chosen", _making_view(result))
     if result["certificate"]:
         yield from certificate_view(cast(Certificate, result["certificate"]))
 
 
+def _making_view(result: PriorInfo) -> View:
+    if result["noise"]:
+        scale = "" if result["link"] == "identity" else " on that scale"
+        yield f"The noise in a typical {result['task_noun']} has standard deviation {number(result['noise'])}{scale}."
+    yield from method_view(result, result["choice"]["sentence"] if result["choice"] else None)
+    if ending := result["convergence"]:
+        verb = "converged" if ending["converged"] else "stopped"
+        yield f"The fit {verb} after {plural(ending['iterations'], 'iteration')}: {ending['reason']}."
+
+
 def certificate_view(result: Certificate) -> View:
-    yield from certificate_sentences(result)
+    how, *sentences = certificate_sentences(result)
+    yield from (*sentences, how)
     for key, title in (("theorem_1", "Theorem 1"), ("theorem_1_estimate", "Theorem 1 (estimate)")):
         if section := cast(dict[str, Any], result.get(key)):
             terms = [

@@ -1,14 +1,16 @@
 """`lifelong backtest`: forecasts from past origins, beside the actual rows and the naive rules."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from lifelong_dask.app.commands.options import BacktestOptions
 from lifelong_dask.app.inputs.dataset import Dataset
-from lifelong_dask.app.report.view import Grid, View
+from lifelong_dask.app.report.view import Folded, Grid, View
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.phrases import listing, plural
 from lifelong_dask.core.records.prior import Form
-from lifelong_dask.data.table import Column
+from lifelong_dask.data.table import Column, spelled
 from lifelong_dask.data.task_names import split_ids
 from lifelong_dask.evaluate.backtest import NAIVE_RULES, Backtest, backtest_rows, summarised
 from lifelong_dask.io.cluster.connection import Cluster
@@ -23,6 +25,10 @@ class Backtested(Backtest):
     # The varying columns that the forecasts read ahead, and those that they did not.
     known: list[str]
     past: list[str]
+    # Each naive rule in words.
+    rules: dict[str, str]
+    target: str
+    task_noun: str
     out: str | None
     notes: list[str]
 
@@ -33,10 +39,12 @@ def execute(settings: BacktestOptions) -> Backtested:
         check_table_name(settings.out)
         check_output(settings.out, *settings.source)
     with Cluster(settings) as cluster:
+        if settings.baseline and settings.features is not None:
+            settings = settings.model_copy(update={"features": (*settings.features, settings.baseline)})
         dataset = Dataset.open(settings, cluster)
-        frames = list(
-            backtest_rows(dataset.in_memory, dataset.recipe, request, settings.origins, settings.level, settings.known)
-        )
+        dataset, baseline = _with_baseline(dataset, settings.baseline)
+        asked = settings.origins, settings.level, settings.known, baseline
+        frames = list(backtest_rows(dataset.in_memory, dataset.recipe, request, *asked))
     if not frames:
         raise InputError("No task has rows both before and after an origin, so there is nothing to score.")
     rows = pd.concat([each.rows for each in frames], ignore_index=True)
@@ -47,9 +55,21 @@ def execute(settings: BacktestOptions) -> Backtested:
         "origins": len(frames),
         "known": frames[-1].known,
         "past": frames[-1].past,
+        "rules": frames[-1].rules,
+        "target": dataset.recipe.target,
+        "task_noun": Form.of(dataset.source.schema).noun,
         "out": settings.out,
         "notes": dataset.notes,
     }
+
+
+def _with_baseline(dataset: Dataset, name: str | None) -> tuple[Dataset, str | None]:
+    if name is None:
+        return dataset, None
+    recipe, schema = dataset.recipe, dataset.source.schema
+    if schema.kinds[name := spelled(name, schema.features)] != "number":
+        raise InputError(f"The baseline {name!r} must hold numbers.")
+    return replace(dataset, recipe=recipe.changed(features=tuple(dict.fromkeys([*recipe.features, name])))), name
 
 
 def _as_written(rows: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
@@ -62,6 +82,7 @@ def _as_written(rows: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
     }
     ours = {"origin": times["origin"], **rows[["ahead", "actual", "prediction", "median", "lower", "upper"]]}
     ours |= {f"naive_{rule}": rows[rule] for rule in NAIVE_RULES if rule in rows}
+    ours |= {"baseline": rows["baseline"]} if "baseline" in rows else {}
     theirs = split_ids(rows["task"].to_numpy(), Form.of(dataset.source.schema).task_names) | {time: times["time"]}
     ours = {f"backtest_{name}" if name in theirs else name: column for name, column in ours.items()}
     return pd.concat([pd.DataFrame(theirs), pd.DataFrame(ours)], axis="columns")
@@ -73,40 +94,43 @@ def _shown(value: float | None, form: str) -> str:
 
 def view(result: Backtested) -> View:
     text = f"From {plural(result['origins'], 'origin')}, on {plural(result['rows'], 'row')} "
-    text += f"of {plural(result['tasks'], 'task')}"
+    text += f"of {plural(result['tasks'], result['task_noun'])}"
     if result["wape"] is not None:
         rule = min(result["naive"], key=lambda name: result["naive"][name]["wape"] or 0.0)
         text += (
             f", the forecasts were off by {result['wape']:.1%} of the actual total. The best naive rule "
-            f"({NAIVE_RULES[rule]}) was off by {result['naive'][rule]['wape']:.1%}"
+            f"(the {result['rules'][rule]}) was off by {result['naive'][rule]['wape']:.1%}"
         )
     yield f"{text}."
+    if (own := result["baseline"]) and own["wape"] is not None:
+        text = f"Your own forecasts were off by {own['wape']:.1%}"
+        some = f" on the {plural(own['rows'], 'row')} that have one, and ours by {own['ours']['wape']:.1%}"
+        yield f"{text}{some if own['rows'] < result['rows'] else ''}."
     if result["coverage"] is not None:
         yield f"The {result['level']:.0%} intervals held {result['coverage']:.1%} of the rows."
     if result["known"]:
         yield f"Taken as known ahead: {listing(result['known'])}."
     if result["past"]:
         yield f"Taken as known only afterwards: {listing(result['past'])}. Name those that were planned with --known."
+    rules, steps = result["rules"], [*result["by_distance"], dict(result)]
     lines = [
         [
             str(figures.get("ahead", "all")),
-            *map(
-                _shown,
-                (figures[name] for name in ("mase", "wape", "pinball", "coverage")),
-                (".3f", ".1%", ".3f", ".0%"),
-            ),
-            *(_shown(errors["mase"], ".3f") for errors in figures["naive"].values()),
+            *(_shown(errors["wape"], ".1%") for errors in (figures, *figures["naive"].values())),
+            _shown(figures["coverage"], ".0%"),
         ]
-        for figures in [*result["by_distance"], dict(result)]
+        for figures in steps
     ]
-    header = [
-        "ahead",
-        "MASE",
-        "WAPE",
-        "pinball",
-        "coverage",
-        *(f"MASE of {NAIVE_RULES[rule]}" for rule in result["naive"]),
+    header = ["periods ahead", "forecast", *(rules[rule] for rule in result["naive"]), "within the interval"]
+    yield Grid(f"Errors as a share of the actual {result['target']} (WAPE)", header, lines, ())
+    lines = [
+        [
+            str(figures.get("ahead", "all")),
+            *(_shown(errors["mase"], ".3f") for errors in (figures, *figures["naive"].values())),
+            _shown(figures["pinball"], ".3f"),
+        ]
+        for figures in steps
     ]
-    yield Grid("By distance ahead (lower is better, but for coverage)", header, lines, ())
+    yield Folded("Scaled errors", [Grid("MASE, and the forecast's pinball loss", [*header[:-1], "pinball"], lines, ())])
     if result["out"]:
         yield f"The forecasts are in {result['out']}"

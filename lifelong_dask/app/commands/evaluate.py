@@ -35,13 +35,13 @@ def execute(settings: EvaluateOptions) -> Evaluated:
             forecasts = read_forecasts(model, settings.forecasts, settings, notes)
             rows = pd.concat(data.map(matched, model.without_tasks(), forecasts), ignore_index=True)
             issued = issued_figures(rows, len(forecasts))
+        result["notes"] = [*notes, *result["notes"]]
         if settings.out:
-            from lifelong_dask.app.report.page import render_evaluation
+            from lifelong_dask.app.report.evaluation_page import render_evaluation
 
             write_whole(settings.out, render_evaluation(model, result, parts, issued, rows).encode())
     return {
         **result,
-        "notes": [*notes, *result["notes"]],
         "issued": issued,
         "out": settings.out,
         "failed": settings.check and result["alarm"],

@@ -16,26 +16,30 @@ from lifelong_dask.predict.model import Model
 
 class ExplainedTo(Explained):
     out: str | None
+    notes: list[str]
 
 
 def execute(settings: ExplainOptions) -> ExplainedTo:
     model = priors.load(settings.prior)
     if settings.data and not settings.out:
         raise InputError("--data is for the plots, so it needs --out page.html.")
-    result = explained(model)
+    result, notes = explained(model), list[str]()
     if settings.out:
-        from lifelong_dask.app.report.page import render_explanation
+        from lifelong_dask.app.report.explanation_page import render_explanation
 
         check_output(settings.out, settings.prior, settings.data)
-        write_whole(settings.out, render_explanation(model, result, _scored(model, settings)).encode())
-    return {**result, "out": settings.out}
+        scored = _scored(model, settings, notes)
+        write_whole(settings.out, render_explanation(model, result, scored, [*notes, *model.warnings]).encode())
+    return {**result, "out": settings.out, "notes": notes}
 
 
-def _scored(model: Model, settings: ExplainOptions) -> pd.DataFrame | None:
+def _scored(model: Model, settings: ExplainOptions, notes: list[str]) -> pd.DataFrame | None:
     if not settings.data:
         return None
     with Cluster(ClusterOptions()) as cluster:
-        table = next(later_rows(model, [settings.data], None, settings, cluster)[0].tables())
+        data, found = later_rows(model, [settings.data], None, settings, cluster)
+        table = next(data.tables())
+    notes += found
     return score_table(table, model, 0.9, share=0.0, plotted=1.0).rows
 
 

@@ -1,7 +1,7 @@
 """`lifelong forecast`: the next periods of every known task, from a prior or straight from a table."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypedDict
 
 import numpy as np
@@ -11,18 +11,17 @@ from lifelong_dask.app.commands.options import ForecastOptions
 from lifelong_dask.app.inputs.dataset import Dataset
 from lifelong_dask.app.inputs.future import future_chunks, planned
 from lifelong_dask.app.inputs.later import later_rows
-from lifelong_dask.app.report.view import Grid, View
+from lifelong_dask.app.report.forecasts import answer, rounded, totals_grid
+from lifelong_dask.app.report.view import Folded, View
 from lifelong_dask.core.errors import InputError
-from lifelong_dask.core.numerics.arrays import Ints, Texts
+from lifelong_dask.core.numerics.arrays import Texts
 from lifelong_dask.core.options import ColumnOptions, FormatOptions, LearningOptions
-from lifelong_dask.core.phrases import amount, listing, number, plural
+from lifelong_dask.core.phrases import listing, plural
 from lifelong_dask.core.progress import step
 from lifelong_dask.core.records.prior import Form
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.encoding.raw_tasks import TaskData, learn_encoding
 from lifelong_dask.data.encoding.recipe import Recipe
-from lifelong_dask.data.encoding.roles import time_text
-from lifelong_dask.data.panel.codes import written
 from lifelong_dask.data.panel.reading import Read, varying_covariates, with_past
 from lifelong_dask.data.table import Table
 from lifelong_dask.io.cluster.connection import Cluster, check_visible
@@ -31,11 +30,10 @@ from lifelong_dask.io.cluster.spill import spill, spilled
 from lifelong_dask.io.store import priors
 from lifelong_dask.io.store.files import check_output, write_whole
 from lifelong_dask.io.store.history import History
-from lifelong_dask.io.store.spreadsheets import check_table_name, write_table
+from lifelong_dask.io.store.spreadsheets import check_table_name, write_table, write_workbook
 from lifelong_dask.predict.explain.choice import choice_sentence
-from lifelong_dask.predict.forecast.dates import Roster, Schedule, frequency_of
-from lifelong_dask.predict.forecast.forecaster import Forecaster
-from lifelong_dask.predict.forecast.future import FutureTable
+from lifelong_dask.predict.forecast.dates import Roster, frequency_of
+from lifelong_dask.predict.forecast.forecaster import Forecaster, Plan
 from lifelong_dask.train.learning import Request
 
 _OF_FITTING = (ColumnOptions.model_fields | LearningOptions.model_fields).keys() - {
@@ -50,7 +48,6 @@ _Prepared = tuple[Forecaster, Roster, TaskData | None]
 
 class Forecast(TypedDict):
     answer: str
-    verbose: bool
     out: str
     rows: int
     totals: int | None
@@ -67,78 +64,88 @@ class Forecast(TypedDict):
 
 
 def execute(settings: ForecastOptions) -> Forecast:
-    check_output(settings.out, settings.future, settings.history, *settings.source)
+    check_output(settings.out, settings.future, settings.compare, settings.history, *settings.source)
     if not (as_page := settings.out.lower().endswith((".html", ".htm"))):
         check_table_name(settings.out)
     saved, notes = len(settings.source) == 1 and priors.is_prior(settings.source[0]), list[str]()
     with Cluster(settings) as cluster:
         forecaster, roster, data = (_loaded if saved else _fitted)(settings, cluster, notes)
-        model, schedule = forecaster.model, forecaster.schedule
-        sizes = schedule.sizes(roster)
+        model, schedule, new = forecaster.model, forecaster.schedule, forecaster.plan.new
+        sizes = np.append(schedule.sizes(roster), np.bincount(new[0].values) if new else np.empty(0, dtype=np.int64))
+        series, level, quantiles = (
+            int(np.count_nonzero(sizes)),
+            settings.level,
+            tuple(dict.fromkeys(settings.quantiles)),
+        )
         with step("forecasting"):
-            by, quantiles = settings.total_by, tuple(dict.fromkeys(settings.quantiles))
-            totals = None if by is None else forecaster.shown(forecaster.totals(data, by, settings.level, quantiles))
-            answer = _answer(forecaster, roster, sizes, data, settings.level)
+            by = settings.total_by
+            totals = None if by is None else forecaster.shown(forecaster.totals(data, by, level, quantiles))
+            # Drawing more rows would take longer than forecasting them.
+            is_summed = model.has_uncertainty and (as_page or sizes.sum() <= _MOST_SUMMED_ROWS)
+            whole = forecaster.totals(data, [], level, ()) if is_summed else None
+            sentences = list(answer(model, series, schedule.ends(roster), whole, level))
+            choice = choice_sentence(model.choice, model.tasks) if model.choice else None
             if as_page:
-                from lifelong_dask.app.report.page import render_forecast
+                from lifelong_dask.app.report.forecast_page import render_forecast
 
-                write_whole(settings.out, render_forecast(forecaster, data, settings.level, totals).encode())
+                page = render_forecast(forecaster, data, level, totals, sentences, list(dict.fromkeys(notes)))
+                write_whole(settings.out, page.encode())
             else:
-                rows = _rows(forecaster, data, roster.ids[sizes > 0], cluster, settings.level, quantiles)
-                write_table(settings.out, rows if totals is None else [totals])
+                rows = _rows(
+                    forecaster, data, roster.ids[sizes[: len(roster.ids)] > 0], cluster, level, quantiles, True
+                )
+                _write(settings.out, rows if totals is None else [totals], forecaster, data, whole, level)
     return {
-        "answer": answer,
-        "verbose": settings.verbose,
+        "answer": " ".join(sentences),
         "out": settings.out,
         "rows": int(sizes.sum()),
         "totals": None if totals is None else len(totals),
         "shown": [] if totals is None or len(totals) > _MOST_SHOWN_TOTALS else _records(totals),
-        "level": settings.level,
-        "tasks": int((sizes > 0).sum()),
+        "level": level,
+        "tasks": series,
         "task_noun": model.form.noun,
         "horizon": schedule.horizon,
         "method": model.method,
-        "choice": choice_sentence(model.choice, model.tasks) if model.choice and not saved else None,
+        "choice": None if saved else choice,
         "notes": list(dict.fromkeys(notes)),
     }
 
 
-def _answer(forecaster: Forecaster, roster: Roster, sizes: Ints, data: TaskData | None, level: float) -> str:
-    """The total of everything, unless it is of classes or would take long to draw."""
-    model, tasks = forecaster.model, plural(int((sizes > 0).sum()), forecaster.model.form.noun)
-    recipe = model.encoding.recipe
-    if sizes.sum() > _MOST_SUMMED_ROWS:
-        return f"Forecast {recipe.target} for {tasks}."
-    times = forecaster.schedule.dates(roster)[1]
-    ends, kind = np.array([times.min(), times.max()]), model.encoding.kinds[recipe.roles.time or ""]
-    first, last = (
-        written(model.form.time_code, ends) if model.form.time_code else (time_text(each, kind) for each in ends)
-    )
-    when = f"For {first}" if first == last else f"From {first} to {last}"
-    if recipe.classes or not model.has_uncertainty:
-        return f"{when}, forecast {recipe.target} for {tasks}."
-    (whole,) = forecaster.totals(data, [], level, ()).itertuples()
-    return (
-        f"{when}, the total of {recipe.target} in {tasks} is about {amount(whole.prediction)}. With a chance of "
-        f"{level:.0%} it lies between {amount(whole.lower)} and {amount(whole.upper)}."
-    )
+def _write(
+    out: str,
+    frames: Iterable[pd.DataFrame],
+    forecaster: Forecaster,
+    data: TaskData | None,
+    whole: pd.DataFrame | None,
+    level: float,
+) -> None:
+    """Files for programs keep all digits. A workbook also has the total of each period, and of all."""
+    if out.lower().endswith((".parquet", ".json")):
+        write_table(out, frames)
+    elif out.lower().endswith(".xlsx") and whole is not None:
+        time = forecaster.model.encoding.recipe.roles.time or ""
+        by_time = forecaster.shown(forecaster.totals(data, [time], level, ()))
+        write_workbook(out, map(rounded, frames), {"Totals by period": rounded(by_time), "Total": rounded(whole)})
+    else:
+        write_table(out, map(rounded, frames))
 
 
 def _rows(
     forecaster: Forecaster, data: TaskData | None, ids: Texts, cluster: Cluster, *asked: Any
 ) -> Iterator[pd.DataFrame]:
-    """In the order of the tasks' ids. Those of a store's blocks wait on the disk until all are there."""
-    if not isinstance(data, StoredData):
-        yield from forecaster.rows(None if data is None else data.collect(), *asked)
-        return
-    check_visible(data.workers, folder := cluster.scratch())
-    data.map(_spill_rows, forecaster, folder, *asked)
-    for run in np.array_split(np.sort(ids), -(-len(ids) // max(_ROWS_AT_ONCE // forecaster.schedule.horizon, 1))):
-        yield spilled(folder, run[0], run[-1])
+    """In the order of the tasks' ids, new series last. A store's wait on the disk until all are there."""
+    if isinstance(data, StoredData):
+        check_visible(data.workers, folder := cluster.scratch())
+        data.map(_spill_rows, forecaster, folder, *asked)
+        for run in np.array_split(np.sort(ids), -(-len(ids) // max(_ROWS_AT_ONCE // forecaster.schedule.horizon, 1))):
+            yield spilled(folder, run[0], run[-1])
+    else:
+        yield from forecaster.rows(forecaster.queries(None if data is None else data.collect()), *asked)
+    yield from forecaster.rows(forecaster.new_queries(), *asked)
 
 
 def _spill_rows(table: Table, forecaster: Forecaster, folder: str, *asked: Any) -> None:
-    for frame in forecaster.rows(table, *asked):
+    for frame in forecaster.rows(forecaster.queries(table), *asked):
         spill(folder, frame.index, frame)
 
 
@@ -156,10 +163,10 @@ def _loaded(settings: ForecastOptions, cluster: Cluster, notes: list[str]) -> _P
     frequency_of(recipe := model.encoding.recipe)
     notes += filter(None, [History(settings.source[0]).held_back()])
     if settings.history:
-        data, found = later_rows(model, [settings.history], None, settings, cluster)
+        data, found = later_rows(model, [settings.history], None, settings, cluster, scored=False)
         notes += found
     roster = Roster.of_model(model) if data is None else Roster.of_data(data, recipe)
-    return Forecaster(model, *_planned(model.encoding, model.form, roster, settings, notes)), roster, data
+    return Forecaster(model, _planned(model.encoding, model.form, roster, settings, notes)), roster, data
 
 
 def _fitted(settings: ForecastOptions, cluster: Cluster, notes: list[str]) -> _Prepared:
@@ -171,10 +178,10 @@ def _fitted(settings: ForecastOptions, cluster: Cluster, notes: list[str]) -> _P
     notes += dataset.notes
     roster = Roster.of_data(read.data, read.recipe)
     read = read._replace(recipe=_without_unplanned(read, form, settings, notes))
-    schedule, future = _planned(learn_encoding(read.data, read.recipe), form, roster, settings, notes)
-    model = dataset.learn(read, request)
+    plan = _planned(learn_encoding(read.data, read.recipe), form, roster, settings, notes)
+    model = dataset.learn(read, request, reports=bool(settings.compare))
     notes += model.warnings
-    return Forecaster(model, schedule, future), roster, read.data
+    return Forecaster(model, plan), roster, read.data
 
 
 def _without_unplanned(read: Read, form: Form, settings: ForecastOptions, notes: list[str]) -> Recipe:
@@ -191,11 +198,14 @@ def _without_unplanned(read: Read, form: Form, settings: ForecastOptions, notes:
     return with_past(read.recipe, names, "Give it with --future.")
 
 
-def _planned(
-    encoding: Encoding, form: Form, roster: Roster, settings: ForecastOptions, notes: list[str]
-) -> tuple[Schedule, FutureTable | None]:
-    chunks = future_chunks(encoding.recipe, form, settings.future, settings, notes) if settings.future else None
-    return planned(encoding, form, roster, settings.horizon, settings.start, chunks, notes)
+def _planned(encoding: Encoding, form: Form, roster: Roster, settings: ForecastOptions, notes: list[str]) -> Plan:
+    future, other = (
+        future_chunks(encoding.recipe, form, location, settings, notes) if location else None
+        for location in (settings.future, settings.compare)
+    )
+    plan = planned(encoding, form, roster, settings.horizon, settings.start, (future, other), notes)
+    plan.columns_to_total(settings.total_by or (), encoding, form)
+    return plan
 
 
 def view(result: Forecast) -> View:
@@ -204,8 +214,6 @@ def view(result: Forecast) -> View:
     yield result["answer"]
     yield f"{result['out']}: {totals}the next {periods} of {tasks}."
     if shown := result["shown"]:
-        rows = [[number(cell) if isinstance(cell, float) else str(cell) for cell in row.values()] for row in shown]
-        text = [index for index, cell in enumerate(shown[0].values()) if not isinstance(cell, float)]
-        yield Grid(f"Totals, with {100 * result['level']:g}% prediction intervals", list(shown[0]), rows, text)
-    if result["choice"] and result["verbose"]:
-        yield result["choice"]
+        yield totals_grid(f"Totals, with {100 * result['level']:g}% prediction intervals", pd.DataFrame(shown))
+    if result["choice"]:
+        yield Folded("How the model was chosen", [result["choice"]])

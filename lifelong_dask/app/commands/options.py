@@ -111,9 +111,11 @@ class ForecastOptions(QuantileOptions, LearningOptions, SourceOptions):
     out: Location = option(
         ..., "FILE", "A row for each task and period (.csv, .tsv, .csv.gz, .xlsx, .json, .parquet), or a page (.html)."
     )
-    verbose: bool = option(False, "", "Also say how the model was chosen.")
     future: Location | None = option(
         None, "FILE", "The known covariates of the periods to come, by time and perhaps by task."
+    )
+    compare: Location | None = option(
+        None, "FILE", "A second future. Adds what --future gains over it, with an interval."
     )
     start: Literal["common", "own"] | None = option(
         None, "common|own", "All series go on from the table's last period (the default), or each from its own."
@@ -124,8 +126,11 @@ class ForecastOptions(QuantileOptions, LearningOptions, SourceOptions):
 
 class BacktestOptions(LearningOptions, SourceOptions):
     known: Names = option((), "A,B", "Covariates that were known ahead. The other columns that vary are left out.")
+    baseline: str | None = option(
+        None, "COL", "Your own past forecasts, to be scored beside ours. No model reads them."
+    )
     origins: Count = option(3, "N", "How many past origins to forecast from, a horizon apart (default: 3).")
-    out: Location | None = option(None, "FILE.csv|FILE.parquet", "Also write each forecast beside its actual row.")
+    out: Location | None = option(None, "FILE", "Also write each forecast beside its actual row.")
     level: Share = option(0.9, "P", "The level of the intervals (default: 0.9).")
 
 

@@ -134,6 +134,7 @@ def check_input(settings: RunOptions) -> None:
 
 
 def view(result: RunResult) -> View:
+    yield result["answer"]
     rows = result["summary"]
     cells = {(row["method"], row["observed_tasks"]): with_error(row["mean"], row["sem"]) for row in rows}
     methods, counts = (list(dict.fromkeys(part)) for part in zip(*cells, strict=True))
@@ -145,5 +146,4 @@ def view(result: RunResult) -> View:
         yield Grid(
             title, ["observed", *group], [[f"{n:,}", *(cells[method, n] for method in group)] for n in counts], ()
         )
-    yield result["answer"]
     yield from closing_view(result)

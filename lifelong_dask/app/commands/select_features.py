@@ -36,10 +36,10 @@ def view(result: Selected) -> View:
         )
         rows.append([change, str(len(now)), number(step["loss"]), "chosen" if now == set(result["features"]) else ""])
         before = now
-    yield Grid(f"{result['search']} search, on held-out tasks", ["step", "features", result["loss"], ""], rows, (0, 3))
+    yield f"Use --features {shlex.quote(','.join(result['features']))}"
     test = result["test"]
     yield (
         f"On {plural(test['tasks'], 'task')} that took no part in the search: {number(test['selected'])} with the "
         f"chosen features, {number(test['all'])} with all (gain {with_error(test['gain'], test['error'])})."
     )
-    yield f"--features {shlex.quote(','.join(result['features']))}"
+    yield Grid(f"{result['search']} search, on held-out tasks", ["step", "features", result["loss"], ""], rows, (0, 3))

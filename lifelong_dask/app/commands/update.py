@@ -8,7 +8,7 @@ from lifelong_dask.app.commands._descriptions import PriorInfo, StoreInfo, prior
 from lifelong_dask.app.commands._steps import Step, directly
 from lifelong_dask.app.commands.options import UpdateOptions
 from lifelong_dask.app.inputs.dataset import Dataset
-from lifelong_dask.app.report.view import Grid, View
+from lifelong_dask.app.report.view import Grid, View, folded
 from lifelong_dask.app.updating.extension import still_serves
 from lifelong_dask.app.updating.intake import Judge, decided
 from lifelong_dask.app.updating.review import suspects
@@ -261,19 +261,17 @@ def _take_in(
 
 
 def view(result: Updated) -> View:
+    if result["published"]:
+        reason = "" if result["held_back"] else result["reason"]
+        yield f"Published a new prior, which is kept as {Path(result['kept_as']).name}. {reason}"
+    else:
+        # The command line gives the reason for holding back as its error.
+        yield "The prior was held back." if result["held_back"] else result["reason"]
     outcomes = {"added": result["added"], "replaced": result["replaced"], "waiting": result["waiting"]}
     files = [[outcome, file, ""] for outcome, paths in outcomes.items() for file in paths]
     files += [["skipped", entry["file"], entry["cause"]] for entry in result["skipped"]]
     if files:
         yield Grid("Inbox", ["outcome", "file", "cause"], files, (0, 1, 2))
-    if not result["published"]:
-        # The command line gives the reason for holding back as its error.
-        yield "The prior was held back." if result["held_back"] else result["reason"]
-        return
-    if computed := result["blocks_computed"]:
-        yield f"Computed the statistics of {computed:,} of {plural(result['store']['blocks'], 'block')}."
-    yield (
-        f"Published a new prior, which is kept as {Path(result['kept_as']).name}. "
-        f"{'' if result['held_back'] else result['reason']}"
-    )
-    yield from prior_view(result["prior"])
+    if result["published"]:
+        blocks = f"{result['blocks_computed']:,} of {plural(result['store']['blocks'], 'block')}"
+        yield folded("The new prior", [f"Computed the statistics of {blocks}.", *prior_view(result["prior"])])

@@ -7,6 +7,7 @@ import numpy as np
 
 from lifelong_dask.app.estimators.inputs import class_labels
 from lifelong_dask.predict.explain.choice import choice_sentence
+from lifelong_dask.predict.explain.mixed_tables import criteria
 from lifelong_dask.predict.model import Model
 
 
@@ -43,5 +44,7 @@ def fitted_attributes(model: Model) -> dict[str, Any]:
         "subspace_": learned.subspace,
         "basis_": learned.basis,
     }
+    if model.mixed_table and (found := criteria(model)):
+        where_there_is_one |= {f"{name}_": found[name] for name in ("log_likelihood", "aic", "bic")}
     attributes |= {name: value for name, value in where_there_is_one.items() if value is not None}
     return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in attributes.items()}

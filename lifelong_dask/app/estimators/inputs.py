@@ -28,6 +28,9 @@ from lifelong_dask.io.readers.sheet import Sheet, cell_text
 from lifelong_dask.predict.arrivals import fresh_rows, tidied
 from lifelong_dask.predict.model import Model
 
+# The column that numbers the rows of X.
+ROW = "\0row"
+
 
 def warn(notes: Iterable[str], stacklevel: int = 4) -> None:
     for note in notes:
@@ -142,11 +145,21 @@ def model_columns(model: Model, X: Any, labelled: tuple[Any, Any] | None = None)
 
 
 def labelled_table(
-    model: Model, X: Any, y: Any, ids: Column | None, weights: Any = None, key: Mapping[str, ColumnKind] | None = None
+    model: Model,
+    X: Any,
+    y: Any,
+    ids: Column | None,
+    weights: Any = None,
+    key: Mapping[str, ColumnKind] | None = None,
+    numbered: bool = False,
 ) -> Table:
     """Without `ids`, all rows are of one task. Of rows with the same `key`, the last counts."""
     columns, rows = model_columns(model, X, (y, weights))
     recipe = model.encoding.recipe
+    if numbered:
+        if recipe.roles.aggregate or recipe.roles.absent == "zero":
+            raise InputError("This model joins or fills in periods, so a row of X has no residual of its own.")
+        columns[ROW] = Column("number", np.arange(rows, dtype=np.float64))
     if missing := int(columns[recipe.target].missing.sum()):
         warn([f"Left out {plural(missing, 'row')} with no target."])
     if further := {name: kind for name, kind in (key or {}).items() if name not in columns and rows}:

@@ -1,6 +1,7 @@
 """Estimators that learn a prior from many tasks."""
 
 import copy
+import itertools
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -52,8 +53,10 @@ from lifelong_dask.io.store import priors
 from lifelong_dask.models.prediction.predictive import Predictive
 from lifelong_dask.models.registry import Method
 from lifelong_dask.predict.arrivals import with_corrections, with_shared_shock
-from lifelong_dask.predict.explain.effects import effect_table, task_table
+from lifelong_dask.predict.explain import mixed_tables
+from lifelong_dask.predict.explain.effects import INNER, effect_table, task_table
 from lifelong_dask.predict.explain.parts import explain_rows
+from lifelong_dask.predict.explain.residuals import residuals
 from lifelong_dask.predict.forecast.dates import Roster, Start
 from lifelong_dask.predict.forecast.forecaster import Forecaster
 from lifelong_dask.predict.known_tasks import KnownTasks
@@ -112,6 +115,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         aggregate: str | None = None,
         absent: str | None = None,
         target_range: tuple[float | None, float | None] | None = None,
+        trials: str | None = None,
     ) -> None:
         self.method = method
         self.C = C
@@ -143,6 +147,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         self.aggregate = aggregate
         self.absent = absent
         self.target_range = target_range
+        self.trials = trials
 
     def _prepare(self, X: Any, y: Any, tasks: Any, weights: Any) -> tuple[Request, Training]:
         given: dict[str, Any] = {name: getattr(self, name) for name in LearningOptions.model_fields if name != "seed"}
@@ -154,7 +159,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
             key=[self.key] if isinstance(self.key, str) else self.key,
             past=[self.past] if isinstance(self.past, str) else self.past,
             range=self.target_range,
-            **{name: getattr(self, name) for name in ("freq", "aggregate", "absent")},
+            **{name: getattr(self, name) for name in ("freq", "aggregate", "absent", "trials")},
             **inputs.shape_options(self.monotone, self.slopes),
             classes=None if self.classes is None else inputs.listed_classes(self.classes, y),
             **{name: getattr(self, name) for name in ("time", "horizon", "season", "censored", "exposure", "family")},
@@ -235,7 +240,9 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
-    def _labelled_table(self, X: Any, y: Any, tasks: Any, weights: Any = None, keyed: Model | None = None) -> Table:
+    def _labelled_table(
+        self, X: Any, y: Any, tasks: Any, weights: Any = None, keyed: Model | None = None, numbered: bool = False
+    ) -> Table:
         check_is_fitted(self)
         X = as_pandas(X)
         ids = inputs.given_ids(self._model, X, tasks)
@@ -243,7 +250,7 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
             raise InputError(
                 f"Give the task of each row: tasks=ids, or the column {self._model.form.task_column!r} in X."
             )
-        return inputs.labelled_table(self._model, X, y, ids, weights, keyed.form.key if keyed else {})
+        return inputs.labelled_table(self._model, X, y, ids, weights, keyed.form.key if keyed else {}, numbered)
 
     def observe(
         self,
@@ -346,19 +353,25 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
         quantiles: Sequence[float] = (),
         level: float = 0.9,
         start: Start | None = None,
+        compare: Any = None,
     ) -> pd.DataFrame:
         """The next periods of every living series: its id, the time, `prediction`, `lower`, `upper` and the quantiles.
 
         `future` is a data frame with the time, perhaps the task, and the known covariates. All series go on from the
-        table's last period, or with `start="own"` each from its own.
+        table's last period, or with `start="own"` each from its own. `compare` is a second future, and adds
+        `difference`, `difference_lower` and `difference_upper`: what the first gains over it.
         """
         check_is_fitted(self)
         model, levels, notes = self._model, tuple(dict.fromkeys(inputs.levels_of(quantiles))), list[str]()
-        roster, chunks = Roster.of_model(model), None if future is None else [inputs.chunk_of(model, future, "future")]
-        forecaster = Forecaster(model, *planned(model.encoding, model.form, roster, horizon, start, chunks, notes))
+        first, second = (
+            None if each is None else [inputs.chunk_of(model, each, "future")] for each in (future, compare)
+        )
+        plan = planned(model.encoding, model.form, Roster.of_model(model), horizon, start, (first, second), notes)
+        forecaster = Forecaster(model, plan)
         inputs.warn(notes, stacklevel=3)
         with computing():
-            frame = pd.concat(forecaster.rows(None, level, levels), ignore_index=True)
+            queries = itertools.chain(forecaster.queries(), forecaster.new_queries())
+            frame = pd.concat(forecaster.rows(queries, level, levels), ignore_index=True)
         if self._model.class_names:
             labels = dict(zip(self._model.class_names, inputs.class_labels(self._model), strict=True))
             frame["prediction"] = frame["prediction"].map(labels)
@@ -403,7 +416,39 @@ class _Lifelong(BaseEstimator, Generic[_Task]):
             inputs.warn(
                 ["This prior has no errors that allow for what tasks and periods share. Fit with pl-f or auto."]
             )
-        return effect_table(self._model, level).drop(columns=["column", "kind"])
+        return effect_table(self._model, level).drop(columns=INNER)
+
+    def fixed_effects(self, level: float = 0.95) -> pd.DataFrame:
+        """As lme4 gives them: the intercept, and each category against its `reference`, with `df` and `p_value`."""
+        check_is_fitted(self)
+        return mixed_tables.fixed_effects(self._model, level)
+
+    def variance_components(self, level: float = 0.95) -> pd.DataFrame:
+        """For each `group` and `term`: the `sd` of its random effect in the user's units, with `lower` and `upper`."""
+        check_is_fitted(self)
+        return mixed_tables.variance_components(self._model, level)
+
+    def correlations(self, level: float = 0.95) -> pd.DataFrame:
+        """For each pair of a task's random effects: their `correlation`, with `lower` and `upper`."""
+        check_is_fitted(self)
+        return mixed_tables.correlations(self._model, level)
+
+    def compare(self, other: "_Lifelong[Any]") -> pd.DataFrame:
+        """A row for each of two fits to the same rows: AIC, BIC, and the likelihood ratio test of the smaller."""
+        check_is_fitted(self)
+        check_is_fitted(other)
+        return mixed_tables.compared(self._model, other._model)
+
+    def residuals(self, X: Any, y: Any, tasks: Any = None) -> pd.DataFrame:
+        """For each row: the `fitted` value, the `residual`, and a `quantile_residual` that should look normal.
+
+        Each task is fitted to its rows here. With a time, each row is predicted from those before it.
+        """
+        table = self._labelled_table(X, y, tasks, numbered=True)
+        with computing():
+            frame = residuals(self._model, table).set_axis(table.columns[inputs.ROW].values.astype(np.int64))
+        frame = frame.reindex(range(len(X)))
+        return frame.set_axis(X.index) if isinstance(X, pd.DataFrame) else frame
 
     def task_effects(self, level: float = 0.95) -> pd.DataFrame:
         """Each known task's level against a typical task's: `estimate`, `error`, `lower`, `upper`, and its `rank`."""
@@ -492,6 +537,8 @@ class LifelongRegressor(RegressorMixin, _Lifelong[TaskRegressor]):
         The columns that identify a row within its task. A row then counts once, in `fit` and in `observe`.
     exposure, groups
         The column that a count is proportional to, and the columns of further groupings.
+    trials
+        The column with the number of trials, among which the target counts the successes.
     monotone, slopes
         As in {"price": -1}, no task's prediction then rises with the price. As in {"price": "brand"}, the price's
         effect varies by brand.

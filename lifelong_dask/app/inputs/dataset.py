@@ -66,8 +66,8 @@ class Dataset:
     def read(self, cluster: Cluster, request: Request) -> Read:
         return read_panel(self.data(cluster, request), self.recipe)
 
-    def learn(self, read: Read, request: Request, keep_tasks: bool = False) -> Model:
-        model = learn(read.data, read.recipe, request)
+    def learn(self, read: Read, request: Request, keep_tasks: bool = False, reports: bool = True) -> Model:
+        model = learn(read.data, read.recipe, request, reports)
         model = self.finished(replace(model, notes=(*read.notes, *model.notes)))
         return self.adopted(model, read.data, request, keep_tasks)
 

@@ -1,7 +1,8 @@
 """Labelled rows for a prior that exists: read with its columns, their types and their roles."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 
 from lifelong_dask.app.inputs.dataset import Dataset
 from lifelong_dask.core.errors import InputError
@@ -14,7 +15,7 @@ from lifelong_dask.data.table import Table
 from lifelong_dask.evaluate.monitor.evaluation import TaskScores, score_tasks
 from lifelong_dask.io.cluster.connection import Cluster
 from lifelong_dask.io.ingestion.inputs import Inputs
-from lifelong_dask.io.ingestion.sharding import staged
+from lifelong_dask.io.ingestion.sharding import Loaded, staged
 from lifelong_dask.io.readers.reader import file_chunks, reading_options, table_files
 from lifelong_dask.io.store.tasks import Store
 from lifelong_dask.predict.arrivals import checked_table, tidied
@@ -22,7 +23,7 @@ from lifelong_dask.predict.model import Model
 
 
 def later_rows(
-    model: Model, source: Sequence[str], task: str | None, formats: FormatOptions, cluster: Cluster
+    model: Model, source: Sequence[str], task: str | None, formats: FormatOptions, cluster: Cluster, scored: bool = True
 ) -> tuple[TaskData, list[str]]:
     """The rows, and notes on reading them."""
     recipe, store = model.encoding.recipe, Store.latest(source[0]) if len(source) == 1 else None
@@ -33,11 +34,20 @@ def later_rows(
         recipe = recipe.changed(roles=recipe.roles.model_copy(update={"weight": None}))
     if not rows.summary.tasks:
         raise InputError(f"No row of {source[0]} has a value for the target {recipe.target!r}.")
+    notes += _seen_in_training(model, rows) if scored else ()
     data = Dataset(rows, recipe, []).on(cluster.workers_for(rows.cells))
     if tidier := later_tidier(recipe, rows.summary):
         notes += tidier.notes(rows.schema.kinds[recipe.roles.time or ""])
         data = data.changed(partial(tidied, model, tidier=tidier))
     return data, notes
+
+
+def _seen_in_training(model: Model, rows: Store | Loaded) -> Iterator[str]:
+    if seen := [Path(file.path).name for file in rows.sources if file.short_hash in model.files]:
+        yield (
+            f"The model was learned from {listing(seen, 3)}, so its errors on those rows look smaller than they will "
+            "be."
+        )
 
 
 def _inputs(model: Model, source: Sequence[str], task: str | None, formats: FormatOptions) -> Inputs:

@@ -8,17 +8,20 @@ from typing import Any, TypedDict
 import numpy as np
 import pandas as pd
 
-from lifelong_dask.app.report.view import Grid, View
+from lifelong_dask.app.report.mixed_model import MixedModel, mixed_model, mixed_model_view
+from lifelong_dask.app.report.view import Grid, View, folded
 from lifelong_dask.core.phrases import listing, number, plural, several, with_error
 from lifelong_dask.data.encoding.derived import MONTHS, WEEKDAYS
 from lifelong_dask.models.ensemble.prior import EnsemblePrior
 from lifelong_dask.models.prediction.scores import SCORES
-from lifelong_dask.predict.explain.effects import effect_table, outcome
+from lifelong_dask.predict.explain.effects import headlines
 from lifelong_dask.predict.explain.explanation import Explanation, describe
+from lifelong_dask.predict.explain.sentences import closed_sentences, outcome
 from lifelong_dask.predict.model import Model
 
 _MOST_EFFECTS = 40
-_MOST_SENTENCES = 10
+# So many make the answer, and up to so many follow it.
+_FIRST_SENTENCES, _MOST_SENTENCES = 4, 16
 CALENDAR = {"month": list(MONTHS), "weekday": np.roll(WEEKDAYS, 3).tolist()}
 # The stored names of variance components that are printed otherwise.
 _COMPONENTS = {"tasks' drift": "tasks' local trend", "common drift": "common trend"}
@@ -38,7 +41,7 @@ def _in_calendar_order(effects: Sequence[Any]) -> list[Any]:
     return [effects[index] for index in sorted(range(len(effects)), key=keys.__getitem__)]
 
 
-def effects_view(effects: Sequence[Any], curved: Sequence[str], link: str, noun: str = "task") -> View:
+def effects_view(effects: Sequence[Any], link: str, noun: str) -> View:
     # A season's Fourier terms mean nothing one by one.
     effects = [effect for effect in effects if not re.search(r": (sin|cos) of the ", effect["term"])]
     # Nor does an intercept, which is for a row of zeros, where a column lies far from zero.
@@ -51,17 +54,11 @@ def effects_view(effects: Sequence[Any], curved: Sequence[str], link: str, noun:
             f"{effect['label']}: {effect['term']}" if "label" in effect else effect["term"],
             with_error(effect["shared"], effect["error"]),
             # A zero is the model's form, and no finding.
-            number(effect["between_tasks"], 3) if effect["between_tasks"] else "not estimated",
+            number(effect["between_tasks"], 3) if effect["between_tasks"] else "the same for all",
         ]
         for effect in shown
     ]
     yield Grid(title, ["column", "shared", f"sd between {several(noun)}"], rows)
-    if curved:
-        yield (
-            f"All {several(noun)} share a curved trend in {listing(curved)}. A weight is the "
-            "average slope of the column's whole effect, within a standard deviation of its mean. "
-            "`lifelong explain PRIOR --out page.html` draws it."
-        )
 
 
 class InWords(TypedDict):
@@ -71,6 +68,9 @@ class InWords(TypedDict):
     # The clearest effects, the largest first.
     sentences: list[str]
     method_in_words: str
+    mixed_model: MixedModel | None
+    # Whether the model is that mixed model, and not an ensemble with it as a member.
+    is_mixed_model: bool
 
 
 class Explained(Explanation, InWords):
@@ -85,24 +85,11 @@ def in_words(model: Model) -> InWords:
     return {
         "task_noun": model.form.noun,
         "outcome": outcome(model),
-        "sentences": headlines(model),
+        "sentences": [*closed_sentences(model), *headlines(model)[:_MOST_SENTENCES]],
+        "mixed_model": mixed_model(model),
+        "is_mixed_model": model.settings.method == "pl-f",
         "method_in_words": method_in_words(model),
     }
-
-
-def shown_effects(model: Model) -> pd.DataFrame:
-    """With 95% confidence intervals, and for the last class if there are several."""
-    table = effect_table(model, 0.95)
-    return table[table["label"] == model.output_labels[-1]] if "label" in table else table
-
-
-def headlines(model: Model) -> list[str]:
-    """A sentence for each column, and for a season or a category one for its highest and its lowest value."""
-    table = shown_effects(model)
-    ends = table.groupby(["column", "kind"], sort=False)["estimate"]
-    table = table.loc[list(dict.fromkeys([*ends.idxmax(), *ends.idxmin()]))]
-    clearness = (table["estimate"].abs() / table["error"]).groupby([table["column"], table["kind"]]).transform("max")
-    return table["words"][clearness.sort_values(ascending=False, kind="stable").index].tolist()[:_MOST_SENTENCES]
 
 
 def method_in_words(model: Model) -> str:
@@ -125,11 +112,15 @@ def method_in_words(model: Model) -> str:
 
 def explanation_view(result: Explained) -> View:
     yield from answer_view(result)
+    yield from further_view(result)
     yield from details_view(result)
+    yield folded("How the model was chosen", method_view(result, result["choice"]))
 
 
-def answer_view(result: Explained) -> View:
-    yield from result["sentences"] or [f"No column has an effect on {result['outcome']} that could be stated."]
+def answer_view(result: InWords) -> View:
+    yield from result["sentences"][:_FIRST_SENTENCES] or [
+        f"No column has an effect on {result['outcome']} that could be stated."
+    ]
     if any("(" in sentence for sentence in result["sentences"]):
         yield (
             "In brackets are 95% confidence intervals. Each effect holds the other columns still, and need not be a "
@@ -137,15 +128,33 @@ def answer_view(result: Explained) -> View:
         )
 
 
-def details_view(result: Explained) -> View:
-    noun = result["task_noun"]
+def further_view(result: InWords) -> View:
+    if further := result["sentences"][_FIRST_SENTENCES:]:
+        yield from ("", *further)
+
+
+def weights_view(result: Mapping[str, Any], effects: Sequence[Any]) -> View:
+    noun, mixed = result["task_noun"], result["mixed_model"]
     if result["outcome"] != result["target"]:
         yield f"The weights are on {result['outcome']}."
-    yield from effects_view(result["effects"], result["curved"], result["link"], noun)
+    if mixed and not result["is_mixed_model"]:
+        yield "These tables are of the linear member of the model."
+    yield from mixed_model_view(mixed, result["link"], noun) if mixed else effects_view(effects, result["link"], noun)
+    if result["curved"]:
+        yield (
+            f"All {several(noun)} share a curved trend in {listing(result['curved'])}. "
+            "`lifelong explain PRIOR --out page.html` draws it."
+        )
+
+
+def details_view(result: Explained) -> View:
+    noun = result["task_noun"]
+    yield ""
+    yield from weights_view(result, result["effects"])
     if shares := result["variance_shares"]:
         rows = [[_component(name, noun), f"{share:.1%}"] for name, share in shares.items()]
         yield Grid("Where the variance lies", ["level", "share"], rows)
-    if deviations := result["standard_deviations"]:
+    if (deviations := result["standard_deviations"]) and not result["mixed_model"]:
         named = (f"{_component(name, noun)} {number(deviation, 3)}" for name, deviation in deviations.items())
         yield f"Standard deviations: {', '.join(named)}."
     if (worth := result["rows_to_outweigh_prior"]) is not None:
@@ -170,7 +179,6 @@ def details_view(result: Explained) -> View:
         yield f"A level is what is left after the columns' effects, so a {noun} can be large and yet ordinary."
     else:
         yield f"The prior holds nothing about single {several(noun)}. With --keep-tasks it shows which are unusual."
-    yield from method_view(result, result["choice"])
 
 
 def method_view(result: Mapping[str, Any], choice: str | None) -> View:

@@ -19,6 +19,21 @@ function wrapped(text, width) {
   return lines.length > 2 ? [lines[0], lines[1] + "…"] : lines;
 }
 
+// A long name keeps its start, and the place where it parts from the name most like it.
+function distinct(names, width) {
+  const shared = (a, b) => [...a].findIndex((letter, place) => letter !== [...b][place]);
+  const labels = names.map((name) => {
+    const letters = [...name];
+    if (wrapped(name, width).join(" ") === name) return wrapped(name, width);
+    const parts = Math.max(0, ...names.filter((other) => other !== name).map((other) => shared(name, other)));
+    const start = parts < width - 1 ? letters.length : Math.max(parts - 3, width - 1);
+    const rest = letters.slice(Math.max(Math.min(start, letters.length - width + 1), width - 1));
+    return [letters.slice(0, width - 1).join("") + "…", rest.slice(0, width - 1).join("") + (rest.length >= width ? "…" : "")];
+  });
+  const twice = (label) => labels.filter((other) => String(other) === String(label)).length > 1;
+  return labels.map((label, place) => (twice(label) ? [label[0], `${label[1]} (${place + 1})`] : label));
+}
+
 function datasets(series, place) {
   const colour = series.grey ? GREY : COLOURS[place % COLOURS.length];
   const points = (values) => series.x.map((x, row) => ({ x, y: values[row] }));
@@ -44,7 +59,11 @@ function number(value) {
 
 function valueAxis(chart) {
   const title = { display: true, text: wrapped(chart.y_title, 30) };
-  return { type: chart.ratios ? "logarithmic" : "linear", title, ticks: { callback: number, maxTicksLimit: 7, maxRotation: 0 } };
+  const ticks = { callback: number, maxTicksLimit: 7, maxRotation: 0 };
+  // Round ticks would reach below what is possible, such as a fall of 100%.
+  const lowest = Math.min(...chart.series.flatMap((series) => series.lower ?? series.y));
+  const least = chart.least !== null && lowest < chart.least / 2 ? { min: chart.least } : {};
+  return { type: "linear", title, ticks, ...least };
 }
 
 function baseAxis(chart) {
@@ -66,7 +85,8 @@ function categories(chart) {
   const points = { type: "line", label: series.label, data: series.y, showLine: false, backgroundColor: COLOURS[0] };
   const limits = { type: "bar", label: "limits", limit: true, backgroundColor: COLOURS[0] + "55", barThickness: 7 };
   const bars = series.lower ? [{ ...limits, data: series.lower.map((low, row) => [low, series.upper[row]]) }] : [];
-  const names = { callback: (row) => wrapped(series.x[row], 16), autoSkip: false, font: { size: 11, lineHeight: 1 } };
+  const labels = distinct(series.x, 16);
+  const names = { callback: (row) => labels[row], autoSkip: false, font: { size: 11, lineHeight: 1 } };
   return {
     data: { labels: series.x, datasets: [{ ...points, pointRadius: 4 }, ...bars] },
     indexAxis: "y",
@@ -103,35 +123,60 @@ async function unpacked(text) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-function taskChart(tasks, place) {
-  const column = (name) => tasks.rows[name].slice(tasks.starts[place], tasks.starts[place + 1]);
-  const [x, actual, prediction] = ["x", "y", "prediction"].map(column);
-  const series = [];
-  if (prediction.some((value) => value !== null)) {
-    series.push({ label: tasks.predicted, kind: "line", x, y: prediction, lower: column("lower"), upper: column("upper") });
-  }
-  if (actual.some((value) => value !== null)) series.push({ label: "actual", kind: "points", grey: true, x, y: actual });
+function taskColumns(tasks, place) {
+  const columns = Object.entries(tasks.rows).map(([name, all]) => [name, all.slice(tasks.starts[place], tasks.starts[place + 1])]);
+  return Object.fromEntries(columns.filter(([, values]) => values.some((value) => value !== null)));
+}
+
+function taskChart(tasks, { x, y, lower, upper, ...columns }) {
+  const series = Object.keys(columns).map((name) => ({ label: tasks.predicted[name], kind: "line", x, y: columns[name], lower, upper }));
+  if (y) series.push({ label: "actual", kind: "points", grey: true, x, y });
   return { ...tasks.axes, series };
+}
+
+// The rows that have a prediction.
+function taskTable(tasks, columns) {
+  const rows = [...(columns.prediction ?? []).keys()].filter((row) => columns.prediction[row] !== null);
+  const titles = Object.entries({ y: "actual", ...tasks.predicted, lower: "lower", upper: "upper" }).filter(([name]) =>
+    rows.some((row) => (columns[name]?.[row] ?? null) !== null),
+  );
+  const line = (tag, cells) => {
+    const element = document.createElement("tr");
+    element.append(...cells.map((textContent) => Object.assign(document.createElement(tag), { textContent })));
+    return element;
+  };
+  const cells = (row) => titles.map(([name]) => (columns[name][row] === null ? "" : exact.format(columns[name][row])));
+  const periods = new Map(Object.entries(tasks.axes.periods ?? {}).map(([time, name]) => [+time, name]));
+  const body = rows.map((row) => line("td", [periods.get(columns.x[row]) ?? columns.x[row], ...cells(row)]));
+  return rows.length ? [line("th", [periods.size ? tasks.axes.x_title : "row", ...titles.map(([, title]) => title)]), ...body] : [];
+}
+
+// Without case and accents. Some letters are no accented ones to Unicode, but are to whoever types them.
+function plain(text) {
+  const letters = { ß: "ss", ø: "o", ł: "l", đ: "d", ı: "i", æ: "ae", œ: "oe" };
+  return text.normalize("NFKD").toLowerCase().replace(/\p{M}/gu, "").replace(/[ßøłđıæœ]/g, (letter) => letters[letter]);
 }
 
 async function explore(section) {
   const tasks = await unpacked(section.dataset.tasks);
-  const [input, matches, heading, facts, canvas] = ["input", ".matches", "h3", ".facts", "canvas"].map((name) =>
+  const [input, matches, heading, facts, canvas, table] = ["input", ".matches", "h3", ".facts", "canvas", "table"].map((name) =>
     section.querySelector(name),
   );
-  const folded = tasks.names.map((name) => name.toLowerCase());
+  const folded = tasks.names.map(plain);
 
   function show(place) {
     heading.textContent = tasks.names[place];
     facts.textContent = tasks.facts[place];
-    const chart = taskChart(tasks, place);
+    const columns = taskColumns(tasks, place);
+    const chart = taskChart(tasks, columns);
+    table.replaceChildren(...taskTable(tasks, columns));
     canvas.parentElement.hidden = !chart.series.length;
     if (chart.series.length) draw(canvas, chart);
   }
 
   function search() {
-    const text = input.value.trim().toLowerCase();
-    const found = [...folded.keys()].filter((place) => folded[place].includes(text));
+    const text = plain(input.value.trim());
+    const found = [...folded.keys()].filter((place) => text.split(/[\s,/]+/).every((word) => folded[place].includes(word)));
     found.sort((a, b) => (folded[b] === text) - (folded[a] === text));
     const buttons = found.slice(0, 6).map((place) =>
       Object.assign(document.createElement("button"), { textContent: tasks.names[place], onclick: () => show(place) }),

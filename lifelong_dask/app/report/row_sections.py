@@ -1,17 +1,21 @@
 """The parts of a page that show predictions beside actual rows."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lifelong_dask.app.report.charts import Chart, Scale, Section, chart, packed_tasks, series
+from lifelong_dask.app.report.charts import Chart, Scale, Section, chart, listed, packed_tasks, series
+from lifelong_dask.app.report.forecasts import period_names
+from lifelong_dask.app.report.view import Grid
 from lifelong_dask.core.limits import MOST_SHOWN_TASKS
-from lifelong_dask.core.phrases import several
+from lifelong_dask.core.phrases import amount, several
 from lifelong_dask.predict.model import Model
 
 _MOST_POINTS = 2_000
 _BINS = 8
+_MOST_LINES = 200
 
 
 def time_scale(model: Model) -> Scale:
@@ -21,19 +25,29 @@ def time_scale(model: Model) -> Scale:
 def search_section(model: Model, facts: Mapping[str, str], rows: pd.DataFrame, level: float) -> Section:
     """`rows` has a task, a time, and whichever of y, prediction, lower and upper are known."""
     recipe, noun = model.encoding.recipe, model.form.noun
-    target, predicted = recipe.target, "forecast" if recipe.roles.time else "prediction"
+    target, predicted = recipe.target, {"prediction": "forecast" if recipe.roles.time else "prediction"}
     if recipe.classes:
-        target = predicted = f"chance of {recipe.target} = {model.class_names[-1]}"
-        rows = rows.reindex(columns=["task", "time", "is_last", "chance"])
-        rows = rows.rename(columns={"is_last": "y", "chance": "prediction"})
+        target, names = f"chance of {recipe.target} (%)", model.class_names
+        predicted = {f"chance {index}": name for index, name in enumerate(names[:-1]) if len(names) > 2} | {
+            "prediction": names[-1]
+        }
+        rows = rows.rename(columns={"prediction": "likeliest", "y": "right"}).rename(
+            columns={"is_last": "y", "chance": "prediction"}
+        )
+        shares = list(predicted) if len(names) > 2 else [*predicted, "y"]
+        rows = rows.reindex(columns=["task", "time", *shares])
+        rows[shares] *= 100
+        predicted = {column: f"chance of {name} (%)" for column, name in predicted.items()}
     if recipe.roles.time:
         axes, rows = chart("", recipe.roles.time, target, scale=time_scale(model)), rows.assign(x=rows["time"])
+        times = rows["time"][rows["prediction"].notna()].unique() if "prediction" in rows else np.empty(0)
+        axes["periods"] = dict(zip(listed(times, 11), period_names(model, times), strict=True))
     else:
         rows = rows.dropna(subset="prediction").sort_values("prediction")
         axes, rows = chart("", "rows, by their prediction", target), rows.assign(x=rows.groupby("task").cumcount() + 1)
     aside = ""
     if "lower" in rows and rows["lower"].notna().any():
-        aside += f"The band holds {level:.0%} of the rows. "
+        aside += f"The band, from lower to upper, holds a row with a chance of {level:.0%}. "
     if len(facts) >= MOST_SHOWN_TASKS:
         aside += f"The page holds {MOST_SHOWN_TASKS:,} of the {several(noun)}."
     return Section(f"Any {noun}", aside, tasks=packed_tasks(facts, rows, axes, predicted) if facts else "")
@@ -48,13 +62,28 @@ def total_section(model: Model, totals: pd.DataFrame, aside: str) -> Section:
     if "y" in totals and len(met := totals.dropna(subset="y")):
         drawn.append(series("actual", met["time"], met["y"], kind="points", grey=True))
     whole = chart("", recipe.roles.time or "", f"total {recipe.target}", *drawn, scale=time_scale(model))
-    return Section(f"All {several(model.form.noun)} together", aside, charts=[whole])
+    table = ahead.dropna(axis="columns", how="all").rename(columns={"y": "actual"}).head(_MOST_LINES)
+    table = table.assign(time=period_names(model, table["time"].to_numpy()))
+    numbers = [
+        name
+        for name in ("actual", "prediction", "lower", "upper", "difference", "difference_lower", "difference_upper")
+        if name in table
+    ]
+    header = [recipe.roles.time or "", *(name.replace("prediction", "forecast").replace("_", " ") for name in numbers)]
+    lines = [
+        [time, *(amount(value, 4) for value in values)]
+        for time, *values in table[["time", *numbers]].itertuples(index=False)
+    ]
+    title = f"The first {_MOST_LINES} periods" if len(ahead) > _MOST_LINES else ""
+    return Section(
+        f"All {several(model.form.noun)} together", aside, charts=[whole], below=[Grid(title, header, lines)]
+    )
 
 
-def error_section(model: Model, rows: pd.DataFrame, level: float) -> Section:
+def error_section(model: Model, rows: pd.DataFrame, level: float, aside: str) -> Section:
     rows = rows.dropna(subset="prediction").reset_index(drop=True) if len(rows) else rows
     charts = list(_error_charts(model, rows, level)) if len(rows) > 1 else []
-    return Section("Where the errors lie", "On rows that the model had not been shown.", charts=charts)
+    return Section("Where the errors lie", aside, charts=charts)
 
 
 def _error_charts(model: Model, rows: pd.DataFrame, level: float) -> Iterator[Chart]:
@@ -80,3 +109,26 @@ def _error_charts(model: Model, rows: pd.DataFrame, level: float) -> Iterator[Ch
         yield chart(
             "Error by distance ahead", "periods ahead", f"mean error in {target}", series("error", errors.index, errors)
         )
+
+
+def by_period(model: Model, rows: pd.DataFrame) -> Any:
+    frequency, times = model.encoding.recipe.frequency, rows["time"].to_numpy(float)
+    assert frequency
+    return rows.assign(time=frequency.times(np.rint(frequency.periods(times)))).groupby("time")
+
+
+def error_facts(model: Model, rows: pd.DataFrame) -> dict[str, str]:
+    """A sentence on each task that has scored rows."""
+    rows, target = rows.dropna(subset="prediction"), model.encoding.recipe.target
+    if model.class_names:
+        shares = rows.groupby("task")["y"].mean()
+        return {task: f"The likeliest {target} was right in {share:.0%} of its rows." for task, share in shares.items()}
+    sums = (
+        rows.assign(error=(rows["y"] - rows["prediction"]).abs(), size=rows["y"].abs())
+        .groupby("task")[["error", "size"]]
+        .sum()
+    )
+    return {
+        task: f"Errors are {error / size:.0%} of its {target}." if size else f"Its {target} was always zero."
+        for task, error, size in sums.itertuples()
+    }

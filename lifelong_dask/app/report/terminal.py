@@ -6,11 +6,12 @@ import sys
 from collections.abc import Iterable
 from typing import Any, TextIO, cast
 
-from lifelong_dask.app.report.view import Grid
+from lifelong_dask.app.report.view import Folded, Grid, Part, unfolded
 from lifelong_dask.core.phrases import printable
 
 
-def show(view: Iterable[str | Grid], stderr: bool = False) -> None:
+def show(view: Iterable[Part], stderr: bool = False, verbose: bool = False) -> None:
+    view = (part for part in view if verbose or not isinstance(part, Folded))
     stream = sys.stderr if stderr else sys.stdout
     if not (stream.encoding or "utf").lower().startswith("utf"):
         # In an ASCII locale a sign such as ± is spelled out, and ends nothing.
@@ -18,13 +19,13 @@ def show(view: Iterable[str | Grid], stderr: bool = False) -> None:
     _print(view, stream, width=None if stream.isatty() else 160)
 
 
-def plain_text(view: Iterable[str | Grid]) -> str:
+def plain_text(view: Iterable[Part]) -> str:
     _print(view, text := io.StringIO(), width=120, color_system=None)
     return text.getvalue().rstrip()
 
 
-def _print(view: Iterable[str | Grid], stream: TextIO, **options: Any) -> None:
-    for part in view:
+def _print(view: Iterable[Part], stream: TextIO, **options: Any) -> None:
+    for part in unfolded(view):
         if isinstance(part, str):
             print(printable(part), file=stream, flush=True)
         else:
@@ -47,12 +48,12 @@ def _print_grid(grid: Grid, stream: TextIO, **options: Any) -> None:
     console.print(table, "")
 
 
-def markdown(view: Iterable[str | Grid]) -> str:
+def markdown(view: Iterable[Part]) -> str:
     def plain(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|#&!~]", lambda match: f"&#{ord(match[0])};", printable(text))
 
     paragraphs = []
-    for part in view:
+    for part in unfolded(view):
         if isinstance(part, str):
             paragraphs.append(plain(part))
         else:

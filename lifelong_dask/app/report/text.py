@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from lifelong_dask.app.report.terminal import plain_text
-from lifelong_dask.app.report.view import Grid
+from lifelong_dask.app.report.view import Folded, Grid, Part
 
 
 class Summarised(str):
-    _parts: Sequence[str | Grid] = ()
+    _parts: Sequence[Part] = ()
 
     @staticmethod
-    def of(view: Iterable[str | Grid]) -> "Summarised":
+    def of(view: Iterable[Part]) -> "Summarised":
         parts = list(view)
         text = Summarised(plain_text(parts))
         text._parts = parts
@@ -24,11 +24,14 @@ class Summarised(str):
         return html(self._parts)
 
 
-def html(parts: Iterable[str | Grid]) -> str:
+def html(parts: Iterable[Part]) -> str:
     pieces = []
     for part in parts:
         if isinstance(part, str):
-            pieces.append(f"<p>{escape(part)}</p>")
+            pieces.append(f"<p>{escape(part)}</p>" if part else "")
+            continue
+        if isinstance(part, Folded):
+            pieces.append(f"<details><summary>{escape(part.title)}</summary>{html(part.parts)}</details>")
             continue
         rows = _row("th", part.header, part) + "".join(_row("td", row, part) for row in part.rows)
         if part.title:

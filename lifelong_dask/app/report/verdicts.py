@@ -1,7 +1,7 @@
 """How a prior did on later rows, as paragraphs and tables."""
 
-from lifelong_dask.app.report.view import Grid, View
-from lifelong_dask.core.phrases import number, plural, several
+from lifelong_dask.app.report.view import Folded, Grid, View
+from lifelong_dask.core.phrases import listing, number, plural, several
 from lifelong_dask.evaluate.monitor.evaluation import Evaluation
 from lifelong_dask.evaluate.monitor.issued import Issued
 from lifelong_dask.models.prediction.scores import SCORES
@@ -22,13 +22,15 @@ def verdict_view(result: Evaluation, issued: Issued | None) -> View:
         if cause == "some series far off":
             fault = f"forecasts of many {several(result['task_noun'])} were far off at once"
         if cause == "loss":
-            fault = "loss was clearly above the validation loss"
+            fault = "errors were clearly larger than in validation"
         verdict = f"No longer good: the ALARM rang after {after}, since the {fault}."
     elif result["alarm_could_ring"]:
         verdict = "Still good: the alarm has not rung."
     else:
         verdict = "Too early to tell: on these rows the alarm could not have rung."
     yield verdict + _errors(result["target"], result["error_share"], result["bias"])
+    if cause:
+        yield from _what_to_do(result)
     if result["coverage"] is not None:
         yield f"The {result['level']:.0%} intervals hold {result['coverage']:.1%} of the rows."
     if issued:
@@ -39,16 +41,33 @@ def verdict_view(result: Evaluation, issued: Issued | None) -> View:
         yield text
 
 
+def _what_to_do(result: Evaluation) -> View:
+    sides = [
+        f"too {side} for {count:,}"
+        for side, count in (("low", result["too_low"]), ("high", result["too_high"]))
+        if count
+    ]
+    if sides:
+        yield (
+            f"The predictions were far {' and far '.join(sides)} of the {plural(result['tasks'], result['task_noun'])}."
+        )
+    worst = listing((task["task"] for task in result["worst_tasks"][:3]), 3)
+    yield (
+        f"What to do: look for faults in the new rows, first those of {worst}. If they are right, fit again with them "
+        "(`lifelong fit` or `lifelong update`). Until then, do not rely on the forecasts."
+    )
+
+
+def _worst_view(result: Evaluation) -> View:
+    noun, worst = result["task_noun"], result["worst_tasks"]
+    shares = ["" if task["error_share"] is None else f"{task['error_share']:.0%}" for task in worst]
+    rows = [[task["task"], f"{task['rows']:g}", share] for task, share in zip(worst, shares, strict=True)]
+    header = [noun, "rows", "error / actual"] if any(shares) else [noun, "rows"]
+    yield Grid(f"The {several(noun)} that are furthest off", header, [row[: len(header)] for row in rows])
+
+
 def findings_view(result: Evaluation) -> View:
     title, noun = SCORES[result["metric"]].title, result["task_noun"]
-    worst = result["worst_tasks"]
-    shares = ["" if task["error_share"] is None else f"{task['error_share']:.0%}" for task in worst]
-    rows = [
-        [task["task"], f"{task['rows']:g}", number(task["loss"]), share]
-        for task, share in zip(worst, shares, strict=True)
-    ]
-    header = [noun, "rows", title, "error / actual"] if any(shares) else [noun, "rows", title]
-    yield Grid(f"The worst {several(noun)} for their size", header, [row[: len(header)] for row in rows])
     if shifts := result["shifted_columns"]:
         rows = [[shift["column"], shift["description"]] for shift in shifts]
         yield Grid("Columns that have shifted", ["column", "now"], rows, (0, 1))
@@ -60,9 +79,10 @@ def findings_view(result: Evaluation) -> View:
             f"rows only, gives {number(result['baseline_loss'])}. If nothing has changed, the alarm rings with a "
             f"chance of at most {result['false_alarm_rate']:.0%}, however often you look."
         )
-    yield text
+    yield Folded("The loss and the alarm", [text])
 
 
 def evaluation_view(result: Evaluation, issued: Issued | None) -> View:
     yield from verdict_view(result, issued)
+    yield from _worst_view(result)
     yield from findings_view(result)

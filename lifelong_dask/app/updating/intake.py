@@ -14,7 +14,15 @@ from lifelong_dask.core.phrases import plural
 from lifelong_dask.data.duplicates import keyed_rows, latest_rows
 from lifelong_dask.data.panel.reading import later_tidier
 from lifelong_dask.data.table import Table
-from lifelong_dask.evaluate.monitor.faults import absurd_values, frame_of, is_cut_off, respelled_ids, ruin, stray_dates
+from lifelong_dask.evaluate.monitor.faults import (
+    absurd_values,
+    frame_of,
+    is_cut_off,
+    plain_shuffle,
+    respelled_ids,
+    ruin,
+    stray_dates,
+)
 from lifelong_dask.evaluate.monitor.gate import Suspicion, suspicion
 from lifelong_dask.io.cluster.connection import Cluster
 from lifelong_dask.io.store.blocks import read_all_rows
@@ -85,6 +93,11 @@ class Judge:
     def _time(self) -> str | None:
         return self.store.schema.roles.time
 
+    @property
+    def _has_series_values(self) -> bool:
+        """Whether a row is the quantity of one series in one period."""
+        return bool(self._time) and self.store.schema.kind == "regression" and not self.store.schema.roles.aggregate
+
     def _read_store(self, table: Table) -> tuple[Texts, Table]:
         """All of its ids, and the latest rows of the tasks that arrive."""
         ids, parts = [], []
@@ -111,6 +124,10 @@ class Judge:
         found = None
         if any_fault.sum() > max(_MOST_FAULTY * (~unchanged).sum(), 2):
             found = Suspicion(f"it has many {max(faulty, key=lambda cause: faulty[cause].sum())}")
+        elif self._has_series_values and (
+            cause := plain_shuffle(self._frame(rows.select_rows(~unchanged)), self._frame(history))
+        ):
+            found = Suspicion(cause)
         elif len(news := rows.select_rows(~any_fault & ~unchanged)):
             found = self._of_file(rows, news, history)
         if found and found.is_surprise:
@@ -134,11 +151,8 @@ class Judge:
             self._taken.append(rows)
 
     def _faulty_rows(self, rows: Table, history: Table, unchanged: Mask) -> dict[str, Mask]:
-        schema, found = (
-            self.store.schema,
-            {"ids that look like known ones, spelled otherwise": respelled_ids(rows, self._known)},
-        )
-        if self._time and schema.kind == "regression" and not schema.roles.aggregate:
+        found = {"ids that look like known ones, spelled otherwise": respelled_ids(rows, self._known)}
+        if self._has_series_values:
             now, before = self._frame(rows), self._frame(history)
             found["dates far from all others"] = stray_dates(now, before) & ~unchanged
             found[_ABSURD] = self._but_confirmed(now, absurd_values(now, before) & ~unchanged)

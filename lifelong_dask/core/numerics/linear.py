@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from lifelong_dask.core.numerics.arrays import Floats
+from lifelong_dask.core.numerics.arrays import Floats, Ints
 
 
 def solve_definite(matrix: Floats, vector: Floats) -> Floats:
@@ -18,3 +18,13 @@ def orthonormal(basis: Floats, columns: int | None = None) -> Floats:
     padded = np.zeros((len(basis), columns or basis.shape[1]), order="F")
     padded[:, : basis.shape[1]] = reflectors
     return scipy.linalg.lapack.dorgqr(padded, scales, overwrite_a=True)[0]
+
+
+def independent_columns(gram: Floats) -> Ints:
+    """Those that the earlier ones do not span."""
+    left, kept = gram.copy(), []
+    for column in range(len(gram)):
+        if left[column, column] > 1e-10 * gram[column, column]:
+            left -= np.outer(left[column], left[column] / left[column, column])
+            kept.append(column)
+    return np.array(kept, dtype=np.int64)

@@ -14,4 +14,4 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True, defer_build=True)
 
 
-FamilyName = Literal["gaussian", "positive", "heavy", "count", "binary", "multiclass", "ordinal"]
+FamilyName = Literal["gaussian", "positive", "heavy", "count", "binomial", "binary", "multiclass", "ordinal"]

@@ -9,6 +9,7 @@ from lifelong_dask.core.records.arrays import Array
 from lifelong_dask.core.records.base import ColumnKind, FamilyName, Record
 from lifelong_dask.core.records.boosters import BoosterText
 from lifelong_dask.core.records.encoding import EncodingRecord
+from lifelong_dask.core.records.inference import ClosedRows, Estimate, MixedTable, Shape
 from lifelong_dask.core.records.panel import TimeCode
 from lifelong_dask.core.records.schema import Schema, Wide
 from lifelong_dask.core.records.series import (
@@ -260,16 +261,6 @@ class Shock(Record):
     tasks: int
 
 
-class Estimate(Record):
-    """An effect on η in the user's units, with its standard error and Student's degrees of freedom."""
-
-    term: str
-    output: int
-    value: float
-    error: float
-    df: float
-
-
 class ValidationLoss(Record):
     """What validation says of a new task's loss, for `evaluate` and `update` to hold the prior to."""
 
@@ -363,5 +354,8 @@ class ModelRecord(Form):
     # What no prediction passes, as it was given or found.
     target_range: tuple[float | None, float | None] = (None, None)
     estimates: tuple[Estimate, ...] | None = None
+    shapes: tuple[Shape, ...] = ()
+    closed_rows: ClosedRows | None = None
+    mixed_table: MixedTable | None = None
     # The options that a command was given, which `update` goes on with.
     options: dict[str, Any] | None = None

@@ -23,6 +23,8 @@ class Roles(Record):
     # How many rows ahead the user predicts.
     horizon: int | None = None
     exposure: str | None = None
+    # The target counts the successes among so many.
+    trials: str | None = None
     weight: str | None = None
     groups: tuple[str, ...] = ()
     family: FamilyName | None = None
@@ -52,8 +54,13 @@ class Roles(Record):
         return dict.fromkeys(self.increasing, 1) | dict.fromkeys(self.decreasing, -1)
 
     @property
+    def size(self) -> str | None:
+        """The column that the target grows with, and that a forecast therefore needs."""
+        return self.exposure or self.trials
+
+    @property
     def columns(self) -> list[str]:
-        return [*filter(None, (self.time, self.exposure, self.weight, self.censored)), *self.groups]
+        return [*filter(None, (self.time, self.exposure, self.trials, self.weight, self.censored)), *self.groups]
 
 
 class Wide(Record):

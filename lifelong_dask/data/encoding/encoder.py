@@ -162,20 +162,22 @@ class Encoding(EncodingRecord):
 
     @cached_property
     def _categories(self) -> tuple[Categories, ...]:
-        found, first = [], 0
-        for feature in self.features:
-            columns = slice(first, first := first + len(feature.terms))
+        found = []
+        for feature, columns in self.spans:
             if len(feature.levels) > 2 and self.recipe.intercept:
                 factors, shares = zip(*((term.factor, term.mean) for term in feature.terms), strict=True)
                 found.append(Categories(columns, factors, shares))
         return tuple(found)
 
     @cached_property
-    def categorical_features(self) -> list[tuple[Feature, slice]]:
-        """Those with several categories, each with its slice among the encoded columns."""
+    def spans(self) -> list[tuple[Feature, slice]]:
+        """Each feature with its slice among the encoded columns."""
         edges = np.cumsum([0, *(len(feature.terms) for feature in self.features)]).tolist()
-        spans = zip(self.features, map(slice, edges, edges[1:]), strict=True)
-        return [(feature, span) for feature, span in spans if len(feature.levels) > 1]
+        return list(zip(self.features, map(slice, edges, edges[1:]), strict=True))
+
+    @cached_property
+    def categorical_features(self) -> list[tuple[Feature, slice]]:
+        return [(feature, span) for feature, span in self.spans if len(feature.levels) > 1]
 
     def matrix(self, columns: Mapping[str, Column], rows: int) -> Floats:
         if self.recipe.damped:
@@ -221,6 +223,7 @@ class Encoding(EncodingRecord):
             self.labels(columns) if self.target.name in columns else np.zeros(rows),
             weight=columns[roles.weight].values if roles.weight and roles.weight in columns else None,
             offset=np.log(columns[roles.exposure].values) if roles.exposure else None,
+            trials=columns[roles.trials].values if roles.trials else None,
             time=columns[roles.time].values if roles.time else None,
             groups=np.column_stack([columns[name].level_keys() for name in roles.groups]) if roles.groups else None,
             novelty=novelty(self, columns, rows),

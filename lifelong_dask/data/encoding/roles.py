@@ -29,11 +29,23 @@ def check_values(columns: Mapping[str, Column], target: str, roles: Roles, where
 
     # A row without a target is left out, so it needs nothing else.
     used = ~columns[target].missing if target in columns else True
-    for role, name in (("time", roles.time), ("exposure", roles.exposure), ("weight", roles.weight)):
+    for role, name in (
+        ("time", roles.time),
+        ("exposure", roles.exposure),
+        ("number of trials", roles.trials),
+        ("weight", roles.weight),
+    ):
         if name and name in columns:
             refuse(name, columns[name].missing & used, f"the {role} is empty. Fill it in, or remove the row.")
     if roles.exposure and roles.exposure in columns:
         refuse(roles.exposure, columns[roles.exposure].values <= 0, "an exposure must be above zero, not {value:g}.")
+    if roles.trials and roles.trials in columns:
+        trials = columns[roles.trials].values
+        refuse(roles.trials, (trials < 1) | (trials % 1 > 0), "trials are a whole number from 1 up, not {value:g}.")
+        if target in columns and columns[target].kind == "number":
+            y = columns[target].values
+            cause = "successes are a whole number from 0 to the row's trials, not {value:g}."
+            refuse(target, (y < 0) | (y > trials) | (y % 1 > 0), cause)
     if roles.weight and roles.weight in columns:
         refuse(roles.weight, columns[roles.weight].values < 0, "a weight cannot be negative, as {value:g} is.")
     if roles.censored and roles.censored in columns:
@@ -91,7 +103,7 @@ def assigned_roles(schema: Schema, options: ColumnOptions, holidays: Holidays | 
     given: dict[str, Any] = {name: getattr(options, name) for name in Roles.model_fields if getattr(options, name)}
     given |= {"holidays": holidays} if holidays else {}
     known = list(schema.kinds)
-    for role in given.keys() & {"time", "exposure", "weight", "censored"}:
+    for role in given.keys() & {"time", "exposure", "trials", "weight", "censored"}:
         given[role] = spelled(given[role], known)
     if options.slopes:
         if bare := [pair for pair in options.slopes if ":" not in pair]:
@@ -113,15 +125,18 @@ def assigned_roles(schema: Schema, options: ColumnOptions, holidays: Holidays | 
     named = [schema.target, *roles.columns, *roles.past]
     if twice := [name for name in named if named.count(name) > 1]:
         raise InputError(f"The column {twice[0]!r} was given two roles. It can have one.")
-    for role, kinds in (("time", ("number", "date")), ("exposure", ("number",)), ("weight", ("number",))):
+    for role in ("time", "exposure", "trials", "weight"):
+        kinds = ("number", "date") if role == "time" else ("number",)
         if (name := getattr(roles, role)) and schema.kinds[name] not in kinds:
             raise InputError(f"The {role} {name!r} must hold {' or '.join(f'{kind}s' for kind in kinds)}.")
     for role in ("horizon", "season", "freq", "aggregate", "absent", "past"):
         if getattr(roles, role) and not roles.time:
             raise InputError(f"--{role} is about periods of time, so it needs --time (time= in Python).")
-    quantity = next((role for role in ("aggregate", "absent", "range") if getattr(roles, role)), None)
+    quantity = next((role for role in ("aggregate", "absent", "range", "trials") if getattr(roles, role)), None)
     if quantity and (schema.kinds[schema.target] != "number" or options.kind == "classification"):
         raise InputError(f"--{quantity} is for a quantity, and the target {schema.target!r} holds classes.")
+    if roles.trials and (roles.aggregate == "mean" or roles.absent == "zero"):
+        raise InputError("With --trials, rows can only be summed, and a period without one is unknown.")
     low, high = roles.range or (None, None)
     if low is not None and high is not None and low >= high:
         raise InputError("--range gives the lowest value and then the highest.")

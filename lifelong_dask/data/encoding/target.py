@@ -25,7 +25,7 @@ def target_kind(schema: Schema, target: ColumnSummary) -> TaskKind:
     kind = FAMILIES[roles.family].kind if roles.family else schema.kind
     if roles.family and schema.kind not in (None, kind) and len(target.values) != 2 and target.kind == "text":
         raise InputError(f"The family {roles.family} is for {kind}, and the target {name!r} holds class labels.")
-    kind = kind or ("classification" if roles.classes else "regression" if roles.exposure else None)
+    kind = kind or ("classification" if roles.classes else "regression" if roles.size else None)
     if not target.present:
         raise InputError(f"The target {name!r} has no values.")
     if target.kind == "date":
@@ -91,6 +91,12 @@ def usual_family(schema: Schema, classes: Classes | None, distinct: Callable[[],
     """None stands for gaussian, or for two classes binary."""
     roles = schema.roles
     name = roles.family
+    if roles.trials or name == "binomial":
+        if not roles.trials or classes or roles.censored or name not in (None, "binomial"):
+            raise InputError(
+                "--trials goes with the family binomial, whose target is an uncensored count of successes."
+            )
+        name = "binomial"
     if name is None and classes and len(classes) > 2:
         name = "multiclass"
     if name is None and roles.exposure and not classes:

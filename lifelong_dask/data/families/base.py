@@ -47,6 +47,7 @@ class Prediction(NamedTuple):
     df: Floats | None = None
     # From a method whose distribution is not a family's: at the levels of `numerics.quantiles`.
     quantiles: Floats | None = None
+    trials: Floats | None = None
 
     @staticmethod
     def bare(score: Floats) -> "Prediction":
@@ -60,6 +61,10 @@ class Prediction(NamedTuple):
 
     def take(self, rows: Ints | Mask) -> "Prediction":
         return Prediction._make(None if array is None else array[rows] for array in self)
+
+    def of_trials(self, trials: Floats | None) -> "Prediction":
+        """From that of one trial."""
+        return self if trials is None else self._replace(mean=self.mean * trials, trials=trials)
 
     def widened(self, factors: Floats) -> "Prediction":
         """With intervals that are so many times as wide."""

@@ -92,10 +92,7 @@ class Count(Family):
         return found[:, np.argsort(order)]
 
     def shortfall(self, prediction: Prediction, y: Floats, level: float) -> Floats:
-        """In normal scores. Ties are spread evenly over the ranks that they span, or whole numbers would mislead."""
-        below, at_most = (scipy.stats.nbinom.cdf(y - less, *self._predictive(prediction)) for less in (1, 0))
-        ranks = below + (at_most - below) * ((np.arange(1, len(y) + 1) * scipy.constants.golden) % 1)
-        return np.abs(scipy.special.ndtri(np.clip(ranks, 1e-12, 1 - 1e-12))) / scipy.special.ndtri((1 + level) / 2)
+        return whole_shortfall(scipy.stats.nbinom(*self._predictive(prediction)).cdf, y, level)
 
     def row_variance(self, mean: Floats | float) -> Floats | float:
         """Nakagawa, Johnson and Schielzeth (2017)."""
@@ -114,6 +111,13 @@ class Count(Family):
 
     def shape_prior(self, shape: Floats) -> tuple[float, Floats]:
         return -((shape[0] + 2) ** 2) / 18, -(shape + 2) / 9
+
+
+def whole_shortfall(cdf: Callable[[Floats], Floats], y: Floats, level: float) -> Floats:
+    """In normal scores. Ties are spread evenly over the ranks that they span, or whole numbers would mislead."""
+    below, at_most = cdf(y - 1), cdf(y)
+    ranks = below + (at_most - below) * ((np.arange(1, len(y) + 1) * scipy.constants.golden) % 1)
+    return np.abs(scipy.special.ndtri(np.clip(ranks, 1e-12, 1 - 1e-12))) / scipy.special.ndtri((1 + level) / 2)
 
 
 @kernel

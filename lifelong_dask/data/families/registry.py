@@ -5,6 +5,7 @@ from dataclasses import asdict
 from lifelong_dask.core.records.prior import FamilyRecord
 from lifelong_dask.data.families.base import Family
 from lifelong_dask.data.families.binary import Binary
+from lifelong_dask.data.families.binomial import Binomial
 from lifelong_dask.data.families.count import Count
 from lifelong_dask.data.families.gaussian import Gaussian
 from lifelong_dask.data.families.heavy import StudentT
@@ -13,7 +14,7 @@ from lifelong_dask.data.families.ordinal import Ordinal
 from lifelong_dask.data.families.positive import Positive
 
 FAMILIES: dict[str, type[Family]] = {
-    family.name: family for family in (Gaussian, Positive, StudentT, Count, Binary, Multiclass, Ordinal)
+    family.name: family for family in (Gaussian, Positive, StudentT, Count, Binomial, Binary, Multiclass, Ordinal)
 }
 
 

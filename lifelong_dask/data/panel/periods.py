@@ -67,7 +67,7 @@ class Tidier:
         if roles.aggregate and len(table):
             table = self._joined(table)
         # The sum of no rows is zero.
-        if (roles.absent == "zero" or (roles.aggregate == "sum" and not roles.absent)) and len(table):
+        if (roles.absent == "zero" or (roles.aggregate == "sum" and not (roles.absent or roles.trials))) and len(table):
             table = self._with_zeros(table, earlier[table.tasks].to_numpy())
         return table
 
@@ -84,7 +84,7 @@ class Tidier:
         for name, column in table.columns.items():
             if name == roles.censored:
                 columns[name] = column.take(np.lexsort((censored_rows(column), groups))[lasts])
-            elif name in (self.recipe.target, roles.exposure) and roles.aggregate == "sum":
+            elif name in (self.recipe.target, roles.size) and roles.aggregate == "sum":
                 columns[name] = Column("number", np.bincount(groups, column.values * weights))
             else:
                 columns[name] = _typical(column, groups, weights)

@@ -83,9 +83,7 @@ def later_tidier(recipe: Recipe, rows: Summary | Table) -> Tidier | None:
 def varying_covariates(data: TaskData, recipe: Recipe) -> list[str]:
     """The columns whose future is not known from the panel: neither static nor a function of the time."""
     roles, worked_out = recipe.roles, {rule.name for rule in (recipe.panel.calendar_columns if recipe.panel else ())}
-    names = [
-        name for name in (*recipe.features, *filter(None, [roles.exposure]), *roles.groups) if name not in worked_out
-    ]
+    names = [name for name in (*recipe.features, *filter(None, [roles.size]), *roles.groups) if name not in worked_out]
     found = set().union(*data.map(varying_columns, names))
     return [name for name in names if name in found]
 

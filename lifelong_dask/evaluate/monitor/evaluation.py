@@ -59,6 +59,9 @@ class Evaluation(TypedDict):
     error_share: float | None
     bias: float | None
     level: float
+    # How many tasks were predicted too high or too low, on average by over half the width of their intervals.
+    too_high: int
+    too_low: int
     alarm: bool
     alarm_cause: str | None
     alarm_after_tasks: int | None
@@ -152,7 +155,9 @@ def score_tasks(table: Table, model: Model, level: float, share: float = 1.0, pl
         )
     scored = tasks[totals[-1] > 0]
     by_rows = {name: scored[name] * scored["rows"] for name in _MEANS}
-    sums = scored.drop(columns="task").assign(tasks=1, **by_rows).sum(skipna=False)
+    reach = np.maximum(scored["width"] / 2, scored["size"] / 100)
+    far = {"too_high": scored["bias"] > reach, "too_low": scored["bias"] < -reach}
+    sums = scored.drop(columns="task").assign(tasks=1, **by_rows, **far).sum(skipna=False)
     rows, summary = pd.concat(frames, ignore_index=True), Summary.of(table, recipe.target)
     return TaskScores(tasks[followed & (totals[-1] > 0)], rows, summary, sums, _worst(scored), clusters)
 
@@ -195,13 +200,19 @@ def scored_targets(encoding: Encoding, batch: Batch) -> pd.DataFrame:
     return frame.assign(is_last=(batch.y == len(classes) - 1).astype(float)) if classes else frame
 
 
+def class_chances(chances: Floats) -> dict[str, Floats]:
+    """`chance` is that of the last class. Of more than two, the others' are numbered."""
+    others = chances.T[:-1] if chances.shape[1] > 2 else ()
+    return {"chance": chances[:, -1]} | {f"chance {index}": column for index, column in enumerate(others)}
+
+
 def scored_rows(prediction: Predictive, query: Batch, level: float) -> pd.DataFrame:
     """In the user's units. For classes: whether the row has the likeliest one, and that one's probability."""
     frame = scored_targets(prediction.encoding, query)
     if prediction.probabilities is not None:
         right = prediction.likeliest() == np.maximum(query.y, 0)
         chances = prediction.probabilities
-        return frame.assign(y=right * 1.0, prediction=chances.max(axis=1), chance=chances[:, -1], inside=np.nan)
+        return frame.assign(y=right * 1.0, prediction=chances.max(axis=1), inside=np.nan, **class_chances(chances))
     y = frame["y"].to_numpy()
     lower, upper = prediction.interval(level) or (y * np.nan, y * np.nan)
     inside = np.where(np.isnan(lower), np.nan, (lower <= y) & (y <= upper))
@@ -250,6 +261,8 @@ def evaluation(model: Model, parts: Sequence[TaskScores], level: float) -> Evalu
         "error_share": _share(sums["error"], sums["size"]),
         "bias": _share(sums["bias"], sums["size"]),
         "level": level,
+        "too_high": int(sums["too_high"]),
+        "too_low": int(sums["too_low"]),
         "alarm": alarm.cause is not None,
         "alarm_cause": alarm.cause,
         "alarm_after_tasks": alarm.after_tasks,

@@ -19,6 +19,7 @@ _FEWEST_SERIES = 5
 _MOST_ABSENT = 0.2
 # Values are shuffled if they lie so many times as near the series' levels once both are sorted.
 _SHUFFLED = 4.0
+_SHUFFLE = "its targets seem shuffled between the series"
 
 
 def frame_of(table: Table, time: str, target: str) -> pd.DataFrame:
@@ -75,11 +76,18 @@ def ruin(rows: pd.DataFrame, history: pd.DataFrame) -> str | None:
         ratios = now / before
     if np.mean((ratios > 0) & np.isfinite(ratios) & ((ratios > _OTHER_UNIT) | (ratios < 1 / _OTHER_UNIT))) >= _MANY:
         return "its targets may be in another unit"
-    return (
-        "its targets seem shuffled between the series"
-        if len(both) >= _FEWEST_SERIES and _are_shuffled(now, before)
-        else None
-    )
+    return _SHUFFLE if len(both) >= _FEWEST_SERIES and _are_shuffled(now, before) else None
+
+
+def plain_shuffle(rows: pd.DataFrame, history: pd.DataFrame) -> str | None:
+    """One that needs no model's doubt: many series leave all that they have ever been, some upward and some down."""
+    past = history.groupby("task")["y"].agg(["min", "max", "median", "count"]).query(f"count >= {2 * _FEWEST_ROWS}")
+    both = past.join(rows.groupby("task")["y"].median(), how="inner")
+    reach = both["max"] - both["min"]
+    above, below = both["y"] > both["max"] + reach / 2, both["y"] < both["min"] - (both["median"] - both["min"]) / 2
+    if len(both) < _FEWEST_SERIES or not (above.any() and below.any()) or (above | below).mean() < _MANY:
+        return None
+    return _SHUFFLE if _are_shuffled(both["y"].to_numpy(), both["median"].to_numpy()) else None
 
 
 def _are_shuffled(now: Floats, before: Floats) -> bool:

@@ -152,7 +152,10 @@ def wanted_names(options: ColumnOptions) -> list[str]:
 
 
 def _role_names(options: ColumnOptions) -> list[str]:
-    return [*filter(None, (options.time, options.exposure, options.weight, options.censored)), *options.groupings]
+    return [
+        *filter(None, (options.time, options.exposure, options.trials, options.weight, options.censored)),
+        *options.groupings,
+    ]
 
 
 def with_roles(schema: Schema, options: ColumnOptions) -> Schema:

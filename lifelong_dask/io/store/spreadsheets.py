@@ -4,7 +4,7 @@ import bz2
 import gzip
 import re
 import tempfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -115,23 +115,24 @@ def write_json(path: str | Path, frames: Iterable[pd.DataFrame]) -> None:
         file.write("]\n")
 
 
-def write_workbook(path: str | Path, frames: Iterable[pd.DataFrame]) -> None:
+def write_workbook(
+    path: str | Path, frames: Iterable[pd.DataFrame], further: Mapping[str, pd.DataFrame] | None = None
+) -> None:
     frame = pd.concat(frames, ignore_index=True)
     if len(frame) >= _WORKBOOK_ROWS:
         raise InputError(
             f"A workbook holds {_WORKBOOK_ROWS - 1:,} rows, and these are {len(frame):,}. Write .csv or .parquet."
         )
-    dates = frame.select_dtypes("datetime")
-    frame = frame.assign(
-        **{name: column.dt.date for name, column in dates.items() if (column == column.dt.normalize()).all()}
-    )
     options = {"strings_to_formulas": False, "strings_to_urls": False}
     with (
         replacing(Path(path)) as draft,
         pd.ExcelWriter(draft, "xlsxwriter", engine_kwargs={"options": options}) as book,
     ):
-        frame.to_excel(book, index=False, freeze_panes=(1, 0))
-        book.sheets["Sheet1"].set_column(0, frame.shape[1], 19)
+        for name, sheet in {"Rows": frame, **(further or {})}.items():
+            dates = sheet.select_dtypes("datetime")
+            days = {name: column.dt.date for name, column in dates.items() if (column == column.dt.normalize()).all()}
+            sheet.assign(**days).to_excel(book, sheet_name=name, index=False, freeze_panes=(1, 0))
+            book.sheets[name].set_column(0, sheet.shape[1], 19)
 
 
 def check_table_name(path: str) -> None:

@@ -139,7 +139,9 @@ class EnsemblePrior(Prior[EnsembleStates]):
             quantiles = np.maximum(quantiles, 0.0)
         mean, quantiles = ((values - first.encoding.origin) / first.encoding.unit for values in (mean, quantiles))
         score = np.log(np.maximum(mean, 1e-12)) if first.family.link == "log" else mean
-        return Prediction(score, mean, quantiles=quantiles)
+        if (trials := query.rows.trials) is not None:
+            score, quantiles = scipy.special.logit(mean / trials), np.clip(quantiles, 0.0, trials[:, None])
+        return Prediction(score, mean, quantiles=quantiles, trials=trials)
 
     def draw_errors(self, states: EnsembleStates, query: Batch, draws: Draws) -> Errors | None:
         return self.readable.draw_errors(states.by_member[0], query, draws)

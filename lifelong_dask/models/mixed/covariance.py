@@ -68,6 +68,17 @@ class Covariance:
         explained = cross_products(self.explained, X, self.starts).reshape(-1, X.shape[1])
         return whitened.T @ whitened - explained.T @ explained
 
+    def information_with_levels(self, X: Floats, H: "scipy.sparse.csr_array") -> Floats:
+        """As `information` of [X H], for any sparse columns H. There must be no states."""
+        rows, weighted = np.arange(len(X)), H * self.precisions[:, None]
+        on_levels, across = (H.T @ weighted).toarray(), weighted.T @ X
+        for explained in self.explained.T:
+            by_task = scipy.sparse.csr_array((explained, rows, self.starts), (len(self.starts) - 1, len(X)))
+            of_levels = by_task @ H
+            on_levels -= (of_levels.T @ of_levels).toarray()
+            across -= of_levels.T @ (by_task @ X)
+        return np.block([[self.information(X), across.T], [across, on_levels]])
+
     def information_with(self, X: Floats, H: "scipy.sparse.csr_array", time: Floats) -> Floats:
         """As `information` of [X H], for many sparse columns H that are functions of the time alone."""
         sizes, count = np.diff(self.starts), H.shape[1]

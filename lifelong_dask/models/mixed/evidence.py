@@ -193,7 +193,7 @@ def _from_rows(batch: Batch, at: Parameters, nearby: Nearby, informative: bool) 
         _add_outer(by_Z, batch.starts, by_row, by_task)
 
     def row_terms(family: Family) -> Floats:
-        terms = family.derivatives(batch.y, mode.eta)
+        terms = family.derivatives(batch.targets.y, mode.eta)
         log_information = np.log(np.maximum(family.information(terms.curvature), 1e-300))
         at_mode = terms.log_density + family.log_constant(batch.y) + eta_shift * terms.slope
         return weight * at_mode - leverage * log_information / 2

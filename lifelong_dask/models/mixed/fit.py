@@ -13,11 +13,14 @@ from lifelong_dask.core.numerics.arrays import Floats, indices_within
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import Design, MemoryTasks, TaskSource
 from lifelong_dask.models.base import COLD, Effort, Part, Prior, Settings, Starts
+from lifelong_dask.models.mixed.exact import exact_prior
+from lifelong_dask.models.mixed.joint import MOST_LEVELS, is_exact
 from lifelong_dask.models.mixed.one_vs_rest import OneVsRest, class_fits
 from lifelong_dask.models.mixed.prior import GaussianPrior
 from lifelong_dask.models.mixed.problem import MANY_TASKS, Frame, Problem, Structure, shared_width
 from lifelong_dask.models.mixed.search import Solution, maximise
 from lifelong_dask.models.mixed.terms.base import ColumnTerm, Term
+from lifelong_dask.models.mixed.terms.groups import Groups
 from lifelong_dask.models.mixed.terms.registry import STAGES, Stage
 
 # In nats: for a final fit, for one that only compares candidates, and for plain maximum likelihood.
@@ -45,6 +48,8 @@ class PLF(Settings):
     # For two classes: adapt by expectation propagation and not by Laplace's approximation. More classes always do.
     ep: bool = False
     shocks: bool = False
+    # Restricted maximum likelihood, which takes no hyperprior.
+    reml: bool = False
 
     method = "pl-f"
     iterative = True
@@ -56,11 +61,16 @@ class PLF(Settings):
         "covariance": ("full", "diagonal", "intercept"),
         "ep": (False, True),
         "hyperprior": ("shrink", "flat"),
+        "reml": (False, True),
     }
 
     @classmethod
     def check(cls, design: Design) -> None:
         """It serves every table."""
+
+    @property
+    def is_flat(self) -> bool:
+        return self.reml or self.hyperprior == "flat"
 
     def fit(self, tasks: TaskSource, starts: Starts = COLD) -> Prior:
         """The μ (d,) and Σ (d, d) that maximise Σᵢ ln ∫ p(yᵢ | Xᵢw) N(w | μ, Σ) dw plus the log hyperprior.
@@ -85,11 +95,16 @@ class PLF(Settings):
         design = tasks.design
         if self.covariance == "intercept" and design.intercept is None:
             raise InputError("With covariance=intercept only the intercept varies, so there must be one.")
-        structure = Structure(self.hyperprior == "flat", self.covariance, brief=all(effort), warm=effort.member)
+        structure = Structure(self.is_flat, self.covariance, brief=all(effort), warm=effort.member)
         tolerance = _FLAT_TOLERANCE if structure.flat else ROUGH_TOLERANCE if any(effort) else _TOLERANCE
         wanted = (tuple(kind for kind in stage if kind.is_wanted(self, design)) for stage in STAGES)
         stages = tuple(filter(None, wanted))
         kinds = [kind for stage in stages for kind in stage]
+        if self.reml and not (design.family.is_quadratic() and set(kinds) <= {Groups}):
+            raise InputError(
+                "REML is for the families gaussian and positive, without curves, trees, shocks or local trends. "
+                "With a time, add drift=false."
+            )
         at_once = all(issubclass(kind, ColumnTerm) and kind.joins_at_once for kind in kinds)
         if at_once and tasks.census.tasks <= MANY_TASKS:
             fit = _in_one_stage(tasks, structure, kinds, tolerance)
@@ -105,6 +120,11 @@ class PLF(Settings):
                 tasks = sample if effort.rough else tasks
             fit = sample.batch.cached(_staged, sample, structure, stages, first_tolerance, effort)
             fit = _on_all_tasks(fit, tasks, tolerance)
+        exact = structure.flat and is_exact(fit.problem.structure.terms)
+        if self.reml and not exact:
+            raise InputError(f"REML takes at most {MOST_LEVELS:,} levels in the groupings together.")
+        if exact and (self.reml or design.groupings):
+            return replace(exact_prior(fit, self.reml), propagated=propagated)
         return replace(fit.problem.prior(fit.vector, fit.convergence), propagated=propagated)
 
 

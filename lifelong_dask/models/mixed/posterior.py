@@ -149,15 +149,16 @@ def _point(u: Floats, own_eta: Floats, dual: Floats, space: StateSpace | None) -
 
 
 def weighted_derivatives(family: Family, batch: Batch, eta: Floats) -> Derivatives:
-    terms = family.derivatives(batch.y, eta)
-    weight = batch.rows.weight
-    return terms if weight is None else Derivatives._make(weight * term for term in terms)
+    if batch.rows.weight is None and batch.rows.trials is None:
+        return family.derivatives(batch.y, eta)
+    y, _, weight = batch.targets
+    return Derivatives._make(weight * term for term in family.derivatives(y, eta))
 
 
 def skew_correction(family: Family, batch: Batch, mode: Mode, leverage: Floats) -> Floats:
     """What to add to the working residuals, so that their regression gives the posterior's mean and not its mode."""
     precisions = mode.covariance.precisions
-    return -leverage * family.curvature_slope(batch.y, mode.eta, precisions) / precisions / 2
+    return -leverage * family.curvature_slope(batch.targets.y, mode.eta, precisions) / precisions / 2
 
 
 def leverages(mode: Mode) -> Floats:

@@ -140,7 +140,8 @@ class GaussianPrior(Prior[Posteriors]):
             shift = covariance.solve(residuals)[1]
         roots = covariance.posterior_roots
         means = states.means + np.einsum("tij,tj->ti", states.roots, shift)
-        by_row = (mode.eta - outlook.shared) * rows.rows.targets().weight, covariance.precisions
+        weight = 1.0 if rows.rows.weight is None else rows.rows.weight
+        by_row = (mode.eta - outlook.shared) * weight, covariance.precisions
         states = replace(
             states,
             weights=self.weights.mean + means[:, : self.weights.own_size] @ self.weights.root.T,
@@ -195,7 +196,7 @@ class GaussianPrior(Prior[Posteriors]):
     def predict(self, states: Posteriors, query: Batch) -> Prediction:
         mean, variance = self.moments(states, query)
         if not isinstance(self.family, Normal):
-            return self.family.predict(mean, variance)
+            return self.family.predict(mean, variance).of_trials(query.rows.trials)
         df = np.repeat(self.df + states.sizes, query.sizes)
         inflation = (self.df - 2 + np.repeat(states.distances, query.sizes)) / df
         return self.family.student(mean, variance, inflation, df)

@@ -84,14 +84,14 @@ class Problem:
         design = tasks.design
         groups = [group for term in structure.terms if isinstance(term, ColumnTerm) for group in term.penalty_groups]
         counts, self._guesses = zip((design.dim, 0.5), *groups, strict=True)
-        self._basis, self._origin, self.scale = _standard_basis(design, frame, sum(counts[1:]))
+        self.basis, self._origin, self.scale = _standard_basis(design, frame, sum(counts[1:]))
         # The columns whose weights vary: a constant column other than the intercept tells nothing.
-        columns = np.flatnonzero(self._basis.any(axis=0))
+        columns = np.flatnonzero(self.basis.any(axis=0))
         varies = columns == design.intercept if structure.covariance == "intercept" else columns < design.dim
         varies &= ~np.isin(columns, design.static_covariates)
         self.varying = np.flatnonzero(varies)
-        self._basis = self._basis[:, columns]
-        self._spread = self._basis[: design.dim, self.varying]
+        self.basis = self.basis[:, columns]
+        self._spread = self.basis[: design.dim, self.varying]
         slopes = columns[varies] != design.intercept
         diagonal = structure.covariance != "full"
         self.unknowns = Unknowns(len(columns), slopes, design.family, structure.flat, diagonal, structure.searched)
@@ -159,7 +159,7 @@ class Problem:
         unknowns = self.unknowns
         return Parameters(
             unknowns.family.with_shape(unknowns.shape(vector), self.scale),
-            self._origin + self._basis @ vector[: unknowns.width],
+            self._origin + self.basis @ vector[: unknowns.width],
             self._spread @ unknowns.root(vector),
             (Exposure(), *self.terms(vector)),
             self._latest_modes,
@@ -193,9 +193,9 @@ class Problem:
                 raw = self.tasks.sum(filtered_evidence, self.parameters(vector))
             else:
                 raw = self.tasks.sum(batch_evidence, self.parameters(vector), self._nearby(vector), informative)
-            information = self._basis.T @ raw.information @ self._basis if raw.information.ndim else raw.information
+            information = self.basis.T @ raw.information @ self.basis if raw.information.ndim else raw.information
             evidence = raw._replace(
-                by_mean=raw.by_mean @ self._basis, by_root=self._spread.T @ raw.by_root, information=information
+                by_mean=raw.by_mean @ self.basis, by_root=self._spread.T @ raw.by_root, information=information
             )
         self._latest = vector.copy(), evidence
         return evidence
@@ -209,7 +209,7 @@ class Problem:
         for index, term in enumerate(terms):
             if isinstance(term, RefittedTerm):
                 at = self.parameters(vector)
-                system = SharedSystem(self.tasks, at, self._basis, mean, self.precisions, scale, self.structure.flat)
+                system = SharedSystem(self.tasks, at, self.basis, mean, self.precisions, scale, self.structure.flat)
                 refitted, change, failure = term.refit(system)
                 if not np.abs(change).max(initial=0) < _LARGEST_CHANGE:
                     self.failure = f"the {term.form} could not be told from the weights"
@@ -266,7 +266,7 @@ class Problem:
             mean_root = np.linalg.inv(np.linalg.cholesky(precision[np.ix_(self.varying, self.varying)]))
             rotation, triangle = np.linalg.qr(np.vstack([self.unknowns.root(vector).T, mean_root]))
             root, mean_share = self._spread @ triangle.T, rotation[len(triangle) :].T
-        contrasts = self.tasks.design.contrasts(self._basis[:dim].T)
+        contrasts = self.tasks.design.contrasts(self.basis[:dim].T)
         errors = np.sqrt(np.einsum("ij,ij->j", contrasts, np.linalg.solve(precision, contrasts)))
         weights = RandomEffects(at.mean[:dim], np.ascontiguousarray(root), errors, mean_share)
         terms = self.terms(vector)

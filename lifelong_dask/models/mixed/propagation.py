@@ -34,7 +34,7 @@ def propagate(family: Family, batch: Batch, offset: Floats, mode: Mode) -> tuple
         variance = np.maximum((1 - covariance.inverse_diagonal() / precisions) / precisions, 1e-12)
         # The posterior without one copy's normal row and with its true likelihood, on nodes around the posterior.
         points = mean + np.sqrt(variance) * _NODES[:, None]
-        log_ratio = np.array([family.derivatives(batch.y, offset + node).log_density for node in points])
+        log_ratio = np.array([family.derivatives(batch.targets.y, offset + node).log_density for node in points])
         log_ratio = (weight * log_ratio - points * (natural - precisions * points / 2)) / copies
         masses = scipy.special.softmax(log_ratio + np.log(_NODE_WEIGHTS)[:, None], axis=0)
         shift = _NODES @ masses

@@ -87,6 +87,8 @@ class Predictive:
             median = np.asarray(self.family.quantiles(self.encoded, np.array([0.5])))
             further = self.extra_deviation[:, None] / self.encoding.unit * scipy.special.ndtri(levels)
             found = self.family.possible(median + np.sign(np.subtract(levels, 0.5)) * np.hypot(found - median, further))
+        if found is not None and self.encoded.trials is not None:
+            found = np.minimum(found, self.encoded.trials[:, None])
         return None if found is None else self._in_users_units(found)
 
     def interval(self, level: float) -> tuple[Floats, Floats] | None:

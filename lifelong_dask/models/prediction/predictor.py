@@ -116,7 +116,8 @@ class Predictor:
         errors = self.prior.draw_errors(states, query, draws)
         if errors is None:
             return draws.uniform(rows, "noise")
-        noise = np.sqrt(self.family.row_variance(prediction.mean))
+        trials = 1.0 if prediction.trials is None else prediction.trials
+        noise = np.sqrt(self.family.row_variance(prediction.mean / trials) / trials)
         drawn = errors.shared + errors.own + np.reshape(noise, (-1, 1)) * draws.normal(rows, "noise")
         return scipy.special.ndtr(drawn / np.sqrt(errors.variance + noise**2)[:, None])
 

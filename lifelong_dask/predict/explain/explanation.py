@@ -112,10 +112,8 @@ def _curve(model: Model, name: str) -> Curve | None:
     if (grid := _grid(encoding, name)) is None:
         return None
     rows = _average_row(encoding, len(grid.values))
-    first = 0
-    for feature in encoding.features:
+    for feature, span in encoding.spans:
         source, derived = encoding.recipe.inputs[feature.name]
-        span = slice(first, first := first + len(feature.terms))
         # Weekdays, hours and holidays would only fray a curve over years.
         if source == name and not (derived and derived.transform in ("weekday", "hour", "holiday")):
             rows.X[:, span] = feature.encode(encoding.recipe.derive(derived, grid) if derived else grid).T
@@ -201,7 +199,8 @@ def _variances(model: Model) -> tuple[dict[str, float], float | None]:
         if lasting := _lasting_trend(model, learned):
             parts["tasks' drift"] -= lasting
             parts["tasks' levels"] += lasting
-        parts["noise"] += float(family.row_variance(design.target_mean))
+        trials = model.encoding.moments.get(model.encoding.recipe.roles.trials or "", (1.0,))[0]
+        parts["noise"] += float(family.row_variance(design.target_mean / trials)) / trials
     whole = sum(parts.values())
     worth = parts["noise"] / parts["tasks' levels"] if parts["tasks' levels"] else None
     return {name: variance / whole for name, variance in parts.items() if variance}, worth

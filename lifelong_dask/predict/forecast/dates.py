@@ -142,6 +142,12 @@ class Schedule:
             sizes[run] = np.bincount(self.dates(roster.take(run))[0].values, minlength=len(run))
         return sizes
 
+    def ends(self, roster: Roster) -> Floats:
+        """The first and the last time to come."""
+        runs = roster.runs(max(_ROWS_AT_ONCE // self.horizon, 1))
+        times = np.concatenate([np.unique(self.dates(roster.take(run))[1]) for run in runs])
+        return np.array([times.min(), times.max()])
+
     def dates(self, roster: Roster) -> tuple[Column, Floats]:
         """The series and the time of each row to come. A series that lags gets the same periods as the others."""
         frequency, lives = self.frequency, roster.lives

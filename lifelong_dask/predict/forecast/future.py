@@ -9,6 +9,7 @@ from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.numerics.arrays import Floats, Ints
 from lifelong_dask.core.phrases import listing, plural
 from lifelong_dask.data.encoding.recipe import Recipe
+from lifelong_dask.data.encoding.spelling import lookalikes, plain_id
 from lifelong_dask.data.panel.covariates import worked_out
 from lifelong_dask.data.table import Column
 from lifelong_dask.data.task_names import find_ids
@@ -19,9 +20,12 @@ _ROWS_AT_ONCE = 200_000
 
 
 class FutureTable:
-    """Without tasks, a row holds for all of them."""
+    """Without tasks, a row holds for all of them. `others` are its columns that the model does not read, as text."""
 
-    def __init__(self, recipe: Recipe, tasks: Column | None, columns: Mapping[str, Column]) -> None:
+    def __init__(
+        self, recipe: Recipe, tasks: Column | None, columns: Mapping[str, Column], others: Mapping[str, Column]
+    ) -> None:
+        self.others = others
         self.tasks, self.columns, self._frequency = tasks, columns, frequency_of(recipe)
         self._periods = self._frequency.periods(columns[recipe.roles.time or ""].values).round(6)
         self.covariates = [name for name in columns if name != recipe.roles.time]
@@ -37,13 +41,32 @@ class FutureTable:
         codes = find_ids(self._ids, tasks.labels)[tasks.values] if self.tasks else np.zeros(len(times))
         return self._index.get_indexer(pd.MultiIndex.from_arrays([codes, self._frequency.periods(times).round(6)]))
 
-    def at(self, tasks: Column, times: Floats) -> dict[str, Column]:
-        """Its covariates, which are empty where it has no row."""
+    def at(self, tasks: Column, times: Floats, whole: bool = False) -> dict[str, Column]:
+        """Its covariates, and if `whole` the other columns too. They are empty where it has no row."""
         rows, given = self.rows(tasks, times), {name: self.columns[name] for name in self.covariates}
+        given |= self.others if whole else {}
         return {name: Column.concatenate([each, Column.blank(each.kind, 1)]).take(rows) for name, each in given.items()}
 
+    def new_series(self, roster: Roster, schedule: Schedule) -> tuple[Column, Floats]:
+        """The series and the time of its rows within the horizon whose series has no history."""
+        if self.tasks is None:
+            return Column.blank("text", 0), np.empty(0)
+        is_new = find_ids(pd.Index(roster.ids, dtype=object), self.tasks.labels) < 0
+        rows = np.flatnonzero(is_new[self.tasks.values])
+        if not len(rows):
+            return self.tasks.take(rows).compact(), np.empty(0)
+        rows = rows[np.lexsort((self._periods[rows], self.tasks.values[rows]))]
+        periods, owners = self._periods[rows], self.tasks.values[rows]
+        ends = (
+            pd.Series(periods).groupby(owners).transform("min").to_numpy() - 1
+            if schedule.end is None
+            else np.full(len(rows), schedule.end)
+        )
+        rows = rows[(periods > ends) & (periods <= self._frequency.following(ends, schedule.horizon)[:, -1])]
+        return self.tasks.take(rows).compact(), self._frequency.times(self._periods[rows])
+
     def notes(self, roster: Roster, schedule: Schedule, noun: str) -> Iterator[str]:
-        """On its rows of no known series, and on the rows that it lacks. Refuses a table that is of no use."""
+        """On its new series, and on the rows that it lacks. Refuses a table that is of no use."""
         is_known = find_ids(pd.Index(roster.ids, dtype=object), self._ids.to_numpy()) >= 0
         if len(unknown := self._ids[~is_known]):
             if not is_known.any():
@@ -51,9 +74,15 @@ class FutureTable:
                     f"No row of the future is of a known task. It names {listing(unknown, 3)}, and the model knows "
                     f"{listing(roster.ids, 3)}."
                 )
+            if alike := [name for name in lookalikes([*unknown, *roster.ids], plain_id) if name in unknown]:
+                raise InputError(
+                    f"The future names {listing(alike, 3)}, which looks like another id and would count as a further "
+                    f"{noun}. Spell each id in one way."
+                )
             yield (
-                f"The future names {plural(len(unknown), noun)} that the model does not know, whose rows are not used: "
-                f"{listing(unknown, 5)}."
+                f"The future names {plural(len(unknown), f'new {noun}')}, forecast from the prior alone for the "
+                "periods "
+                f"that it lists: {listing(unknown, 5)}."
             )
         runs = roster.runs(max(_ROWS_AT_ONCE // schedule.horizon, 1))
         absent, found = np.sum(
@@ -78,21 +107,22 @@ def covariates_at(model: Model, tasks: Column, times: Floats, given: Mapping[str
         name: worked_out(rules[name], kinds[name], times, frequency_of(recipe)) for name in rules.keys() & kinds.keys()
     }
     static = [name for name in model.profiled if name not in given and name not in columns]
-    if absent := [name for name in static if name not in profiles or profiles[name].varies]:
+    if absent := [name for name in static if len(model.known) and (name not in profiles or profiles[name].varies)]:
         raise InputError(
             f"The forecast needs the future values of {listing(absent)}, which change within a task. Give them with "
             "--future (future= in Python); an empty cell takes the task's usual value. If they are known only "
             "afterwards, fit with --past (past= in Python)."
         )
-    indices = model.known.indices(tasks.labels)[tasks.values]
     for name, column in given.items():
         # Where the future leaves a function of the time out, it is known all the same.
         rows = np.arange(len(times)) + len(times) * column.missing
         columns[name] = Column.concatenate([column, columns[name]]).take(rows) if name in columns else column
-    columns |= {name: profiles[name].latest.take(indices) for name in static}
+    columns |= {
+        name: model.known.profile_of(tasks.labels, name, kinds[name]).latest.take(tasks.values) for name in static
+    }
     time = recipe.roles.time or ""
     columns[time] = Column(kinds[time], times)
-    exposure = recipe.roles.exposure
-    if exposure and (empty := model.with_usual_values(tasks, columns)[0][exposure].missing).any():
-        raise InputError(f"Task {tasks.decoded()[empty.argmax()]!r} has no {exposure!r} in a period to come.")
+    size = recipe.roles.size
+    if size and (empty := model.with_usual_values(tasks, columns)[0][size].missing).any():
+        raise InputError(f"Task {tasks.decoded()[empty.argmax()]!r} has no {size!r} in a period to come.")
     return columns

@@ -96,7 +96,9 @@ def _linear(recipe: Recipe, sample: Table, covariance: str, smooth: bool = False
 
 def _shipped(recipe: Recipe, sample: Table, support: int | None) -> list[Candidate]:
     """It needs no fit, and is what the others' forecasts are checked against."""
-    if recipe.classes or not (recipe.roles.time and recipe.frequency) or _encoding(sample, recipe).dim > _MOST_SHARED:
+    if recipe.classes or recipe.roles.trials or not (recipe.roles.time and recipe.frequency):
+        return []
+    if _encoding(sample, recipe).dim > _MOST_SHARED:
         return []
     if support is not None and support < _FEWEST_CONTEXT_ROWS:
         return []
@@ -109,6 +111,8 @@ def _shipped(recipe: Recipe, sample: Table, support: int | None) -> list[Candida
 def _flexible(recipe: Recipe, sample: Table, summary: Summary, support: int | None) -> list[Candidate]:
     """The members that are no linear model."""
     roles = recipe.roles
+    if roles.trials:
+        return []
     rules = ["mean", "last"] if roles.time else ["mean"]
     if recipe.classes:
         # Without a time, the shares of a task's classes say no more than the intercepts of `pl-f` do.

@@ -39,7 +39,7 @@ def with_floor(recipe: Recipe, summary: Summary) -> Recipe:
 
 def families(recipe: Recipe, sample: Table, summary: Summary) -> list[Recipe]:
     """The favourite first: the one under which the target looks least skewed."""
-    if recipe.roles.family or recipe.classes or recipe.roles.exposure:
+    if recipe.roles.family or recipe.classes or recipe.roles.size:
         return [recipe]
     column, y = summary.columns[recipe.target], sample.columns[recipe.target].values
     heavy = recipe.changed(family_name="heavy")

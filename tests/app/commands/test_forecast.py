@@ -32,10 +32,12 @@ def test_a_forecast_equals_a_prediction_for_the_next_periods(cli):
     assert cli.json("forecast", "prior.json", *ask, "--out", "saved.csv")["rows"] == 18
     cli.json("forecast", "past.csv", *ROLES, *QUICK, *ask, "--out", "direct.parquet")
     written = pd.read_csv("saved.csv", parse_dates=["week"])
-    assert list(written) == ["store", "product", "week", "prediction", "lower", "upper", "q0.1"]
+    assert list(written) == ["store", "product", "week", "prediction", "lower", "upper", "q0.1", "price"]
     joined = later.merge(written)
-    np.testing.assert_allclose(joined["prediction"], load("prior.json").predict(later))
-    np.testing.assert_allclose(pd.read_parquet("direct.parquet")["prediction"], written["prediction"])
+    np.testing.assert_allclose(joined["prediction"], exact := load("prior.json").predict(later), atol=0.001)
+    np.testing.assert_allclose(
+        later.merge(pd.read_parquet("direct.parquet").astype({"store": int}))["prediction"], exact
+    )
     assert (joined["prediction"] - joined["units"]).abs().max() < 4
 
     assert "future values of 'price'" in cli.refusal("forecast", "prior.json", "--out", "x.csv")
@@ -69,14 +71,20 @@ def test_plans_that_match_no_task_and_rows_without_a_plan_are_noted(cli):
     later.to_csv("future.csv", index=False)
     assert cli.json(*ask)["notes"] == []
 
-    (misspelt := later.replace({"tea": "Tea"})).to_csv("future.csv", index=False)
-    unknown, absent = cli.json(*ask)["notes"]
-    assert "does not know" in unknown
-    assert "Tea" in unknown
+    later.replace({"tea": "Tea"}).to_csv("future.csv", index=False)
+    assert "'1/Tea', '2/Tea', '3/Tea', which looks like another id" in cli.refusal(*ask)
+
+    (renamed := later.replace({"tea": "coffee"})).to_csv("future.csv", index=False)
+    new, absent = cli.json(*ask)["notes"]
+    assert "3 new tasks" in new and "1/coffee" in new
     assert "no row for 9 rows" in absent
     with pytest.warns(DataWarning) as warned:
-        load("prior.json").forecast(3, future=misspelt)
-    assert [str(each.message) for each in warned] == [unknown, absent]
+        ahead = load("prior.json").forecast(3, future=renamed)
+    assert [str(each.message) for each in warned] == [new, absent]
+    assert len(ahead) == len(pd.read_csv("x.csv")) == 27
+    with pytest.warns(DataWarning):
+        expected = load("prior.json").predict(renamed.query("product == 'coffee'"))
+    np.testing.assert_allclose(ahead.query("product == 'coffee'")["prediction"], expected)
 
     later.assign(store=later["store"] + 10).to_csv("future.csv", index=False)
     assert "It names '11" in cli.refusal(*ask)
@@ -86,7 +94,7 @@ def test_a_few_totals_are_shown_as_they_are_written(cli):
     sales().drop(columns="price").to_csv("past.csv", index=False)
     ask = ("--horizon", 2, "--total-by", "store,week", "--out", "totals.csv")
     shown = cli.json("forecast", "past.csv", *ROLES, *QUICK, *ask)["shown"]
-    pd.testing.assert_frame_equal(pd.DataFrame(shown), pd.read_csv("totals.csv"))
+    pd.testing.assert_frame_equal(pd.DataFrame(shown), pd.read_csv("totals.csv"), rtol=1e-3)
 
 
 def test_rows_after_an_origin_move_nothing_that_was_forecast_from_it(cli):
@@ -95,10 +103,10 @@ def test_rows_after_an_origin_move_nothing_that_was_forecast_from_it(cli):
     frame.to_csv("one.csv", index=False)
     frame.assign(units=frame["units"].mask(later, 0.0)).to_csv("other.csv", index=False)
     result = cli.json("backtest", "one.csv", *options, "--out", "one-out.csv")
-    assert "MASE of last value" in cli.text("backtest", "other.csv", *options, "--out", "other-out.csv")
+    assert "rule (the last value)" in cli.text("backtest", "other.csv", *options, "--out", "other-out.csv")
     one, other = pd.read_csv("one-out.csv"), pd.read_csv("other-out.csv")
     pd.testing.assert_frame_equal(one.drop(columns="actual"), other.drop(columns="actual"))
-    assert result["wape"] == pytest.approx((one["actual"] - one["median"]).abs().sum() / one["actual"].sum())
+    assert result["wape"] == pytest.approx((one["actual"] - one["prediction"]).abs().sum() / one["actual"].sum())
     assert result["mase"] < 0.5 * result["naive"]["last"]["mase"]
     assert [line["ahead"] for line in result["by_distance"]] == [1, 2, 3]
 
@@ -174,7 +182,7 @@ def test_blocks_on_workers_give_the_forecast_of_kept_tasks_in_the_same_order(cli
         found = cli.json(
             "forecast", "bare.json", *ask, "--history", "store", "--scheduler", scheduler, "--out", "f.csv"
         )
-        assert (found["notes"], found["rows"], len(found["notes"])) == (expected["notes"], 18, 2)
+        assert (found["notes"], found["rows"], len(found["notes"])) == (expected["notes"], 24, 2)
         pd.testing.assert_frame_equal(pd.read_csv("f.csv"), pd.read_csv("kept.csv"))
 
 
@@ -185,8 +193,60 @@ def test_a_page_from_a_table_is_given_the_rows_so_far(cli, monkeypatch):
         histories.append(rows.dropna(subset="y"))
         return Section("")
 
-    monkeypatch.setattr("lifelong_dask.app.report.page.search_section", search_section)
+    monkeypatch.setattr("lifelong_dask.app.report.forecast_page.search_section", search_section)
     frame = sales().drop(columns=["size", "price"])
     frame.to_csv("past.csv", index=False)
     cli.json("forecast", "past.csv", *ROLES, *QUICK, "--horizon", 2, "--out", "page.html")
     assert sorted(histories[0]["y"]) == sorted(frame["units"])
+
+
+def test_a_workbook_has_the_plan_and_the_totals_and_can_be_scored(cli):
+    frame = sales()
+    past, later = frame[frame["week"] < "2024-07-08"], frame[frame["week"] >= "2024-07-08"]
+    past.to_csv("past.csv", index=False)
+    later.to_csv("actual.csv", index=False)
+    plan = later.drop(columns="units").assign(campaign=np.where(later["store"] > 1, "=SUM(A1)", "007"))
+    plan.to_csv("plan.csv", index=False)
+    cli.json("fit", "past.csv", *ROLES, *QUICK, "--keep-tasks", "--out", "prior.json")
+    ask = ("forecast", "prior.json", "--horizon", 3, "--future", "plan.csv")
+    cli.json(*ask, "--out", "f.xlsx")
+    rows, by_week, whole = pd.read_excel("f.xlsx", sheet_name=None, dtype={"campaign": str}).values()
+    assert set(rows["campaign"]) == {"=SUM(A1)", "007"} and sorted(rows["price"]) == sorted(plan["price"])
+    assert (rows["prediction"] == rows["prediction"].round(3)).all()
+    np.testing.assert_allclose(by_week["prediction"], rows.groupby("week")["prediction"].sum(), atol=0.02)
+    assert whole["lower"][0] < rows["prediction"].sum() < whole["upper"][0]
+    assert cli.json("evaluate", "prior.json", "actual.csv", "--forecasts", "f.xlsx")["issued"]["rows"] == 18
+    shown = pd.DataFrame(cli.json(*ask, "--total-by", "campaign", "--out", "t.csv")["shown"]).set_index("campaign")
+    np.testing.assert_allclose(shown["prediction"], rows.groupby("campaign")["prediction"].sum(), atol=0.02)
+    assert "Unknown column 'nowhere'" in cli.refusal(*ask, "--total-by", "nowhere", "--out", "t.csv")
+
+
+def test_a_plan_is_compared_with_another(cli):
+    frame = sales()
+    frame[frame["week"] < "2024-07-08"].to_csv("past.csv", index=False)
+    plan = frame[frame["week"] >= "2024-07-08"].drop(columns="units")
+    plan.assign(price=plan["price"] - (plan["store"] > 1)).to_csv("cut.csv", index=False)
+    plan.to_csv("usual.csv", index=False)
+    ask = ("forecast", "past.csv", *ROLES, *QUICK, "--horizon", 3, "--compare", "usual.csv")
+    assert "more than with the other plan" in cli.text(*ask, "--future", "cut.csv", "--out", "f.csv")
+    rows = pd.read_csv("f.csv").set_index("store")[["difference_lower", "difference", "difference_upper"]]
+    assert not rows.loc[1].any(axis=None)
+    np.testing.assert_allclose(rows.loc[2:], 8, atol=1)
+    (whole,) = cli.json(*ask, "--future", "cut.csv", "--total-by", "", "--out", "t.csv")["shown"]
+    assert 88 < whole["difference_lower"] < 12 * 8 < whole["difference_upper"] < 104
+    assert "needs a --future" in cli.refusal(*ask, "--out", "f.csv")
+
+
+def test_a_backtest_scores_the_users_own_forecasts_and_no_model_reads_them(cli):
+    frame, options = sales(70).drop(columns="price"), (*ROLES, *QUICK, "--horizon", 2, "--origins", 1)
+    frame.to_csv("plain.csv", index=False)
+    frame.assign(ours=(frame["units"] * 1.1).mask(frame["store"] == 1)).to_csv("own.csv", index=False)
+    plain, own = (
+        cli.json("backtest", "plain.csv", *options),
+        cli.json("backtest", "own.csv", *options, "--baseline", "ours", "--out", "b.csv"),
+    )
+    assert own["wape"] == plain["wape"] and own["past"] == []
+    assert (own["baseline"]["wape"], own["baseline"]["rows"]) == (pytest.approx(0.1), 8)
+    (rule,) = (rule for rule, words in own["rules"].items() if words == "value a year earlier")
+    earlier = frame.groupby(["store", "product"])["units"].shift(52)[frame["week"] > frame["week"].unique()[-3]]
+    assert sorted(pd.read_csv("b.csv")[f"naive_{rule}"]) == sorted(earlier)

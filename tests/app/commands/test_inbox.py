@@ -13,6 +13,7 @@ import lifelong_dask
 from lifelong_dask import InputError, LifelongRegressor
 from lifelong_dask.data.table import Rows, Table
 from lifelong_dask.io.store.tasks import Store
+from tests.sales import spiky_sales
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
 WEEKS = pd.date_range("2022-01-03", periods=160, freq="7D")
@@ -178,6 +179,15 @@ def test_an_unreadable_file_is_a_failure(started):
     Path("inbox/broken.csv").write_text("store,week,sales\nS001,2022-10-10,many\n")
     outcome = started.update()
     assert outcome.status == 3 and "broken.csv" in outcome.err
+
+
+def test_a_shuffle_is_found_where_promotions_leave_the_model_unsure(inbox):
+    frame = spiky_sales(8, 61, seed=2).set_axis(["store", "week", "sales"], axis="columns")
+    inbox.put(frame[frame["week"] < 60], "history")
+    assert inbox.update(method="pretrained").status == 0
+    inbox.put(frame[frame["week"] == 60].assign(sales=[105, 21, 1860, 30, 393, 300, 908, 89]), "week60")
+    outcome = inbox.update(method=None)
+    assert outcome.status == 3 and "shuffled" in outcome.err
 
 
 def test_a_file_that_drops_the_zeros_of_its_ids_makes_no_new_stores(inbox):

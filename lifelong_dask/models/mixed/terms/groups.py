@@ -138,6 +138,30 @@ class Groups(RefittedTerm):
     def offset(self, batch: Batch) -> Floats:
         return total(grouping.offset(batch, indices) for grouping, indices in self._indexed(batch))
 
+    def indicators(self, batch: Batch) -> "scipy.sparse.csr_array":
+        """The columns that all levels' effects multiply."""
+        blocks = []
+        for grouping, indices in self._indexed(batch):
+            factors, rows = np.ones(len(indices)) * grouping.factors(batch), np.arange(len(indices))
+            blocks.append(
+                scipy.sparse.csr_array((factors, (rows, indices)), (len(rows), len(grouping.keys) + 1))[:, :-1]
+            )
+        return scipy.sparse.hstack(blocks, format="csr")
+
+    @property
+    def counts(self) -> list[int]:
+        return [len(grouping.keys) for grouping in self.groupings]
+
+    def changed(self, **by_level: Floats) -> Self:
+        """With new values of a field that has one for each level, given for all groupings in one array."""
+        parts = {name: np.split(values, np.cumsum(self.counts)[:-1]) for name, values in by_level.items()}
+        changes: list[dict[str, Any]] = [
+            {name: parts[name][index] for name in parts} for index in range(len(self.counts))
+        ]
+        return replace(
+            self, groupings=tuple(replace(each, **new) for each, new in zip(self.groupings, changes, strict=True))
+        )
+
     def shared_errors(self, batch: Batch) -> list[SharedError]:
         return [
             SharedError(grouping.deviations(batch, indices), keys)
@@ -182,7 +206,7 @@ class Groups(RefittedTerm):
             _between_levels(grouping, gradient, weight, 0.0 if system.flat else 0.2 * system.scale)
             for grouping, gradient, weight in zip(self.groupings, gradients, seen, strict=True)
         ]
-        counts = [len(grouping.keys) for grouping in self.groupings]
+        counts = self.counts
         edges = np.cumsum([len(system.mean), *counts])[:-1]
         penalty = np.concatenate([system.precisions, np.repeat(1 / np.array(variances), counts)])
         current = np.concatenate([system.mean, *(grouping.effects for grouping in self.groupings)])
