@@ -123,6 +123,7 @@ def plans(seed, method="auto"):
     model.fit(frame[~later].drop(columns="y"), frame["y"][~later], "task")
     future, gain = frame[later].drop(columns="y"), (sales(eta + lifts) - sales(eta))[later]
     rows = model.forecast(future=future.assign(promotion=1.0), compare=future.assign(promotion=0.0))
+    rows = future[["task", "time"]].merge(rows)
     model.save("prior.json", keep_tasks=True)
     options = {"future": future.assign(promotion=1.0), "compare": future.assign(promotion=0.0), "total_by": ""}
     (whole,) = lifelong_dask.forecast("prior.json", "total.json", **options)["shown"]

@@ -8,7 +8,7 @@ from lifelong_dask.app.commands._descriptions import PriorInfo, StoreInfo, prior
 from lifelong_dask.app.commands._steps import Step, directly
 from lifelong_dask.app.commands.options import UpdateOptions
 from lifelong_dask.app.inputs.dataset import Dataset
-from lifelong_dask.app.report.view import Grid, View, folded
+from lifelong_dask.app.report.view import Folded, Grid, View
 from lifelong_dask.app.updating.extension import still_serves
 from lifelong_dask.app.updating.intake import Judge, decided
 from lifelong_dask.app.updating.review import suspects
@@ -274,4 +274,5 @@ def view(result: Updated) -> View:
         yield Grid("Inbox", ["outcome", "file", "cause"], files, (0, 1, 2))
     if result["published"]:
         blocks = f"{result['blocks_computed']:,} of {plural(result['store']['blocks'], 'block')}"
-        yield folded("The new prior", [f"Computed the statistics of {blocks}.", *prior_view(result["prior"])])
+        yield from prior_view(result["prior"])
+        yield Folded("The work", [f"Computed the statistics of {blocks}."])

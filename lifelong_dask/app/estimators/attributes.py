@@ -44,7 +44,7 @@ def fitted_attributes(model: Model) -> dict[str, Any]:
         "subspace_": learned.subspace,
         "basis_": learned.basis,
     }
-    if model.mixed_table and (found := criteria(model)):
+    if model.mixed_table and model.mixed_table.criterion != "penalised" and (found := criteria(model)):
         where_there_is_one |= {f"{name}_": found[name] for name in ("log_likelihood", "aic", "bic")}
     attributes |= {name: value for name, value in where_there_is_one.items() if value is not None}
     return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in attributes.items()}

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lifelong_dask.app.report.calendar_order import CALENDAR
 from lifelong_dask.app.report.charts import Chart, Scale, Section, chart, series
-from lifelong_dask.app.report.models import CALENDAR, Explained
+from lifelong_dask.app.report.models import Explained
 from lifelong_dask.core.numerics.arrays import Floats
 from lifelong_dask.core.phrases import amount, several
 from lifelong_dask.core.records.inference import Shape

@@ -5,6 +5,7 @@ from typing import Any, TypedDict
 
 import pandas as pd
 
+from lifelong_dask.app.report.calendar_order import in_calendar_order
 from lifelong_dask.app.report.view import Grid, View
 from lifelong_dask.core.phrases import number, plural, several
 from lifelong_dask.predict.explain import mixed_tables
@@ -65,7 +66,7 @@ def mixed_model_view(result: MixedModel, link: str, noun: str) -> View:
         )
     lines = [
         [_term(row), number(row["estimate"]), number(row["error"], 3), _interval(row), _p_value(row["p_value"])]
-        for row in result["fixed_effects"]
+        for row in in_calendar_order(result["fixed_effects"])
         # A season's Fourier terms mean nothing one by one.
         if ": sin of the " not in row["term"] and ": cos of the " not in row["term"]
     ]

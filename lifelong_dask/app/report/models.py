@@ -8,10 +8,10 @@ from typing import Any, TypedDict
 import numpy as np
 import pandas as pd
 
+from lifelong_dask.app.report.calendar_order import in_calendar_order
 from lifelong_dask.app.report.mixed_model import MixedModel, mixed_model, mixed_model_view
 from lifelong_dask.app.report.view import Grid, View, folded
 from lifelong_dask.core.phrases import listing, number, plural, several, with_error
-from lifelong_dask.data.encoding.derived import MONTHS, WEEKDAYS
 from lifelong_dask.models.ensemble.prior import EnsemblePrior
 from lifelong_dask.models.prediction.scores import SCORES
 from lifelong_dask.predict.explain.effects import headlines
@@ -22,23 +22,8 @@ from lifelong_dask.predict.model import Model
 _MOST_EFFECTS = 40
 # So many make the answer, and up to so many follow it.
 _FIRST_SENTENCES, _MOST_SENTENCES = 4, 16
-CALENDAR = {"month": list(MONTHS), "weekday": np.roll(WEEKDAYS, 3).tolist()}
 # The stored names of variance components that are printed otherwise.
 _COMPONENTS = {"tasks' drift": "tasks' local trend", "common drift": "common trend"}
-
-
-def _in_calendar_order(effects: Sequence[Any]) -> list[Any]:
-    """Months and weekdays are encoded as any text is, by the alphabet."""
-    names = [f"{kind}={level}" for kind, levels in CALENDAR.items() for level in levels]
-    firsts: dict[tuple[object, str], int] = {}
-    keys = []
-    for index, effect in enumerate(effects):
-        column, _, level = effect["term"].rpartition(": ")
-        if level in names:
-            keys.append((firsts.setdefault((effect.get("label"), column), index), names.index(level)))
-        else:
-            keys.append((index, 0))
-    return [effects[index] for index in sorted(range(len(effects)), key=keys.__getitem__)]
 
 
 def effects_view(effects: Sequence[Any], link: str, noun: str) -> View:
@@ -46,7 +31,7 @@ def effects_view(effects: Sequence[Any], link: str, noun: str) -> View:
     effects = [effect for effect in effects if not re.search(r": (sin|cos) of the ", effect["term"])]
     # Nor does an intercept, which is for a row of zeros, where a column lies far from zero.
     effects = [effect for effect in effects if effect["term"] != "(intercept)"] or effects
-    shown = _in_calendar_order(effects[-_MOST_EFFECTS:])
+    shown = in_calendar_order(effects[-_MOST_EFFECTS:])
     title = "Weights" if len(shown) == len(effects) else f"The last {len(shown)} weights (--json has all)"
     title += "" if link == "identity" else f", on the scale of the {link}"
     rows = [

@@ -91,7 +91,7 @@ function categories(chart) {
     data: { labels: series.x, datasets: [{ ...points, pointRadius: 4 }, ...bars] },
     indexAxis: "y",
     scales: {
-      x: { ...valueAxis(chart), beginAtZero: false },
+      x: { ...valueAxis(chart), beginAtZero: false, bounds: "data", grace: "4%" },
       y: { type: "category", offset: true, title: { display: true, text: wrapped(chart.x_title, 18) }, ticks: names },
     },
   };

@@ -1,10 +1,13 @@
 """A view as text that prints in a terminal and draws its tables in a notebook."""
 
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 
 from lifelong_dask.app.report.terminal import plain_text
 from lifelong_dask.app.report.view import Folded, Grid, Part
+
+_COMMAND, _CODE = re.compile(r"`(lifelong [^`]*)`"), r"<code>\1</code>"
 
 
 class Summarised(str):
@@ -28,7 +31,7 @@ def html(parts: Iterable[Part]) -> str:
     pieces = []
     for part in parts:
         if isinstance(part, str):
-            pieces.append(f"<p>{escape(part)}</p>" if part else "")
+            pieces.append(f"<p>{_COMMAND.sub(_CODE, escape(part))}</p>" if part else "")
             continue
         if isinstance(part, Folded):
             pieces.append(f"<details><summary>{escape(part.title)}</summary>{html(part.parts)}</details>")

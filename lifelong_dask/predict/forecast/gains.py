@@ -4,7 +4,7 @@ Paired draws of two forecasts alone would differ by nearly the same in every dra
 effects are drawn too: the shared ones from their estimates, and each task's own from its posterior.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import scipy
@@ -13,6 +13,7 @@ from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.numerics.arrays import Floats
 from lifelong_dask.core.numerics.draws import Draws, symmetric_root
 from lifelong_dask.core.numerics.hashing import text_keys
+from lifelong_dask.core.numerics.sums import total
 from lifelong_dask.core.records.inference import Estimate, Shape
 from lifelong_dask.data.table import Column
 from lifelong_dask.models.ensemble.prior import EnsemblePrior, EnsembleStates
@@ -43,7 +44,7 @@ def gains(model: Model, tasks: Column, plan: Columns, other: Columns, draws: Dra
     between = {name: (other if name in estimated else plan)[name] for name in plan}
     first, middle, last = (model.predict(tasks, columns) for columns in (plan, between, other))
     moved = (encoding.matrix(plan, count) - encoding.matrix(between, count))[:, : len(encoding.terms)]
-    effects = _shared(model, estimates, moved, plan, between, draws) + _own(model, tasks, moved, draws)
+    effects = _with_own(model, tasks, moved, _shared(model, estimates, moved, plan, between, draws), draws)
     base = np.asarray(middle.sample(draws))
     if (trials := first.encoded.trials) is not None:
         chances = (middle.mean / trials)[:, None]
@@ -85,21 +86,30 @@ def _along(shape: Shape, new: Floats, old: Floats) -> tuple[Floats, Floats]:
     return np.nan_to_num(curve(new) - curve(old)), np.nan_to_num(apart * np.hypot(errors(new), errors(old)))
 
 
-def _own(model: Model, tasks: Column, moved: Floats, draws: Draws) -> Floats | float:
+def _with_own(model: Model, tasks: Column, moved: Floats, shared: Floats, draws: Draws) -> Floats:
     """By the first member in which those effects vary between tasks, if there is one."""
+    for prior, states, unit in _linear_members(model, tasks):
+        if not (loadings := moved @ prior.weights.root[: moved.shape[1]] * unit).any():
+            continue
+        size, centre = loadings.shape[1], shared.mean(axis=1, keepdims=True)
+        normal = draws.normals(text_keys(tasks.labels), states.roots.shape[2], "own effect")
+        drawn = states.means[:, :size, None] + states.roots[:, :size] @ normal
+        own = total(loadings[:, [entry]] * drawn[tasks.values, entry] for entry in range(size))
+        # The shared error is partly that of a mean over tasks, which matters only as far as a task leans on that mean.
+        between = np.square(loadings).sum(axis=1)
+        leaning = np.square(np.minimum(own.var(axis=1) / np.maximum(between, 1e-300), 1.0))
+        of_tasks = np.minimum(between / model.tasks / np.maximum(shared.var(axis=1), 1e-300), 1.0)
+        return centre + own + (shared - centre) * np.sqrt(1 - of_tasks * (1 - leaning))[:, None]
+    return shared
+
+
+def _linear_members(model: Model, tasks: Column) -> Iterator[tuple[GaussianPrior, Posteriors, float]]:
+    """Those on the model's own columns and link, with the tasks' states and the unit of their target."""
     states = model.known.states_of(tasks.labels, model.prior)
     members = [(model.predictor, states)]
     if isinstance(model.prior, EnsemblePrior) and isinstance(states, EnsembleStates):
         members = list(zip((member.predictor for member in model.prior.members), states.by_member, strict=True))
     for predictor, own in members:
-        prior, width = predictor.prior, moved.shape[1]
         alike = predictor.encoding.features == model.encoding.features and predictor.family.link == model.family.link
-        if alike and isinstance(prior, GaussianPrior) and isinstance(own, Posteriors):
-            loadings = moved @ prior.weights.root[:width] * predictor.encoding.unit
-            if loadings.any():
-                size = loadings.shape[1]
-                drawn = own.means[:, :size, None] + own.roots[:, :size] @ draws.normals(
-                    text_keys(tasks.labels), own.roots.shape[2], "own effect"
-                )
-                return sum(loadings[:, [entry]] * drawn[tasks.values, entry] for entry in range(size))
-    return 0.0
+        if alike and isinstance(predictor.prior, GaussianPrior) and isinstance(own, Posteriors):
+            yield predictor.prior, own, predictor.encoding.unit

@@ -85,9 +85,9 @@ def shape_of(spline: Spline, output: int, rows: Floats, bent: bool, estimated: C
         term=spline.term,
         column=spline.column,
         output=output,
-        x=spline.x.tolist(),
-        values=curve.values.tolist(),
-        errors=curve.errors.tolist(),
+        x=_short(spline.x),
+        values=_short(curve.values),
+        errors=_short(curve.errors),
         stretches=tuple(stretches),
     )
 
@@ -102,3 +102,8 @@ def _turns(values: Floats, rows: Floats, estimated: Callable[[Floats], Estimates
             return ends
         ends = [end for end in ends if end in (0, last) or end not in ends[weakest : weakest + 2]]
     return [0, last // 2, last]
+
+
+def _short(values: Floats) -> tuple[float, ...]:
+    """With the digits that their range needs."""
+    return tuple(values.round(5 - int(np.log10(np.ptp(values) or 1.0))).tolist())

@@ -231,7 +231,7 @@ def test_a_plan_is_compared_with_another(cli):
     assert "more than with the other plan" in cli.text(*ask, "--future", "cut.csv", "--out", "f.csv")
     rows = pd.read_csv("f.csv").set_index("store")[["difference_lower", "difference", "difference_upper"]]
     assert not rows.loc[1].any(axis=None)
-    np.testing.assert_allclose(rows.loc[2:], 8, atol=1)
+    np.testing.assert_allclose(rows["difference"].loc[2:], 8, atol=0.7)
     (whole,) = cli.json(*ask, "--future", "cut.csv", "--total-by", "", "--out", "t.csv")["shown"]
     assert 88 < whole["difference_lower"] < 12 * 8 < whole["difference_upper"] < 104
     assert "needs a --future" in cli.refusal(*ask, "--out", "f.csv")

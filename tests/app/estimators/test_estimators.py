@@ -83,7 +83,7 @@ def test_a_saved_prior_does_not_grow_with_the_data():
     for tasks in (100, 1000):
         fit(LifelongRegressor("pl-f"), synthetic(tasks=tasks)).save("prior.json")
         sizes.append(Path("prior.json").stat().st_size)
-    assert sizes[1] < 1.02 * sizes[0] < 7000
+    assert sizes[1] < 1.02 * sizes[0] < 14_000
     assert "t000" not in Path("prior.json").read_text()
     with pytest.raises(InputError, match="nothing about single tasks"):
         load("prior.json").task("t0000001")

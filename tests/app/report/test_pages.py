@@ -1,6 +1,7 @@
 """Every page in a real browser, on a phone and on a desk. Screenshots go to the folder that PAGE_SHOTS names."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -13,7 +14,14 @@ from tests.helpers import panel
 
 pytestmark = [pytest.mark.browser, pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")]
 
-NAMES = ["東京", "</script><img src=x onerror=alert(1)>", "The Very Long Name of a Branch " * 3, "W" * 70]
+NAMES = [
+    "東京",
+    "Köln Nord",
+    *(f"Supermarket of the Northern District, branch {n}, open all night" for n in (1, 2)),
+    "</script><img src=x onerror=alert(1)>",
+    "The Very Long Name of a Branch " * 3,
+    "W" * 70,
+]
 FAULTS = """() => {
   const faults = [];
   if (document.documentElement.scrollWidth > innerWidth) faults.push("the page is too wide");
@@ -22,6 +30,9 @@ FAULTS = """() => {
   for (const canvas of document.querySelectorAll(".chart:not([hidden]) canvas")) {
     const chart = Chart.getChart(canvas), name = canvas.getAttribute("aria-label");
     if (canvas.getBoundingClientRect().right > innerWidth) faults.push("cut off: " + name);
+    if (canvas.closest("details")) continue;
+    const labels = chart.scales.y.ticks.map((tick) => String(tick.label));
+    if (new Set(labels).size < labels.length) faults.push("two ticks are alike: " + name);
     if (chart.chartArea.width < 130) faults.push("squeezed: " + name);
     for (const axis of [chart.scales.x, chart.scales.y]) {
       const lines = axis.options.title.text, room = axis.isHorizontal() ? chart.width : chart.height;
@@ -58,7 +69,7 @@ def pages_of(name):
     if name == "run":
         lifelong_dask.run("exam", "run", repeats=3, methods="ridge,pl-g,pl-f", prefect=False, workers=1)
     elif name == "classes":
-        frame = panel("binary", tasks=40).rename(columns={"y": "outcome", "task": "patient"})
+        frame = panel("multiclass", tasks=40).rename(columns={"y": "outcome", "task": "patient"})
         write_pages(name, frame, frame["t"] > 10, task="patient", target="outcome", time="t", method="pl-f")
     else:
         frame, method = (sales(30), "auto") if name == "alarm" else (sales(1000), "pl-f")
@@ -89,6 +100,13 @@ def test_pages_fit_the_screen_and_find_a_task(browser, name):
                 page.fill("input", wanted)
                 assert page.locator("section h3").text_content() == wanted.strip()
                 assert page.evaluate(FAULTS) == [], (path, width)
+            if name == "alarm":
+                page.fill("input", "NORD koln")
+                assert page.locator("section h3").text_content() == "Köln Nord"
+                assert page.locator("section tr").count() > 2
+                assert page.locator(".alarm").count() == ("evaluate" in path.name)
+            if name != "run":
+                assert not re.search("MSE|logit|month=", page.inner_text("body"))
             assert complaints == []
             if folder := os.environ.get("PAGE_SHOTS"):
                 page.screenshot(path=f"{folder}/{path.stem}-{width}.png", full_page=True)
