@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 BENCHMARKS := arena panels fev mixtures effects totals monitoring protocol subspace mixed_speed model_speed ingest start scale peers uncertainty guarantees
 
-.PHONY: demo test test-quick lint test-slow test-s3 test-pages test-install test-lowest test-edges test-awkward reproduce prior benchmarks options constraints $(BENCHMARKS:%=benchmark-%)
+.PHONY: demo test test-quick lint test-slow test-s3 test-cluster test-pages test-install test-lowest test-edges test-awkward reproduce prior benchmarks options constraints $(BENCHMARKS:%=benchmark-%)
 
 demo: $(VENV)/.examples
 	$(BIN)/lifelong run --config data/exam.toml
@@ -34,6 +34,9 @@ test-slow: $(VENV)/.test
 
 test-s3: $(VENV)/.test
 	$(BIN)/pytest -m s3
+
+test-cluster: $(VENV)/.test
+	$(BIN)/pytest -m cluster --capture=no
 
 test-pages: $(VENV)/.pages
 	$(BIN)/pytest -m browser

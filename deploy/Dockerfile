@@ -1,8 +1,8 @@
 # From the project's root: docker build -f deploy/Dockerfile -t lifelong-dask .
 FROM python:3.13-slim
 
-# LightGBM needs OpenMP.
-RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 && rm -r /var/lib/apt/lists
+# LightGBM needs OpenMP, and Arrow the zone files.
+RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 tzdata && rm -r /var/lib/apt/lists
 
 COPY pyproject.toml constraints.txt README.md /src/
 COPY lifelong_dask /src/lifelong_dask

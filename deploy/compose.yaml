@@ -1,4 +1,4 @@
-# TASK=store TARGET=sales docker compose -f deploy/compose.yaml up --build
+# INBOX=$PWD/inbox TASK=store TIME=day TARGET=sales docker compose -f deploy/compose.yaml up --build
 # Whoever reaches a Dask or Prefect port can run code here, so ports are published on loopback only.
 name: lifelong
 
@@ -9,6 +9,7 @@ x-service: &service
   restart: unless-stopped
   volumes:
     - data:/data
+    - ${INBOX:?Set INBOX to the folder that new files arrive in}:/data/inbox:ro
 
 services:
   prefect:
@@ -55,7 +56,9 @@ services:
       - --store=/data/store
       - --prior=/data/prior.json
       - --task=${TASK:-task}
+      - --time=${TIME:-time}
       - --target=${TARGET:-y}
+      - --keep-tasks
       - --scheduler=tcp://scheduler:8786
     environment:
       PREFECT_API_URL: http://prefect:4200/api

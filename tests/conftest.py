@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 from lifelong_dask.app.cli.main import main
 from lifelong_dask.core.computing import computing
 from tests.helpers import ROOT, free_port, running, wait_until
+from tests.servers import bucket  # noqa: F401
 
 settings.register_profile(
     "seeded",

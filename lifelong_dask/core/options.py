@@ -209,6 +209,6 @@ class QuantileOptions(Options):
 
 
 class QueryOptions(FormatOptions):
-    query: Location = option(..., "FILE", "The rows to predict.")
+    query: Location = option(..., "FILE", "The rows to predict: a file or a folder.")
     support: Location | None = option(None, "FILE", "Labelled rows of the same tasks: a file, a folder or a store.")
     task: TaskName | None = option(None, "COL", "The column that names the task (default: as in training).")

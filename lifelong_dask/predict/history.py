@@ -1,12 +1,11 @@
 """The known tasks' recent targets, for pages."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import pandas as pd
 
 from lifelong_dask.core.limits import MOST_SHOWN_TASKS
 from lifelong_dask.core.numerics.arrays import Texts
+from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.table import Table
 from lifelong_dask.predict.model import Model
 
@@ -21,17 +20,14 @@ def recent_rows(model: Model) -> pd.DataFrame:
     return frame.assign(task=model.known.ids.to_numpy()[np.nonzero(kept)[0]])
 
 
-def rows_of_tables(model: Model, tables: Iterable[Table]) -> pd.DataFrame:
-    """The same from the rows themselves: each task's last ones, of the tasks that come first by their ids."""
-    recipe, frames, wanted = model.encoding.recipe, [], first_tasks(model)
-    for table in tables:
-        frame = pd.DataFrame({"task": np.repeat(table.tasks, table.sizes)}, dtype=object)
-        frame["time"], target = table.columns[recipe.roles.time or ""].values, table.columns[recipe.target]
-        frame["is_last" if recipe.classes else "y"] = (
-            (target.decoded() == recipe.classes[-1]) * 1.0 if recipe.classes else target.values
-        )
-        frames.append(frame[frame["task"].isin(wanted)].groupby("task").tail(_MOST_ROWS))
-    return pd.concat(frames, ignore_index=True)
+def last_rows(table: Table, recipe: Recipe, tasks: Texts) -> pd.DataFrame:
+    """The same from the rows themselves, of those tasks."""
+    table = table.take(np.flatnonzero(pd.Index(table.tasks).isin(tasks))).last_rows(_MOST_ROWS)
+    frame = pd.DataFrame({"task": np.repeat(table.tasks, table.sizes)}, dtype=object)
+    frame["time"], target = table.columns[recipe.roles.time or ""].values, table.columns[recipe.target]
+    if recipe.classes:
+        return frame.assign(is_last=(target.decoded() == recipe.classes[-1]) * 1.0)
+    return frame.assign(y=target.values)
 
 
 def first_tasks(model: Model) -> Texts:

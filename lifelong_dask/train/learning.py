@@ -15,6 +15,7 @@ from lifelong_dask.core.limits import WIDE
 from lifelong_dask.core.numerics.arrays import Floats, owners_of
 from lifelong_dask.core.options import LearningOptions
 from lifelong_dask.core.progress import step
+from lifelong_dask.core.records.prior import IntervalCalibration
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.encoding.raw_tasks import TaskData, learn_encoding, random_sample, recent_window
 from lifelong_dask.data.encoding.recipe import Recipe
@@ -222,8 +223,9 @@ class Learner:
             pass
         elif not recipe.classes and (automatic or recipe.roles.time):
             interval_calibration = calibrate_intervals(cv, chosen)
-            if interval_calibration and automatic:
-                interval_calibration = with_slope_error(interval_calibration, model.encoding, model.learned)
+            if automatic and recipe.roles.time:
+                measured = interval_calibration or IntervalCalibration(factors=(1.0, 1.0))
+                interval_calibration = with_slope_error(measured, model.encoding, model.learned)
             model = replace(model, interval_calibration=interval_calibration)
         elif family.outputs > 1 and automatic:
             model = replace(model, inverse_temperature=calibrate_temperature(cv.fitted(jobs_of(chosen, cv.folds))))

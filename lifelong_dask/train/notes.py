@@ -63,6 +63,7 @@ def collinearity_notes(encoding: Encoding, tasks: TaskSource) -> Iterator[str]:
 def _dependent_terms(encoding: Encoding, moments: Floats) -> list[str]:
     """Terms that earlier ones span, apart from the last level of a category, which always is."""
     expected = {f.term_names[-1] for f in encoding.features if f.kind == "text" and len(f.levels) != 2}
+    expected |= {name for f in encoding.features if f.name.endswith(": level") for name in f.term_names}
     order = [*range(len(encoding.terms), encoding.dim), *range(len(encoding.terms))]
     kept, names = {order[index] for index in independent_columns(moments[np.ix_(order, order)])}, encoding.term_names
     dependent = (column for column in range(len(names)) if column not in kept and encoding.terms[column].spread)

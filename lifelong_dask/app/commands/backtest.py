@@ -1,22 +1,28 @@
 """`lifelong backtest`: forecasts from past origins, beside the actual rows and the naive rules."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from lifelong_dask.app.commands.options import BacktestOptions
 from lifelong_dask.app.inputs.dataset import Dataset
 from lifelong_dask.app.report.view import Folded, Grid, View
 from lifelong_dask.core.errors import InputError
+from lifelong_dask.core.numerics.arrays import Keys
+from lifelong_dask.core.numerics.hashing import text_keys
 from lifelong_dask.core.phrases import listing, plural
 from lifelong_dask.core.records.prior import Form
-from lifelong_dask.data.table import Column, spelled
+from lifelong_dask.core.records.schema import Schema
+from lifelong_dask.data.table import Column, Table, spelled
 from lifelong_dask.data.task_names import split_ids
-from lifelong_dask.evaluate.backtest import NAIVE_RULES, Backtest, backtest_rows, summarised
+from lifelong_dask.evaluate.backtest.figures import Backtest, summarised, sums_of
+from lifelong_dask.evaluate.backtest.naive_rules import NAIVE_RULES, in_words
+from lifelong_dask.evaluate.backtest.origins import Origin, fitted_origins
 from lifelong_dask.io.cluster.connection import Cluster
-from lifelong_dask.io.store.files import check_output
-from lifelong_dask.io.store.spreadsheets import check_table_name, write_table
-from lifelong_dask.predict.forecast.dates import shown_times
+from lifelong_dask.io.cluster.outputs import Sink, check_table_output, table_output
+from lifelong_dask.predict.forecast.dates import frequency_of, shown_times
 from lifelong_dask.train.learning import Request
 
 
@@ -36,31 +42,46 @@ class Backtested(Backtest):
 def execute(settings: BacktestOptions) -> Backtested:
     request = Request.of(settings)
     if settings.out:
-        check_table_name(settings.out)
-        check_output(settings.out, *settings.source)
+        check_table_output(settings.out, *settings.source)
     with Cluster(settings) as cluster:
         if settings.baseline and settings.features is not None:
             settings = settings.model_copy(update={"features": (*settings.features, settings.baseline)})
         dataset = Dataset.open(settings, cluster)
         dataset, baseline = _with_baseline(dataset, settings.baseline)
-        asked = settings.origins, settings.level, settings.known, baseline
-        frames = list(backtest_rows(dataset.in_memory, dataset.recipe, request, *asked))
-    if not frames:
-        raise InputError("No task has rows both before and after an origin, so there is nothing to score.")
-    rows = pd.concat([each.rows for each in frames], ignore_index=True)
-    if settings.out:
-        write_table(settings.out, [_as_written(rows, dataset)])
+        data, parts = dataset.data(cluster, request), list[tuple[pd.DataFrame, Keys]]()
+        with table_output(settings.out, cluster, data.workers) if settings.out else nullcontext() as sink:
+            origins = fitted_origins(data, dataset.recipe, request, settings.origins, settings.known, baseline)
+            for number, origin in enumerate(origins):
+                for found in data.map(_score, origin, number, settings.level, sink, dataset.source.schema):
+                    parts += found
+            if not parts:
+                raise InputError("No task has rows both before and after an origin, so there is nothing to score.")
+    sums, keys = zip(*parts, strict=True)
     return {
-        **summarised(rows, settings.level),
-        "origins": len(frames),
-        "known": frames[-1].known,
-        "past": frames[-1].past,
-        "rules": frames[-1].rules,
+        **summarised(list(sums), len(np.unique(np.concatenate(keys))), settings.level),
+        "origins": settings.origins,
+        "known": origin.planned,
+        "past": list(origin.model.encoding.recipe.roles.past),
+        "rules": in_words(frequency_of(origin.recipe), origin.lags),
         "target": dataset.recipe.target,
         "task_noun": Form.of(dataset.source.schema).noun,
         "out": settings.out,
         "notes": dataset.notes,
     }
+
+
+def _score(
+    table: Table, origin: Origin, number: int, level: float, sink: Sink | None, schema: Schema
+) -> list[tuple[pd.DataFrame, Keys]]:
+    """For each run of tasks: the sums of its errors, and its tasks."""
+    parts = []
+    for rows in origin.rows(table, level):
+        parts.append((sums_of(rows), text_keys(rows["task"].unique())))
+        if sink:
+            sink.put(
+                _as_written(rows, schema, origin.recipe.roles.time or ""), (f"{number:06}" + rows["task"]).to_numpy()
+            )
+    return parts
 
 
 def _with_baseline(dataset: Dataset, name: str | None) -> tuple[Dataset, str | None]:
@@ -72,18 +93,15 @@ def _with_baseline(dataset: Dataset, name: str | None) -> tuple[Dataset, str | N
     return replace(dataset, recipe=recipe.changed(features=tuple(dict.fromkeys([*recipe.features, name])))), name
 
 
-def _as_written(rows: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
-    time = dataset.recipe.roles.time or ""
+def _as_written(rows: pd.DataFrame, schema: Schema, time: str) -> pd.DataFrame:
     times = {
-        name: shown_times(
-            Column(dataset.source.schema.kinds[time], rows[name].to_numpy()), dataset.source.schema.time_code
-        )
+        name: shown_times(Column(schema.kinds[time], rows[name].to_numpy()), schema.time_code)
         for name in ("time", "origin")
     }
     ours = {"origin": times["origin"], **rows[["ahead", "actual", "prediction", "median", "lower", "upper"]]}
     ours |= {f"naive_{rule}": rows[rule] for rule in NAIVE_RULES if rule in rows}
     ours |= {"baseline": rows["baseline"]} if "baseline" in rows else {}
-    theirs = split_ids(rows["task"].to_numpy(), Form.of(dataset.source.schema).task_names) | {time: times["time"]}
+    theirs = split_ids(rows["task"].to_numpy(), Form.of(schema).task_names) | {time: times["time"]}
     ours = {f"backtest_{name}" if name in theirs else name: column for name, column in ours.items()}
     return pd.concat([pd.DataFrame(theirs), pd.DataFrame(ours)], axis="columns")
 

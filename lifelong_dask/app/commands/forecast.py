@@ -1,7 +1,9 @@
 """`lifelong forecast`: the next periods of every known task, from a prior or straight from a table."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, TypedDict
 
 import numpy as np
@@ -11,10 +13,9 @@ from lifelong_dask.app.commands.options import ForecastOptions
 from lifelong_dask.app.inputs.dataset import Dataset
 from lifelong_dask.app.inputs.future import future_chunks, planned
 from lifelong_dask.app.inputs.later import later_rows
-from lifelong_dask.app.report.forecasts import answer, rounded, totals_grid
+from lifelong_dask.app.report.forecasts import answer, rounded, totals_grids
 from lifelong_dask.app.report.view import Folded, View
 from lifelong_dask.core.errors import InputError
-from lifelong_dask.core.numerics.arrays import Texts
 from lifelong_dask.core.options import ColumnOptions, FormatOptions, LearningOptions
 from lifelong_dask.core.phrases import listing, plural
 from lifelong_dask.core.progress import step
@@ -24,13 +25,14 @@ from lifelong_dask.data.encoding.raw_tasks import TaskData, learn_encoding
 from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.panel.reading import Read, varying_covariates, with_past
 from lifelong_dask.data.table import Table
-from lifelong_dask.io.cluster.connection import Cluster, check_visible
-from lifelong_dask.io.cluster.shards import StoredData
-from lifelong_dask.io.cluster.spill import spill, spilled
+from lifelong_dask.data.workers import InProcess
+from lifelong_dask.io.cluster.connection import Cluster
+from lifelong_dask.io.cluster.outputs import Sink, check_table_output, table_output
 from lifelong_dask.io.store import priors
 from lifelong_dask.io.store.files import check_output, write_whole
 from lifelong_dask.io.store.history import History
-from lifelong_dask.io.store.spreadsheets import check_table_name, write_table, write_workbook
+from lifelong_dask.io.store.spreadsheets import write_table, write_workbook
+from lifelong_dask.predict.arrivals import with_known_tasks
 from lifelong_dask.predict.explain.choice import choice_sentence
 from lifelong_dask.predict.forecast.dates import Roster, frequency_of
 from lifelong_dask.predict.forecast.forecaster import Forecaster, Plan
@@ -41,7 +43,7 @@ _OF_FITTING = (ColumnOptions.model_fields | LearningOptions.model_fields).keys()
     "horizon",
 }
 _MOST_SHOWN_TOTALS = 20
-_ROWS_AT_ONCE, _MOST_SUMMED_ROWS = 500_000, 20_000
+_MOST_SUMMED_ROWS = 20_000
 # With the series' rows, unless the model knows them.
 _Prepared = tuple[Forecaster, Roster, TaskData | None]
 
@@ -64,9 +66,9 @@ class Forecast(TypedDict):
 
 
 def execute(settings: ForecastOptions) -> Forecast:
-    check_output(settings.out, settings.future, settings.compare, settings.history, *settings.source)
-    if not (as_page := settings.out.lower().endswith((".html", ".htm"))):
-        check_table_name(settings.out)
+    as_page = settings.out.lower().endswith((".html", ".htm"))
+    inputs = settings.future, settings.compare, settings.history, *settings.source
+    (check_output if as_page else check_table_output)(settings.out, *inputs)
     saved, notes = len(settings.source) == 1 and priors.is_prior(settings.source[0]), list[str]()
     with Cluster(settings) as cluster:
         forecaster, roster, data = (_loaded if saved else _fitted)(settings, cluster, notes)
@@ -78,23 +80,29 @@ def execute(settings: ForecastOptions) -> Forecast:
             tuple(dict.fromkeys(settings.quantiles)),
         )
         with step("forecasting"):
-            by = settings.total_by
-            totals = None if by is None else forecaster.shown(forecaster.totals(data, by, level, quantiles))
             # Drawing more rows would take longer than forecasting them.
             is_summed = model.has_uncertainty and (as_page or sizes.sum() <= _MOST_SUMMED_ROWS)
+            history, by = data, settings.total_by
+            if data is not None and (is_summed or as_page):
+                # These are asked several times, so their states are made once.
+                forecaster, data = replace(forecaster, model=with_known_tasks(model, data)), None
+            totals = None if by is None else forecaster.shown(forecaster.totals(data, by, level, quantiles))
             whole = forecaster.totals(data, [], level, ()) if is_summed else None
             sentences = list(answer(model, series, schedule.ends(roster), whole, level))
             choice = choice_sentence(model.choice, model.tasks) if model.choice else None
             if as_page:
                 from lifelong_dask.app.report.forecast_page import render_forecast
 
-                page = render_forecast(forecaster, data, level, totals, sentences, list(dict.fromkeys(notes)))
+                page = render_forecast(forecaster, history, level, totals, sentences, list(dict.fromkeys(notes)))
                 write_whole(settings.out, page.encode())
             else:
-                rows = _rows(
-                    forecaster, data, roster.ids[sizes[: len(roster.ids)] > 0], cluster, level, quantiles, True
-                )
-                _write(settings.out, rows if totals is None else [totals], forecaster, data, whole, level)
+                write = partial(_write, forecaster=forecaster, whole=whole, level=level)
+                workers = data.workers if data and totals is None else InProcess()
+                with table_output(settings.out, cluster, workers, write) as sink:
+                    if totals is None:
+                        _put_rows(forecaster, data, sink, level, quantiles)
+                    else:
+                        sink.put(totals, np.arange(len(totals)))
     return {
         "answer": " ".join(sentences),
         "out": settings.out,
@@ -115,7 +123,6 @@ def _write(
     out: str,
     frames: Iterable[pd.DataFrame],
     forecaster: Forecaster,
-    data: TaskData | None,
     whole: pd.DataFrame | None,
     level: float,
 ) -> None:
@@ -124,29 +131,30 @@ def _write(
         write_table(out, frames)
     elif out.lower().endswith(".xlsx") and whole is not None:
         time = forecaster.model.encoding.recipe.roles.time or ""
-        by_time = forecaster.shown(forecaster.totals(data, [time], level, ()))
+        by_time = forecaster.shown(forecaster.totals(None, [time], level, ()))
         write_workbook(out, map(rounded, frames), {"Totals by period": rounded(by_time), "Total": rounded(whole)})
     else:
         write_table(out, map(rounded, frames))
 
 
-def _rows(
-    forecaster: Forecaster, data: TaskData | None, ids: Texts, cluster: Cluster, *asked: Any
-) -> Iterator[pd.DataFrame]:
-    """In the order of the tasks' ids, new series last. A store's wait on the disk until all are there."""
-    if isinstance(data, StoredData):
-        check_visible(data.workers, folder := cluster.scratch())
-        data.map(_spill_rows, forecaster, folder, *asked)
-        for run in np.array_split(np.sort(ids), -(-len(ids) // max(_ROWS_AT_ONCE // forecaster.schedule.horizon, 1))):
-            yield spilled(folder, run[0], run[-1])
+def _put_rows(
+    forecaster: Forecaster, data: TaskData | None, sink: Sink, level: float, quantiles: Sequence[float]
+) -> None:
+    """In the order of the tasks' ids, new series last."""
+    asked = forecaster, sink, level, quantiles
+    if data is None:
+        _put_known(None, *asked)
     else:
-        yield from forecaster.rows(forecaster.queries(None if data is None else data.collect()), *asked)
-    yield from forecaster.rows(forecaster.new_queries(), *asked)
+        data.map(_put_known, *asked)
+    for frame in forecaster.rows(forecaster.new_queries(), level, quantiles, with_plan=True):
+        sink.put(frame, "1" + frame.index)
 
 
-def _spill_rows(table: Table, forecaster: Forecaster, folder: str, *asked: Any) -> None:
-    for frame in forecaster.rows(forecaster.queries(table), *asked):
-        spill(folder, frame.index, frame)
+def _put_known(
+    table: Table | None, forecaster: Forecaster, sink: Sink, level: float, quantiles: Sequence[float]
+) -> None:
+    for frame in forecaster.rows(forecaster.queries(table), level, quantiles, with_plan=True):
+        sink.put(frame, "0" + frame.index)
 
 
 def _records(totals: pd.DataFrame) -> list[dict[str, Any]]:
@@ -214,6 +222,6 @@ def view(result: Forecast) -> View:
     yield result["answer"]
     yield f"{result['out']}: {totals}the next {periods} of {tasks}."
     if shown := result["shown"]:
-        yield totals_grid(f"Totals, with {100 * result['level']:g}% prediction intervals", pd.DataFrame(shown))
+        yield from totals_grids(f"Totals, with {100 * result['level']:g}% prediction intervals", pd.DataFrame(shown))
     if result["choice"]:
         yield Folded("How the model was chosen", [result["choice"]])

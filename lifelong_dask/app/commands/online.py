@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -89,7 +88,7 @@ def _log(out: str) -> Iterator[Callable[[list[Any]], None]]:
     with ExitStack() as stack:
         file = sys.stdout
         if out != "-":
-            draft = stack.enter_context(replacing(Path(out)))
+            draft = stack.enter_context(replacing(out))
             file = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))
         writer = csv.writer(file, lineterminator="\n")
 

@@ -31,6 +31,7 @@ from lifelong_dask.core.options import (
 )
 
 Repeats = Annotated[int, Field(ge=1, le=100_000)]
+_TABLES = ".csv, .tsv, .csv.gz, .xlsx, .json, .parquet, or NAME/ for a folder of Parquet files"
 _KEEP_TASKS = option(False, "", "Also save the tasks' states, so that predict knows them without --support.")
 _BLOCK_ROWS = option(DEFAULT_BLOCK_ROWS, "N", "Rows in a block of the store (default: 250000).")
 
@@ -99,18 +100,14 @@ class UpdateOptions(LearningOptions, ColumnOptions, ClusterOptions):
 
 class PredictOptions(QueryOptions, QuantileOptions, ClusterOptions):
     prior: Location = option(..., "PRIOR", "A saved prior.")
-    out: Location = option(
-        ..., "FILE", "The query's rows with their predictions (.csv, .tsv, .csv.gz, .xlsx, .json, .parquet)."
-    )
+    out: Location = option(..., "FILE", f"The query's rows with their predictions ({_TABLES}).")
     level: Share = option(0.9, "P", "The level of the intervals (default: 0.9).")
     explain: bool = option(False, "", "Also write the parts that each prediction adds up from.")
 
 
 class ForecastOptions(QuantileOptions, LearningOptions, SourceOptions):
     source: Locations = option(..., "PRIOR|SOURCE", "A prior that kept its tasks, or a table or store to fit first.")
-    out: Location = option(
-        ..., "FILE", "A row for each task and period (.csv, .tsv, .csv.gz, .xlsx, .json, .parquet), or a page (.html)."
-    )
+    out: Location = option(..., "FILE", f"A row for each task and period ({_TABLES}), or a page (.html).")
     future: Location | None = option(
         None, "FILE", "The known covariates of the periods to come, by time and perhaps by task."
     )
@@ -130,7 +127,7 @@ class BacktestOptions(LearningOptions, SourceOptions):
         None, "COL", "Your own past forecasts, to be scored beside ours. No model reads them."
     )
     origins: Count = option(3, "N", "How many past origins to forecast from, a horizon apart (default: 3).")
-    out: Location | None = option(None, "FILE", "Also write each forecast beside its actual row.")
+    out: Location | None = option(None, "FILE", f"Also write each forecast beside its actual row ({_TABLES}).")
     level: Share = option(0.9, "P", "The level of the intervals (default: 0.9).")
 
 

@@ -1,11 +1,11 @@
 """`lifelong predict`: adapt a saved prior to each task in the support rows, and predict the query rows."""
 
+import io
 import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
@@ -24,13 +24,16 @@ from lifelong_dask.data.encoding.novelty import surprise_notes
 from lifelong_dask.data.encoding.spelling import id_notes
 from lifelong_dask.data.panel.reading import later_tidier
 from lifelong_dask.data.table import Column, Rows, Table
-from lifelong_dask.io.cluster.connection import Cluster, check_visible
+from lifelong_dask.data.workers import InProcess, Workers
+from lifelong_dask.io.cluster.connection import Cluster, check_visible, readers_of
+from lifelong_dask.io.cluster.outputs import Sink, check_table_output, is_folder, table_output
 from lifelong_dask.io.cluster.shuffle import group_by_task
-from lifelong_dask.io.cluster.spill import spill, spilled
+from lifelong_dask.io.cluster.spill import Spilled, name_after, spill
+from lifelong_dask.io.ingestion.spooling import Part
 from lifelong_dask.io.readers.reader import reading_options
 from lifelong_dask.io.store import priors
-from lifelong_dask.io.store.files import check_output
-from lifelong_dask.io.store.spreadsheets import check_table_name, write_table
+from lifelong_dask.io.store.files import content_of, names_in, write_whole
+from lifelong_dask.io.store.spreadsheets import write_table
 from lifelong_dask.io.store.tasks import manifest_address
 from lifelong_dask.predict.arrivals import fresh_rows, tidied
 from lifelong_dask.predict.explain.parts import explain_rows
@@ -41,6 +44,7 @@ from lifelong_dask.predict.totals import Sums, totals_frame
 _UNPAIRED = "\0unpaired"
 _MOST_INTERPRETED = 200_000
 _NEWTON_STEPS = 10
+_CELLS_A_PARTITION = 3_000_000
 
 
 class Predicted(TypedDict):
@@ -55,50 +59,58 @@ class Predicted(TypedDict):
 
 def execute(settings: PredictOptions) -> Predicted:
     model = priors.load(settings.prior)
-    check_table_name(settings.out)
-    check_output(settings.out, settings.prior, settings.query, settings.support)
+    check_table_output(settings.out, settings.prior, settings.query, settings.support)
     quantiles = tuple(dict.fromkeys(settings.quantiles))
     by = None if settings.total_by is None else tuple(dict.fromkeys(settings.total_by))
     if by is not None and settings.explain:
         raise InputError("--explain splits single predictions, so it does not go with --total-by.")
     inputs = QueryFiles(model, reading_options(settings, model.form), output_names(model, quantiles), by)
     with Cluster(settings) as cluster:
-        scratch = cluster.scratch()
-        predictor = _Predictor(model, settings.level, quantiles, settings.explain, scratch)
         # Which periods are whole, and which are empty, is decided on all rows together.
         roles = model.encoding.recipe.roles
-        if roles.aggregate or roles.absent == "zero" or not cluster.needs_workers(inputs.cells):
+        here = bool(roles.aggregate or roles.absent == "zero" or not cluster.needs_workers(inputs.cells))
+        scratch, readers = cluster.scratch(shared=not here), InProcess() if here else readers_of(inputs.files, cluster)
+        predictor = _Predictor(model, settings.level, quantiles, settings.explain, scratch)
+        if here:
             with interpreted() if by is None and _is_slight(inputs, model) else nullcontext():
                 answers = [predictor(Rows.concatenate(list(inputs.rows())))]
         else:
-            workers = cluster.dask()
-            check_visible(workers, scratch)
-            if inputs.store:
-                check_visible(workers, manifest_address(inputs.store.root, inputs.store.version))
-            pieces = inputs.pieces(scratch)
-            partitions = sum(rows for _, rows in pieces) * (model.encoding.dim + 2) // 3_000_000 + 1
-            answers = group_by_task(
-                workers, [piece for piece, _ in pieces], inputs.kinds, partitions, predictor, scratch
-            )
-        typed = settings.out.lower().endswith((".parquet", ".xlsx", ".json"))
+            answers = _on_workers(predictor, inputs, cluster, readers)
+        counts: Counter[Any] = Counter()
+        for answer in answers:
+            counts.update({key if isinstance(key, str) else tuple(key): count for key, count in json.loads(answer)})
+        if not counts["rows"]:
+            raise InputError(f"{settings.query} has a header but no rows.")
         with step("writing predictions"):
             if by is None:
-                write_table(settings.out, _output(inputs, scratch, typed))
+                _write(settings.out, inputs, Spilled(scratch), cluster, readers)
             else:
-                totals = totals_frame(model, total(_saved_sums(Path(scratch))), by, settings.level, quantiles)
-                write_table(settings.out, [totals])
-    counts: Counter[Any] = Counter()
-    for answer in answers:
-        counts.update({key if isinstance(key, str) else tuple(key): count for key, count in json.loads(answer)})
+                totals = totals_frame(model, total(_saved_sums(scratch)), by, settings.level, quantiles)
+                with table_output(settings.out, cluster, InProcess()) as sink:
+                    sink.put(totals, np.arange(len(totals)))
     return {
         "out": settings.out,
-        "rows": inputs.query_rows,
+        "rows": counts["rows"],
         "totals": None if by is None else len(totals),
         "tasks": counts["tasks"],
         "tasks_without_support": counts["unsupported"],
         "support_rows": counts["support"],
         "notes": [*dict.fromkeys(inputs.notes), *_notes(counts, model, bool(settings.support))],
     }
+
+
+def _on_workers(predictor: "_Predictor", inputs: QueryFiles, cluster: Cluster, readers: Workers) -> list[str]:
+    check_visible(workers := cluster.dask(), predictor.folder)
+    if inputs.store:
+        check_visible(workers, manifest_address(inputs.store.root, inputs.store.version))
+    pieces = inputs.pieces(predictor.folder, readers)
+    partitions = sum(rows for _, rows in pieces) * (predictor.model.encoding.dim + 2) // _CELLS_A_PARTITION + 1
+    token = name_after(predictor.folder)
+    return (
+        group_by_task(workers, [piece for piece, _ in pieces], inputs.kinds, partitions, predictor, token)
+        if pieces
+        else []
+    )
 
 
 def _is_slight(inputs: QueryFiles, model: Model) -> bool:
@@ -154,14 +166,14 @@ class _Predictor:
         if len(query) and TOTAL in query.columns:
             sums = Sums.of(model, *self._asked(query), query.columns[TOTAL].compact())
             keys = np.array(json.dumps(sums.keys.tolist()))
-            np.savez(
-                f"{self.folder}/sums-{int(query.columns[QUERY_ROW].values.min())}.npz", keys=keys, values=sums.values
-            )
+            np.savez(packed := io.BytesIO(), keys=keys, values=sums.values)
+            write_whole(f"{self.folder}/sums-{int(query.columns[QUERY_ROW].values.min())}.npz", packed.getvalue())
         elif len(query):
             spill(self.folder, query.columns[QUERY_ROW].values, pd.DataFrame(self._added(model, query)))
         unknown_tasks = query.tasks[model.known.indices(query.tasks) < 0]
         used = np.isin(support.keys, query.keys)
         counts: dict[Any, int] = {
+            "rows": query.rows,
             "tasks": len(query),
             "unsupported": len(unknown_tasks),
             "unused": int((~used).sum()),
@@ -186,21 +198,34 @@ class _Predictor:
         return added
 
 
-def _saved_sums(folder: Path) -> Iterator[Sums]:
-    for path in sorted(folder.glob("sums-*.npz")):
-        with np.load(path) as saved:
+def _saved_sums(folder: str) -> Iterator[Sums]:
+    for name in (name for name in names_in(folder) if name.startswith("sums-")):
+        with np.load(io.BytesIO(content_of(f"{folder}/{name}") or b"")) as saved:
             yield Sums(np.array(json.loads(saved["keys"].item()), dtype=object), saved["values"])
 
 
-def _output(inputs: QueryFiles, folder: str, typed: bool) -> Iterator[pd.DataFrame]:
-    done = 0
-    for sheet in (chunk.sheet for chunk in inputs.query_chunks()):
+def _write(out: str, inputs: QueryFiles, added: Spilled, cluster: Cluster, readers: Workers) -> None:
+    """A folder is written by whoever reads the query."""
+    if is_folder(out):
+        with table_output(out, cluster, readers) as sink:
+            readers.map(_put_part, inputs.parts, inputs, added, sink)
+        return
+    typed = out.lower().endswith((".parquet", ".xlsx", ".json"))
+    write_table(out, (frame for part in inputs.parts for _, frame in _joined(part, inputs, added, typed)))
+
+
+def _put_part(part: Part, inputs: QueryFiles, added: Spilled, sink: Sink) -> None:
+    for place, frame in _joined(part, inputs, added, typed=True):
+        sink.put(frame, [place])
+
+
+def _joined(part: Part, inputs: QueryFiles, added: Spilled, typed: bool) -> Iterator[tuple[int, pd.DataFrame]]:
+    for place, sheet in ((place, chunk.sheet) for place, chunk in inputs.query_chunks(part) if len(chunk.sheet)):
         given = [
             pd.arrays.ArrowExtensionArray(cells.array) if typed else cells.text().to_pandas() for cells in sheet.cells
         ]
         frame = pd.DataFrame(dict(enumerate(given))).set_axis(sheet.names, axis="columns")
-        yield pd.concat([frame, spilled(folder, done, done + len(sheet) - 1)], axis="columns")
-        done += len(sheet)
+        yield place, pd.concat([frame, added.between(place, place + len(sheet))], axis="columns")
 
 
 def view(result: Predicted) -> View:

@@ -22,7 +22,7 @@ def execute(settings: SelectOptions) -> Selected:
     request = Request(Method("pl-g"), Scheme(support=Support(settings.support), seed=settings.seed))
     with Cluster(settings) as cluster:
         dataset = Dataset.open(settings, cluster)
-        data, recipe, notes = dataset.read(cluster, request)
+        data, recipe, notes, _ = dataset.read(cluster, request)
         selection = select_features(data, recipe, settings.search, settings.count, request.scheme)
     return {**selection, "notes": [*dataset.notes, *notes]}
 

@@ -63,7 +63,7 @@ def _write_parquet(environment: Environment, location: str) -> None:
         raise InputError("A Parquet file is written to a local path; only a store can be a URL.")
     check_output(location)
     layout = pa.schema([("task", pa.string()), *((name, pa.float64()) for name in environment.table_schema.kinds)])
-    with replacing(Path(location)) as draft, pq.ParquetWriter(draft, layout, use_dictionary=False) as file:
+    with replacing(location) as draft, pq.ParquetWriter(draft, layout, use_dictionary=False) as file:
         for rows in environment.shuffled(3_000_000 // len(layout)):
             file.write_table(
                 pa.table([rows.tasks, *(column.values for column in rows.columns.values())], schema=layout)

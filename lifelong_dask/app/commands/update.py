@@ -20,6 +20,7 @@ from lifelong_dask.io.cluster.connection import Cluster
 from lifelong_dask.io.ingestion.inbox import Arrivals, scan
 from lifelong_dask.io.ingestion.inputs import Inputs, file_options
 from lifelong_dask.io.ingestion.sharding import Ingested, keyed_by_period, shard
+from lifelong_dask.io.readers.paths import path_of
 from lifelong_dask.io.store import priors
 from lifelong_dask.io.store.files import absolute
 from lifelong_dask.io.store.history import History
@@ -84,7 +85,7 @@ def continued(settings: UpdateOptions) -> tuple[UpdateOptions, list[str]]:
 def check(settings: UpdateOptions) -> None:
     Request.of(settings)
     priors.check_destination(settings.prior)
-    if not Path(settings.inbox).is_dir():
+    if not path_of(settings.inbox).is_dir():
         raise InputError(f"The inbox {settings.inbox} is not a folder.")
     if Path(absolute(settings.store)).is_relative_to(absolute(settings.inbox)):
         raise InputError("The store cannot lie inside the inbox, where its own files would be taken for new ones.")
@@ -101,7 +102,9 @@ def execute(settings: UpdateOptions, step: Step = directly) -> Updated:
     with history.locked(), Cluster(settings) as cluster:
         if store := Store.latest(settings.store):
             store = keyed_by_period(store, cluster, settings.block_rows) if not store.manifest.priors else store
-        arrivals = step("scan the inbox", scan, Path(settings.inbox), settings, store, settings.prior, settings.settle)
+        arrivals = step(
+            "scan the inbox", scan, path_of(settings.inbox), settings, store, settings.prior, settings.settle, cluster
+        )
         result: Updated = {
             "published": False,
             "refitted": False,
@@ -120,7 +123,7 @@ def execute(settings: UpdateOptions, step: Step = directly) -> Updated:
             store = decided(store, cluster, store.manifest.aside)
         if arrivals.ready:
             published = priors.load(settings.prior, with_tasks=False) if priors.is_prior(settings.prior) else None
-            judge = Judge(store, published) if store and not settings.force else None
+            judge = Judge(store, published, cluster.workers_for(store.cells)) if store and not settings.force else None
             taken: Ingested = step("shard", _take_in, settings, arrivals, store, cluster, judge)
             store = taken.store
             result |= {"added": list(map(str, taken.added)), "replaced": list(map(str, taken.replaced))}
@@ -131,7 +134,7 @@ def execute(settings: UpdateOptions, step: Step = directly) -> Updated:
             return result
         store = _with_prior(store, history)
         result["store"] = store_info(store)
-        result = _refit(result, Dataset.of(store, settings, []), settings, history, cluster, step)
+        result = _refit(result, Dataset.of(store, settings, [], cluster), settings, history, cluster, step)
         return _with_what_waits(result, store, history, first_new)
 
 
@@ -190,7 +193,9 @@ def _refit(
         and priors.load(history.address(last), False).origin == origin
     ):
         return {**result, "reason": f"Nothing new since the rollback to version {version}. --force publishes anew."}
-    if gate and (causes := step("check the new rows", suspects, dataset.source, gate)):
+    if gate and (
+        causes := step("check the new rows", suspects, dataset.source, gate, cluster.workers_for(dataset.source.cells))
+    ):
         return _held_back(result, " ".join(causes[:_MOST_CAUSES]))
 
     def publish(model: Model, reason: str) -> Updated:
@@ -251,11 +256,12 @@ def _take_in(
 ) -> Ingested:
     options = file_options(settings, arrivals.ready, True, store)
     inputs = Inputs(
-        Path(settings.inbox).resolve().name,
+        path_of(settings.inbox).resolve().name,
         options,
         arrivals.ready,
         schema=arrivals.schema,
-        inbox=str(Path(settings.inbox).resolve()),
+        parsed=arrivals.parsed,
+        inbox=str(path_of(settings.inbox).resolve()),
     )
     return shard(inputs, absolute(settings.store), store, cluster, settings.block_rows, judge)
 

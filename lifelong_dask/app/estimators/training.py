@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from lifelong_dask.data.encoding.roles import check_values
 from lifelong_dask.data.encoding.spelling import id_notes
 from lifelong_dask.data.panel.reading import read_panel
 from lifelong_dask.data.table import Column, plain_name
+from lifelong_dask.data.workers import InProcess
 from lifelong_dask.io.ingestion.sharding import Loaded
 from lifelong_dask.io.readers.calendars import read_holidays
 from lifelong_dask.io.readers.formats import as_pandas, frame_sheet
@@ -117,7 +119,7 @@ class Training:
         columns = chunk.columns(read, schema) | given
         check_values(columns, target, schema.roles, where_in_input)
         rows = Loaded(schema, grouped(ids, columns, schema.key))
-        recipe, left_out = Recipe.of(schema, rows.summary, rows.tables)
+        recipe, left_out = Recipe.of(schema, rows.summary, partial(rows.map, InProcess()))
         dataset = Dataset(rows, recipe.changed(**scaling), [*notes, *left_out, *id_notes(ids.labels)])
         if weights is not None and not dataset.in_memory.summary.tasks:
             raise InputError("Every weight is zero, which leaves no row to learn from.")

@@ -1,9 +1,10 @@
 """A source made ready to learn from: in memory if it fits, and otherwise as blocks on workers."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +26,8 @@ from lifelong_dask.io.cluster.connection import Cluster, check_visible
 from lifelong_dask.io.cluster.shards import Shard, StoredData, fill_statistics, shards_of, whole_table
 from lifelong_dask.io.ingestion.inputs import locate
 from lifelong_dask.io.ingestion.sharding import Loaded, staged
+from lifelong_dask.io.readers.paths import path_of
 from lifelong_dask.io.readers.reader import find_rows, with_roles
-from lifelong_dask.io.store.blocks import read_block
-from lifelong_dask.io.store.manifest import BlockRef
 from lifelong_dask.io.store.tasks import Store, manifest_address
 from lifelong_dask.predict.arrivals import with_known_tasks
 from lifelong_dask.predict.model import Model
@@ -44,16 +44,25 @@ class Dataset:
     @staticmethod
     def open(options: SourceOptions, cluster: Cluster) -> "Dataset":
         source, notes = staged(locate(options.source, options), cluster)
-        return Dataset.of(source, options, notes)
+        return Dataset.of(source, options, notes, cluster)
 
     @staticmethod
-    def of(source: Store | Loaded, options: ColumnOptions, notes: list[str]) -> "Dataset":
+    def of(
+        source: Store | Loaded, options: ColumnOptions, notes: list[str], cluster: Cluster | None = None
+    ) -> "Dataset":
+        def mapped(function: Callable[..., Any], *arguments: Any) -> list[Any]:
+            return source.map(
+                cluster.workers_for(source.cells) if cluster and isinstance(source, Store) else InProcess(),
+                function,
+                *arguments,
+            )
+
         paper = paper_setup(source.schema.catalogue)
         schema = with_roles(source.schema, options)
         if schema.key != source.schema.key:
             raise InputError("The store was made with another key. Give --key to ingest.")
         features = schema.features if paper and options.features is None else options.features
-        recipe, left_out = Recipe.of(schema, source.summary, source.tables, features)
+        recipe, left_out = Recipe.of(schema, source.summary, mapped, features)
         if paper:
             recipe = recipe.changed(standardize=False, intercept=paper.intercept, target_scale=paper.target_scale)
         return Dataset(source, recipe, [*notes, *left_out])
@@ -77,16 +86,12 @@ class Dataset:
         if not keep_tasks:
             return model
         source, schema = self.source, self.source.schema
-        keys: list[Keys] = []
-        if schema.key and isinstance(source, Store):
-            keys = data.workers.map(_keys_in_block, source.blocks, source.root, schema)
-        elif schema.key:
-            keys = [_keys_in(table, schema) for table in source.tables()]
+        keys: list[Keys] = source.map(data.workers, _keys_in, schema) if schema.key else []
         return replace(with_known_tasks(model, data), seen=np.sort(np.concatenate([model.seen, *keys])))
 
     def finished(self, model: Model) -> Model:
         """With what only the files can tell."""
-        notes, paths = model.notes, [Path(file.path) for file in self.source.sources if not file.forgotten]
+        notes, paths = model.notes, [path_of(file.path) for file in self.source.sources if not file.forgotten]
         if model.outliers:
             where = find_rows(model.outliers, paths, self.source.schema)
             notes = (*notes, outlier_note(self.recipe.target, where, model.family))
@@ -111,9 +116,13 @@ class Dataset:
 
     @property
     def cells(self) -> int:
-        return max(self.source.cells, self.source.summary.rows * self.encoding.dim)
+        """With a column for each category."""
+        columns = (self.source.summary.columns[name] for name in self.recipe.features)
+        return max(
+            self.source.cells, self.source.summary.rows * (1 + sum(len(each.counts or ()) or 1 for each in columns))
+        )
 
-    @property
+    @cached_property
     def shards(self) -> list[Shard]:
         assert isinstance(self.source, Store)
         return shards_of(self.source, self.recipe)
@@ -150,7 +159,3 @@ class Dataset:
 
 def _keys_in(table: Table, schema: Schema) -> Keys:
     return keyed_rows(table.labelled(schema.target), schema.key)
-
-
-def _keys_in_block(block: BlockRef, root: str, schema: Schema) -> Keys:
-    return _keys_in(read_block(block, root, schema), schema)

@@ -15,18 +15,21 @@ from lifelong_dask.core.options import QueryOptions
 from lifelong_dask.core.phrases import listing
 from lifelong_dask.core.records.schema import Schema
 from lifelong_dask.data.table import Column, Rows
+from lifelong_dask.data.workers import Workers
 from lifelong_dask.io.cluster.shuffle import Kinds, Piece
 from lifelong_dask.io.ingestion.pieces import spool
-from lifelong_dask.io.readers.formats import estimated_cells
+from lifelong_dask.io.ingestion.spooling import PART_ROWS, Part, Spooler
+from lifelong_dask.io.readers.formats import FilePart, estimated_cells
 from lifelong_dask.io.readers.parsing import trimmed
-from lifelong_dask.io.readers.reader import Chunk, file_chunks, table_files
+from lifelong_dask.io.readers.paths import path_of
+from lifelong_dask.io.readers.reader import Chunk, file_chunks, part_chunks, table_files
 from lifelong_dask.io.store.blocks import read_block
 from lifelong_dask.io.store.manifest import BlockRef
 from lifelong_dask.io.store.tasks import Store
 from lifelong_dask.predict.model import Model
 from lifelong_dask.predict.totals import total_keys
 
-# Support and query rows travel together. This column holds a query row's index, and NaN for a support row.
+# Support and query rows travel together. This column holds a query row's place, and NaN for a support row.
 QUERY_ROW = "\0place"
 # With totals: which one a query row belongs to.
 TOTAL = "\0total"
@@ -39,8 +42,7 @@ class QueryFiles:
         self, model: Model, settings: QueryOptions, added: tuple[str, ...], total_by: Sequence[str] | None
     ) -> None:
         self._total_by = total_by
-        self._added = added
-        self._model = model
+        self._model = model.without_tasks()
         self._settings = settings
         self._task = settings.task or model.form.task_column
         self._target = model.encoding.target
@@ -52,33 +54,56 @@ class QueryFiles:
         } | ({self._weight: "number"} if self._weight else {})
         self.kinds: Kinds = self._features | self._answers | {QUERY_ROW: "number"}
         self.kinds |= {} if total_by is None else {TOTAL: "text"}
-        if Path(settings.query).is_dir():
-            raise InputError(f"{settings.query} is a folder; the query must be one file.")
-        (self._query,) = table_files([settings.query], self.notes)
+        self._queries = table_files([settings.query], self.notes)
         self.store = Store.latest(settings.support) if settings.support else None
         self._files = table_files([settings.support], self.notes) if settings.support and not self.store else []
-        self.cells = sum(map(estimated_cells, [self._query, *self._files])) + (self.store.cells if self.store else 0)
-        self.query_rows = 0
+        self.cells = sum(map(estimated_cells, [*self._queries, *self._files])) + (self.store.cells if self.store else 0)
+        self._in_folder = bool(self._files) and path_of(settings.support or "").is_dir()
+        first = next(self._chunks(self._queries[0], labelled=False))
+        self._header, self._query_lacks_task = first.sheet.names, self._task_of(first) is None
+        if taken := [name for name in added if name in self._header and total_by is None]:
+            raise InputError(f"{settings.query} has a column {taken[0]!r} already, which the output adds. Rename it.")
+        # As they are read. Each query row's place is in one of them.
+        self.parts = [Part(FilePart.whole(path), number, number, {}) for number, path in enumerate(self._queries)]
+
+    def _wanted(self, labelled: bool) -> list[str]:
+        names = [name for name in self.kinds if labelled or name != self._target.name]
+        return [self._task, *names, *(self._total_by or ())]
 
     def _chunks(self, path: Path, labelled: bool = True) -> Iterator[Chunk]:
-        names = [name for name in self.kinds if labelled or name != self._target.name]
-        return file_chunks(path, [self._task, *names, *(self._total_by or ())], self._settings, self.notes)
+        return file_chunks(path, self._wanted(labelled), self._settings, self.notes)
 
-    def query_chunks(self) -> Iterator[Chunk]:
-        return self._chunks(self._query, labelled=False)
+    def query_chunks(self, part: Part) -> Iterator[tuple[int, Chunk]]:
+        """Each with the place of its first row."""
+        place = part.number * PART_ROWS
+        for chunk in part_chunks(part.file, self._wanted(labelled=False), self._settings, self.notes, part.source, {}):
+            yield place, chunk
+            place += len(chunk.sheet)
 
     def _task_of(self, chunk: Chunk) -> str | None:
         return self._task if self._settings.task or chunk.sheet.task_columns(self._task) else None
 
-    def pieces(self, folder: str) -> list[tuple[Piece, int]]:
+    def pieces(self, folder: str, readers: Workers) -> list[tuple[Piece, int]]:
         """For workers, with their numbers of rows. Files are spooled to the folder, and a store is read where it is."""
-        blocks = [] if self._one_task else self._blocks()
-        return [*blocks, *spool(self.rows(with_support=not blocks), folder, self.kinds)]
+        if self._one_task:
+            return list(spool(self.rows(), folder, self.kinds))
+        support, query = (
+            Spooler(self._wanted(name == "support"), self.kinds, self._settings, f"{folder}/{name}", rows_of)
+            for name, rows_of in (("support", self._support_rows), ("query", self._query_rows))
+        )
+        self.parts = query.parts(dict(enumerate(self._queries)), readers)
+        of_support = support.pieces(support.parts(dict(enumerate(self._files)), readers), readers, self.notes)
+        return [*self._blocks(), *of_support, *query.pieces(self.parts, readers, self.notes)]
 
-    def rows(self, with_support: bool = True) -> Iterator[Rows]:
+    @property
+    def files(self) -> list[Path]:
+        return [*self._queries, *self._files]
+
+    def rows(self) -> Iterator[Rows]:
         """A file without the task column is about one task, so the other file may name no more than one."""
         anonymous, names = False, set[str]()
-        for rows in itertools.chain(self._support() if with_support else (), self._queries()):
+        queries = (self._query_rows(chunk, place) for part in self.parts for place, chunk in self.query_chunks(part))
+        for rows in itertools.chain(self._support(), queries):
             if len(rows) and rows.tasks[0].as_py() == "":
                 anonymous = True
             elif len(names) < 2:
@@ -94,17 +119,16 @@ class QueryFiles:
             self.notes.append(
                 f"There is no column {self._task!r}, so all rows count as one task. --task names another column."
             )
-        if not self.query_rows:
-            raise InputError(f"{self._query} has a header but no rows.")
 
     @cached_property
     def _one_task(self) -> bool:
         if self._model.form.only_task:
             return False
-        lacking = [
-            self._task_of(next(chunks)) is None for chunks in (self.query_chunks(), *map(self._chunks, self._files[:1]))
-        ]
-        return lacking[0] or (len(self._files) == 1 and lacking[1] and not Path(self._settings.support or "").is_dir())
+        if self._query_lacks_task:
+            return True
+        return (
+            len(self._files) == 1 and not self._in_folder and self._task_of(next(self._chunks(self._files[0]))) is None
+        )
 
     def _blocks(self) -> list[tuple[Piece, int]]:
         if (store := self.store) is None:
@@ -117,26 +141,26 @@ class QueryFiles:
         return [(partial(read, block), block.rows) for block in store.blocks]
 
     def _support(self) -> Iterator[Rows]:
-        kinds = self._model.encoding.labelled_kinds
         yield from (read() for read, _ in self._blocks())
-        for path in self._files:
-            for chunk in self._chunks(path):
-                # In a folder, a file without the task column is the task of its name.
-                only_task = None if Path(self._settings.support or "").is_dir() else ""
-                weighted = self._weight and chunk.sheet.find(self._weight) is not None
-                rows = chunk.rows(self._task_of(chunk), kinds | self._answers if weighted else kinds, only_task)
-                yield _placed(self._model, self.kinds, rows, np.nan, chunk.sheet.where)
+        yield from (self._support_rows(chunk) for path in self._files for chunk in self._chunks(path))
 
-    def _queries(self) -> Iterator[Rows]:
-        for chunk in self.query_chunks():
-            if taken := [name for name in self._added if name in chunk.sheet.names and self._total_by is None]:
-                raise InputError(f"{self._query} has a column {taken[0]!r} already, which the output adds. Rename it.")
-            rows = chunk.rows(self._task_of(chunk), self._features, "")
-            if self._total_by is not None:
-                cells = [trimmed(chunk.sheet.column(name).text()) for name in self._total_by]
-                rows.columns[TOTAL] = total_keys(cells, len(rows))
-            yield _placed(self._model, self.kinds, rows, self.query_rows + np.arange(len(rows)), chunk.sheet.where)
-            self.query_rows += len(rows)
+    def _support_rows(self, chunk: Chunk, *_: object) -> Rows:
+        kinds = self._model.encoding.labelled_kinds
+        weighted = self._weight and chunk.sheet.find(self._weight) is not None
+        # In a folder, a file without the task column is the task of its name.
+        rows = chunk.rows(
+            self._task_of(chunk), kinds | self._answers if weighted else kinds, None if self._in_folder else ""
+        )
+        return _placed(self._model, self.kinds, rows, np.nan, chunk.sheet.where)
+
+    def _query_rows(self, chunk: Chunk, place: int, *_: object) -> Rows:
+        if chunk.sheet.names != self._header:
+            raise InputError(f"{chunk.sheet.file} has other columns than the query's first file.")
+        rows = chunk.rows(self._task_of(chunk), self._features, "")
+        if self._total_by is not None:
+            cells = [trimmed(chunk.sheet.column(name).text()) for name in self._total_by]
+            rows.columns[TOTAL] = total_keys(cells, len(rows))
+        return _placed(self._model, self.kinds, rows, place + np.arange(len(rows)), chunk.sheet.where)
 
 
 def _stored_support(model: Model, kinds: Kinds, root: str, schema: Schema, block: BlockRef) -> Rows:

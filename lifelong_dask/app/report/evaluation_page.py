@@ -17,8 +17,6 @@ from lifelong_dask.evaluate.monitor.watch import WATCH_ALPHA, loss_evidence, shi
 from lifelong_dask.predict.history import recent_rows
 from lifelong_dask.predict.model import Model
 
-_MOST_WORST = 10
-
 
 def render_evaluation(
     model: Model,
@@ -33,19 +31,23 @@ def render_evaluation(
     source = "The forecasts are those that were issued."
     if issued_rows is None:
         source = (
-            "Each forecast was made from the rows before it."
+            "They are forecast a horizon at a time, from the rows before."
             if timed
             else "Each prediction is for a row that its task had not shown."
         )
         if scored["task"].nunique() < result["tasks"]:
             source += f" This page holds a random {scored['task'].nunique():,} of the {several(model.form.noun)}."
-    worst = [task["task"] for task in result["worst_tasks"]] if issued_rows is None else _furthest_off(scored)
+    worst = [task["task"] for task in (issued or result)["worst_tasks"]]
     facts = error_facts(model, rows)
     worst = [task for task in worst if task in facts]
     facts = dict.fromkeys(worst, "") | facts
     history = recent_rows(model.only(np.array(list(facts), dtype=object)))
     sections = [
-        Section(f"The {several(model.form.noun)} that are furthest off", source, [_worst_grid(model, scored, worst)]),
+        Section(
+            f"The {several(model.form.noun)} that are furthest off for the width of their intervals",
+            source,
+            [_worst_grid(model, scored, worst)],
+        ),
         search_section(model, facts, pd.concat([history, rows]), result["level"]),
     ]
     if timed and not model.class_names:
@@ -65,12 +67,6 @@ def render_evaluation(
     ]
     title = f"Is the model of {model.encoding.recipe.target} still good?"
     return model_page(title, verdict_view(result, issued), result["notes"], sections, result["alarm"])
-
-
-def _furthest_off(rows: pd.DataFrame) -> list[str]:
-    sizes = (rows["upper"] - rows["lower"]).fillna(rows["y"].abs()) + rows["y"].abs() / 100
-    sums = pd.DataFrame({"error": (rows["y"] - rows["prediction"]).abs(), "size": sizes}).groupby(rows["task"]).sum()
-    return (sums["error"] / sums["size"]).nlargest(_MOST_WORST).index.tolist()
 
 
 def _worst_grid(model: Model, rows: pd.DataFrame, tasks: list[str]) -> Grid:

@@ -1,6 +1,6 @@
 """A forecast in words, and its tables with the digits that it can vouch for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,9 @@ def answer(model: Model, series: int, ends: np.ndarray, whole: pd.DataFrame | No
         plural(series, model.form.noun),
         period_names(model, ends),
     )
-    when = f"For {first}" if first == last else f"From {first} to {last}"
+    time = model.encoding.recipe.roles.time or ""
+    first = first if model.encoding.kinds[time] == "date" else f"{time} {first}"
+    when = f"For {first}" if ends[0] == ends[1] else f"From {first} to {last}"
     if whole is None:
         yield f"{when}, forecast {target} for {tasks}."
         return
@@ -40,10 +42,11 @@ def answer(model: Model, series: int, ends: np.ndarray, whole: pd.DataFrame | No
         counts = (f"{amount(row['prediction'])} times {row[target]} ({_between(row)})" for _, row in whole.iterrows())
         yield f"{when}, {target} in {tasks} is expected to be about {', '.join(counts)}."
         return
-    yield (
-        f"{when}, the total of {target} in {tasks} is about {amount(total['prediction'])}. With a chance of "
-        f"{level:.0%} it lies {_between(total)}."
-    )
+    yield from total_sentences(f"{when}, the total of {target} in {tasks}", total, level)
+
+
+def total_sentences(subject: str, total: pd.Series, level: float) -> Iterator[str]:
+    yield (f"{subject} is about {amount(total['prediction'])}. With a chance of {level:.0%} it lies {_between(total)}.")
     if "difference" in total:
         yield (
             f"That is about {amount(abs(total['difference']))} {'less' if total['difference'] < 0 else 'more'} than "
@@ -74,15 +77,12 @@ def _is_ours(name: str) -> bool:
     return name in ("prediction", "lower", "upper") or name.startswith(("q0.", "probability", "difference"))
 
 
-def totals_grid(title: str, totals: pd.DataFrame) -> Grid:
-    first = list(totals).index("prediction")
-    cells = [
-        totals[name].astype(str) if index < first else totals[name].map(lambda value: amount(value, 4))
-        for index, name in enumerate(totals)
-    ]
-    return Grid(
-        title,
-        [name if index < first else name.replace("_", " ") for index, name in enumerate(totals)],
-        list(zip(*cells, strict=True)),
-        range(first),
-    )
+def totals_grids(title: str, totals: pd.DataFrame, keys: Sequence[str] | None = None) -> Iterator[Grid]:
+    """`keys` are the titles of the first columns, which say what is summed. Differences get a table of their own."""
+    keys = list(totals)[: list(totals).index("prediction")] if keys is None else keys
+    labels, numbers = totals.iloc[:, : len(keys)].astype(str), totals.iloc[:, len(keys) :]
+    for heading, compared in ((title, False), ("What this plan gains over the other", True)):
+        if names := [name for name in numbers if name.startswith("difference") == compared]:
+            header = [name.replace("prediction", "forecast").removeprefix("difference_") for name in names]
+            cells = pd.concat([labels, numbers[names].map(lambda value: amount(value, 4))], axis="columns")
+            yield Grid(heading, [*keys, *header], cells.to_numpy().tolist(), range(len(keys)))

@@ -65,12 +65,19 @@ def mixed_model_view(result: MixedModel, link: str, noun: str) -> View:
             f"Correlations between {several(noun)}", ["term", "with", "correlation", "95% interval"], lines, (0, 1)
         )
     lines = [
-        [_term(row), number(row["estimate"]), number(row["error"], 3), _interval(row), _p_value(row["p_value"])]
+        [
+            _term(row),
+            number(row["estimate"]),
+            number(row["error"], 3),
+            _interval(row),
+            number(row["df"], 3),
+            _p_value(row["p_value"]),
+        ]
         for row in in_calendar_order(result["fixed_effects"])
         # A season's Fourier terms mean nothing one by one.
         if ": sin of the " not in row["term"] and ": cos of the " not in row["term"]
     ]
-    yield _grid(f"Fixed effects{scale}", ["term", "estimate", "error", "95% interval", "p"], lines, (0,))
+    yield _grid(f"Fixed effects{scale}", ["term", "estimate", "error", "95% interval", "df", "p"], lines, (0,))
     if result["errors"] == "clustered":
         yield f"The errors are clustered by {noun}, and by period if there is a time. Each effect is taken as straight."
     else:
@@ -88,7 +95,9 @@ def _grid(title: str, header: list[str], lines: list[list[str]], text: tuple[int
 
 
 def _term(row: dict[str, Any]) -> str:
-    against = f" (against {row['reference']})" if row.get("reference") else ""
+    against = (
+        f" ({'at' if row['term'] == '(intercept)' else 'against'} {row['reference']})" if row.get("reference") else ""
+    )
     return (f"{row['label']}: " if "label" in row else "") + row["term"] + against
 
 

@@ -85,13 +85,13 @@ function categories(chart) {
   const points = { type: "line", label: series.label, data: series.y, showLine: false, backgroundColor: COLOURS[0] };
   const limits = { type: "bar", label: "limits", limit: true, backgroundColor: COLOURS[0] + "55", barThickness: 7 };
   const bars = series.lower ? [{ ...limits, data: series.lower.map((low, row) => [low, series.upper[row]]) }] : [];
-  const labels = distinct(series.x, 16);
+  const [labels, values] = [distinct(series.x, 16), valueAxis(chart)];
   const names = { callback: (row) => labels[row], autoSkip: false, font: { size: 11, lineHeight: 1 } };
   return {
     data: { labels: series.x, datasets: [{ ...points, pointRadius: 4 }, ...bars] },
     indexAxis: "y",
     scales: {
-      x: { ...valueAxis(chart), beginAtZero: false, bounds: "data", grace: "4%" },
+      x: { ...values, beginAtZero: false, bounds: "data", grace: "4%", ticks: { ...values.ticks, includeBounds: false } },
       y: { type: "category", offset: true, title: { display: true, text: wrapped(chart.x_title, 18) }, ticks: names },
     },
   };

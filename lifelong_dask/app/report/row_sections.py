@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from lifelong_dask.app.report.charts import Chart, Scale, Section, chart, listed, packed_tasks, series
-from lifelong_dask.app.report.forecasts import period_names
-from lifelong_dask.app.report.view import Grid
+from lifelong_dask.app.report.forecasts import period_names, totals_grids
 from lifelong_dask.core.limits import MOST_SHOWN_TASKS
-from lifelong_dask.core.phrases import amount, several
+from lifelong_dask.core.phrases import several
 from lifelong_dask.predict.model import Model
 
 _MOST_POINTS = 2_000
@@ -47,7 +46,7 @@ def search_section(model: Model, facts: Mapping[str, str], rows: pd.DataFrame, l
         axes, rows = chart("", "rows, by their prediction", target), rows.assign(x=rows.groupby("task").cumcount() + 1)
     aside = ""
     if "lower" in rows and rows["lower"].notna().any():
-        aside += f"The band, from lower to upper, holds a row with a chance of {level:.0%}. "
+        aside += f"The band, from lower to upper, holds the actual value with a chance of {level:.0%}. "
     if len(facts) >= MOST_SHOWN_TASKS:
         aside += f"The page holds {MOST_SHOWN_TASKS:,} of the {several(noun)}."
     return Section(f"Any {noun}", aside, tasks=packed_tasks(facts, rows, axes, predicted) if facts else "")
@@ -64,20 +63,11 @@ def total_section(model: Model, totals: pd.DataFrame, aside: str) -> Section:
     whole = chart("", recipe.roles.time or "", f"total {recipe.target}", *drawn, scale=time_scale(model))
     table = ahead.dropna(axis="columns", how="all").rename(columns={"y": "actual"}).head(_MOST_LINES)
     table = table.assign(time=period_names(model, table["time"].to_numpy()))
-    numbers = [
-        name
-        for name in ("actual", "prediction", "lower", "upper", "difference", "difference_lower", "difference_upper")
-        if name in table
-    ]
-    header = [recipe.roles.time or "", *(name.replace("prediction", "forecast").replace("_", " ") for name in numbers)]
-    lines = [
-        [time, *(amount(value, 4) for value in values)]
-        for time, *values in table[["time", *numbers]].itertuples(index=False)
-    ]
     title = f"The first {_MOST_LINES} periods" if len(ahead) > _MOST_LINES else ""
-    return Section(
-        f"All {several(model.form.noun)} together", aside, charts=[whole], below=[Grid(title, header, lines)]
-    )
+    numbers = [name for name in ("actual", "prediction", "lower", "upper") if name in table]
+    numbers += [name for name in table if name.startswith("difference")]
+    grids = totals_grids(title, table[["time", *numbers]], [recipe.roles.time or ""])
+    return Section(f"All {several(model.form.noun)} together", aside, charts=[whole], below=list(grids))
 
 
 def error_section(model: Model, rows: pd.DataFrame, level: float, aside: str) -> Section:

@@ -1,5 +1,7 @@
 """How a prior did on later rows, as paragraphs and tables."""
 
+import math
+
 from lifelong_dask.app.report.view import Folded, Grid, View
 from lifelong_dask.core.phrases import listing, number, plural, several
 from lifelong_dask.evaluate.monitor.evaluation import Evaluation
@@ -28,7 +30,11 @@ def verdict_view(result: Evaluation, issued: Issued | None) -> View:
         verdict = "Still good: the alarm has not rung."
     else:
         verdict = "Too early to tell: on these rows the alarm could not have rung."
-    yield verdict + _errors(result["target"], result["error_share"], result["bias"])
+    yield (
+        verdict
+        + (" That judges the model by forecasts that it makes now." if issued else "")
+        + _errors(result["target"], result["error_share"], result["bias"])
+    )
     if cause:
         yield from _what_to_do(result)
     if result["coverage"] is not None:
@@ -38,6 +44,8 @@ def verdict_view(result: Evaluation, issued: Issued | None) -> View:
         text += _errors(result["target"], issued["error_share"], issued["bias"])
         if issued["coverage"] is not None:
             text += f" Their prediction intervals hold {issued['coverage']:.1%} of the rows."
+        if not cause and (issued["error_share"] or 0.0) > 2 * (result["error_share"] or math.inf):
+            text += " They are far worse than the model's, so check which prior and which plan they came from."
         yield text
 
 
@@ -58,12 +66,17 @@ def _what_to_do(result: Evaluation) -> View:
     )
 
 
-def _worst_view(result: Evaluation) -> View:
-    noun, worst = result["task_noun"], result["worst_tasks"]
+def _worst_view(result: Evaluation, issued: Issued | None) -> View:
+    noun, worst = result["task_noun"], (issued or result)["worst_tasks"]
     shares = ["" if task["error_share"] is None else f"{task['error_share']:.0%}" for task in worst]
     rows = [[task["task"], f"{task['rows']:g}", share] for task, share in zip(worst, shares, strict=True)]
     header = [noun, "rows", "error / actual"] if any(shares) else [noun, "rows"]
-    yield Grid(f"The {several(noun)} that are furthest off", header, [row[: len(header)] for row in rows])
+    yield Grid(
+        f"The {several(noun)} whose {'issued ' if issued else ''}predictions are furthest off, for the width of their "
+        "intervals",
+        header,
+        [row[: len(header)] for row in rows],
+    )
 
 
 def findings_view(result: Evaluation) -> View:
@@ -84,5 +97,5 @@ def findings_view(result: Evaluation) -> View:
 
 def evaluation_view(result: Evaluation, issued: Issued | None) -> View:
     yield from verdict_view(result, issued)
-    yield from _worst_view(result)
+    yield from _worst_view(result, issued)
     yield from findings_view(result)

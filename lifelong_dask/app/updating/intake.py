@@ -8,12 +8,14 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from lifelong_dask.app.updating.history import Wanted, recent_rows, sources_at
 from lifelong_dask.core.numerics.arrays import Mask, Texts
 from lifelong_dask.core.options import DEFAULT_BLOCK_ROWS
 from lifelong_dask.core.phrases import plural
 from lifelong_dask.data.duplicates import keyed_rows, latest_rows
 from lifelong_dask.data.panel.reading import later_tidier
 from lifelong_dask.data.table import Table
+from lifelong_dask.data.workers import Workers
 from lifelong_dask.evaluate.monitor.faults import (
     absurd_values,
     frame_of,
@@ -33,7 +35,7 @@ from lifelong_dask.io.store.tasks import Store
 from lifelong_dask.predict.model import Model
 
 # A file is scored by so many of its tasks, and a series is judged from so many of its latest rows.
-_ENOUGH_TASKS, _HISTORY_ROWS = 2_000, 2_000
+_ENOUGH_TASKS = 2_000
 # A file with so many new periods has shown itself how its surprise went on.
 _SETTLED_PERIODS = 3
 # A surprising change to the past of so few series is taken for a correction.
@@ -71,6 +73,7 @@ class Judge:
 
     store: Store
     published: Model | None
+    workers: Workers
     notes: list[str] = field(default_factory=list)
 
     def __call__(self, table: Table, ledger: Ledger, writer: BlockWriter) -> tuple[Table, tuple[Aside, ...]]:
@@ -99,12 +102,12 @@ class Judge:
         return bool(self._time) and self.store.schema.kind == "regression" and not self.store.schema.roles.aggregate
 
     def _read_store(self, table: Table) -> tuple[Texts, Table]:
-        """All of its ids, and the latest rows of the tasks that arrive."""
-        ids, parts = [], []
-        for block in self.store.tables():
-            ids.append(block.tasks)
-            part = with_keys(block.select_rows(~np.isin(block.sources, list(self._ledger.replaced))), table.keys)
-            parts.append(part.in_order_of(self._time).last_rows(_HISTORY_ROWS) if self._time and len(part) else part)
+        """All of its ids, and what the checks need of the arriving tasks' rows."""
+        by_file = (table.select_rows(table.sources == number) for number in self._ledger.fresh)
+        judged = np.concatenate([rows.keys[:_ENOUGH_TASKS] for rows in by_file])
+        since = table.columns[self._time].values.min(initial=np.inf) if self._time else np.inf
+        wanted = Wanted(table.keys, judged, since, list(self._ledger.replaced))
+        ids, parts = zip(*self.store.map(self.workers, recent_rows, self.store.schema, wanted), strict=True)
         return np.concatenate(ids), Table.concatenate(parts)
 
     def _frame(self, table: Table) -> pd.DataFrame:
@@ -199,7 +202,7 @@ class Judge:
     @cached_property
     def _series_a_file(self) -> int:
         """How many series the last period has from the one file that gave it most."""
-        last = [table.sources[table.columns[self._time or ""].values == self._end] for table in self.store.tables()]
+        last = self.store.map(self.workers, sources_at, self._time, self._end)
         return int(np.bincount(np.concatenate(last)).max())
 
     def _lacks_series(self, rows: Table) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -25,9 +25,11 @@ from lifelong_dask.data.table import Column, Table, spelled
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index)$|^(row ?(names?|number)?|unnamed.*)$)|[a-z]I[Dd]$")
 _UNNAMED = re.compile(r"(?i)unnamed:? \d+(\.\d+)?|\.\.\.\d+")
 _FEWEST_ROWS_FOR_ID = 20
-_MOST_ROWS_FOR_ID = 1_000_000
 # How a spreadsheet counts the days from 1980 to 2050.
 _SERIALS = (29_000, 55_000)
+
+# Gives `function(table, *arguments)` for each of the tables that hold the rows.
+Mapped = Callable[..., list[Any]]
 
 
 class Recipe(RecipeRecord):
@@ -39,7 +41,7 @@ class Recipe(RecipeRecord):
 
     @staticmethod
     def of(
-        schema: Schema, summary: Summary, tables: Callable[[], Iterable[Table]], features: Sequence[str] | None = None
+        schema: Schema, summary: Summary, mapped: Mapped, features: Sequence[str] | None = None
     ) -> tuple["Recipe", list[str]]:
         """The recipe for a table, with notes on its columns. `features` picks some of them."""
         roles = schema.roles
@@ -49,7 +51,7 @@ class Recipe(RecipeRecord):
             wanted = (spelled(name, [*names, *filter(None, [roles.time])], "feature") for name in features)
             names = tuple(name for name in dict.fromkeys(wanted) if name != roles.time)
         elif not schema.listed:
-            names, notes = without_row_ids(summary, names, tables)
+            names, notes = without_row_ids(summary, names, mapped)
         names = tuple(name for name in names if name not in roles.past)
         if not roles.time and (dates := [name for name in names if schema.kinds[name] == "date"]):
             notes.append(
@@ -59,7 +61,7 @@ class Recipe(RecipeRecord):
             )
         notes += _time_notes(schema, summary)
         target = summary.columns[schema.target]
-        distinct = cache(lambda: distinct_targets(tables(), schema.target))
+        distinct = cache(lambda: np.unique(np.concatenate(mapped(distinct_targets, schema.target))))
         classes = target_classes(schema, target, distinct)
         if classes and roles.censored:
             raise InputError("Only a quantity can be censored, and the target holds classes.")
@@ -136,33 +138,31 @@ def _time_notes(schema: Schema, summary: Summary) -> list[str]:
     return []
 
 
-def without_row_ids(
-    summary: Summary, names: Sequence[str], tables: Callable[[], Iterable[Table]]
-) -> tuple[tuple[str, ...], list[str]]:
+def without_row_ids(summary: Summary, names: Sequence[str], mapped: Mapped) -> tuple[tuple[str, ...], list[str]]:
     """The columns that do not look like a row id, and a note on each that does."""
-    ids = [name for name in names if _is_row_id(name, summary.columns[name], tables)]
+    ids = [name for name in names if _is_row_id(name, summary.columns[name], mapped)]
     notes = [f"Column {name!r} looks like a row id and is left out. List it as a feature to use it." for name in ids]
     return tuple(name for name in names if name not in ids), notes
 
 
-def _is_row_id(name: str, column: ColumnSummary, tables: Callable[[], Iterable[Table]]) -> bool:
+def _is_row_id(name: str, column: ColumnSummary, mapped: Mapped) -> bool:
     if _UNNAMED.fullmatch(name) and column.values and not any(value % 1 for value in column.values):
         return True
     if not column.unique_in_tasks or column.present < _FEWEST_ROWS_FOR_ID:
         return False
     if column.kind == "text":
         # A summary stops counting at a few hundred labels, and as many products may each recur in every store.
-        share = len(column.counts) / column.present if column.counts else _distinct_share(tables(), name)
-        return share > 0.9
+        share = (
+            len(column.counts) / column.present
+            if column.counts
+            else np.divide(*np.sum(mapped(_distinct_and_all, name), axis=0))
+        )
+        return bool(share > 0.9)
     span = column.values[-1] - column.values[0] + 1
     consecutive = span == column.present and math.isclose(column.deviation**2, (span**2 - 1) / 12)
     return consecutive or bool(_ID_NAME.search(name))
 
 
-def _distinct_share(tables: Iterable[Table], name: str) -> float:
-    found = np.empty(0, dtype=np.uint64)
-    for table in tables:
-        found = np.append(found, table.columns[name].bits()[~table.columns[name].missing])
-        if len(found) >= _MOST_ROWS_FOR_ID:
-            break
-    return len(np.unique(found)) / len(found)
+def _distinct_and_all(table: Table, name: str) -> tuple[int, int]:
+    found = table.columns[name].bits()[~table.columns[name].missing]
+    return len(np.unique(found)), len(found)

@@ -1,6 +1,6 @@
 """What kind of target a table has: its classes, and the family that it gets unless one is chosen."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -106,11 +106,6 @@ def usual_family(schema: Schema, classes: Classes | None, distinct: Callable[[],
     return None if name in ("gaussian", "binary") else name
 
 
-def distinct_targets(tables: Iterable[Table], target: str) -> Floats:
+def distinct_targets(table: Table, target: str) -> Floats:
     """The distinct numbers in order, or more than `MAX_CLASSES` of them."""
-    found = np.empty(0)
-    for table in tables:
-        found = np.union1d(found, table.labelled(target).columns[target].values)
-        if len(found) > MAX_CLASSES:
-            break
-    return found
+    return np.unique(table.labelled(target).columns[target].values)[: MAX_CLASSES + 1]

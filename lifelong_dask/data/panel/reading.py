@@ -33,6 +33,8 @@ class Read(NamedTuple):
     data: TaskData
     recipe: Recipe
     notes: list[str]
+    # What was done to the rows, if anything.
+    tidier: Tidier | None = None
 
 
 def read_panel(data: TaskData, recipe: Recipe) -> Read:
@@ -41,7 +43,7 @@ def read_panel(data: TaskData, recipe: Recipe) -> Read:
     if not (time and data.summary.tasks):
         return Read(data, recipe, [])
     kind, sample = data.summary.columns[time].kind, random_sample(data, _SAMPLE_TASKS, _SAMPLE_ROWS, "panel")
-    counts = pd.concat(data.map(_rows_by_time, time)).groupby(level=0).sum()
+    counts = rows_by_time(data, time)
     times, strays = np.split(counts.index.to_numpy(), [_first_stray(counts, kind == "date")])
     if recipe.panel is None:
         recipe = recipe.changed(
@@ -68,7 +70,7 @@ def read_panel(data: TaskData, recipe: Recipe) -> Read:
         notes.append(f"Left out {plural(unlabelled, 'row')} with no {recipe.target!r}.")
     if not (data := data.changed(tidier)).summary.tasks:
         raise InputError("The rows cover no whole period. Give a shorter one with --freq.")
-    return Read(data, recipe, notes)
+    return Read(data, recipe, notes, tidier)
 
 
 def later_tidier(recipe: Recipe, rows: Summary | Table) -> Tidier | None:
@@ -97,6 +99,11 @@ def with_past(recipe: Recipe, names: Iterable[str], remedy: str) -> Recipe:
         )
     features = tuple(name for name in recipe.features if name not in names)
     return recipe.changed(features=features, roles=roles.model_copy(update={"past": (*roles.past, *names)}))
+
+
+def rows_by_time(data: TaskData, time: str) -> pd.Series:
+    """In order of time."""
+    return pd.concat(data.map(_rows_by_time, time)).groupby(level=0).sum()
 
 
 def _rows_by_time(table: Table, time: str) -> pd.Series:

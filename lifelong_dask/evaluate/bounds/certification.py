@@ -72,7 +72,7 @@ def certify(data: TaskData, recipe: Recipe, request: Request, terms: Terms, fixe
     shuffle = Shuffle(data, scheme.seed, "certify")
     support = scheme.support or Support()
     adapting = support.among(shuffle.sizes[:held])
-    training, recipe, notes = read_panel(given := shuffle.between(held, count), recipe)
+    training, recipe, notes, _ = read_panel(given := shuffle.between(held, count), recipe)
     learner = Learner(training, recipe, replace(scheme, support=support), method)
     model = learner.learn(method)
     model = replace(model, notes=(*notes, *model.notes))

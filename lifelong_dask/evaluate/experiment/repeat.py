@@ -66,7 +66,7 @@ class Repeat:
         self.purpose = (plan.seed, index)
         if plan.contrast:
             data = MemoryData(draw_contrast(plan.contrast, data.collect(), *self.purpose), plan.recipe.target)
-        data, recipe, _ = read_panel(data, plan.recipe)
+        data, recipe, *_ = read_panel(data, plan.recipe)
         self._shuffle = Shuffle(data, *self.purpose, "tasks")
         self._future = self._shuffle.between(0, plan.future)
         self.recipe = with_given_seasons(recipe, self.sample) if recipe.roles.time else recipe

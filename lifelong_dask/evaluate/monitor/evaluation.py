@@ -144,8 +144,7 @@ def score_tasks(table: Table, model: Model, level: float, share: float = 1.0, pl
             **dict(zip(_MEANS, others, strict=True)),
         }
     )
-    # A count's interval can have no width.
-    tasks["miss"] = (tasks["error"] / (tasks["width"] + tasks["size"] / 100 + 1e-300)).fillna(tasks["loss"])
+    tasks = with_misses(tasks)
     if validation_loss := model.validation_loss:
         tasks["baseline"] = _baseline_losses(model, batch, order - np.repeat(as_new, table.sizes), splitter.horizon)
         tasks["later"] = later = batch.last_times(np.full(len(table), -np.inf)) > encoding.end
@@ -170,16 +169,21 @@ def _by_row(rows: pd.DataFrame) -> Floats:
     return np.array([rows["inside"], errors.abs(), errors, rows["y"].abs(), rows["upper"] - rows["lower"]], dtype=float)
 
 
+def with_misses(tasks: pd.DataFrame) -> pd.DataFrame:
+    # A count's interval can have no width.
+    return tasks.assign(miss=(tasks["error"] / (tasks["width"] + tasks["size"] / 100 + 1e-300)).fillna(tasks["loss"]))
+
+
 def _worst(tasks: pd.DataFrame) -> pd.DataFrame:
     """By their errors in widths of their own intervals, or by their loss if they have none."""
     worst = tasks.nlargest(_MOST_SHOWN, "miss", keep="all").sort_values(["miss", "task"], ascending=[False, True])
     return worst[["task", "rows", "loss", "error", "size", "miss"]].head(_MOST_SHOWN)
 
 
-def _worst_tasks(parts: Sequence[TaskScores]) -> list[dict[str, Any]]:
+def worst_tasks(parts: Sequence[pd.DataFrame]) -> list[dict[str, Any]]:
     return [
         {"task": row.task, "rows": row.rows, "loss": row.loss, "error_share": _share(row.error, row.size)}
-        for row in _worst(pd.concat([part.worst for part in parts])).itertuples()
+        for row in _worst(pd.concat(parts)).itertuples()
     ]
 
 
@@ -272,7 +276,7 @@ def evaluation(model: Model, parts: Sequence[TaskScores], level: float) -> Evalu
         "tasks": int(sums["tasks"]),
         "known_tasks": int(sums["known"]),
         "rows": int(sums["rows"]),
-        "worst_tasks": _worst_tasks(parts),
+        "worst_tasks": worst_tasks([part.worst for part in parts]),
         "shifted_columns": shifted_columns(model.encoding, total(part.summary for part in parts)),
         "notes": notes,
     }

@@ -1,12 +1,13 @@
 """The forecasts that were really issued, beside what then happened."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
 
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.data.table import Table
+from lifelong_dask.evaluate.monitor.evaluation import with_misses, worst_tasks
 from lifelong_dask.predict.model import Model
 
 
@@ -19,6 +20,7 @@ class Issued(TypedDict):
     error_share: float | None
     bias: float | None
     coverage: float | None
+    worst_tasks: list[dict[str, Any]]
 
 
 def matched(table: Table, model: Model, forecasts: pd.DataFrame) -> pd.DataFrame:
@@ -54,4 +56,12 @@ def issued_figures(rows: pd.DataFrame, forecasts: int) -> Issued:
         "error_share": float(errors.abs().sum() / size) if size else None,
         "bias": float(errors.sum() / size) if size else None,
         "coverage": None if rows["inside"].isna().all() else float(rows["inside"].mean()),
+        "worst_tasks": worst_tasks([_by_task(rows)]),
     }
+
+
+def _by_task(rows: pd.DataFrame) -> pd.DataFrame:
+    errors, widths = rows["prediction"] - rows["y"], rows["upper"] - rows["lower"]
+    by_row = pd.DataFrame({"loss": errors**2, "error": errors.abs(), "size": rows["y"].abs(), "width": widths})
+    by_task = by_row.groupby(rows["task"])
+    return with_misses(by_task.mean().assign(rows=by_task.size() * 1.0).reset_index())

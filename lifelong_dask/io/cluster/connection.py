@@ -1,11 +1,12 @@
 """Starting a local Dask cluster or attaching to one, and making sure that its workers can do the job."""
 
+import importlib.metadata
 import logging
 import os
 import pkgutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -14,17 +15,20 @@ from typing import Any, Self
 from lifelong_dask._version import __version__
 from lifelong_dask.core.computing import ProcessSetting
 from lifelong_dask.core.errors import InputError, LifelongError
-from lifelong_dask.core.home import home_folder
+from lifelong_dask.core.home import home_folder, remote_home
 from lifelong_dask.core.options import ClusterOptions
 from lifelong_dask.core.phrases import listing
 from lifelong_dask.core.progress import step
 from lifelong_dask.data.workers import InProcess, Workers
 from lifelong_dask.io.cluster.workers import DaskWorkers
-from lifelong_dask.io.store.files import exists
+from lifelong_dask.io.readers.formats import estimated_cells
+from lifelong_dask.io.readers.paths import path_of, stamp
+from lifelong_dask.io.store.files import exists, temporary_prefix
 from lifelong_dask.io.store.leftovers import temporary_folder
 
 _DEFAULT_BUDGET_BYTES = 150_000_000
 _WORKER_WAIT_SECONDS = 600
+_LIBRARIES = ("numpy", "scipy", "numba", "lightgbm", "pandas", "pyarrow", "zarr")
 _LOST_SCHEDULER = ("CommClosedError", "FutureCancelledError", "FuturesCancelledError", "ClosedClientError")
 _WORKER_ENVIRONMENT = {
     # With Dask's default, glibc maps every array over 128 kB afresh, and page faults take a fifth of the time.
@@ -104,10 +108,20 @@ class Cluster:
     def workers_for(self, cells: int) -> Workers:
         return self.dask() if self.needs_workers(cells) else InProcess()
 
-    def scratch(self) -> str:
-        """A folder until this ends. For other machines it lies in the home, which is likelier shared than /tmp."""
-        parent = home_folder() / "scratch" if self.attached else Path(tempfile.gettempdir())
-        return self._stack.enter_context(temporary_folder(parent))
+    def scratch(self, shared: bool = True) -> str:
+        """A folder until this ends. If other machines are to see it, it lies in object storage or else in the home."""
+        if not (shared and self.attached):
+            return self._stack.enter_context(temporary_folder(Path(tempfile.gettempdir())))
+        if parent := remote_home() or self._beside_a_url():
+            return self._stack.enter_context(temporary_prefix(parent))
+        return self._stack.enter_context(temporary_folder(home_folder() / "scratch"))
+
+    def _beside_a_url(self) -> str | None:
+        """Of the command's output or data. A reader of that folder passes over a name with a dot."""
+        options = self._options
+        given = [getattr(options, name, None) for name in ("out", "store", "support", "query")]
+        urls = [str(each).rstrip("/") for each in (*given, *getattr(options, "source", ())) if "://" in str(each)]
+        return next((url.rpartition("/")[0] if url.count("/") > 2 else url for url in urls), None)
 
     def dask(self) -> DaskWorkers:
         if self._dask is None:
@@ -123,6 +137,10 @@ class Cluster:
         from distributed import Client, LocalCluster
 
         if address := self._options.scheduler:
+            if dask.config.get("distributed.comm.require-encryption") and not address.startswith(("tls://", "wss://")):
+                raise InputError(
+                    f"Dask is set to require encryption, and {address} has none. Give the scheduler's tls:// address."
+                )
             try:
                 client = Client(address, set_as_default=False)
             except (OSError, ValueError, TypeError) as error:
@@ -208,6 +226,18 @@ def _check_versions(client: Any) -> None:
                 f"The worker {worker} has {has} of lifelong-dask, and this machine has version {__version__}. "
                 "Install the same version everywhere."
             )
+    ours = _library_versions()
+    for worker, theirs in client.run(_library_versions).items():
+        if name := next((name for name in ours if theirs[name] != ours[name]), None):
+            raise InputError(
+                f"The worker {worker} has {name} {theirs[name]}, and this machine has {ours[name]}, so results would "
+                "depend on where they are computed. Install the same versions everywhere, as constraints.txt does."
+            )
+
+
+def _library_versions() -> dict[str, str]:
+    """Without the number of the patch."""
+    return {name: ".".join(importlib.metadata.version(name).split(".")[:2]) for name in _LIBRARIES}
 
 
 def check_visible(workers: Workers, location: str) -> None:
@@ -217,5 +247,20 @@ def check_visible(workers: Workers, location: str) -> None:
     if blind := [worker for worker, answer in seen.items() if answer is not True]:
         raise InputError(
             f"The workers {listing(blind, 3)} cannot see {location}. Use a path that every machine mounts at "
-            "the same place, or a store on a URL such as s3://bucket/store, with credentials on the workers."
+            "the same place, or a URL such as s3://bucket/store, with credentials on the workers. For temporary files, "
+            "set LIFELONG_HOME to such a path or URL."
         )
+
+
+def readers_of(files: Sequence[Path], cluster: Cluster) -> Workers:
+    """The workers, if the files are large and every worker has these very files at the same paths."""
+    if cluster.fits_in_memory(sum(map(estimated_cells, files))):
+        return InProcess()
+    paths, dask = [str(path.resolve()) for path in files], cluster.dask()
+    here = _sizes_and_times(paths)
+    seen = dask.client.run(_sizes_and_times, paths, on_error="return")
+    return dask if all(there == here for there in seen.values()) else InProcess()
+
+
+def _sizes_and_times(paths: Sequence[str]) -> list[list[int]]:
+    return [list(stamp(path_of(path))[:2]) for path in paths]

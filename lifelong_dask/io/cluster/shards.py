@@ -35,6 +35,7 @@ _Result = TypeVar("_Result")
 # What a worker keeps between passes, in cells of the design matrix, of which a block holds several copies.
 _MOST_KEPT_CELLS = 6_000_000
 _BATCHES: LRUCache = LRUCache(_MOST_KEPT_CELLS, lambda batch: min(batch.starts[-1] * batch.dim, _MOST_KEPT_CELLS))
+_TABLES: LRUCache = LRUCache(_MOST_KEPT_CELLS, lambda table: min(table.rows * len(table.columns), _MOST_KEPT_CELLS))
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Shard:
     block: BlockRef
     columns: tuple[str, ...]
     roles: Roles
+    # Names one command's reading of the store, within which a worker need not fetch and check a block again.
+    reading: str
     windows: tuple[Window, ...] = ()
     # What is done to the rows in turn. The token names that in a worker's cache.
     changes: tuple[Callable[[Table], Table], ...] = ()
@@ -57,10 +60,15 @@ class Shard:
             chosen = np.sort(chosen[window.select(keys[chosen])])
         return chosen
 
-    def _labelled(self) -> Table:
+    @cached(_TABLES, lambda shard: (shard.block.sha256, shard.reading), threading.Lock())
+    def _kept(self) -> Table:
         return usable_rows(
             read_block(self.block, self.root, self.schema).only(self.columns), self.schema.target, self.roles
         )
+
+    def _labelled(self) -> Table:
+        """A copy, which takes along whatever is then computed from it."""
+        return replace(self._kept())
 
     def roster(self) -> tuple[Keys, Ints]:
         if self.roles.weight or self.changes:
@@ -100,8 +108,9 @@ class Shard:
 
 
 def shards_of(store: Store, recipe: Recipe) -> list[Shard]:
+    reading = uuid.uuid4().hex
     return [
-        Shard(store.root, store.schema, block, recipe.raw_columns, recipe.roles)
+        Shard(store.root, store.schema, block, recipe.raw_columns, recipe.roles, reading)
         for block in store.blocks
         if block.summary.tasks
     ]

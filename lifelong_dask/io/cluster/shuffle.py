@@ -16,7 +16,7 @@ from lifelong_dask.core.progress import step
 from lifelong_dask.core.records.base import ColumnKind
 from lifelong_dask.data.table import Column, Rows
 from lifelong_dask.io.cluster.workers import DaskWorkers
-from lifelong_dask.io.store.files import file_system
+from lifelong_dask.io.store.files import file_system, writing
 
 Kinds = dict[str, ColumnKind]
 # Gives its rows on a worker.
@@ -56,9 +56,7 @@ class Spooled:
 
     @staticmethod
     def write(rows: Rows, location: str, kinds: Kinds) -> "Spooled":
-        fs, path = file_system(location)
-        fs.makedirs(path.rpartition("/")[0], exist_ok=True)
-        with fs.open(path, "wb") as file:
+        with writing(location) as file:
             pq.write_table(_to_arrow(rows, kinds), file, compression="none", use_dictionary=False)
         return Spooled(location, kinds)
 

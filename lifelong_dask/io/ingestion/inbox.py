@@ -11,10 +11,12 @@ import psutil
 from lifelong_dask.core.options import ColumnOptions
 from lifelong_dask.core.phrases import listing, plural
 from lifelong_dask.core.records.schema import Schema
+from lifelong_dask.data.table import Rows
+from lifelong_dask.io.cluster.connection import Cluster
 from lifelong_dask.io.ingestion.inputs import file_options
 from lifelong_dask.io.ingestion.screening import screen
-from lifelong_dask.io.readers.delimited import stamp
 from lifelong_dask.io.readers.formats import folder_tables
+from lifelong_dask.io.readers.paths import is_remote, stamp
 from lifelong_dask.io.store.files import absolute
 from lifelong_dask.io.store.ledger import known_files
 from lifelong_dask.io.store.tasks import Store
@@ -29,9 +31,12 @@ class Arrivals:
     rejected: dict[Path, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     schema: Schema | None = None
+    parsed: dict[str, tuple[Rows, list[str]]] = field(default_factory=dict)
 
 
-def scan(inbox: Path, settings: ColumnOptions, store: Store | None, prior: str, settle: float) -> Arrivals:
+def scan(
+    inbox: Path, settings: ColumnOptions, store: Store | None, prior: str, settle: float, cluster: Cluster
+) -> Arrivals:
     arrivals = Arrivals()
     tables, others = folder_tables(inbox)
     published = absolute(prior)
@@ -44,13 +49,16 @@ def scan(inbox: Path, settings: ColumnOptions, store: Store | None, prior: str, 
     }
     stamps = {path: _stamp(path) for path in tables}
     changed = {path: now for path, now in stamps.items() if now and known.get(str(path.resolve())) != now}
-    arrivals.waiting = _unsettled(changed, settle)
+    # An object appears whole or not at all.
+    arrivals.waiting = [] if is_remote(inbox) else _unsettled(changed, settle)
     # In the order of arrival. Only files of the same instant go by their names, in which 9 comes before 10.
     settled = [path for path in changed if path not in arrivals.waiting]
     settled.sort(key=lambda path: (changed[path][1], re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))))
     if settled:
         options = file_options(settings, settled, True, store)
-        arrivals.schema, arrivals.rejected = screen(settled, options, store, inbox.resolve().name)
+        arrivals.schema, arrivals.rejected, arrivals.parsed = screen(
+            settled, options, store, inbox.resolve().name, cluster
+        )
         arrivals.ready = [path for path in settled if path not in arrivals.rejected]
     arrivals.notes += [f"{path} is still being written, and waits for the next update." for path in arrivals.waiting]
     arrivals.notes += [f"Skipped {path}: {cause}" for path, cause in arrivals.rejected.items()]

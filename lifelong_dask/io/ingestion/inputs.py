@@ -1,6 +1,6 @@
 """What a SOURCE names: a catalogue entry, a store, or table files."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,9 +8,10 @@ from lifelong_dask.core.errors import InputError, unknown
 from lifelong_dask.core.options import ColumnOptions, FormatOptions
 from lifelong_dask.core.phrases import listing
 from lifelong_dask.core.records.schema import Schema
-from lifelong_dask.data.table import plain_name
+from lifelong_dask.data.table import Rows, plain_name
 from lifelong_dask.io.catalogue.entries import CATALOGUE
-from lifelong_dask.io.readers.formats import format_by_name, table_stem
+from lifelong_dask.io.readers.formats import table_stem
+from lifelong_dask.io.readers.paths import path_of
 from lifelong_dask.io.readers.reader import reading_options, table_files, with_defaults, with_roles
 from lifelong_dask.io.store.files import absolute, names_in
 from lifelong_dask.io.store.tasks import Store
@@ -29,17 +30,13 @@ class Inputs:
     inbox: str | None = None
     # The files that were named one by one, and not found in a folder.
     named: Collection[str] = ()
+    # By path: the rows and the notes of files that have been parsed under that schema already.
+    parsed: Mapping[str, tuple[Rows, list[str]]] = field(default_factory=dict)
 
 
 def locate(locations: Sequence[str], options: ColumnOptions, into: Store | None = None) -> Inputs:
     """Fetches what must be fetched. A catalogue name wins over a file of that name, which is `./name`."""
     locations = [location.removeprefix("file://") for location in locations]
-    if remote := [
-        location for location in locations if "://" in location and format_by_name(Path(location.partition("?")[0]))
-    ]:
-        raise InputError(
-            f"{remote[0]} is a table at a URL. Download it first: only stores and priors are read from URLs."
-        )
     first = locations[0]
     special = [location for location in locations if location in CATALOGUE or _is_store(location)]
     if special and len(locations) > 1:
@@ -57,18 +54,18 @@ def locate(locations: Sequence[str], options: ColumnOptions, into: Store | None 
             )
         check_roles(options, store.schema.task, store.schema.target, first)
         return Inputs(store.schema.name, options, store=store, catalogue=store.schema.catalogue)
-    if len(locations) == 1 and first.isidentifier() and not Path(first).exists():
+    if len(locations) == 1 and first.isidentifier() and not path_of(first).exists():
         raise InputError(f"{unknown('data set', first, CATALOGUE)} There is no file or folder of that name either.")
     notes: list[str] = []
     files = table_files(locations, notes)
-    name = Path(first).resolve().name if Path(first).is_dir() else table_stem(Path(first))
-    several = len(files) > 1 or Path(first).is_dir()
+    path = path_of(first)
+    name, several = path.resolve().name if path.is_dir() else table_stem(path), len(files) > 1 or path.is_dir()
     return Inputs(
         name,
         file_options(options, files, several, into),
         files,
         notes=notes,
-        named={str(Path(location).resolve()) for location in locations},
+        named={str(path_of(location).resolve()) for location in locations},
     )
 
 
@@ -104,4 +101,4 @@ def _plain_list(names: str) -> list[str]:
 
 
 def _is_store(location: str) -> bool:
-    return "://" in location or bool({"manifests", "blocks"} & set(names_in(absolute(location))))
+    return bool({"manifests", "blocks"} & set(names_in(absolute(path_of(location)))))

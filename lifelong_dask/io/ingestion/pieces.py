@@ -6,14 +6,13 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from lifelong_dask.core.options import FormatOptions
 from lifelong_dask.core.records.schema import Schema
 from lifelong_dask.data.table import Rows
 from lifelong_dask.io.cluster.shuffle import Kinds, Piece, Spooled
 from lifelong_dask.io.readers.folders import Partition, partition_values
-from lifelong_dask.io.readers.formats import format_of, parquet_sheets, with_partition
+from lifelong_dask.io.readers.formats import format_of, parquet_metadata, parquet_sheets, with_partition
 from lifelong_dask.io.readers.reader import Chunk
 
 _PIECE_CELLS = 4_000_000
@@ -46,7 +45,7 @@ def row_group_pieces(path: Path, schema: Schema, options: FormatOptions, source:
     """The pieces of a Parquet file with their numbers of rows, or None if the file must be streamed."""
     if format_of(path) != "parquet" or options.drop_rows_without_task or schema.wide:
         return None
-    metadata = pq.read_metadata(path)
+    metadata = parquet_metadata(path)
     sizes = np.array([metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)])
     if not sizes.sum() or sizes.max() * metadata.num_columns > _LARGEST_GROUP_CELLS:
         return None

@@ -2,8 +2,9 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,63 +13,113 @@ from lifelong_dask.core.limits import MAX_CATEGORIES, MAX_FEATURES
 from lifelong_dask.core.options import ColumnOptions
 from lifelong_dask.core.records.schema import Schema
 from lifelong_dask.data.summary import ColumnSummary
-from lifelong_dask.data.table import plain_name
+from lifelong_dask.data.table import Rows, plain_name
+from lifelong_dask.data.workers import InProcess, Workers
+from lifelong_dask.io.cluster.connection import Cluster, readers_of
 from lifelong_dask.io.ingestion.inputs import continued
+from lifelong_dask.io.readers.folders import anchored
+from lifelong_dask.io.readers.formats import estimated_cells
 from lifelong_dask.io.readers.reader import file_chunks, infer_schema, schema_rows, wanted_names
 from lifelong_dask.io.store.draft import settled
 from lifelong_dask.io.store.tasks import Store
 
 
-def screen(
-    files: Sequence[Path], options: ColumnOptions, store: Store | None, name: str
-) -> tuple[Schema | None, dict[Path, str]]:
-    """The schema that the files must fit, and what is wrong with each that does not."""
-    rejected: dict[Path, str] = {}
-    schema = continued(store.schema, options) if store else _commonest_schema(files, options, name, rejected)
-    if schema is None:
-        return None, rejected
-    held = dict(store.summary.columns) if store else {}
-    for path in (path for path in files if path not in rejected):
-        try:
-            held = _with_file(held, path, schema, options)
-        except InputError as error:
-            rejected[path] = str(error)
-    return schema, rejected
+class Screened(NamedTuple):
+    # The one that the files must fit, and what is wrong with each that does not.
+    schema: Schema | None
+    rejected: dict[Path, str]
+    # See `Inputs.parsed`. Empty unless the files are small.
+    parsed: dict[str, tuple[Rows, list[str]]]
 
 
-def _commonest_schema(
-    files: Sequence[Path], options: ColumnOptions, name: str, rejected: dict[Path, str]
-) -> Schema | None:
-    """Of the files with the commonest set of columns, taken together."""
-    layouts = {}
+class _Read(NamedTuple):
+    summaries: dict[str, ColumnSummary]
+    rows: Rows | None
+    notes: list[str]
+
+
+def screen(files: Sequence[Path], options: ColumnOptions, store: Store | None, name: str, cluster: Cluster) -> Screened:
+    readable, rejected = [], {}
     for path in files:
-        try:
-            schema, _ = infer_schema(file_chunks(path, wanted_names(options), options, []), options, name)
-            layouts[path] = frozenset(map(plain_name, schema.kinds))
-        except InputError as error:
-            rejected[path] = str(error)
-    if not layouts:
-        return None
-    usual = Counter(layouts.values()).most_common(1)[0][0]
-    alike = (
-        file_chunks(path, wanted_names(options), options, []) for path, layout in layouts.items() if layout == usual
+        if isinstance(cause := _or_its_fault(path, estimated_cells), str):
+            rejected[path] = cause
+        else:
+            readable.append(path)
+    workers, keep = readers_of(readable, cluster), cluster.fits_in_memory(sum(map(estimated_cells, readable)))
+    schema = (
+        continued(store.schema, options) if store else _commonest_schema(readable, options, name, rejected, workers)
     )
-    return infer_schema(itertools.chain.from_iterable(alike), options, name)[0]
+    screened, held = Screened(schema, rejected, {}), dict(store.summary.columns) if store else {}
+    if schema is None:
+        return screened
+    readable = [path for path in readable if path not in rejected]
+    for path, read in zip(readable, _on_each(workers, readable, _read, schema, options, keep), strict=True):
+        found = read if isinstance(read, str) else _or_its_fault(path, _with_file, held, read.summaries, schema)
+        if isinstance(found, str):
+            rejected[path] = found
+            continue
+        held = found
+        if keep:
+            screened.parsed[str(path)] = read.rows, read.notes
+    return screened
 
 
-def _with_file(
-    held: dict[str, ColumnSummary], path: Path, schema: Schema, options: ColumnOptions
-) -> dict[str, ColumnSummary]:
-    """The columns' summaries with this file's rows in, if a prior could still be fitted to them."""
-    joined, count = dict(held), 0
-    for rows in (schema_rows(chunk, schema, []) for chunk in file_chunks(path, schema.wanted, options, [])):
-        count += len(rows)
+def _or_its_fault(path: Path, function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(path, *arguments)
+    except InputError as error:
+        return str(error)
+
+
+def _on_each(workers: Workers, files: Sequence[Path], function: Callable[..., Any], *arguments: Any) -> list[Any]:
+    return workers.map(_or_its_fault, _as_seen_by(workers, files), function, *arguments)
+
+
+def _as_seen_by(workers: Workers, files: Sequence[Path]) -> Sequence[Path]:
+    return files if isinstance(workers, InProcess) else list(map(anchored, files))
+
+
+def _schema_of(files: Sequence[Path], options: ColumnOptions, name: str) -> Schema:
+    chunks = (file_chunks(path, wanted_names(options), options, []) for path in files)
+    return infer_schema(itertools.chain.from_iterable(chunks), options, name)[0]
+
+
+def _layout(path: Path, options: ColumnOptions, name: str) -> frozenset[str]:
+    return frozenset(map(plain_name, _schema_of([path], options, name).kinds))
+
+
+def _read(path: Path, schema: Schema, options: ColumnOptions, keep: bool) -> _Read:
+    summaries: dict[str, ColumnSummary] = {}
+    kept, count, notes = list[Rows](), 0, list[str]()
+    for rows in (schema_rows(chunk, schema, notes) for chunk in file_chunks(path, schema.wanted, options, notes)):
+        count, kept = count + len(rows), [*kept, rows] if keep else []
         for name, column in rows.columns.items():
             if column.kind == "text" or name == schema.target:
                 summary = ColumnSummary.of(column, np.zeros(len(rows), dtype=np.int64))
-                joined[name] = joined[name] + summary if name in joined else summary
+                summaries[name] = summaries[name] + summary if name in summaries else summary
     if not count:
         raise InputError(f"{path} has a header but no rows.")
+    return _Read(summaries, Rows.concatenate(kept) if keep else None, notes)
+
+
+def _commonest_schema(
+    files: Sequence[Path], options: ColumnOptions, name: str, rejected: dict[Path, str], workers: Workers
+) -> Schema | None:
+    """Of the files with the commonest set of columns, taken together."""
+    layouts = dict(zip(files, _on_each(workers, files, _layout, options, name), strict=True))
+    rejected |= {path: layouts.pop(path) for path in files if isinstance(layouts[path], str)}
+    if not layouts:
+        return None
+    usual = Counter(layouts.values()).most_common(1)[0][0]
+    alike = [path for path, layout in layouts.items() if layout == usual]
+    return workers.map(_schema_of, [_as_seen_by(workers, alike)], options, name)[0]
+
+
+def _with_file(
+    path: Path, held: dict[str, ColumnSummary], new: dict[str, ColumnSummary], schema: Schema
+) -> dict[str, ColumnSummary]:
+    """The columns' summaries with this file's in, if a prior could still be fitted to them."""
+    joined = held | {name: held[name] + summary if name in held else summary for name, summary in new.items()}
     # Refuses a target that does not fit. While the kind is open, it is decided on all files together.
     settled(schema, joined[schema.target], held.get(schema.target))
     # The row ids among them are left out of a fit, however many labels they have.

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,8 @@ from lifelong_dask.data.duplicates import last_in_each_file, latest_rows, overla
 from lifelong_dask.data.encoding.spelling import id_notes
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Column, Rows, Table
-from lifelong_dask.data.workers import InProcess
-from lifelong_dask.io.cluster.connection import Cluster, check_visible
+from lifelong_dask.data.workers import InProcess, Workers
+from lifelong_dask.io.cluster.connection import Cluster, check_visible, readers_of
 from lifelong_dask.io.cluster.shuffle import Piece, group_by_task
 from lifelong_dask.io.ingestion.inputs import Inputs, continued
 from lifelong_dask.io.ingestion.pieces import row_group_pieces
@@ -73,6 +73,9 @@ class Loaded:
     def tables(self) -> Iterator[Table]:
         yield self.table
 
+    def map(self, workers: Workers, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        return [function(self.table, *arguments)]
+
     def stored(self, cluster: Cluster) -> Store:
         """In a temporary store that the workers can see, with a block for each."""
         block_rows = min(DEFAULT_BLOCK_ROWS, -(-self.table.rows // cluster.dask().threads))
@@ -90,7 +93,7 @@ def staged(inputs: Inputs, cluster: Cluster) -> tuple[Store | Loaded, list[str]]
     ledger = Ledger.of(None, inputs.files, inputs.options.task is None)
     notes = [*inputs.notes, *ledger.notes()]
     schema, chunks = _chunks(inputs, ledger, inputs.schema, notes, math.inf)
-    if not len(table := _grouped(chunks, schema, notes)):
+    if not len(table := _grouped((schema_rows(chunk, schema, notes) for chunk in chunks), schema, notes)):
         raise InputError(NO_ROWS)
     ledger.check_unchanged()
     notes += _overlap_notes(() if schema.key else overlaps(table), ledger.fresh)
@@ -111,9 +114,19 @@ def _chunks(
     return schema, chunks
 
 
-def _grouped(chunks: Iterator[Chunk], schema: Schema, notes: list[str]) -> Table:
-    rows = Rows.concatenate([schema_rows(chunk, schema, notes) for chunk in chunks])
-    table = last_in_each_file(rows, schema.key).group()
+def _typed(schema: Schema, chunk: Chunk, place: int, notes: list[str]) -> Rows:
+    return schema_rows(chunk, schema, notes)
+
+
+def _parsed_before(inputs: Inputs, ledger: Ledger, notes: list[str]) -> Iterator[Rows]:
+    for number, path in ledger.fresh.items():
+        rows, found = inputs.parsed[str(path)]
+        notes += found
+        yield replace(rows, sources=np.full(len(rows), number, dtype=np.int32))
+
+
+def _grouped(parts: Iterable[Rows], schema: Schema, notes: list[str]) -> Table:
+    table = last_in_each_file(Rows.concatenate(list(parts)), schema.key).group()
     if totals := list(filter(TOTAL.fullmatch, table.tasks)):
         notes.append(f"{listing(totals, 3)} was read as a task. If those rows are subtotals, remove them.")
     notes += id_notes(table.tasks)
@@ -136,7 +149,8 @@ def shard(
             raise InputError("A store can be copied to a new place, but not appended to another store.")
         return Ingested(_copy(inputs.store, root, cluster, block_rows))
     options, notes = inputs.options, list(inputs.notes)
-    ledger = Ledger.of(earlier, inputs.files, options.task is None, inputs.inbox, inputs.named)
+    readers = readers_of(inputs.files, cluster)
+    ledger = Ledger.of(earlier, inputs.files, options.task is None, inputs.inbox, inputs.named, readers)
     notes += ledger.notes()
     inbox = inputs.inbox or (earlier.manifest.inbox if earlier else None)
     if earlier and continued(earlier.schema, options).key != earlier.schema.key:
@@ -156,7 +170,8 @@ def shard(
     further: dict[str, Any] = {"inbox": inbox}
     with Draft(root, earlier, schema, block_rows) as draft:
         if small:
-            table = _grouped(stream, schema, notes)
+            parts = (schema_rows(chunk, schema, notes) for chunk in stream)
+            table = _grouped(_parsed_before(inputs, ledger, notes) if inputs.parsed else parts, schema, notes)
             if intake:
                 table, further["aside"] = intake(draft.writer.remembered(table), ledger, draft.writer)
             with step("writing blocks"):
@@ -164,11 +179,13 @@ def shard(
         else:
             del stream
             check_visible(cluster.dask(), draft.staging)
-            direct = {number: row_group_pieces(path, schema, options, number) for number, path in ledger.fresh.items()}
-            for number in filter(direct.get, direct):
-                check_visible(cluster.dask(), str(ledger.fresh[number].absolute()))
+            direct = {
+                number: None if isinstance(readers, InProcess) else row_group_pieces(path, schema, options, number)
+                for number, path in ledger.fresh.items()
+            }
             others = {number: path for number, path in ledger.fresh.items() if not direct[number]}
-            spooled = Spooler(schema, options, draft.staging).pieces(others, cluster.dask(), notes)
+            spooler = Spooler(schema.wanted, schema.kinds, options, draft.staging, partial(_typed, schema))
+            spooled = spooler.pieces(spooler.parts(others, readers), readers, notes)
             blocks = _shuffle_into_blocks(
                 [*(p for pieces in direct.values() for p in pieces or ()), *spooled], draft.writer, cluster
             )

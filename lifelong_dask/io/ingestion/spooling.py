@@ -1,32 +1,33 @@
 """Parsing large inputs into files of typed rows, on the workers wherever they can read the input."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from lifelong_dask.core.options import FormatOptions
 from lifelong_dask.core.progress import step
-from lifelong_dask.core.records.schema import Schema
 from lifelong_dask.data.table import Rows
 from lifelong_dask.data.workers import InProcess, Workers
-from lifelong_dask.io.cluster.shuffle import Piece
-from lifelong_dask.io.cluster.workers import DaskWorkers
+from lifelong_dask.io.cluster.shuffle import Kinds, Piece
 from lifelong_dask.io.ingestion.pieces import spool
+from lifelong_dask.io.readers.folders import anchored
 from lifelong_dask.io.readers.formats import FilePart
 from lifelong_dask.io.readers.parsing import Evidence
-from lifelong_dask.io.readers.reader import header_names, part_chunks, schema_rows
+from lifelong_dask.io.readers.reader import Chunk, header_names, part_chunks
 
 # Small files go to a worker together, about this much at a time.
 _JOB_BYTES = 2**24
+# A row's place is the number of its part times this, plus its index there.
+PART_ROWS = 2**32
 
 
-class _Job(NamedTuple):
-    """Parts by their files' numbers, the folder for their rows, and what their file's first part has shown."""
-
-    parts: Mapping[int, FilePart]
-    folder: str
+class Part(NamedTuple):
+    file: FilePart
+    source: int
+    # Among all parts, in the order of their rows.
+    number: int
+    # What its file's first part has shown.
     evidence: Evidence
 
 
@@ -38,66 +39,59 @@ class _Parsed(NamedTuple):
 
 @dataclass(frozen=True)
 class Spooler:
-    schema: Schema
+    wanted: Sequence[str]
+    kinds: Kinds
     options: FormatOptions
     folder: str
+    # From a chunk, the place of its first row, and a list for notes.
+    rows_of: Callable[[Chunk, int, list[str]], Rows]
 
-    def pieces(self, files: Mapping[int, Path], dask: DaskWorkers, notes: list[str]) -> list[tuple[Piece, int]]:
-        """With their numbers of rows. Those of one file are in its order."""
-        parts = {number: FilePart.whole(path) for number, path in files.items()}
-        workers: Workers = InProcess()
-        if _are_readable(list(files.values()), dask):
-            parts = {number: replace(part, path=part.path.absolute()) for number, part in parts.items()}
-            workers = dask
-        names = header_names(self.schema.wanted, self.options)
+    def parts(self, files: Mapping[int, Path], workers: Workers) -> list[Part]:
+        wholes = [FilePart.whole(path) for path in files.values()]
         # A note counts the rows that were dropped, so those files stay whole.
-        cut = workers is dask and not self.options.drop_rows_without_task
-        stretches = {number: part.cut(names, self.options) if cut else [part] for number, part in parts.items()}
-        folders = (f"{self.folder}/{job}" for job in itertools.count())
-        with step("parsing"):
-            batches = _batches({number: found[0] for number, found in stretches.items()})
-            firsts = workers.map(self._parse, [_Job(batch, next(folders), {}) for batch in batches])
-            # A file's start can settle its decimal mark and its date order for the rest.
-            shown = {number: evidence for parsed in firsts for number, evidence in parsed.evidence.items()}
-            jobs = [
-                _Job({number: part}, next(folders), shown[number])
-                for number, found in stretches.items()
-                for part in found[1:]
-            ]
-            everything = [*firsts, *workers.map(self._parse, jobs)]
-        notes += [note for parsed in everything for note in parsed.notes]
-        return [piece for parsed in everything for piece in parsed.pieces]
+        if isinstance(workers, InProcess) or self.options.drop_rows_without_task:
+            cuts = [[whole] for whole in wholes]
+        else:
+            wholes = [replace(whole, path=anchored(whole.path)) for whole in wholes]
+            cuts = workers.map(FilePart.cut, wholes, header_names(self.wanted, self.options), self.options)
+        pairs = [(part, source) for source, parts in zip(files, cuts, strict=True) for part in parts]
+        return [Part(part, source, number, {}) for number, (part, source) in enumerate(pairs)]
 
-    def _parse(self, job: _Job) -> _Parsed:
+    def pieces(self, parts: Sequence[Part], workers: Workers, notes: list[str]) -> list[tuple[Piece, int]]:
+        """With their numbers of rows. Those of one file are in its order."""
+        firsts = {part.source: part for part in reversed(parts)}
+        with step("parsing"):
+            parsed = workers.map(self._parse, _batches(list(firsts.values())[::-1]))
+            # A file's start can settle its decimal mark and its date order for the rest.
+            shown = {source: evidence for each in parsed for source, evidence in each.evidence.items()}
+            rest = [[part._replace(evidence=shown[part.source])] for part in parts if part is not firsts[part.source]]
+            parsed += workers.map(self._parse, rest)
+        notes += [note for each in parsed for note in each.notes]
+        return [piece for each in parsed for piece in each.pieces]
+
+    def _parse(self, parts: Sequence[Part]) -> _Parsed:
         notes: list[str] = []
-        evidence = {number: {kind: set(shown) for kind, shown in job.evidence.items()} for number in job.parts}
+        evidence = {part.source: {kind: set(shown) for kind, shown in part.evidence.items()} for part in parts}
 
         def rows() -> Iterator[Rows]:
-            for number, part in job.parts.items():
-                for chunk in part_chunks(part, self.schema.wanted, self.options, notes, number, evidence[number]):
-                    yield schema_rows(chunk, self.schema, notes)
+            for part in parts:
+                place = part.number * PART_ROWS
+                for chunk in part_chunks(
+                    part.file, self.wanted, self.options, notes, part.source, evidence[part.source]
+                ):
+                    yield self.rows_of(chunk, place, notes)
+                    place += len(chunk.sheet)
 
-        return _Parsed(list(spool(rows(), job.folder, self.schema.kinds)), notes, evidence)
+        return _Parsed(list(spool(rows(), f"{self.folder}/{parts[0].number}", self.kinds)), notes, evidence)
 
 
-def _batches(parts: Mapping[int, FilePart]) -> list[dict[int, FilePart]]:
-    batches: list[dict[int, FilePart]] = []
+def _batches(parts: Sequence[Part]) -> list[list[Part]]:
+    batches: list[list[Part]] = []
     held = _JOB_BYTES
-    for number, part in parts.items():
+    for part in parts:
         if held >= _JOB_BYTES:
-            batches.append({})
+            batches.append([])
             held = 0
-        batches[-1][number] = part
-        held += part.path.stat().st_size
+        batches[-1].append(part)
+        held += part.file.path.stat().st_size
     return batches
-
-
-def _are_readable(files: Sequence[Path], dask: DaskWorkers) -> bool:
-    """Whether every worker has these very files at the same paths."""
-    paths = [str(path.absolute()) for path in files]
-    here = _sizes_and_times(paths)
-    return all(there == here for there in dask.client.run(_sizes_and_times, paths, on_error="return").values())
-
-
-def _sizes_and_times(paths: Sequence[str]) -> list[list[int]]:
-    return [[status.st_size, status.st_mtime_ns] for status in (Path(path).stat() for path in paths)]

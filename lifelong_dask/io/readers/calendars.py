@@ -12,6 +12,7 @@ from lifelong_dask.core.records.schema import Holidays
 from lifelong_dask.data.panel.frequency import DAY
 from lifelong_dask.io.readers.formats import FilePart, frame_sheet
 from lifelong_dask.io.readers.parsing import Reading, infer_kind
+from lifelong_dask.io.readers.paths import path_of
 from lifelong_dask.io.readers.sheet import Sheet
 
 _UNNAMED = "holiday"
@@ -24,8 +25,8 @@ def read_holidays(given: Any, date_order: Any = None) -> Holidays:
     options = FormatOptions(date_order=date_order)
     if not isinstance(given, str | Path):
         return _of_sheets([frame_sheet(given, "holidays")], options)
-    if Path(given).is_file():
-        return _of_sheets(list(FilePart.whole(Path(given)).sheets((), options)), options)
+    if path_of(given).is_file():
+        return _of_sheets(list(FilePart.whole(path_of(given)).sheets((), options)), options)
     calendar_of(str(given), range(2000, 2001))
     return Holidays(code=str(given).upper())
 

@@ -9,6 +9,7 @@ import itertools
 import re
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
@@ -22,6 +23,7 @@ from pyarrow import csv as arrow_csv
 
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.options import FormatOptions
+from lifelong_dask.io.readers.paths import opened, stamp
 from lifelong_dask.io.readers.sheet import HEADER_ROWS, Cells, Sheet, clean_name, find_header
 from lifelong_dask.io.readers.stretches import Stretch, stretches_of
 
@@ -46,20 +48,15 @@ _ENCODINGS = (
 )
 
 
-def stamp(path: Path) -> tuple[int, ...]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
 @cached(LRUCache(8), lambda path: (path.resolve(), stamp(path)), threading.Lock())
 def peek(path: Path) -> tuple[Any, bytes]:
     """The function that opens a file, which may be compressed, and its first bytes after that."""
-    with path.open("rb") as file:
+    with opened(path) as file:
         head = file.read(_HEAD_BYTES)
     opener: Any = gzip.open if head[:2] == b"\x1f\x8b" else bz2.open if re.match(rb"BZh\d1AY&SY", head) else open
     if opener is open:
         return open, head
-    with opener(path, "rb") as file:
+    with opened(path) as packed, opener(packed, "rb") as file:
         return opener, file.read(_HEAD_BYTES)
 
 
@@ -151,8 +148,11 @@ class DelimitedFile:
             held = sheet
         yield held.tidied(last=self.stretch is None or self.stretch.last)
 
-    def _open(self) -> IO[bytes]:
-        return peek(self.path)[0](self.path, "rb") if self.stretch is None else io.BytesIO(self.stretch.read(self.path))
+    @contextmanager
+    def _open(self) -> Iterator[IO[bytes]]:
+        opener: Any = open if self.stretch else peek(self.path)[0]
+        with io.BytesIO(self.stretch.read(self.path)) if self.stretch else opened(self.path) as file:
+            yield file if opener is open else opener(file, "rb")
 
     @property
     def _skipped_lines(self) -> int:
@@ -223,7 +223,7 @@ class DelimitedFile:
         before = self._skipped_lines + (self.stretch.lines_before if self.stretch else 0)
         width, line = len(self.header), before + 1
         needed = max(index for index, name in enumerate(self.header) if name.strip()) + 1
-        with io.TextIOWrapper(self._open(), self.encoding, newline="") as file:
+        with self._open() as raw, io.TextIOWrapper(raw, self.encoding, newline="") as file:
             lines = itertools.islice(file, self._skipped_lines, None)
             # Spaces after a closing quote are padding, which the strict reader would refuse.
             padding = re.compile(rf'(?<=[^"]") +(?={re.escape(self.separator)}|\r?$)')

@@ -3,12 +3,15 @@
 import itertools
 import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
 
 from lifelong_dask.core.errors import InputError
+from lifelong_dask.io.readers.paths import is_remote, path_of
 
 # What Spark and Hadoop keep beside the data.
 _BOOKKEEPING = (
@@ -32,17 +35,38 @@ class _Found(type(Path())):  # type: ignore[misc]
 
     depth = 0
 
+    def __reduce__(self) -> Any:
+        return _found, (str(self), self.depth)
+
+
+@cache
+def _remote_type() -> type:
+    """The same for object storage, whose library is imported only if it is needed."""
+    from upath.extensions import ProxyUPath
+
+    return type("_RemoteFound", (ProxyUPath,), {"depth": 0, "__reduce__": _Found.__reduce__})
+
+
+def _found(location: str, depth: int) -> Path:
+    found = _remote_type()(path_of(location)) if is_remote(location) else _Found(location)
+    found.depth = depth
+    return found
+
+
+def anchored(path: Path) -> Path:
+    """In a form that means the same to a worker."""
+    return _found(str(path.absolute()), getattr(path, "depth", 0))
+
 
 def folder_files(folder: Path, is_table: Callable[[Path], object]) -> tuple[list[Path], list[Path]]:
     """The tables in a folder and below, and the other files. Hidden files and Office's locks are neither."""
     _refuse_versioned(folder)
     tables: list[Path] = []
     others: list[Path] = []
-    for path in map(_Found, sorted(folder.rglob("*"))):
+    for path in sorted(folder.rglob("*")):
         parts = path.relative_to(folder).parts
-        if path.is_file() and not any(part.startswith((".", "~$", *_BOOKKEEPING)) for part in parts):
-            path.depth = len(parts) - 1
-            (tables if is_table(path) else others).append(path)
+        if not any(part.startswith((".", "~$", *_BOOKKEEPING)) for part in parts) and path.is_file():
+            (tables if is_table(path) else others).append(_found(str(path), len(parts) - 1))
     return tables, others
 
 

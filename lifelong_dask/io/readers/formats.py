@@ -1,6 +1,7 @@
 """Files of every supported format, and data frames, as sheets of cells."""
 
 import sys
+import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from lifelong_dask.io.readers.delimited import DelimitedFile, in_stretches, peek
 from lifelong_dask.io.readers.folders import Partition, folder_files, partition_values
 from lifelong_dask.io.readers.matlab import matlab_sheet
 from lifelong_dask.io.readers.packages import package_frame
+from lifelong_dask.io.readers.paths import is_remote, opened, path_of
 from lifelong_dask.io.readers.sheet import Cells, Sheet, clean_name
 from lifelong_dask.io.readers.workbooks import workbook_sheet
 
@@ -72,11 +74,15 @@ def folder_tables(folder: Path) -> tuple[list[Path], list[Path]]:
     return folder_files(folder, format_by_name)
 
 
+def parquet_metadata(path: Path) -> Any:
+    with _reading(path), opened(path) as file:
+        return pq.read_metadata(file)
+
+
 def estimated_cells(path: Path) -> int:
     size, kind = path.stat().st_size, format_of(path)
     if kind == "parquet":
-        with _reading(path):
-            return (metadata := pq.read_metadata(path)).num_rows * metadata.num_columns
+        return (metadata := parquet_metadata(path)).num_rows * metadata.num_columns
     if kind != "delimited":
         return size // 8
     opener, head = peek(path)
@@ -86,11 +92,12 @@ def estimated_cells(path: Path) -> int:
 
 @dataclass(frozen=True)
 class FilePart:
-    """A file, or a stretch of a long CSV file, with the columns that its folders' names spell."""
+    """A file, a stretch of a CSV file or a row group, with the columns that its folders' names spell."""
 
     path: Path
     partition: Partition
     stretch: DelimitedFile | None = None
+    group: int | None = None
 
     @staticmethod
     def whole(path: Path) -> "FilePart":
@@ -98,6 +105,8 @@ class FilePart:
 
     def cut(self, wanted: Sequence[str], options: FormatOptions) -> list["FilePart"]:
         """Into parts that can be read in any order, where that is possible."""
+        if format_of(self.path) == "parquet":
+            return [replace(self, group=group) for group in range(parquet_metadata(self.path).num_row_groups)] or [self]
         with _reading(self.path):
             found = in_stretches(self.path, wanted, options) if format_of(self.path) == "delimited" else []
         return [replace(self, stretch=stretch) for stretch in found] or [self]
@@ -105,7 +114,15 @@ class FilePart:
     def sheets(self, wanted: Sequence[str], options: FormatOptions) -> Iterator[Sheet]:
         """In one or more chunks. `wanted` are names that the header is expected to hold."""
         with _reading(self.path):
-            for sheet in self.stretch.sheets() if self.stretch else _file_sheets(self.path, wanted, options):
+            if self.stretch:
+                sheets: Iterable[Sheet] = self.stretch.sheets()
+            else:
+                sheets = (
+                    _file_sheets(self.path, wanted, options)
+                    if self.group is None
+                    else parquet_sheets(self.path, [self.group])
+                )
+            for sheet in sheets:
                 yield with_partition(sheet, self.partition)
 
 
@@ -123,9 +140,22 @@ def _file_sheets(path: Path, wanted: Sequence[str], options: FormatOptions) -> I
         return DelimitedFile.sniff(path, wanted, options).sheets()
     if kind == "parquet":
         return parquet_sheets(path)
-    if kind in _PACKAGES:
-        return [replace(frame_sheet(package_frame(path, kind, options.sheet), str(path)), from_file=True)]
-    return [workbook_sheet(path, wanted, options).tidied(last=True) if kind == "workbook" else matlab_sheet(path)]
+    if kind == "workbook":
+        return [workbook_sheet(path, wanted, options).tidied(last=True)]
+    with _on_disk(path) as local:
+        sheet = frame_sheet(package_frame(local, kind, options.sheet)) if kind in _PACKAGES else matlab_sheet(local)
+    return [replace(sheet, file=str(path), from_file=True)]
+
+
+@contextmanager
+def _on_disk(path: Path) -> Iterator[Path]:
+    """For readers that take only a name."""
+    if not is_remote(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (copy := Path(folder, path.name)).write_bytes(path.read_bytes())
+        yield copy
 
 
 def with_partition(sheet: Sheet, partition: Partition) -> Sheet:
@@ -143,7 +173,10 @@ def parquet_sheets(
     import pandas.core.arrays.arrow.extension_types  # noqa: F401
 
     # In nanoseconds, Spark's timestamps beyond the year 2262 would wrap around.
-    with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20, coerce_int96_timestamp_unit="us") as file:
+    with (
+        opened(path_of(path)) as source,
+        pq.ParquetFile(source, pre_buffer=False, buffer_size=2**20, coerce_int96_timestamp_unit="us") as file,
+    ):
         done = first + sum(file.metadata.row_group(group).num_rows for group in range(groups[0] if groups else 0))
         size = max(_BATCH_CELLS // max(file.metadata.num_columns, 1), 1)
         batches = _between(file.iter_batches(size, row_groups=groups, use_threads=False), first, stop)

@@ -28,6 +28,7 @@ from lifelong_dask.io.readers.formats import FilePart, folder_tables, format_of,
 from lifelong_dask.io.readers.layouts import long_form, with_layout
 from lifelong_dask.io.readers.matlab import MATLAB_TARGET, MATLAB_TASK
 from lifelong_dask.io.readers.parsing import Evidence, Reading, as_whole_numbers, infer_kind, task_ids, typed_columns
+from lifelong_dask.io.readers.paths import path_of
 from lifelong_dask.io.readers.sheet import Sheet
 
 # In data too large for memory, column types are decided on about this many cells and hold for the rest.
@@ -87,7 +88,7 @@ class Chunk:
 
 def table_files(locations: Iterable[str], notes: list[str]) -> list[Path]:
     files: list[Path] = []
-    for path in map(Path, locations):
+    for path in map(path_of, locations):
         if not path.exists():
             raise InputError(f"{path} does not exist.")
         tables, others = folder_tables(path) if path.is_dir() else ([path], [])

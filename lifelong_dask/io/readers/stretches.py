@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lifelong_dask.io.readers.paths import opened
+
 
 class Stretch(NamedTuple):
     start: int
@@ -13,7 +15,7 @@ class Stretch(NamedTuple):
     last: bool
 
     def read(self, path: Path) -> bytes:
-        with path.open("rb") as file:
+        with opened(path) as file:
             file.seek(self.start)
             return file.read(self.stop - self.start)
 
@@ -23,7 +25,7 @@ def stretches_of(path: Path, most_bytes: int) -> list[Stretch]:
     size = path.stat().st_size
     length = -(-size // -(-size // most_bytes))
     found, start, lines = [], 0, 0
-    with path.open("rb") as file:
+    with opened(path) as file:
         while text := file.read(length) + file.readline(length):
             stop = start + len(text)
             if (stop < size and not text.endswith(b"\n")) or _leaves_a_quote_open(text):

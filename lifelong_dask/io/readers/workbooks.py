@@ -1,5 +1,6 @@
 """A sheet of an Excel or OpenDocument workbook."""
 
+import io
 import re
 import zipfile
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ import numpy as np
 from lifelong_dask.core.errors import InputError, unknown
 from lifelong_dask.core.options import FormatOptions
 from lifelong_dask.core.phrases import listing
+from lifelong_dask.io.readers.paths import opened
 from lifelong_dask.io.readers.sheet import HEADER_ROWS, Cells, Sheet, clean_name, find_header
 
 _UNCOMPUTED = re.compile(
@@ -25,7 +27,7 @@ def workbook_sheet(path: Path, wanted: Sequence[str], options: FormatOptions) ->
 
     name = options.sheet
     try:
-        with path.open("rb") as file:
+        with opened(path) as file:
             book = CalamineWorkbook.from_filelike(file)
         if name is not None and name not in book.sheet_names:
             raise InputError(f"{path}: {unknown('sheet', name, book.sheet_names)}")
@@ -63,9 +65,11 @@ def workbook_sheet(path: Path, wanted: Sequence[str], options: FormatOptions) ->
 
 def _formulas_without_value(path: Path, sheet: int) -> dict[int, int]:
     """For each column that has one, the last such row. Programs that write formulas seldom compute them."""
-    if not zipfile.is_zipfile(path):
+    with opened(path) as file:
+        packed = io.BytesIO(file.read())
+    if not zipfile.is_zipfile(packed):
         return {}
-    with zipfile.ZipFile(path) as book:
+    with zipfile.ZipFile(packed) as book:
         if "xl/workbook.xml" not in book.namelist():
             return {}
         entry = ElementTree.fromstring(book.read("xl/workbook.xml")).findall(".//{*}sheet")[sheet]

@@ -22,7 +22,7 @@ from lifelong_dask.data.summary import ColumnSummary
 from lifelong_dask.data.table import Rows, Table
 from lifelong_dask.data.workers import Workers
 from lifelong_dask.io.store.blocks import read_all_rows, read_roster, rows_per_block, write_blocks
-from lifelong_dask.io.store.files import file_system, names_in, remove
+from lifelong_dask.io.store.files import mark, names_in, remove
 from lifelong_dask.io.store.manifest import BlockRef, Manifest, SourceFile
 from lifelong_dask.io.store.revisions import earlier_versions, revised
 from lifelong_dask.io.store.tasks import Store
@@ -74,9 +74,7 @@ class Draft:
         self._committed: Store | None = None
 
     def __enter__(self) -> Self:
-        fs, path = file_system(self.staging)
-        fs.makedirs(path, exist_ok=True)
-        fs.pipe_file(f"{path}/writer", b"")
+        mark(self.staging)
         return self
 
     def __exit__(self, *error: Any) -> None:

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import tempfile
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -57,9 +59,55 @@ def exists(location: str) -> bool:
     return bool(fs.exists(path))
 
 
-def replacing(path: Path) -> AbstractContextManager[Path]:
-    """Yields a draft beside `path`, which takes its place only if all goes well."""
-    return _drafting(path, os.replace)
+def replacing(location: str | Path) -> AbstractContextManager[Path]:
+    """Yields a draft on the disk, which takes that place only if all goes well."""
+    return (
+        _uploading(str(location))
+        if "://" in absolute(location)
+        else _drafting(Path(str(location).removeprefix("file://")), os.replace)
+    )
+
+
+@contextmanager
+def _uploading(location: str) -> Iterator[Path]:
+    fs, path = file_system(location)
+    with tempfile.TemporaryDirectory() as folder:
+        yield (draft := Path(folder, Path(path).name))
+        with reaching(location):
+            fs.put_file(str(draft), path)
+
+
+def writing(location: str) -> Any:
+    """An open file, in a folder that is made if need be. Object storage has no folders, and gets no new bucket."""
+    fs, path = file_system(location)
+    if isinstance(fs, LocalFileSystem):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+    return fs.open(path, "wb")
+
+
+def mark(folder: str) -> None:
+    """So that the folder exists, also in object storage."""
+    with reaching(folder), writing(f"{folder}/_writer"):
+        pass
+
+
+@contextmanager
+def temporary_prefix(parent: str) -> Iterator[str]:
+    check_bucket(parent)
+    mark(folder := f"{parent}/.lifelong-scratch-{uuid.uuid4().hex[:12]}")
+    try:
+        yield folder
+    finally:
+        with contextlib.suppress(OSError):
+            remove(folder)
+
+
+def check_bucket(location: str) -> None:
+    """Some servers would make a mistyped one."""
+    fs, path = file_system(location)
+    with reaching(location):
+        if not fs.exists(bucket := path.partition("/")[0]):
+            raise InputError(f"Cannot write {location}: there is no bucket {bucket!r}, or it is not yours to see.")
 
 
 @contextmanager
@@ -171,6 +219,7 @@ def check_output(location: str | Path, *inputs: str | Path | None) -> None:
     if any(source is not None and absolute(source) == target for source in inputs):
         raise InputError(f"{location} is an input of this command, so it cannot be its output.")
     if "://" in target:
+        check_bucket(target)
         return
     if Path(target).is_dir():
         raise InputError(f"{location} is a folder; the output must be a file.")

@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, cast
 
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.phrases import listing, plural
-from lifelong_dask.io.readers.delimited import stamp
+from lifelong_dask.data.workers import IN_TURN, Workers
 from lifelong_dask.io.readers.folders import enclosing_partitions
 from lifelong_dask.io.readers.formats import format_by_name, table_stem
+from lifelong_dask.io.readers.paths import opened, path_of, stamp
 from lifelong_dask.io.store.manifest import SourceFile
 from lifelong_dask.io.store.tasks import Store
 
@@ -57,13 +59,15 @@ class Ledger:
         one_file_a_task: bool,
         inbox: str | None = None,
         named: Collection[str] = (),
+        workers: Workers = IN_TURN,
     ) -> "Ledger":
-        """A forgotten file comes in again only if it is among the `named`."""
+        """A forgotten file comes in again only if it is among the `named`. The workers must see the files."""
         ledger = Ledger({source.number: source for source in known_files(store, inbox)}, one_file_a_task)
         timed = bool(store and store.schema.roles.time)
         ledger.renamed = store is not None and tuple(ledger.sources.values()) != store.manifest.sources
         by_path = {source.path: source for source in ledger.sources.values() if not source.superseded}
-        found = {path: _examined(path, by_path.get(str(path.resolve()))) for path in files}
+        pairs = [(path.resolve(), by_path.get(str(path.resolve()))) for path in files]
+        found = dict(zip(files, workers.map(_examined, pairs), strict=True))
         # Sources whose file now holds something else. Without a time their rows go, unless another file has their
         # content.
         vacated = {
@@ -81,7 +85,7 @@ class Ledger:
             if (twin := by_content.get(ledger._identity(now))) is None:
                 continue
             if not twin.superseded and (
-                twin.path == now.path or twin.number in vacated or not Path(twin.path).exists()
+                twin.path == now.path or twin.number in vacated or not path_of(twin.path).exists()
             ):
                 vacated.discard(twin.number)
                 ledger.renamed |= twin.path != now.path
@@ -128,24 +132,25 @@ def known_files(store: Store | None, inbox: str | None) -> list[SourceFile]:
     """With the paths that they have now, if the inbox has moved."""
     sources = list(store.manifest.sources) if store else []
     before = store and store.manifest.inbox
-    if not (before and inbox) or before == inbox or Path(before).exists():
+    if not (before and inbox) or before == inbox or path_of(before).exists():
         return sources
     return [
-        source.model_copy(update={"path": str(inbox / Path(source.path).relative_to(before))})
+        source.model_copy(update={"path": f"{inbox}/{Path(source.path).relative_to(before)}"})
         if Path(source.path).is_relative_to(before)
         else source
         for source in sources
     ]
 
 
-def _examined(path: Path, earlier: SourceFile | None) -> SourceFile:
+def _examined(pair: tuple[Path, SourceFile | None]) -> SourceFile:
+    path, earlier = pair
     try:
         now = stamp(path)
         if earlier and earlier.stamp == now:
             checksum = earlier.sha256
         else:
-            with path.open("rb") as file:
-                checksum = hashlib.file_digest(file, "sha256").hexdigest()
+            with opened(path) as file:
+                checksum = hashlib.file_digest(cast(Any, file), "sha256").hexdigest()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     return SourceFile(number=-1, path=str(path.resolve()), sha256=checksum, stamp=now)

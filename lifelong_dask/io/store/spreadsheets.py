@@ -58,7 +58,7 @@ def write_csv(path: str | Path, frames: Iterable[pd.DataFrame]) -> None:
     """With tabs, or compressed, if the name says so."""
     suffixes = [suffix.lower() for suffix in Path(path).suffixes[-2:]]
     opened: Any = {".gz": gzip.open, ".bz2": bz2.open}.get(Path(path).suffix.lower(), open)
-    with replacing(Path(path)) as draft, opened(draft, "wt", encoding="utf-8", newline="") as file:
+    with replacing(path) as draft, opened(draft, "wt", encoding="utf-8", newline="") as file:
         for number, frame in enumerate(frames):
             frame = frame.copy(deep=False)
             for index, (_, column) in enumerate(list(frame.items())):
@@ -75,7 +75,7 @@ def write_csv(path: str | Path, frames: Iterable[pd.DataFrame]) -> None:
 
 def write_parquet(path: str | Path, frames: Iterable[pd.DataFrame]) -> None:
     """A column's type is known only after the last frame, so the frames wait on the disk."""
-    with replacing(Path(path)) as draft, tempfile.TemporaryFile(dir=draft.parent) as waiting:
+    with replacing(path) as draft, tempfile.TemporaryFile(dir=draft.parent) as waiting:
         schemas, gappy = [], set()
         for frame in frames:
             table = pa.Table.from_pandas(frame, preserve_index=False)
@@ -105,7 +105,7 @@ def _common_schema(schemas: Sequence[pa.Schema], gappy: Collection[str]) -> pa.S
 
 def write_json(path: str | Path, frames: Iterable[pd.DataFrame]) -> None:
     """A list of objects."""
-    with replacing(Path(path)) as draft, draft.open("w", encoding="utf-8") as file:
+    with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
         file.write("[")
         for number, frame in enumerate(frame for frame in frames if len(frame)):
             file.write(
@@ -125,7 +125,7 @@ def write_workbook(
         )
     options = {"strings_to_formulas": False, "strings_to_urls": False}
     with (
-        replacing(Path(path)) as draft,
+        replacing(path) as draft,
         pd.ExcelWriter(draft, "xlsxwriter", engine_kwargs={"options": options}) as book,
     ):
         for name, sheet in {"Rows": frame, **(further or {})}.items():
@@ -137,8 +137,6 @@ def write_workbook(
 
 def check_table_name(path: str) -> None:
     """Before the work starts."""
-    if "://" in path:
-        raise InputError("Tables are written to a local path.")
     if (suffix := Path(path).suffix.lower()) in _UNWRITTEN:
         raise InputError(f"A table cannot be written as {suffix}. Use .csv, .tsv, .csv.gz, .xlsx, .json or .parquet.")
 

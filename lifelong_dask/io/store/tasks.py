@@ -1,10 +1,11 @@
 """A store of tasks: blocks, and numbered manifests that say which of them make up each version."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeVar
 
 from lifelong_dask.core.errors import InputError, LifelongError
 from lifelong_dask.core.numerics.sums import total
@@ -12,11 +13,13 @@ from lifelong_dask.core.records.migrations import STORE
 from lifelong_dask.core.records.schema import Schema
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
+from lifelong_dask.data.workers import Workers
 from lifelong_dask.io.store.blocks import read_block
 from lifelong_dask.io.store.documents import sealed, unsealed
-from lifelong_dask.io.store.files import absolute, check_parent, create_exclusively, file_system, names_in
+from lifelong_dask.io.store.files import absolute, check_bucket, check_parent, create_exclusively, file_system, names_in
 from lifelong_dask.io.store.manifest import BlockRef, Manifest, SourceFile
 
+_Result = TypeVar("_Result")
 _FOLDERS = {"blocks", "manifests", "statistics", "staging"}
 
 
@@ -84,6 +87,10 @@ class Store:
     def tables(self) -> Iterator[Table]:
         return (read_block(block, self.root, self.schema) for block in self.blocks)
 
+    def map(self, workers: Workers, function: Callable[..., _Result], *arguments: Any) -> list[_Result]:
+        """`function(table, *arguments)` for each block, where the workers are."""
+        return workers.map(_on_block, self.blocks, self.root, self.schema, function, *arguments)
+
     @cached_property
     def summary(self) -> Summary:
         return total(block.summary for block in self.blocks)
@@ -96,6 +103,10 @@ class Store:
     def fingerprint(self) -> str:
         """Of the content alone: not of the files' names, their order or the sharding."""
         return f"{sum(block.fingerprint for block in self.blocks) % 2**64:016x}"
+
+
+def _on_block(block: BlockRef, root: str, schema: Schema, function: Callable[..., _Result], *arguments: Any) -> _Result:
+    return function(read_block(block, root, schema), *arguments)
 
 
 def _versions(root: str) -> list[int]:
@@ -118,5 +129,7 @@ def check_new_store(root: str) -> None:
     fs, path = file_system(root)
     if fs.isfile(path) or {name for name in names_in(root) if not name.startswith(".")} - _FOLDERS:
         raise InputError(f"{root} exists and is not a store. Choose another place.")
-    if "://" not in root:
+    if "://" in root:
+        check_bucket(root)
+    else:
         check_parent(Path(root))

@@ -80,7 +80,7 @@ def _p_value(found: Estimate) -> float:
 
 def headlines(model: Model) -> list[str]:
     """The clearest first. A column has one sentence, but a season or a category one for its highest and its lowest."""
-    found: list[tuple[tuple[float, float], str]] = []
+    found: list[tuple[tuple[float, ...], str]] = []
     for (output, column, kind), rows in effect_table(model, 0.95).groupby(["output", "column", "kind"], sort=False):
         # Of many levels, one stands out by chance.
         chances, size = rows["p_value"] * len(rows), (rows["estimate"].abs() / rows["error"]).max()
@@ -89,7 +89,9 @@ def headlines(model: Model) -> list[str]:
             ends = [end for end in ends if chances[end] < 0.05][:2]
         rank = (max(np.nan_to_num(chances.min()), 1e-3), -np.inf if kind == "curve" else -np.nan_to_num(size))
         words = rows["words"][ends].tolist() or [no_difference(model, output, column, kind)]
-        found += [(rank, sentence) for sentence in words]
+        # Each of the user's own columns has its say before a season has a second, and before the trend.
+        is_trend = column == model.encoding.recipe.roles.time and kind in ("number", "curve")
+        found += [((rank[0], turn + is_trend, rank[1]), sentence) for turn, sentence in enumerate(words)]
     return [sentence for _, sentence in sorted(found, key=lambda pair: pair[0])]
 
 

@@ -134,7 +134,7 @@ def _claim(model: Model, values: Floats, against: str = "") -> str:
         ends = -ends[::-1] if clear and values[0] < 0 else ends
         low, high = (amount(end, 2) + ("%" if ratio else "") for end in ends)
     if not clear:
-        return f"not clearly different{against and f' from {against}'} ({low} to {high})"
+        return f"not clearly different{against and ' from the average'} ({low} to {high})"
     against = against and f" {'as' if ratio == 'odds_ratio' else 'than'} {against}"
     return f"about {_size(model, values[0])}{against}" + ("" if np.isnan(values[1]) else f" ({low} to {high})")
 
@@ -163,7 +163,7 @@ def _as_used(model: Model, value: float, estimate: float) -> str:
 def effect_sentence(model: Model, found: Estimate, meaning: Meaning, values: Floats) -> str:
     values, against = values * meaning.step, ""
     if meaning.kind in SEASONS:
-        against = f"in an average {SEASONS[meaning.kind].removesuffix(' of the week')}"
+        against = "on an average day" if meaning.kind == "weekday" else f"in an average {SEASONS[meaning.kind]}"
     elif meaning.kind in ("category", "holiday"):
         against = "on average"
     text = f"{meaning.change}, {_subject(model, found.output)} {_claim(model, values, against)}."

@@ -130,6 +130,11 @@ class Forecaster:
         )
         return frame.sort_values(by, kind="stable", ignore_index=True)
 
+    def totals_by_task(self, level: float) -> pd.DataFrame:
+        """With the tasks' ids as the index."""
+        sums = total(self._sums_of(query, query[1]) for query in itertools.chain(self.queries(), self.new_queries()))
+        return sums.frame(self.model, pd.DataFrame(index=sums.keys), level).set_axis(sums.keys)
+
     def shown(self, totals: pd.DataFrame) -> pd.DataFrame:
         kinds, frame = self.model.encoding.kinds, totals.copy()
         for name in (name for name in totals if kinds.get(name, "text") != "text"):

@@ -108,10 +108,11 @@ def covariates_at(model: Model, tasks: Column, times: Floats, given: Mapping[str
     }
     static = [name for name in model.profiled if name not in given and name not in columns]
     if absent := [name for name in static if len(model.known) and (name not in profiles or profiles[name].varies)]:
+        otherwise = " If they are known only afterwards, fit with --past (past= in Python)."
         raise InputError(
             f"The forecast needs the future values of {listing(absent)}, which change within a task. Give them with "
-            "--future (future= in Python); an empty cell takes the task's usual value. If they are known only "
-            "afterwards, fit with --past (past= in Python)."
+            "--future (future= in Python); an empty cell takes the task's usual value."
+            + ("" if set(absent) & set(recipe.roles.columns) else otherwise)
         )
     for name, column in given.items():
         # Where the future leaves a function of the time out, it is known all the same.

@@ -34,15 +34,18 @@ class Treatment(NamedTuple):
 def treatment_coding(encoding: Encoding) -> Treatment:
     """Its rows leave out the target's origin."""
     slopes, intercept = (each.T for each in encoding.coefficients(np.eye(encoding.dim)))
-    intercept, found = intercept - encoding.origin, []
+    intercept, reference, found = intercept - encoding.origin, None, []
     for feature, span in encoding.spans:
         rows, first = slopes[span], 0
         if len(feature.levels) > 2 and encoding.recipe.intercept:
             intercept, rows, first = intercept + rows[0], rows - rows[0], 1
+        if encoding.raw_kinds.get(feature.name) == "date":
+            # A date's zero is in 1970.
+            intercept, reference = intercept + feature.terms[0].mean * rows[0], f"the mean {feature.name}"
         for name, term, row in list(zip(feature.term_names, feature.terms, rows, strict=True))[first:]:
             if term.spread:
                 found.append((name, feature.levels[0] if feature.levels and encoding.recipe.intercept else None, row))
-    found = [("(intercept)", None, intercept), *found] if encoding.recipe.intercept else found
+    found = [("(intercept)", reference, intercept), *found] if encoding.recipe.intercept else found
     return Treatment([each[0] for each in found], [each[1] for each in found], np.array([each[2] for each in found]))
 
 

@@ -35,6 +35,10 @@ def with_effects(model: Model, sample: Table) -> Model:
         # The model's own variances are mostly those of the zeros.
         priors = [PLF(covariance="intercept").fit(encoding.tasks(sample), Starts(effort=Effort(True, True)))]
     batch = encoding.batch(sample)
+    for feature, span in encoding.spans:
+        # A number's levels would leave nothing for its slope. Its spline stands in for them.
+        if (how := encoding.recipe.inputs[feature.name][1]) and how.transform == "levels":
+            batch.X[:, span] = 0.0
     contrasts = effect_contrasts(encoding, batch.X)
     splines, estimates, shapes = splines_of(encoding, sample, batch.X, contrasts.rows), list[Estimate](), []
     for output, prior in enumerate(priors if contrasts.rows else ()):

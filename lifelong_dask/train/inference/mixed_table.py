@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 import scipy
 
-from lifelong_dask.core.numerics.arrays import Floats, Mask, owners_of, scores_by_task
+from lifelong_dask.core.numerics.arrays import Floats, Ints, Mask, owners_of, scores_by_task
 from lifelong_dask.core.numerics.draws import symmetric_root
 from lifelong_dask.core.numerics.linear import independent_columns
 from lifelong_dask.core.records.inference import Correlation, FixedEffect, MixedTable, VarianceComponent
@@ -221,10 +221,26 @@ def _degrees(model: Model, prior: GaussianPrior, batch: Batch, basis: Floats, va
         units.append((keys, len(grouping.keys), slope))
     degrees = np.full(len(varies), float(model.rows - model.tasks - len(varies) + 1))
     for keys, count, has_slope in units:
-        _, firsts, levels = np.unique(keys, return_index=True, return_inverse=True)
-        constant = np.abs(X - X[firsts[levels]]).max(axis=0) <= 1e-8 * np.abs(X).max(axis=0)
-        degrees = np.where(constant | has_slope, np.minimum(degrees, count - constant.sum()), degrees)
+        constant = _constant_within(X, keys)
+        # The levels that hold these units take their own degrees, and those of the columns that they determine.
+        outer = [unit for unit in units if unit[1] < count and _nests(unit[0], keys)]
+        holders, taken, _ = max(outer, key=lambda unit: unit[1], default=(np.zeros(len(X)), 1, None))
+        left = count - taken - (constant & ~_constant_within(X, holders)).sum()
+        degrees = np.where(constant | has_slope, np.minimum(degrees, left), degrees)
     return np.maximum(degrees, 1.0)
+
+
+def _first_of_level(keys: Any) -> Ints:
+    _, firsts, levels = np.unique(keys, return_index=True, return_inverse=True)
+    return firsts[levels]
+
+
+def _constant_within(X: Floats, keys: Any) -> Mask:
+    return np.abs(X - X[_first_of_level(keys)]).max(axis=0) <= 1e-8 * np.abs(X).max(axis=0)
+
+
+def _nests(outer: Any, inner: Any) -> bool:
+    return bool((outer == outer[_first_of_level(inner)]).all())
 
 
 def _components(

@@ -186,7 +186,10 @@ class Validation:
         count = min(_MOST_ORIGINS, rows // (2 * self.steps))
         if self.is_long:
             count = max(count, min(_ROLLED_FORECASTS // len(self.sample), _MOST_ROLLED, rows // (4 * self.steps)))
-        found = backtest_origins(self.sample, time, self.steps, count) if time else []
+        found = []
+        if time:
+            times, counts = np.unique(self.sample.columns[time].values, return_counts=True)
+            found = backtest_origins(times, counts, len(self.sample), self.steps, count)
         return [found[::-1]] if self.is_long and found else [[origin] for origin in found]
 
     @property

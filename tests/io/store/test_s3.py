@@ -1,9 +1,7 @@
 """Stores and priors on a real S3-compatible server."""
 
 import contextlib
-import json
 import os
-import shutil
 import signal
 from pathlib import Path
 
@@ -18,59 +16,6 @@ from lifelong_dask.io.store.history import History
 from tests.helpers import COLUMNS, FIXED, LIFELONG, free_port, running, synthetic, wait_until
 
 pytestmark = pytest.mark.s3
-
-
-@pytest.fixture
-def bucket(monkeypatch):
-    assert shutil.which("weed"), "SeaweedFS must be on the PATH; conda-forge has it as seaweedfs"
-    ports = {
-        f"{service}.port{kind}": free_port()
-        for service in ("master", "volume", "filer", "s3")
-        for kind in ("", ".grpc")
-    }
-    address, key = f"http://127.0.0.1:{ports['s3.port']}", {"accessKey": "test", "secretKey": "test"}
-    Path("s3.json").write_text(
-        json.dumps(
-            {"identities": [{"name": "test", "credentials": [key], "actions": ["Admin", "Read", "Write", "List"]}]}
-        )
-    )
-    settings = {
-        "AWS_ACCESS_KEY_ID": "test",
-        "AWS_SECRET_ACCESS_KEY": "test",
-        "AWS_ENDPOINT_URL": address,
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
-    for name, value in settings.items():
-        monkeypatch.setenv(name, value)
-    # A cached client would still call the previous test's server.
-    fsspec.get_filesystem_class("s3").clear_instance_cache()
-    command = [
-        "weed",
-        "server",
-        "-s3",
-        "-s3.config=s3.json",
-        "-dir=.",
-        "-ip=127.0.0.1",
-        "-ip.bind=127.0.0.1",
-        "-master.volumeSizeLimitMB=64",
-        "-volume.max=50",
-        "-master.telemetry=false",
-        "-s3.port.iceberg=0",
-    ]
-
-    def answers():
-        try:
-            return httpx.get(address, trust_env=False)
-        except httpx.TransportError:
-            return None
-
-    with (
-        Path("weed.log").open("w") as log,
-        running([*command, *(f"-{name}={port}" for name, port in ports.items())], stdout=log, stderr=log),
-    ):
-        wait_until(answers, 60, pause=0.5)
-        fsspec.filesystem("s3").mkdir("tasks")
-        yield "s3://tasks"
 
 
 def test_workers_share_a_store_on_s3(bucket, cli, out_of_core):

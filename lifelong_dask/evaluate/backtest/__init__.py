@@ -1,0 +1,1 @@
+"""Forecasts from past origins, beside what happened and beside the naive rules."""
