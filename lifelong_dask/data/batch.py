@@ -25,6 +25,7 @@ _Result = TypeVar("_Result")
 # Bounds every array of shape (tasks, d, d).
 _PART_ENTRIES = 2**22
 _SMALL_CELLS = 2**18
+HEAD_TASKS = 2_000
 
 
 class Memo:
@@ -207,7 +208,7 @@ class Batch(Memo):
     def between(self, first: int, last: int) -> "Batch":
         return self if (first, last) == (0, len(self)) else _View(self, first, last)
 
-    def head(self, count: int = 2_000) -> "Batch":
+    def head(self, count: int = HEAD_TASKS) -> "Batch":
         """The first tasks, detached so that only they are ever decomposed."""
         view = self.between(0, min(count, len(self)))
         return Batch(view.sizes, self.dim, lambda: view.rows, lambda: view.statistics, self.weighted)

@@ -130,6 +130,9 @@ class TaskSource(Protocol):
         They run `here`, unless they are better spread over a cluster.
         """
 
+    def head(self) -> Batch:
+        """Some of the first tasks."""
+
     def batches(self) -> Iterator[Batch]:
         """The batches one by one, for methods that are sequential by definition."""
 
@@ -189,6 +192,9 @@ class MemoryTasks:
     def each(self, function: Callable[..., _Result], items: Sequence[Any], here: Workers = IN_TURN) -> list[_Result]:
         return here.map(function, items, self)
 
+    def head(self) -> Batch:
+        return next(self.batches()).head()
+
     def batches(self) -> Iterator[Batch]:
         return self.batch.parts()
 
@@ -225,6 +231,9 @@ class ViewedTasks:
 
     def each(self, function: Callable[..., _Result], items: Sequence[Any], here: Workers = IN_TURN) -> list[_Result]:
         return here.map(function, items, self)
+
+    def head(self) -> Batch:
+        return _on_view(self._tasks.head(), self._view, Batch.head)
 
     def batches(self) -> Iterator[Batch]:
         view, *arguments = self._view

@@ -327,7 +327,7 @@ def weight_summary(prior: Prior, encoding: Encoding, tasks: TaskSource) -> tuple
     if mean is not None and root is not None:
         spread = encoding.all_coefficients(root.swapaxes(-1, -2)) - encoding.all_coefficients(np.zeros(encoding.dim))
         return encoding.all_coefficients(mean), np.linalg.norm(spread, axis=-2)
-    fitted = encoding.all_coefficients(prior.adapt(next(tasks.batches()).head()).weights)
+    fitted = encoding.all_coefficients(prior.adapt(tasks.head()).weights)
     return fitted.mean(axis=0) if mean is None else encoding.all_coefficients(mean), fitted.std(axis=0)
 
 

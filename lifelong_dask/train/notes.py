@@ -51,7 +51,7 @@ def training_notes(encoding: Encoding, summary: Summary) -> Iterator[str]:
 
 def collinearity_notes(encoding: Encoding, tasks: TaskSource) -> Iterator[str]:
     # Columns that are independent in the first tasks are so in all, which saves most fits a pass.
-    if not _dependent_terms(encoding, pooled_moments(next(tasks.batches()).head())):
+    if not _dependent_terms(encoding, pooled_moments(tasks.head())):
         return
     if names := _dependent_terms(encoding, tasks.shared_sum(pooled_moments)):
         yield (

@@ -8,6 +8,7 @@ from lifelong_dask.core.numerics.compiling import kernel
 
 # With fewer entries to solve for, a call to BLAS takes longer than the work.
 _FEWEST_FOR_BLAS = 600
+_MOST_LOOPED_ROWS = 100
 
 
 def factorise_each(matrices: Floats) -> Floats:
@@ -20,7 +21,11 @@ def factorise_each(matrices: Floats) -> Floats:
 
 def invert_each(factors: Floats) -> Floats:
     inverses = np.zeros(factors.shape)
-    _invert(factors, inverses)
+    if factors.shape[1] <= _MOST_LOOPED_ROWS:
+        _invert(factors, inverses)
+        return inverses
+    for factor, inverse in zip(factors, inverses, strict=True):
+        inverse[:] = np.tril(scipy.linalg.lapack.dtrtri(factor.T)[0].T)
     return inverses
 
 

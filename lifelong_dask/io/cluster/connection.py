@@ -256,7 +256,7 @@ def readers_of(files: Sequence[Path], cluster: Cluster) -> Workers:
     """The workers, if the files are large and every worker has these very files at the same paths."""
     if cluster.fits_in_memory(sum(map(estimated_cells, files))):
         return InProcess()
-    paths, dask = [str(path.resolve()) for path in files], cluster.dask()
+    paths, dask = [str(path.absolute()) for path in files], cluster.dask()
     here = _sizes_and_times(paths)
     seen = dask.client.run(_sizes_and_times, paths, on_error="return")
     return dask if all(there == here for there in seen.values()) else InProcess()

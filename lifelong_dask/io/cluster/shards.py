@@ -13,7 +13,7 @@ from cachetools import LRUCache, cached
 from lifelong_dask.core.numerics.arrays import Ints, Keys
 from lifelong_dask.core.numerics.sums import total
 from lifelong_dask.core.records.schema import Roles, Schema
-from lifelong_dask.data.batch import Batch, Observations
+from lifelong_dask.data.batch import HEAD_TASKS, Batch, Observations
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.encoding.portable import PortableStatistics, look_up
 from lifelong_dask.data.encoding.raw_tasks import Window, fitting_sample
@@ -226,6 +226,9 @@ class StoredTasks:
             return here.map(function, items, self)
         return data.workers.map(function, items, StoredTasks(data.in_process(), self._encoding, self.census))
 
+    def head(self) -> Batch:
+        return Batch.of_rows(*self._data.workers.map(_first_rows, self._data.shards[:1], self._encoding)[0])
+
     def batches(self) -> Iterator[Batch]:
         return (part for shard in self._data.shards for part in shard.encoded(self._encoding).parts())
 
@@ -236,6 +239,12 @@ def _on_table(shard: Shard, function: Callable[..., _Result], *arguments: Any) -
 
 def _on_batch(shard: Shard, encoding: Encoding, term: Callable[..., _Result], *arguments: Any) -> _Result:
     return batch_sum(shard.encoded(encoding), term, *arguments)
+
+
+def _first_rows(shard: Shard, encoding: Encoding) -> tuple[Observations, Ints]:
+    table = shard.table()
+    batch = encoding.batch(table.between(0, min(len(table), HEAD_TASKS)))
+    return batch.rows, batch.sizes
 
 
 def _census(batch: Batch) -> Census:

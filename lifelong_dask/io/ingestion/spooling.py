@@ -16,7 +16,7 @@ from lifelong_dask.io.readers.formats import FilePart
 from lifelong_dask.io.readers.parsing import Evidence
 from lifelong_dask.io.readers.reader import Chunk, header_names, part_chunks
 
-# Small files go to a worker together, about this much at a time.
+# A worker parses about this much at a time: several small files, or a stretch of a long one.
 _JOB_BYTES = 2**24
 # A row's place is the number of its part times this, plus its index there.
 PART_ROWS = 2**32
@@ -53,7 +53,7 @@ class Spooler:
             cuts = [[whole] for whole in wholes]
         else:
             wholes = [replace(whole, path=anchored(whole.path)) for whole in wholes]
-            cuts = workers.map(FilePart.cut, wholes, header_names(self.wanted, self.options), self.options)
+            cuts = workers.map(FilePart.cut, wholes, header_names(self.wanted, self.options), self.options, _JOB_BYTES)
         pairs = [(part, source) for source, parts in zip(files, cuts, strict=True) for part in parts]
         return [Part(part, source, number, {}) for number, (part, source) in enumerate(pairs)]
 

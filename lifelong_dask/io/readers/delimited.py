@@ -254,13 +254,13 @@ class DelimitedFile:
         return f"line {next(itertools.islice(self._rows(), number, None))[1]}"
 
 
-def in_stretches(path: Path, wanted: Sequence[str], options: FormatOptions) -> list[DelimitedFile]:
+def in_stretches(path: Path, wanted: Sequence[str], options: FormatOptions, most_bytes: int) -> list[DelimitedFile]:
     """Which can be read in any order. There are none if the file is short, or must be read from its start."""
-    if path.stat().st_size <= _CHUNK_BYTES or peek(path)[0] is not open:
+    if path.stat().st_size <= most_bytes or peek(path)[0] is not open:
         return []
     whole = DelimitedFile.sniff(path, wanted, options)
     as_in_ascii = '\n"'.encode(whole.encoding).endswith(b'\n"')
-    return [replace(whole, stretch=stretch) for stretch in stretches_of(path, _CHUNK_BYTES)] if as_in_ascii else []
+    return [replace(whole, stretch=stretch) for stretch in stretches_of(path, most_bytes)] if as_in_ascii else []
 
 
 def stream_sheets(lines: IO[str], options: FormatOptions) -> Iterator[Sheet]:

@@ -103,12 +103,12 @@ class FilePart:
     def whole(path: Path) -> "FilePart":
         return FilePart(path, partition_values(path))
 
-    def cut(self, wanted: Sequence[str], options: FormatOptions) -> list["FilePart"]:
+    def cut(self, wanted: Sequence[str], options: FormatOptions, most_bytes: int) -> list["FilePart"]:
         """Into parts that can be read in any order, where that is possible."""
         if format_of(self.path) == "parquet":
             return [replace(self, group=group) for group in range(parquet_metadata(self.path).num_row_groups)] or [self]
         with _reading(self.path):
-            found = in_stretches(self.path, wanted, options) if format_of(self.path) == "delimited" else []
+            found = in_stretches(self.path, wanted, options, most_bytes) if format_of(self.path) == "delimited" else []
         return [replace(self, stretch=stretch) for stretch in found] or [self]
 
     def sheets(self, wanted: Sequence[str], options: FormatOptions) -> Iterator[Sheet]:

@@ -14,6 +14,7 @@ from lifelong_dask.core.numerics.compiling import kernel
 from lifelong_dask.core.numerics.hashing import mix
 from lifelong_dask.core.numerics.kalman import Filter, StateSpace
 from lifelong_dask.core.numerics.threads import lazy
+from lifelong_dask.core.numerics.triangular import invert_each
 
 
 class Covariance:
@@ -50,8 +51,7 @@ class Covariance:
     @lazy
     def posterior_roots(self) -> Floats:
         """G of shape (tasks, q, q), where GGᵀ = K⁻¹ is the posterior covariance of u."""
-        _invert_transposed(self._factors, roots := np.zeros(self._factors.shape))
-        return roots
+        return np.ascontiguousarray(invert_each(self._factors).swapaxes(1, 2))
 
     @lazy
     def explained(self) -> Floats:
@@ -131,18 +131,3 @@ def _regress(Z: Floats, y: Floats, starts: Ints, factors: Floats, means: Floats)
             for column in range(dim):
                 fitted += Z[row, column] * u[column]
             y[row] -= fitted
-
-
-@kernel
-def _invert_transposed(factors: Floats, inverses: Floats) -> None:
-    """Fills the upper triangles with L⁻ᵀ."""
-    dim = factors.shape[1]
-    for task in range(len(factors)):
-        for column in range(dim):
-            inverse = 1.0 / factors[task, column, column]
-            inverses[task, column, column] = inverse
-            for row in range(column):
-                total = 0.0
-                for inner in range(row, column):
-                    total += factors[task, column, inner] * inverses[task, row, inner]
-                inverses[task, row, column] = -total * inverse

@@ -95,7 +95,13 @@ class PLF(Settings):
         design = tasks.design
         if self.covariance == "intercept" and design.intercept is None:
             raise InputError("With covariance=intercept only the intercept varies, so there must be one.")
-        structure = Structure(self.is_flat, self.covariance, brief=all(effort), warm=effort.member)
+        structure = Structure(
+            self.is_flat,
+            self.covariance,
+            brief=all(effort),
+            warm=effort.member,
+            rows_a_task=tasks.census.rows / tasks.census.tasks,
+        )
         tolerance = _FLAT_TOLERANCE if structure.flat else ROUGH_TOLERANCE if any(effort) else _TOLERANCE
         wanted = (tuple(kind for kind in stage if kind.is_wanted(self, design)) for stage in STAGES)
         stages = tuple(filter(None, wanted))

@@ -33,8 +33,8 @@ class Unknowns:
     slopes: Mask
     family: Family
     flat: bool
-    # Whether the weights vary independently, which leaves the triangle no free entries.
-    diagonal: bool = False
+    # The weights that vary together. The others have no free entries in the triangle.
+    correlated: Mask
     # Those whose parameters are searched for.
     terms: tuple[Term, ...] = ()
 
@@ -44,7 +44,7 @@ class Unknowns:
 
     @cached_property
     def triangle(self) -> tuple[np.ndarray, ...]:
-        return np.tril_indices(0 if self.diagonal else len(self.slopes), -1)
+        return np.nonzero(np.tril(np.outer(self.correlated, self.correlated), -1))
 
     @cached_property
     def _guess(self) -> Floats:

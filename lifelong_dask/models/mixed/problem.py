@@ -32,6 +32,7 @@ from lifelong_dask.models.mixed.terms.random_effects import RandomEffects
 # With more tasks than this, even a plain fit starts from the fit to a sample.
 MANY_TASKS = 20_000
 _MOST_DF = 1e6
+_MOST_CORRELATED_LEVELS = 32
 # In standardised weights. A larger change comes from rounding, as where rows have no noise and huge weights.
 _LARGEST_CHANGE = 1e3
 
@@ -50,6 +51,8 @@ class Structure:
     brief: bool = False
     # Whether each pass looks for the tasks' modes from those of the last. That is quicker, but moves the last digits.
     warm: bool = False
+    # Over all tasks, so that a sample has the same unknowns.
+    rows_a_task: float = math.inf
 
     @property
     def searched(self) -> tuple[Term, ...]:
@@ -89,12 +92,19 @@ class Problem:
         columns = np.flatnonzero(self.basis.any(axis=0))
         varies = columns == design.intercept if structure.covariance == "intercept" else columns < design.dim
         varies &= ~np.isin(columns, design.static_covariates)
+        # A task has too few rows in each of so many categories to show how its effects go together.
+        crowded = [each.columns for each in design.categories if len(each.shares) > _MOST_CORRELATED_LEVELS]
+        apart = np.isin(columns, np.r_[tuple(crowded)] if crowded else [])
+        for levels in crowded:
+            # With less than a row in each, its own effects could not be told from noise either.
+            if structure.rows_a_task < levels.stop - levels.start:
+                varies &= (columns < levels.start) | (columns >= levels.stop)
         self.varying = np.flatnonzero(varies)
         self.basis = self.basis[:, columns]
         self._spread = self.basis[: design.dim, self.varying]
         slopes = columns[varies] != design.intercept
-        diagonal = structure.covariance != "full"
-        self.unknowns = Unknowns(len(columns), slopes, design.family, structure.flat, diagonal, structure.searched)
+        correlated = ~apart[varies] & (structure.covariance == "full")
+        self.unknowns = Unknowns(len(columns), slopes, design.family, structure.flat, correlated, structure.searched)
         owners = np.digitize(columns, np.cumsum(counts))
         self._groups = [(owners == group) & (columns != design.intercept) for group in range(len(counts))]
         # The intercept's hyperprior is weak and fixed. The slopes' and the terms' are learned.

@@ -13,7 +13,7 @@ from distributed import LocalCluster, get_task_stream
 from lifelong_dask import LifelongRegressor, load
 from lifelong_dask.io.cluster import shuffle
 from lifelong_dask.io.cluster.workers import DaskWorkers
-from lifelong_dask.io.ingestion import pieces, sharding
+from lifelong_dask.io.ingestion import pieces, sharding, spooling
 from lifelong_dask.io.readers import delimited
 from tests.helpers import COLUMNS, FIXED, ROOT, free_port, messy, quick_for, running, scores_of, synthetic
 
@@ -69,6 +69,7 @@ def test_out_of_core_ingest_equals_ingest_in_memory(cli, scheduler, out_of_core,
 
 def _long_csv(monkeypatch, lines):
     monkeypatch.setattr(delimited, "_CHUNK_BYTES", 1_000)
+    monkeypatch.setattr(spooling, "_JOB_BYTES", 1_000)
     Path("table.csv").write_bytes("\r\n".join(["Sales report", "task;day;note;y", *lines, ""]).encode("cp1252"))
 
 

@@ -50,7 +50,10 @@ def test_a_cluster_gives_what_one_process_does(bucket, monkeypatch, cli):
         fetched = json.loads((own / "bytes.json").read_text())
         stored = sum(s3.du(f"{bucket}/store/{block['path']}") for block in blocks())
         share = (fetched.get("store", 0) + fetched.get("inbox", 0)) / stored
-        print(f"{command[0]}: the driver read {share:.1%} of the store's {stored:,} bytes. In all: {fetched}")
+        print(
+            f"{command[0]}: the driver read {share:.1%} of the store's {stored:,} bytes. In all: {fetched}",
+            file=sys.__stdout__,
+        )
         assert share < 0.05 or not counted
         return json.loads(finished.stdout), cli.json(*(str(word).replace("@", str(own)) for word in command))
 

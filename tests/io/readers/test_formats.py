@@ -90,8 +90,16 @@ def test_a_query_takes_the_date_order_of_training(frame, cli):
     assert pd.read_csv("one.csv")["prediction"][0] == pd.read_csv("other.csv")["prediction"][0]
 
 
-def test_a_table_at_a_url_is_not_taken_for_a_store(cli):
-    assert "Download it first" in cli.refusal("fit", "memory://data/table.csv", *COLUMNS, "--out", "prior.json")
+def test_a_table_at_a_url_is_read_there(cli):
+    synthetic().to_csv("table.csv", index=False)
+    synthetic().to_csv("memory://data/table.csv.gz", index=False)
+    here, there = (
+        cli.json("ingest", table, *COLUMNS, "--out", out)
+        for table, out in (("table.csv", "a"), ("memory://data/table.csv.gz", "b"))
+    )
+    assert here["data_hash"] == there["data_hash"]
+    assert "does not exist" in cli.refusal("fit", "memory://data/other.csv", *COLUMNS, "--out", "prior.json")
+    assert "Download it first" in cli.refusal("fit", "http://127.0.0.1/table.csv", *COLUMNS, "--out", "prior.json")
 
 
 @pytest.mark.parametrize("name", ["0b4e7a0e-5f1c-4c3b-9a57-1f0e6d2c8b11.parquet", "sales.csv", "sales.csv.gz"])

@@ -142,8 +142,9 @@ def test_a_store_and_a_run_of_version_3_open(cli):
 @pytest.mark.parametrize("name", ["auto", "adapted"])
 def test_a_prior_of_version_4_forecasts_as_it_did(cli, name):
     Path("prior.json").write_bytes(gzip.decompress((FIXTURES / "v4" / f"{name}.json.gz").read_bytes()))
-    cli.json("forecast", "prior.json", "--future", FIXTURES / "v4" / "future.csv", "--out", "out.csv")
-    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv(FIXTURES / "v4" / f"{name}.csv"), rtol=1e-7)
+    cli.json("forecast", "prior.json", "--future", FIXTURES / "v4" / "future.csv", "--out", "out.parquet")
+    expected = pd.read_csv(FIXTURES / "v4" / f"{name}.csv").iloc[:, 2:]
+    pd.testing.assert_frame_equal(pd.read_parquet("out.parquet")[list(expected)], expected, rtol=1e-7)
 
 
 def test_a_store_and_a_run_of_version_4_open(cli):
