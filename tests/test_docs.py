@@ -52,7 +52,7 @@ def test_the_tutorial_runs(cli):
     update, predict, explain, evaluate, _ = commands(page)
     said = cli.text(*update, "--verbose")
     assert all(word in said for word in ("higher than in an average month", "40 cities", "backtest"))
-    assert said.index("month=February") < said.index("month=March") < said.index("month=April")
+    assert said.index("month=February") < said.index("month=March") < said.index("month=August")
     for command in (predict, explain):
         cli.text(*command)
     assert {"part_month", "part_task", "part_drift"} < set(pd.read_csv("forecast.csv"))

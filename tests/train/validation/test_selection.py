@@ -161,5 +161,5 @@ def test_every_search_finds_the_planted_features(cli, search, kind):
 
 def test_a_number_of_features_can_be_asked_for(cli):
     synthetic().to_csv("table.csv", index=False)
-    assert cli.text("select-features", "table.csv", *COLUMNS, "--count", 2).splitlines()[-1].count("x") == 2
+    assert cli.text("select-features", "table.csv", *COLUMNS, "--count", 2).splitlines()[0].count("x") == 2
     assert "between 1 and 3" in cli.refusal("select-features", "table.csv", *COLUMNS, "--count", 9)
