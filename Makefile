@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # uv installs several times as fast as pip. Compiled bytecode halves Prefect's first start.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
-BENCHMARKS := arena panels fev mixtures effects totals monitoring protocol subspace mixed_speed model_speed ingest start scale peers uncertainty guarantees
+BENCHMARKS := arena panels fev mixtures effects totals monitoring protocol subspace mixed_speed model_speed ingest start times scale peers uncertainty guarantees
 
 .PHONY: demo test test-quick lint test-slow test-s3 test-cluster test-pages test-install test-lowest test-edges test-awkward reproduce prior benchmarks options constraints $(BENCHMARKS:%=benchmark-%)
 

@@ -266,7 +266,7 @@ def _monthly(first: int, series: int, months: range) -> pd.DataFrame:
 def _series_stages(count: int) -> pd.DataFrame:
     step = min(count, 50_000)
     with _two_workers() as (_, on), tempfile.TemporaryDirectory() as name:
-        inbox, store, prior, out = (Path(name, file) for file in ("inbox", "store", "prior.json", "out.parquet"))
+        inbox, store, prior, out = (Path(name, file) for file in ("inbox", "store", "prior.json", "out"))
         roles = {"time": "month", "horizon": 12, **_COLUMNS, **on}
         inbox.mkdir()
         for first in range(0, count, step):
@@ -277,11 +277,17 @@ def _series_stages(count: int) -> pd.DataFrame:
             print(result["prior"]["method"], result["reason"])
 
         results = {}
-        for stage in ("ingest and fit", "forecast", "one more month"):
+        stages: dict[str, Any] = {
+            "ingest and fit": update,
+            "forecast": partial(lifelong_dask.forecast, prior, f"{out}/", history=store, **on),
+            "one more month": update,
+            "backtest": partial(lifelong_dask.backtest, store, horizon=6, origins=1, **on),
+        }
+        for stage, work in stages.items():
             if stage == "one more month":
                 month = (_monthly(first, step, range(36, 37)) for first in range(0, count, step))
                 pd.concat(month).to_parquet(inbox / "month.parquet")
-            work = partial(lifelong_dask.forecast, prior, out, history=store, **on) if stage == "forecast" else update
+
             with peak_memory() as peaks:
                 results[stage] = {"seconds": timed(work)[0], **peaks}
             print(f"{count:,} series, {stage}: {results[stage]}", flush=True)

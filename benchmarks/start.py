@@ -40,16 +40,17 @@ def main() -> None:
 
         first, second = (seconds(*_LIFELONG, *_FORECAST) for _ in range(2))
         seconds(*_LIFELONG, *_FIT)
-        pairs = [
-            (seconds(*_LIFELONG, *_PREDICT, "--out", "p.csv"), seconds("-c", "import pandas, pyarrow"))
-            for _ in range(9)
+        quick = (*_PREDICT, "--out", "p.csv"), (*_FORECAST[:-1], "f.csv", "--method", "pretrained")
+        rounds = [
+            (*(seconds(*_LIFELONG, *command) for command in quick), seconds("-c", "import pandas, pyarrow"))
+            for _ in range(5)
         ]
-    predict, imports = map(min, zip(*pairs, strict=True))
-    print(
-        f"forecast: {first:.1f} s, then {second:.1f} s. predict: {predict:.2f} s, imports {imports:.2f} s (best of 9)"
-    )
-    target("first forecast / second", first / second, at_most=2)
+    predict, pretrained, imports = map(min, zip(*rounds, strict=True))
+    print(f"forecast: {first:.1f} s, then {second:.1f} s")
+    print(f"predict: {predict:.2f} s, pretrained {pretrained:.2f} s, imports {imports:.2f} s (best of 5)")
+    target("first forecast / second", first / second, at_most=1.5)
     target("second forecast / importing pandas and pyarrow", second / imports, at_most=10)
+    target("forecast with pretrained / importing pandas and pyarrow", pretrained / imports, at_most=3)
     target("predict / importing pandas and pyarrow", predict / imports, at_most=2)
 
 

@@ -56,7 +56,10 @@ def mixed_model_view(result: MixedModel, link: str, noun: str) -> View:
         text += f"{plural(int(found['parameters']), 'parameter')}."
     yield text
     scale = "" if link == "identity" else f", on the scale of the {link}"
-    lines = [[row["group"], _term(row), number(row["sd"]), _interval(row)] for row in in_calendar_order(result["variance_components"])]
+    lines = [
+        [row["group"], _term(row), number(row["sd"]), _interval(row)]
+        for row in in_calendar_order(result["variance_components"])
+    ]
     yield _grid(f"Random effects{scale}", ["group", "term", "sd", "95% interval"], lines, (0, 1))
     if lines := [
         [_term(row), row["other"], f"{row['correlation']:.2f}", _interval(row, 2)] for row in result["correlations"]

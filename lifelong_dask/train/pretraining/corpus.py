@@ -11,7 +11,7 @@ from lifelong_dask.models.series.pretrained.network import Examples, Network, Tr
 from lifelong_dask.train.pretraining.simulator import Simulator
 
 # What the weights that ship were trained on.
-SHARDS, PASSES = 100, 9
+SHARDS, PASSES = 160, 8
 _WIDTHS = (192, 160, 160)
 _SLIP_CHANCE = 0.025
 # The share of contexts that are cut short, as those of new series are.

@@ -76,8 +76,16 @@ class Processes:
         jumps = self.events(count) * self.rng.exponential(size=self.length)
         return scipy.signal.lfilter([1], [1, -np.exp(-1 / memory)], jumps)
 
+    def dips(self, count: float, duration: float) -> Floats:
+        """About so many falls from 0 to -1, each with a recovery that takes longer."""
+        path = np.zeros(self.length)
+        for start in self.rng.integers(self.length, size=self.rng.poisson(count)):
+            fall, recovery = self.between(0.1, 0.6) * duration, self.between(0.5, 2) * duration
+            path = np.minimum(path, np.interp(self.time, start + np.array([0, fall, fall + recovery]), [0, -1, 0]))
+        return path
+
     def profile(self, period: float) -> Floats:
-        """One fixed season: smooth, rough, with peaks, or with a plateau such as working hours."""
+        """One fixed season: smooth, rough, with peaks, with a plateau such as working hours, or built up and reset."""
         size, kind = round(period), self.rng.random()
         turn = np.arange(size) / size
         if kind < 0.55 or (kind < 0.7 and size > 60):
@@ -90,6 +98,10 @@ class Processes:
             distances = (turn[:, None] - self.rng.random(self.rng.integers(1, 4)) + 0.5) % 1 - 0.5
             width = max(self.between(0.02, 0.15), 0.5 / size)
             shape = np.exp(-np.square(distances / width)) @ self.rng.uniform(0.3, 1, distances.shape[1])
+        elif kind < 0.89:
+            shape = np.roll(
+                np.maximum(turn - self.rng.uniform(0, 0.4), 0) ** self.between(0.3, 2), self.rng.integers(size)
+            )
         else:
             wave = np.cos(2 * np.pi * (turn + self.rng.random())) + self.rng.uniform(-0.6, 0.6)
             shape = np.tanh(self.between(2, 20) * wave) + 0.15 * np.sin(4 * np.pi * (turn + self.rng.random()))

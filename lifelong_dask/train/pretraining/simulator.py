@@ -23,6 +23,9 @@ class Simulator(Processes):
         kinds = [self._economy, self._smoothing, self._growth, self._components, self._switching, self._steady]
         chances = [0.38, 0.19, 0.12, 0.17, 0.03, 0.11] if self.is_slow else [0.06, 0.07, 0.03, 0.62, 0.11, 0.11]
         path = kinds[self.rng.choice(len(kinds), p=chances)]()
+        if not self.is_slow and self.happens(0.08):
+            # Such as the orders that are open, or a gauge that reports a rolling mean.
+            path = scipy.ndimage.uniform_filter1d(path, round(self.between(2, self.day + 3)))
         # Seasons and events are sized against the changes over a few periods, or over a day.
         lag = max(self.day // 2, 2)
         size = np.abs(path[lag:] - path[:-lag]).mean() + 1e-6
@@ -110,6 +113,11 @@ class Simulator(Processes):
 
     def _seasons(self) -> Floats | float:
         (first, second, days), path = self.cycles, np.zeros(self.length)
+        if second and self.day > 1 and self.happens(0.12):
+            # The week matters more than the day.
+            return self.between(1, 12) * self.season(second) + self.happens(0.5) * self.between(0.1, 1) * self.season(
+                first
+            )
         if self.cycles.is_fast:
             path += self.happens(0.88 if self.day > 1 else 0.7) * self.between(0.25, 6) * self.season(first)
         elif first and self.happens(0.6 if days else 0.9):
@@ -142,10 +150,13 @@ class Simulator(Processes):
         return path
 
     def _events(self) -> Floats | float:
-        """Shifts of the level, dips that end, bursts and lone outliers."""
+        """Shifts of the level and of the slope, dips that end, bursts and lone outliers."""
         path, day = np.zeros(self.length), self.day
         if self.happens(0.22):
             path += np.cumsum(self.events(self.between(0.5, 5)) * self.rng.normal(0, self.between(2, 12), self.length))
+        if self.is_slow and self.happens(0.25):
+            turns = self.events(self.between(1, 8)) * self.rng.normal(0, self.between(0.1, 0.8), self.length)
+            path += np.cumsum(scipy.signal.lfilter([1], [1, -np.exp(-1 / self.between(8, 100))], turns))
         if self.happens(0.15):
             path += self.sign(0.25) * self.between(3, 25) * self.spells(self.between(0.7, 3), self.between(1, 10) * day)
         if self.happens(0.2):
@@ -182,7 +193,7 @@ class Simulator(Processes):
         """As a plain number, an amount that varies in proportion, one that is often zero, a count or a share."""
         standard = (path - path.mean()) / (path.std() + 1e-9)
         kind = self.rng.choice(
-            6, p=[0.1, 0.33, 0.37, 0.03, 0.14, 0.03] if self.is_slow else [0.17, 0.25, 0.3, 0.07, 0.17, 0.04]
+            6, p=[0.1, 0.33, 0.37, 0.03, 0.14, 0.03] if self.is_slow else [0.16, 0.24, 0.29, 0.11, 0.16, 0.04]
         )
         if kind == 0:
             return standard + self.rng.normal(0, 1.5)
@@ -206,10 +217,18 @@ class Simulator(Processes):
 
     def _with_faults(self, y: Floats) -> Floats:
         """Closures, late openings, rounding and gaps."""
-        first = self.cycles.first
+        first, is_count = self.cycles.first, (y == np.rint(y)).all()
         if y.min() >= 0:
             if self.happens(0.1):
                 y[self.spells(self.between(1, 3), self.between(2, 8) * self.day) > 0] *= self.rng.uniform(0.1, 0.75)
+            if self.happens(0.08):
+                y = y * (
+                    1 + self.rng.uniform(0.2, 0.95) * self.dips(self.between(0.7, 2), self.between(2, 10) * self.day)
+                )
+            if self.day == 1 and self.happens(0.03 if self.is_slow else 0.12):
+                # Promotions that were not announced.
+                lifts = self.events(self.length * self.between(0.03, 0.3)) * self.rng.lognormal(0, 0.4, self.length)
+                y = y * (1 + self.between(0.3, 6) * lifts)
             if self.happens(0.06):
                 y[: self.rng.integers(self.length)] = 0
             if self.happens(0.02 if self.is_slow else 0.12):
@@ -218,6 +237,7 @@ class Simulator(Processes):
                 y[self.spells(1.5, self.between(3, 30) * self.day) > 0] = 0
             if first and self.happens(0.06 if self.cycles.is_fast else 0.015):
                 y[self._closed()] = 0
+        y = np.rint(y) if is_count else y
         if self.happens(0.08):
             grain = np.abs(np.diff(y)).mean() * self.between(0.3, 3) + 1e-12
             y = np.round(y / grain) * grain

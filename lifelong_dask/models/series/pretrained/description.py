@@ -23,9 +23,10 @@ from lifelong_dask.models.series.pretrained.gaps import (
     without_gaps,
     zeroed,
 )
+from lifelong_dask.models.series.pretrained.kriging import kriged
 from lifelong_dask.models.series.pretrained.own_effects import own_effects
 
-CANDIDATES, TRAITS = 70, 69
+CANDIDATES, TRAITS = 83, 85
 # In units of a typical error.
 _FARTHEST = 20.0
 _LEVEL_HALF_LIVES, _SLOPE_HALF_LIVES = (1, 2.5, 6, 16, 48, 160, 1000), (1.5, 4, 10, 30, 100)
@@ -118,7 +119,9 @@ class _Describer:
     def description(self) -> Description:
         self._levels_and_trends()
         self._first_season()
-        self._median_season()
+        self._median_season(max(self.cycles.first, 1), 7 if self.cycles.first else 24)
+        self._median_season(self.cycles.second, 8)
+        self._without_both_seasons()
         peak = self._second_season()
         errors = self._past_origins()
         self._behaviour()
@@ -228,16 +231,46 @@ class _Describer:
         weights = zeroed((distances + 0.1) ** -3 + 0 * values)
         return [(weights * zeroed(each)).sum(axis=0) / weights.sum(axis=0) for each in (values, values + shifts)]
 
-    def _median_season(self) -> None:
+    def _median_season(self, length: int, count: int) -> None:
         """Each phase's median over the latest seasons, which a dip in one of them does not move."""
-        length = max(self.cycles.first, 1)
-        cycles = by_cycle(self.own[:, : (7 if self.cycles.first else 24) * length], length)
+        if not length:
+            self.candidates += [self.nothing] * 5
+            self.sizes += [self.nothing] * 6
+            return
+        owners, phase, near = self.owners, -self.ahead % length, max(self.cycles.first / 3, 3)
+        cycles = by_cycle(self.own[:, : count * length], length)
         medians = ranked(cycles.transpose(1, 0, 2).reshape(cycles.shape[1], -1), [0.5]).reshape(-1, 1, length)
         left = without_gaps((cycles - medians).reshape(len(cycles), -1))
-        shifts = ranked(left[:, :3].T, [0.5])[0], recent_means(left, (max(length / 3, 3),))[0]
-        self.candidates += [medians[self.owners, 0, self.phase] + shift[self.owners] for shift in shifts]
-        sizes = *ranked(np.abs(left[:, :200]).T, [0.6, 0.9]), *recent_means(np.abs(left), (max(length / 4, 2),))
-        self.sizes += [size[self.owners] for size in sizes]
+        median, shift = medians[owners, 0, phase], recent_means(left, (near,))[0]
+        shifts = ranked(left[:, :3].T, [0.5])[0], shift, 0 * shift
+        self.candidates += [median + each[owners] for each in shifts]
+        # An amount's season grows with its level.
+        usual = np.where(self.is_amount, np.maximum(recent_means(medians[:, 0], (near,))[0] - self.zero, 1.0), np.nan)
+        self.candidates += [median + (median - self.zero[owners]) * np.clip(shift / usual, -1, 3)[owners]]
+        low, high = ranked(left[:, : max(200, 2 * length)].T, [0.1, 0.9])
+        self.candidates += [median + low[owners]]
+        sizes = *ranked(np.abs(left[:, :200]).T, [0.6, 0.9]), *recent_means(np.abs(left), (near * 0.75,))
+        self.sizes += [size[owners] for size in (*sizes, np.abs(low), np.abs(high))]
+        self.sizes += [ranked(np.abs(cycles[owners, :, phase] - median[:, None]).T, [0.7])[0]]
+
+    def _without_both_seasons(self) -> None:
+        """What is left of a departure from both seasons so far ahead."""
+        owners, ahead, first = self.owners, self.ahead, max(self.cycles.first, 3)
+        season = Season.of(self.level, self.cycles.second, self.spans)
+        rest = season.removed_from(self.level)
+        seasonal = self.seasonal + season.trusted[owners, -ahead % max(self.cycles.second, 1)]
+        same, later = (self._same_phase(length, 2) for length in (first, self.cycles.second))
+        ages = np.array([*(self.now + np.arange(3)[:, None]), *same, same[0] + ahead, later[0], later[0] + ahead])
+        linear = kriged(rest, owners, ahead, ages, max(20 * first, 60))
+        levels = recent_means(without_gaps(rest), (0.3, first / 4, first, 6 * first))[:, owners]
+        self.candidates += [each + seasonal for each in (linear.forecast, *levels)]
+        self.sizes += [linear.deviation, mean(np.abs(season.trusted), axis=1)[owners]]
+        rests, targets = Lookup(rest, owners), self._same_phase(self.cycles.second or first, 6)
+        met = rests.at(targets)
+        for guess in (rests.at(targets + ahead), rests.mean_from(targets + ahead, 3 * first)):
+            self.sizes += [mean(np.abs(met - guess))]
+        self.sizes += [recent_means(np.abs(rest - older(rest, 1)), (first,))[0, owners]]
+        self.traits += [linear.persistence, season.agreement[owners]]
 
     def _second_season(self) -> Floats:
         """Gives the mean of its earlier values, moved to the present level."""
