@@ -210,16 +210,16 @@ def _learn_mixing(held: HeldOut, wanted: Mask, counts: bool) -> Mixing:
 
 
 def _surprises(held: HeldOut) -> Floats:
-    """For each row, how many times its scales the best member was off after that origin, and at least 1.
+    """For each row, a factor on its scale: the square of how many scales most members were off after that origin.
 
-    An event that no member foresaw would otherwise decide all weights, for whichever happened to lean its way.
+    An event that they did not foresee is an outlier among the origins. It would otherwise decide all weights, for
+    whichever member happened to lean its way.
     """
     origins = np.unique(held.folds * (held.origins.max() + 1) + held.origins, return_inverse=True)[1]
     errors = np.abs(held.forecasts.quantiles[:, MEDIAN] - held.y[:, None]) / held.scales[:, None]
-    least = np.min([np.bincount(origins, each * held.shares) for each in errors.T], axis=0) / np.bincount(
-        origins, held.shares
-    )
-    return np.where(held.kinds == RowKind.WITHIN_TRAINING, 1.0, np.maximum(least, 1.0)[origins])
+    totals = np.median([np.bincount(origins, each * held.shares) for each in errors.T], axis=0)
+    usual = np.maximum(totals / np.bincount(origins, held.shares), 1.0)
+    return np.where(held.kinds == RowKind.WITHIN_TRAINING, 1.0, np.square(usual)[origins])
 
 
 def _quantile_loss(held: HeldOut, shares: Floats) -> Loss:
