@@ -1,7 +1,6 @@
 """Each feature's time through each interface, and how time and memory grow with ten times the input."""
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,10 @@ from benchmarks.common import one_core, target, timed
 
 _ROLES = {"task": "store", "time": "week", "target": "sales"}
 _COLUMNS = ["store", "week", "price", "region"]
+_PEAK_OF_CHILD = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
 
 
 class _Size(NamedTuple):
@@ -50,10 +53,9 @@ def _command(name: str, first: str, *second: str, **options: Any) -> float:
     words = [name, first, *second]
     for key, value in options.items():
         words += [f"--{key.replace('_', '-')}", *([] if value is True else [str(value)])]
-    with subprocess.Popen([sys.executable, "-m", "lifelong_dask", *words], stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, words
-    return usage.ru_maxrss / 1e6
+    # A child's own record of its peak starts from this process's, so a small process stands between.
+    command = [sys.executable, "-c", _PEAK_OF_CHILD, sys.executable, "-m", "lifelong_dask", *words]
+    return int(subprocess.check_output(command).split()[-1]) / 1e6
 
 
 def _function(name: str, *arguments: str, no_prefect: bool = False, **options: Any) -> None:

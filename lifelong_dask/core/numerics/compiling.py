@@ -21,6 +21,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _INTERPRETING = ContextVar("interpreting", default=False)
 # Numba takes a kernel's cache folder from a global setting.
 _SETTING_FOLDER = threading.Lock()
+_MOST_INTERPRETED_CELLS = 30_000
 # Sums may be reordered to vectorise; NaN keeps its meaning.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}, "no_cfunc_wrapper": True}
 
@@ -33,6 +34,11 @@ def interpreted() -> Iterator[None]:
         yield
     finally:
         _INTERPRETING.reset(token)
+
+
+def _are_small(arguments: tuple[Any, ...]) -> bool:
+    """A few rows can still ask for large matrices, as a long context does."""
+    return all(getattr(each, "size", 0) <= _MOST_INTERPRETED_CELLS for each in arguments)
 
 
 @cache
@@ -76,7 +82,7 @@ class _Kernel:
 
     def __call__(self, *arguments: Any) -> Any:
         # With NUMBA_DISABLE_JIT, Numba gives the function back as it is.
-        if _INTERPRETING.get() or self._compiled is self._function:
+        if (_INTERPRETING.get() and _are_small(arguments)) or self._compiled is self._function:
             with np.errstate(all="ignore"):
                 return self._function(*arguments)
         try:
