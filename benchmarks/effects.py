@@ -11,7 +11,7 @@ from benchmarks.common import one_core, target
 from tests.known_effects import judged, plans
 
 
-def sentences(tables: int) -> None:
+def sentences(tables: int = 50) -> None:
     found = pd.concat([judged(seed)[0].assign(seed=seed) for seed in range(tables)], ignore_index=True)
     found = found.astype({"found": float, "covers": float})
     print(found.groupby(["kind", "column"])[["wrong", "found", "covers"]].mean().round(2))
@@ -21,7 +21,7 @@ def sentences(tables: int) -> None:
     target("coverage of 95% intervals", found["covers"].mean(), at_least=0.88)
 
 
-def coverages(tables: int) -> None:
+def coverages(tables: int = 100) -> None:
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         found = pd.DataFrame([plans(seed) for seed in range(tables)]).mean()
     for name, coverage in found.items():
@@ -31,8 +31,8 @@ def coverages(tables: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["sentences", "coverages"])
-    parser.add_argument("--tables", type=int, default=50)
+
     arguments = parser.parse_args()
     with one_core(), warnings.catch_warnings(action="ignore"):
         for part in arguments.parts:
-            {"sentences": sentences, "coverages": coverages}[part](arguments.tables)
+            {"sentences": sentences, "coverages": coverages}[part]()
