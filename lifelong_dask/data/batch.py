@@ -79,6 +79,8 @@ class Observations(NamedTuple):
     novelty: Floats | None = None
     raw: RawRows | None = None
     trials: Floats | None = None
+    # The past covariates as they were given, of shape (rows, columns).
+    past: Floats | None = None
 
     def targets(self) -> Targets:
         """As a likelihood takes them. Successes become a share, and each trial weighs as a row."""

@@ -14,6 +14,7 @@ from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.numerics.arrays import Floats
 from lifelong_dask.core.numerics.draws import Draws
 from lifelong_dask.core.records.prior import Convergence, PriorRecord
+from lifelong_dask.core.records.series import Lead
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.families.base import Family, Prediction
 from lifelong_dask.data.sources import Design, TaskSource
@@ -111,6 +112,11 @@ class Prior(ABC, Generic[_States]):
     def readable(self) -> "Prior":
         """The prior whose coefficients and curves are reported."""
         return self
+
+    @property
+    def leads(self) -> tuple[Lead, ...]:
+        """The past covariates that it forecasts from."""
+        return ()
 
     def summaries(self) -> list[PriorSummary]:
         """For each linear predictor."""

@@ -22,6 +22,7 @@ from lifelong_dask.models.paper.pl_g import PLG
 from lifelong_dask.models.paper.pl_l.fit import PLL, SubspacePrior
 from lifelong_dask.models.paper.ridge import AdaptiveRidge, MeanPrior, Pooled, Ridge
 from lifelong_dask.models.series.episodes.fit import Episodes, EpisodesPrior, Naive
+from lifelong_dask.models.series.gp.fit import GP, GPPrior
 from lifelong_dask.models.series.pretrained.fit import Pretrained, PretrainedPrior
 from lifelong_dask.models.series.regimes.fit import Regimes, RegimesPrior
 
@@ -36,7 +37,7 @@ Chain = tuple[Settings, ...]
 
 METHODS: dict[str, type[Settings]] = {
     kind.method: kind
-    for kind in (Ridge, Pooled, AdaptiveRidge, PLG, PLL, Ella, PLF, Pretrained, Regimes, Episodes, Naive)
+    for kind in (Ridge, Pooled, AdaptiveRidge, PLG, PLL, Ella, PLF, Pretrained, GP, Regimes, Episodes, Naive)
 }
 _PRIORS: dict[str, Any] = {
     "mean": MeanPrior,
@@ -48,6 +49,7 @@ _PRIORS: dict[str, Any] = {
     "regimes": RegimesPrior,
     "episodes": EpisodesPrior,
     "pretrained": PretrainedPrior,
+    "gp": GPPrior,
 }
 
 
@@ -100,7 +102,7 @@ class Method:
 
     def takes_seasons(self, recipe: Recipe) -> bool:
         """Whether it gets the seasons as columns without being asked to."""
-        if self.name == Pretrained.method:
+        if self.name in (Pretrained.method, GP.method):
             # It finds a series' own seasons, and needs the columns only to tell shared effects apart.
             return bool(recipe.features or recipe.roles.holidays or dict(self.given).get("seasons") == "shared")
         return self.name != AUTO and not METHODS[self.name].reads_coefficients

@@ -1,6 +1,6 @@
 """A learned prior with everything that it takes to use it on raw columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, NotRequired, TypedDict, cast
@@ -14,6 +14,7 @@ from lifelong_dask.core.limits import WIDE
 from lifelong_dask.core.numerics.arrays import Floats, Ints, Keys, Texts
 from lifelong_dask.core.numerics.hashing import text_keys
 from lifelong_dask.core.numerics.threads import lazy, part_by_part
+from lifelong_dask.core.phrases import listing
 from lifelong_dask.core.records.base import ColumnKind
 from lifelong_dask.core.records.inference import ClosedRows, Estimate, MixedTable, Shape
 from lifelong_dask.core.records.prior import (
@@ -49,6 +50,7 @@ from lifelong_dask.predict.known_tasks import KnownTasks
 
 # A category that is not known is tried with so many of its commonest levels.
 _MOST_TRIED_LEVELS = 8
+_ABSENT_LEADS = "The rows lack {}, whose history the model forecasts from. Without it the intervals are wider."
 
 
 class Weight(TypedDict):
@@ -192,6 +194,18 @@ class Model:
         """The columns whose usual values it keeps for each known task."""
         time = self.encoding.recipe.roles.time
         return {name: kind for name, kind in self.encoding.kinds.items() if name != time} if time else {}
+
+    @property
+    def leading(self) -> dict[str, ColumnKind]:
+        """The past covariates that it forecasts from, if labelled rows have them."""
+        return {self.encoding.past[lead.column]: "number" for lead in self.prior.leads}
+
+    def leading_among(self, has: Callable[[str], object], notes: list[str]) -> dict[str, ColumnKind]:
+        """Those that some labelled rows have. The others get a note."""
+        absent = [name for name in self.leading if not has(name)]
+        if absent and (note := _ABSENT_LEADS.format(listing(absent))) not in notes:
+            notes.append(note)
+        return {name: kind for name, kind in self.leading.items() if name not in absent}
 
     def with_usual_values(
         self, tasks: Column, columns: Mapping[str, Column]

@@ -36,6 +36,7 @@ from lifelong_dask.models.prediction.monotone import knots_in
 from lifelong_dask.models.prediction.predictor import Predictor
 from lifelong_dask.models.prediction.scores import Score
 from lifelong_dask.models.registry import AUTO, Method
+from lifelong_dask.models.series.gp.fit import GP
 from lifelong_dask.models.series.pretrained.fit import Pretrained
 from lifelong_dask.predict.censoring import filled
 from lifelong_dask.predict.known_tasks import KnownTasks
@@ -51,7 +52,7 @@ from lifelong_dask.train.calibration.reference_scores import learn_reference_sco
 from lifelong_dask.train.calibration.temperature import calibrate_temperature
 from lifelong_dask.train.inference.effects import with_effects
 from lifelong_dask.train.inference.mixed_table import mixed_table
-from lifelong_dask.train.notes import collinearity_notes, doubted_ends, suspicious_columns, training_notes
+from lifelong_dask.train.notes import collinearity_notes, doubted_ends, lead_notes, suspicious_columns, training_notes
 from lifelong_dask.train.perceptron_start import perceptron_start
 from lifelong_dask.train.search import choose
 from lifelong_dask.train.validation.cross_validation import CrossValidation, jobs_of
@@ -122,7 +123,7 @@ class Learner:
         self._reports = reports
         self._automatic = bool(method and method.name == AUTO)
         # These validate only to weigh and to calibrate, so they fit few folds.
-        self._brief = bool(method and method.name in (AUTO, Pretrained.method))
+        self._brief = bool(method and method.name in (AUTO, Pretrained.method, GP.method))
         self._measured: dict[Settings, Measured] = {}
         self.encoding = learn_encoding(data, recipe)
         if recipe.roles.time:
@@ -160,7 +161,7 @@ class Learner:
         method.check(encoding.design)
         knots = knots_in(self._sample, list(encoding.recipe.roles.monotone))
         candidates = [Candidate(encoding.recipe, settings) for settings in method.candidates(encoding.dim)]
-        searched = len(candidates) != 1 or bool(encoding.recipe.roles.time)
+        searched = len(candidates) != 1 or bool(encoding.recipe.roles.time and self._reports)
         with step("choosing a model"), fitting(method.name):
             if searched:
                 decision, choice = choose(cv, method, summary, encoding.dim)
@@ -190,7 +191,7 @@ class Learner:
         target_range = self._target_range()
         if (top := target_range[1]) is not None and not encoding.recipe.roles.range:
             notes.append(f"The target crowds against {top:g}, so no prediction is higher. --range , lifts that bound.")
-        notes += doubted_ends(prior, encoding, self._sample)
+        notes += [*doubted_ends(prior, encoding, self._sample), *lead_notes(prior, encoding)]
         notes += suspicious_columns(self.encoding.recipe, self._sample)
         model = Model(
             encoding,
@@ -235,8 +236,10 @@ class Learner:
             model = self._with_inference(model, tasks)
         if recipe.roles.censored:
             return replace(model, notes=(*model.notes, _CENSORED_NOTE))
-        baseline = best_ridge(cv, recipe).settings.fit(tasks)
-        model = replace(model, validation_loss=learn_validation_loss(cv, decision.measured, baseline, model.predictor))
+        if self._reports:
+            baseline = best_ridge(cv, recipe).settings.fit(tasks)
+            validation_loss = learn_validation_loss(cv, decision.measured, baseline, model.predictor)
+            model = replace(model, validation_loss=validation_loss)
         # If the earlier rows alone cannot be fitted, the monitoring and the totals go by the model's own distributions.
         with suppress(*NUMERICAL_FAILURES), np.errstate(all="ignore"):
             model = self._with_held_out_scores(model, decision)

@@ -143,3 +143,11 @@ def doubted_ends(prior: Prior, encoding: Encoding, sample: Table) -> list[str]:
         f"The last row of {listing(np.sort(sample.tasks[doubted]), 3)} lies far from those before it. The forecast "
         "takes it for a slip more than for a new level. If that period is not complete, leave it out."
     ]
+
+
+def lead_notes(prior: Prior, encoding: Encoding) -> list[str]:
+    lags = {encoding.past[lead.column]: lead.lag for lead in prior.leads}
+    return [
+        f"The past covariate {name!r} leads the target by {plural(lag, 'period')}, so forecasts use its history."
+        for name, lag in lags.items()
+    ]

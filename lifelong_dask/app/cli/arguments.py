@@ -19,7 +19,7 @@ examples:
   lifelong predict prior.json --support first_days.csv --query next_days.csv --out predictions.csv
 
 SOURCE is schools, landmine, animals, exam, hsb, contraception, synthetic, a store, or a table.
-A method is ridge, pooled, arr, pl-g, pl-l, ella, pl-f, pretrained, regimes, episodes, naive or auto, with
+A method is ridge, pooled, arr, pl-g, pl-l, ella, pl-f, pretrained, gp, regimes, episodes, naive or auto, with
 optional settings: pl-l:k=3:sigma=10.
 """
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypedDict
@@ -16,6 +17,7 @@ from lifelong_dask.app.inputs.later import later_rows
 from lifelong_dask.app.report.forecasts import answer, rounded, totals_grids
 from lifelong_dask.app.report.view import Folded, View
 from lifelong_dask.core.errors import InputError
+from lifelong_dask.core.numerics.compiling import interpreted
 from lifelong_dask.core.options import ColumnOptions, FormatOptions, LearningOptions
 from lifelong_dask.core.phrases import listing, plural
 from lifelong_dask.core.progress import step
@@ -32,6 +34,7 @@ from lifelong_dask.io.store import priors
 from lifelong_dask.io.store.files import check_output, write_whole
 from lifelong_dask.io.store.history import History
 from lifelong_dask.io.store.spreadsheets import write_table, write_workbook
+from lifelong_dask.models.series.pretrained.fit import Pretrained
 from lifelong_dask.predict.arrivals import with_known_tasks
 from lifelong_dask.predict.explain.choice import choice_sentence
 from lifelong_dask.predict.forecast.dates import Roster, frequency_of
@@ -70,7 +73,9 @@ def execute(settings: ForecastOptions) -> Forecast:
     inputs = settings.future, settings.compare, settings.history, *settings.source
     (check_output if as_page else check_table_output)(settings.out, *inputs)
     saved, notes = len(settings.source) == 1 and priors.is_prior(settings.source[0]), list[str]()
-    with Cluster(settings) as cluster:
+    # The shipped prior's kernels pass over the rows only a few times.
+    kernels = interpreted() if settings.method == Pretrained.method else nullcontext()
+    with Cluster(settings) as cluster, kernels:
         forecaster, roster, data = (_loaded if saved else _fitted)(settings, cluster, notes)
         model, schedule, new = forecaster.model, forecaster.schedule, forecaster.plan.new
         sizes = np.append(schedule.sizes(roster), np.bincount(new[0].values) if new else np.empty(0, dtype=np.int64))
@@ -197,7 +202,7 @@ def _without_unplanned(read: Read, form: Form, settings: ForecastOptions, notes:
     names = varying_covariates(read.data, read.recipe)
     if settings.future:
         header = next(future_chunks(read.recipe, form, settings.future, settings, [])).sheet
-        names = [name for name in names if header.find(name) is None]
+        names = [name for name in names if not header.has(name)]
     if names:
         notes.append(
             f"Taken as known only afterwards, since no --future has {'it' if len(names) == 1 else 'them'}: "

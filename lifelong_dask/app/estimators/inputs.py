@@ -132,12 +132,16 @@ def model_columns(model: Model, X: Any, labelled: tuple[Any, Any] | None = None)
         columns[encoding.target.name] = target_column(y, encoding.target.kind)
         if censored := encoding.recipe.roles.censored:
             columns |= chunk.columns({censored: encoding.raw_kinds[censored]})
+        if len(frame):
+            notes: list[str] = []
+            columns |= chunk.columns(model.leading_among(chunk.sheet.has, notes))
+            warn(notes)
         weight = encoding.recipe.roles.weight
         if weights is not None and weight is None:
             raise InputError("The prior was fitted without weights, so it takes none. Give sample_weight to fit too.")
         if weight and weights is not None:
             columns[weight] = target_column(as_series(weights, "sample_weight", len(frame), X), "number")
-        elif weight and not form.inputs and chunk.sheet.find(weight) is not None:
+        elif weight and not form.inputs and chunk.sheet.has(weight):
             columns |= chunk.columns({weight: "number"})
     columns = model.encoding.checked(columns, where_in_input)
     warn(surprise_notes(model.surprises(columns)))

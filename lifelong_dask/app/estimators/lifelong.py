@@ -32,7 +32,7 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator[TaskRegressor]):
     Parameters
     ----------
     method
-        "auto", "pl-f", "pretrained", "regimes", "episodes", "naive", "pl-g", "pl-l", "ella", "arr", "pooled" or
+        "auto", "pl-f", "pretrained", "gp", "regimes", "episodes", "naive", "pl-g", "pl-l", "ella", "arr", "pooled" or
         "ridge", optionally with settings, as in "pl-f:smooth=true".
     C, sigma, k, mu, solver
         The method's settings. Those left as None are chosen by validation.

@@ -38,9 +38,7 @@ def read_future(encoding: Encoding, form: Form, chunks: Iterable[Chunk], notes: 
     for chunk in chunks:
         task = form.task_column if chunk.sheet.task_columns(form.task_column) else None
         given = {
-            name: kind
-            for name, kind in encoding.kinds.items()
-            if name == recipe.roles.time or chunk.sheet.find(name) is not None
+            name: kind for name, kind in encoding.kinds.items() if name == recipe.roles.time or chunk.sheet.has(name)
         }
         rows = chunk.rows(task, given, "")
         parts.append(replace(rows, columns=encoding.checked(rows.columns, chunk.sheet.where)))
@@ -110,7 +108,7 @@ def read_forecasts(model: Model, location: str, options: FormatOptions, notes: l
         raise InputError("--forecasts is for a prior of a quantity with a time.")
     for path in table_files([location], notes):
         for chunk in file_chunks(path, [task, time, "prediction"], reading_options(options, model.form), notes):
-            names = ["prediction", *(name for name in ("lower", "upper") if chunk.sheet.find(name) is not None)]
+            names = ["prediction", *(name for name in ("lower", "upper") if chunk.sheet.has(name))]
             rows = _undefused(chunk, task).rows(
                 task, {time: model.encoding.kinds[time]} | dict.fromkeys(names, "number")
             )

@@ -30,8 +30,11 @@ def later_rows(
     rows, notes = (store, []) if store else staged(_inputs(model, source, task, formats), cluster)
     if unfit := rows.schema.unfit(model.encoding.labelled_kinds):
         raise InputError(f"{source[0]} lacks the prior's columns {listing(unfit)}, or has other types for them.")
-    if recipe.roles.weight not in rows.schema.kinds:
-        recipe = recipe.changed(roles=recipe.roles.model_copy(update={"weight": None}))
+    optional = {
+        "weight": recipe.roles.weight if recipe.roles.weight in rows.schema.kinds else None,
+        "past": tuple(model.leading_among(lambda name: rows.schema.kinds.get(name) == "number", notes)),
+    }
+    recipe = recipe.changed(roles=recipe.roles.model_copy(update=optional))
     if not rows.summary.tasks:
         raise InputError(f"No row of {source[0]} has a value for the target {recipe.target!r}.")
     notes += _seen_in_training(model, rows) if scored else ()
@@ -54,10 +57,9 @@ def _inputs(model: Model, source: Sequence[str], task: str | None, formats: Form
     recipe, form, kinds, notes = model.encoding.recipe, model.form, model.encoding.labelled_kinds, list[str]()
     files, task = table_files(source, notes), task or form.task_column
     options = reading_options(ColumnOptions(**formats.model_dump(include=set(FormatOptions.model_fields))), form)
-    sheet = next(file_chunks(files[0], [task, *kinds], options, [])).sheet
+    sheet = next(file_chunks(files[0], [task, *kinds, *model.leading], options, [])).sheet
     task = None if not sheet.task_columns(task) and (len(files) > 1 or form.only_task) else task
-    if recipe.roles.weight and sheet.find(recipe.roles.weight) is not None:
-        kinds[recipe.roles.weight] = "number"
+    kinds |= {name: "number" for name in (recipe.roles.weight, *model.leading) if name and sheet.has(name)}
     parts = tuple(sheet.task_columns(task)) if task else ()
     schema = Schema(name="later", task=task, target=recipe.target, kinds=kinds, listed=True, roles=recipe.roles)
     alike = {name: getattr(form, name) for name in ("local_time", "time_code", "only_task", "wide")}

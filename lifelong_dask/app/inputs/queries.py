@@ -52,7 +52,7 @@ class QueryFiles:
         self._answers: Kinds = {
             name: kind for name, kind in model.encoding.labelled_kinds.items() if name not in self._features
         } | ({self._weight: "number"} if self._weight else {})
-        self.kinds: Kinds = self._features | self._answers | {QUERY_ROW: "number"}
+        self.kinds: Kinds = self._features | self._answers | model.leading | {QUERY_ROW: "number"}
         self.kinds |= {} if total_by is None else {TOTAL: "text"}
         self._queries = table_files([settings.query], self.notes)
         self.store = Store.latest(settings.support) if settings.support else None
@@ -137,7 +137,9 @@ class QueryFiles:
             raise InputError(
                 f"The store {store.root} lacks the prior's columns {listing(unfit)}, or has other types for them."
             )
-        read = partial(_stored_support, self._model.without_tasks(), self.kinds, store.root, store.schema)
+        leading = self._model.leading_among(lambda name: store.schema.kinds.get(name) == "number", self.notes)
+        wanted = [name for name in self.kinds if name in leading or name not in self._model.leading]
+        read = partial(_stored_support, self._model.without_tasks(), self.kinds, wanted, store.root, store.schema)
         return [(partial(read, block), block.rows) for block in store.blocks]
 
     def _support(self) -> Iterator[Rows]:
@@ -145,8 +147,8 @@ class QueryFiles:
         yield from (self._support_rows(chunk) for path in self._files for chunk in self._chunks(path))
 
     def _support_rows(self, chunk: Chunk, *_: object) -> Rows:
-        kinds = self._model.encoding.labelled_kinds
-        weighted = self._weight and chunk.sheet.find(self._weight) is not None
+        kinds = self._model.encoding.labelled_kinds | self._model.leading_among(chunk.sheet.has, self.notes)
+        weighted = self._weight and chunk.sheet.has(self._weight)
         # In a folder, a file without the task column is the task of its name.
         rows = chunk.rows(
             self._task_of(chunk), kinds | self._answers if weighted else kinds, None if self._in_folder else ""
@@ -163,21 +165,16 @@ class QueryFiles:
         return _placed(self._model, self.kinds, rows, place + np.arange(len(rows)), chunk.sheet.where)
 
 
-def _stored_support(model: Model, kinds: Kinds, root: str, schema: Schema, block: BlockRef) -> Rows:
+def _stored_support(model: Model, kinds: Kinds, wanted: list[str], root: str, schema: Schema, block: BlockRef) -> Rows:
     rows = Rows.of_table(read_block(block, root, schema))
-    rows = replace(rows, columns={name: rows.columns[name] for name in kinds if name in rows.columns})
+    rows = replace(rows, columns={name: rows.columns[name] for name in wanted if name in rows.columns})
     return _placed(model, kinds, rows, np.nan, lambda name, _: f"{root}, column {name!r}")
 
 
 def _placed(model: Model, kinds: Kinds, rows: Rows, indices: Any, where: Callable[[str, int], str]) -> Rows:
     """Checked, and with all columns: a query row has no target, and a row without a weight counts once."""
     count = len(rows)
-    columns = {
-        name: Column.blank(kind, count)
-        for name, kind in model.encoding.labelled_kinds.items()
-        if name not in rows.columns
-    }
-    columns[TOTAL] = Column.blank("text", count)
+    columns = {name: Column.blank(kind, count) for name, kind in kinds.items() if name not in rows.columns}
     columns[QUERY_ROW] = Column("number", np.zeros(count) + indices)
     if weight := model.encoding.recipe.roles.weight:
         columns[weight] = Column("number", np.ones(count))

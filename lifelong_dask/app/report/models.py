@@ -82,6 +82,7 @@ def method_in_words(model: Model) -> str:
     words = {
         "pl-f": f"a regression that adapts to each {noun}",
         "pretrained": "a network that has learned from simulated series how series behave",
+        "gp": f"curves that tell how each {noun} follows the other columns",
         "regimes": f"smoothing of each {noun}'s own history",
         "episodes": f"trees that learned from the other {several(noun)}",
         "naive": f"a simple rule such as the {noun}'s last value",

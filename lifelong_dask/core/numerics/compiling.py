@@ -21,7 +21,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _INTERPRETING = ContextVar("interpreting", default=False)
 # Numba takes a kernel's cache folder from a global setting.
 _SETTING_FOLDER = threading.Lock()
-_MOST_INTERPRETED_CELLS = 30_000
+_MOST_INTERPRETED_CELLS = 100_000
 # Sums may be reordered to vectorise; NaN keeps its meaning.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}, "no_cfunc_wrapper": True}
 

@@ -4,6 +4,7 @@ Stored fingerprints and every split rest on these functions, so their values mus
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -11,45 +12,44 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lifelong_dask.core.numerics.arrays import Floats, Ints, Keys, Texts, indices_within, owners_of
-from lifelong_dask.core.numerics.compiling import kernel
+
+# Keys are worked on in stretches that fit the processor's cache.
+_AT_ONCE = 2**14
 
 
-@kernel
-def _scramble(value: np.uint64) -> np.uint64:
-    """The SplitMix64 bijection."""
-    value += np.uint64(0x9E3779B97F4A7C15)
-    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return value ^ (value >> np.uint64(31))
-
-
-@kernel
-def _scramble_all(values: Keys) -> None:
-    for index in range(len(values)):
-        values[index] = _scramble(values[index])
+def _scramble(values: Keys) -> Keys:
+    """The SplitMix64 bijection, in place."""
+    values += np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        values ^= values >> np.uint64(shift)
+        values *= np.uint64(factor)
+    values ^= values >> np.uint64(31)
+    return values
 
 
 def mix(values: Keys) -> Keys:
     mixed = values.copy(order="C")
-    _scramble_all(mixed.ravel())
+    for first in range(0, mixed.size, _AT_ONCE):
+        _scramble(mixed.ravel()[first : first + _AT_ONCE])
     return mixed
 
 
-@kernel
 def add_cell_keys(keys: Keys, bits: Keys, salt: np.uint64) -> None:
     """To the first row of `keys` the hashes of the cells rounded to single precision, to the second as they are."""
-    for row in range(len(bits)):
-        keys[0, row] += _scramble(((bits[row] + np.uint64(2**28)) >> np.uint64(29)) ^ salt)
-        keys[1, row] += _scramble(bits[row] ^ salt)
+    for rows in (slice(first, first + _AT_ONCE) for first in range(0, len(bits), _AT_ONCE)):
+        keys[0, rows] += _scramble(((bits[rows] + np.uint64(2**28)) >> np.uint64(29)) ^ salt)
+        keys[1, rows] += _scramble(bits[rows] ^ salt)
 
 
-@kernel
-def _scrambled_fnv1a(data: NDArray[np.uint8], offsets: Ints, keys: Keys) -> None:
-    for index in range(len(keys)):
-        key = np.uint64(0xCBF29CE484222325)
-        for position in range(offsets[index], offsets[index + 1]):
-            key = (key ^ np.uint64(data[position])) * np.uint64(0x100000001B3)
-        keys[index] = _scramble(key)
+def _fnv1a(data: NDArray[np.uint8], offsets: Ints) -> Keys:
+    """Byte by byte, in all texts that are so long."""
+    keys, sizes = np.full(len(offsets) - 1, 0xCBF29CE484222325, np.uint64), np.diff(offsets)
+    order = np.argsort(sizes)
+    firsts, ended = offsets[order], np.searchsorted(sizes[order], np.arange(sizes.max()), side="right")
+    for position, count in enumerate(ended.tolist()):
+        keys[count:] = (keys[count:] ^ data[firsts[count:] + position]) * np.uint64(0x100000001B3)
+    keys[order] = keys.copy()
+    return keys
 
 
 def text_keys(texts: Sequence[str] | Texts | pa.Array) -> Keys:
@@ -58,9 +58,7 @@ def text_keys(texts: Sequence[str] | Texts | pa.Array) -> Keys:
         return np.empty(0, dtype=np.uint64)
     _, offsets, data = array.buffers()
     bounds = np.frombuffer(offsets, dtype=np.int64)[array.offset : array.offset + len(array) + 1]
-    keys = np.empty(len(array), dtype=np.uint64)
-    _scrambled_fnv1a(np.frombuffer(data or b"", dtype=np.uint8).copy(), bounds.copy(), keys)
-    return keys
+    return mix(_fnv1a(np.frombuffer(data or b"", dtype=np.uint8), bounds))
 
 
 def distinct_rows(X: Floats) -> tuple[Floats, Ints]:
@@ -74,7 +72,12 @@ def distinct_rows(X: Floats) -> tuple[Floats, Ints]:
 
 def draw(keys: Keys, *purpose: object) -> Keys:
     """One uniform 64-bit number for each key, independent between purposes."""
-    return mix(keys ^ text_keys(["/".join(map(str, purpose))]))
+    return mix(keys ^ _key_of("/".join(map(str, purpose))))
+
+
+@lru_cache(maxsize=4_096)
+def _key_of(purpose: str) -> Keys:
+    return text_keys([purpose])
 
 
 def shuffled_positions(keys: Keys, sizes: Ints, *purpose: object) -> Ints:

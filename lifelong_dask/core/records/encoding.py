@@ -78,3 +78,5 @@ class EncodingRecord(Record):
     raw_kinds: dict[str, ColumnKind]
     ranges: dict[str, tuple[float, float]]
     moments: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    # The past covariates that hold numbers. Labelled rows may have them, and a query has none.
+    past: tuple[str, ...] = ()

@@ -127,6 +127,14 @@ class PretrainedRecord(_PriorRecord):
     adaptation: AdaptationRecord | None = None
 
 
+class GPRecord(_PriorRecord):
+    form: Literal["gp"] = "gp"
+    reader: ContextReaderRecord
+    # The logarithms of the kernel's parameters, and how many of a context's rows a forecast rests on.
+    parameters: Array
+    rows: int
+
+
 _Single = (
     MeanRecord
     | SubspaceRecord
@@ -137,6 +145,7 @@ _Single = (
     | RegimesRecord
     | EpisodesRecord
     | PretrainedRecord
+    | GPRecord
 )
 
 

@@ -1,4 +1,4 @@
-"""What the methods that read a task's recent rows store: regimes, trees on episodes and the naive rules."""
+"""What the methods that read a task's recent rows store."""
 
 from typing import Literal
 
@@ -62,6 +62,18 @@ class LagFeaturizerRecord(Record):
     levels: tuple[KeyArray, ...]
 
 
+class Lead(Record):
+    """A past covariate that the target follows after so many periods."""
+
+    # Its index among the encoding's past covariates.
+    column: int
+    lag: int
+    mean: float
+    deviation: float
+    # Its autocorrelation after one period, by which a value that is not known is guessed.
+    persistence: float
+
+
 class ContextReaderRecord(Record):
     """How rows become a series' context."""
 
@@ -80,6 +92,7 @@ class ContextReaderRecord(Record):
     has_closures: bool
     # The encoded columns whose effect each series learns for itself, with their means and deviations.
     own_columns: tuple[tuple[int, float, float], ...]
+    leads: tuple[Lead, ...] = ()
     # A typical series' scale, and the quantiles for one that has shown no rows.
     usual_scale: float
     without_rows: Array
@@ -101,6 +114,9 @@ class AdaptationRecord(Record):
     columns: tuple[tuple[int, float, float], ...]
     series: KeyArray
     sees_time_of_year: bool
+    # The mean change of all series in each of the last periods of training, the newest first, and that period.
+    common_changes: tuple[float, ...] = ()
+    last_period: float = 0.0
     tuned: tuple[Layer, ...] = ()
     booster: BoosterText | None = None
     # How far the tuned copy and the trees move the forecast, and a factor on its spread.

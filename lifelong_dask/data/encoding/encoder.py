@@ -58,7 +58,7 @@ class Encoding(EncodingRecord):
             raise InputError("There is nothing to fit: no feature and no intercept.")
         if recipe.standardize:
             features = [_standardised(feature, recipe.intercept) for feature in features]
-        raw = {name: summary.columns[name] for name in recipe.raw_columns[:-1]}
+        raw = {name: summary.columns[name] for name in (*recipe.features, *recipe.roles.columns)}
         quantities = raw if recipe.classes else raw | {recipe.target: summary.columns[recipe.target]}
         return Encoding(
             recipe=recipe,
@@ -69,6 +69,7 @@ class Encoding(EncodingRecord):
             moments={
                 name: (column.mean, column.deviation) for name, column in quantities.items() if column.kind == "number"
             },
+            past=tuple(name for name in recipe.roles.past if summary.columns[name].kind == "number"),
         )
 
     @staticmethod
@@ -216,8 +217,9 @@ class Encoding(EncodingRecord):
         return classes.get_indexer(column.values).astype(np.float64)
 
     def observations(self, columns: Mapping[str, Column], rows: int) -> Observations:
-        """Columns that a query lacks, the target and the weight, may be absent."""
+        """Columns that a query lacks may be absent: the target, the weight and the past covariates."""
         roles = self.recipe.roles
+        past = [columns[name].values if name in columns else np.full(rows, np.nan) for name in self.past]
         return Observations(
             self.matrix(columns, rows),
             self.labels(columns) if self.target.name in columns else np.zeros(rows),
@@ -226,6 +228,7 @@ class Encoding(EncodingRecord):
             trials=columns[roles.trials].values if roles.trials else None,
             time=columns[roles.time].values if roles.time else None,
             groups=np.column_stack([columns[name].level_keys() for name in roles.groups]) if roles.groups else None,
+            past=np.column_stack(past) if past else None,
             novelty=novelty(self, columns, rows),
             raw=RawRows(columns, np.arange(rows)) if self.recipe.keeps_columns or roles.monotone else None,
         )

@@ -95,7 +95,7 @@ class Recipe(RecipeRecord):
 
     @property
     def raw_columns(self) -> tuple[str, ...]:
-        return (*self.features, *self.roles.columns, self.target)
+        return (*self.features, *self.roles.columns, *self.roles.past, self.target)
 
     @property
     def is_linear(self) -> bool:

@@ -122,7 +122,7 @@ def _up_to(origin: float, recipe: Recipe, table: Table) -> Table:
 def _known_ahead(recipe: Recipe, named: Sequence[str]) -> list[str]:
     """With the columns that the model cannot do without: the user has made those inputs."""
     roles = recipe.roles
-    names = [spelled(name, [*recipe.raw_columns, *roles.past]) for name in named]
+    names = [spelled(name, recipe.raw_columns) for name in named]
     if wrong := [name for name in names if name in (*roles.past, recipe.target)]:
         raise InputError(f"The column {wrong[0]!r} is known only afterwards, so --known cannot name it.")
     return list(

@@ -160,7 +160,7 @@ def _on_disk(path: Path) -> Iterator[Path]:
 
 def with_partition(sheet: Sheet, partition: Partition) -> Sheet:
     """A column that the file has itself wins."""
-    added = {clean_name(name, 0): value for name, value in partition.items() if sheet.find(name) is None}
+    added = {clean_name(name, 0): value for name, value in partition.items() if not sheet.has(name)}
     cells = [Cells(pa.repeat(pa.scalar(value, pa.string()), len(sheet))) for value in added.values()]
     return replace(sheet, names=[*sheet.names, *added], cells=[*sheet.cells, *cells])
 

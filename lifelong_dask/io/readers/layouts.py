@@ -110,9 +110,9 @@ def _unused(name: str, taken: list[str]) -> str:
 def long_form(sheet: Sheet, wide: Wide) -> Sheet:
     """A row for each cell that is filled. A sheet that is in long form already stays as it is."""
     header = wide.task if wide.across == "series" else wide.time
-    if sheet.find(header) is not None and sheet.find(wide.target) is not None:
+    if sheet.has(header) and sheet.has(wide.target):
         return sheet
-    kept = [name for name in wide.kept if sheet.find(name) is not None]
+    kept = [name for name in wide.kept if sheet.has(name)]
     if not (names := _others(sheet, kept)):
         raise InputError(f"{sheet.file} has no column of values beside {listing(kept)}.")
     values = _stacked([sheet.column(name) for name in names])

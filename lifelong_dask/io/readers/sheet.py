@@ -118,6 +118,9 @@ class Sheet:
             raise InputError(f"{self.file} has {len(indices)} columns called {name!r}. Rename all but one.")
         return indices[0] if indices else None
 
+    def has(self, name: str) -> bool:
+        return self.find(name) is not None
+
     def column(self, name: str) -> Cells:
         index = self.find(name)
         if index is None:
@@ -130,8 +133,8 @@ class Sheet:
 
     def task_columns(self, task: str, required: bool = False) -> list[str]:
         """The column of that name, or else the several that it lists between commas. Empty if none is there."""
-        names = [task] if self.find(task) is not None else [name.strip() for name in task.split(",")]
-        if not required and all(self.find(name) is None for name in names):
+        names = [task] if self.has(task) else [name.strip() for name in task.split(",")]
+        if not required and not any(map(self.has, names)):
             return []
         for name in names:
             self.column(name)

@@ -11,6 +11,7 @@ import scipy
 from lifelong_dask.core.numerics.arrays import Floats, Ints, Mask
 from lifelong_dask.core.numerics.draws import Draws
 from lifelong_dask.core.records.prior import EnsembleRecord, MemberRecord, Mixing, PriorRecord
+from lifelong_dask.core.records.series import Lead
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.families.base import Prediction
@@ -18,7 +19,7 @@ from lifelong_dask.models import registry
 from lifelong_dask.models.base import Errors, Parts, Prior, PriorSummary, worst_ending
 from lifelong_dask.models.ensemble.mixing import Forecasts, checked, mixed
 from lifelong_dask.models.prediction.predictor import Predictor
-from lifelong_dask.models.series.pretrained.contexts import Contexts
+from lifelong_dask.models.series.contexts.reader import Contexts
 from lifelong_dask.models.series.pretrained.fit import PretrainedPrior
 from lifelong_dask.models.states import States
 
@@ -86,6 +87,10 @@ class EnsemblePrior(Prior[EnsembleStates]):
         return self.members[0].predictor.prior
 
     @property
+    def leads(self) -> tuple[Lead, ...]:
+        return tuple(lead for member in self.members for lead in member.predictor.prior.leads)
+
+    @property
     def reference(self) -> int | None:
         return self.mixings[RowKind.AFTER_LONG_HISTORY].reference
 
@@ -93,11 +98,11 @@ class EnsemblePrior(Prior[EnsembleStates]):
     def _shipped(self) -> PretrainedPrior | None:
         return None if self.reference is None else cast(PretrainedPrior, self.members[self.reference].predictor.prior)
 
-    def _ends_in_outlier(self, states: EnsembleStates) -> Mask:
+    def _is_unusual(self, states: EnsembleStates) -> Mask:
         """Backtests hold too few such series to say which member to trust, and only the reference has met them."""
         if self._shipped is None:
             return np.zeros(len(states.sizes), dtype=bool)
-        return self._shipped.reader.ends_in_outlier(cast(Contexts, states.by_member[self.reference or 0]))
+        return self._shipped.reader.is_unusual(cast(Contexts, states.by_member[self.reference or 0]))
 
     def _each(self, states: EnsembleStates, batch: Batch) -> Iterator[tuple[Predictor, States, Batch]]:
         batches = {self.members[0].predictor.encoding.recipe.changed(keeps_columns=False): batch}
@@ -127,7 +132,7 @@ class EnsemblePrior(Prior[EnsembleStates]):
         forecasts = Forecasts.join([Forecasts.of(predictive) for predictive in by_member], -1)
         kinds = kinds_of(states.sizes, query, first.encoding, self.few_rows)
         mean, quantiles = (np.empty(array.shape[:-1]) for array in forecasts)
-        doubted = np.repeat(self._ends_in_outlier(states), query.sizes)
+        doubted = np.repeat(self._is_unusual(states), query.sizes)
         for kind in np.unique(kinds).tolist():
             rows, mixing = kinds == kind, self.mixings[kind]
             mean[rows], quantiles[rows] = mixed(checked(forecasts.take(rows), mixing, doubted[rows]), mixing)

@@ -25,7 +25,7 @@ from lifelong_dask.models.mixed.evidence import (
 from lifelong_dask.models.mixed.hyperprior import Unknowns
 from lifelong_dask.models.mixed.parameters import Parameters, is_varying
 from lifelong_dask.models.mixed.prior import GaussianPrior
-from lifelong_dask.models.mixed.terms.base import ColumnTerm, FitSoFar, RefittedTerm, SharedSystem, Term
+from lifelong_dask.models.mixed.terms.base import ColumnTerm, FitSoFar, Refit, RefittedTerm, SharedSystem, Term
 from lifelong_dask.models.mixed.terms.exposure import Exposure
 from lifelong_dask.models.mixed.terms.random_effects import RandomEffects
 
@@ -35,6 +35,8 @@ _MOST_DF = 1e6
 _MOST_CORRELATED_LEVELS = 32
 # In standardised weights. A larger change comes from rounding, as where rows have no noise and huge weights.
 _LARGEST_CHANGE = 1e3
+# How far one refit may move η, in typical scores, and the precisions for each row that are tried to hold it there.
+_LARGEST_MOVE, _DAMPINGS = 5.0, (0.0, 1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0)
 
 
 @dataclass(frozen=True)
@@ -212,24 +214,37 @@ class Problem:
 
     def refit_terms(self, vector: Floats) -> Floats:
         """Refit each term that asks for it together with the mean weights, and give the vector with those."""
-        vector = vector.copy()
-        mean, scale = vector[: self.unknowns.width], self.scale * self.unknowns.unit
-        self.failure = None
-        terms = list(self.structure.terms)
+        vector, terms, self.failure = vector.copy(), list(self.structure.terms), None
         for index, term in enumerate(terms):
             if isinstance(term, RefittedTerm):
-                at = self.parameters(vector)
-                system = SharedSystem(self.tasks, at, self.basis, mean, self.precisions, scale, self.structure.flat)
-                refitted, change, failure = term.refit(system)
-                if not np.abs(change).max(initial=0) < _LARGEST_CHANGE:
+                if (refit := self._trusted_refit(term, vector)) is None:
                     self.failure = f"the {term.form} could not be told from the weights"
                     continue
-                terms[index] = refitted
-                mean += change
+                terms[index], change, failure = refit
+                vector[: self.unknowns.width] += change
                 self.structure = replace(self.structure, terms=tuple(terms))
                 self.failure = self.failure or failure
         self._latest = None
         return vector
+
+    def _trusted_refit(self, term: RefittedTerm, vector: Floats) -> Refit | None:
+        """Newton's step, with Levenberg's damping as far as it would move a row's η too far.
+
+        On days when all series are closed, a count's density has hardly any curvature. A full step then overshoots, and
+        leaves terms of any size that cancel in the training rows alone.
+        """
+        at, mean, scale = self.parameters(vector), vector[: self.unknowns.width], self.scale * self.unknowns.unit
+        exact = self.unknowns.family.is_quadratic()
+        for damping in (0.0,) if exact else _DAMPINGS:
+            precisions = self.precisions + damping * self.tasks.census.rows
+            # The hyperprior's pull stays the same.
+            centre = mean * (self.precisions / precisions)
+            refit = term.refit(SharedSystem(self.tasks, at, self.basis, centre, precisions, scale, self.structure.flat))
+            if exact:
+                return refit if np.abs(refit[1]).max(initial=0) < _LARGEST_CHANGE else None
+            if np.abs(at.widened(self.tasks.sample.batch).X @ (self.basis @ refit[1])).max() < _LARGEST_MOVE * scale:
+                return refit
+        return None
 
     def loss(self, vector: Floats) -> tuple[float, Floats]:
         if (self.structure.searched or self.structure.has_refits) and self.unknowns.is_absurd(vector):

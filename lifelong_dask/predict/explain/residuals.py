@@ -17,7 +17,7 @@ def residuals(model: Model, table: Table) -> pd.DataFrame:
             model.predictor, prior.start(len(table)), batch, indices_within(table.sizes), table.rows
         )
     else:
-        parts = iter([(np.ones(table.rows, dtype=bool), model.predictor.predict(prior.adapt(batch), batch), batch)])
+        parts = iter([(np.arange(table.rows), model.predictor.predict(prior.adapt(batch), batch), batch)])
     found = np.empty((table.rows, 3))
     for rows, predictive, query in parts:
         if (chances := predictive.probabilities) is None:

@@ -49,9 +49,9 @@ _EARLIER_ORIGIN = 0.5
 # A member may leave the reference by so many times what it did in that share of the rows, within these deviations.
 _FAR_MORE, _USUAL_DEPARTURES, _LEAST_LEEWAY, _MOST_LEEWAY = 1.5, 0.99, 4.0, 1e6
 # The shipped prior gets the largest of these shares that raises the held-out loss by less than that factor.
-_SHIPPED_SHARES, _CLEARLY_WORSE = (0.35, 0.2, 0.1, 0.0), 1.02
+_SHIPPED_SHARES, _CLEARLY_WORSE = (0.5, 0.35, 0.2, 0.1, 0.0), 1.02
 # The factors on the spread are then drawn toward 1 too.
-_SPREAD_POWER = 0.7
+_SPREAD_POWER = 0.5
 # Every other decile.
 _SCORED_LEVELS = slice(3, -3, 2)
 
@@ -147,7 +147,7 @@ def learn_mixings(held: HeldOut, counts: bool = False) -> tuple[Mixing, Mixing, 
 def toward_shipped(mixings: Mixings, held: HeldOut, shipped: Floats, counts: bool) -> Mixings:
     """A few origins say little of the next, so the quantiles lean on the shipped prior unless those clearly object.
 
-    `shipped` are the members' shares in it. It is trained on quantiles, so the mean stays as it was weighed.
+    `shipped` are the shares of the members that forecast from contexts. The mean stays as it was weighed.
     """
     rows, mixing = held.take(np.flatnonzero(held.kinds == RowKind.AFTER_LONG_HISTORY)[:_MOST_ROWS]), mixings[2]
     if not len(rows.y):

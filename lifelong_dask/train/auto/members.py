@@ -12,6 +12,7 @@ from lifelong_dask.models.ensemble.settings import Candidate
 from lifelong_dask.models.mixed.fit import PLF
 from lifelong_dask.models.mixed.terms.curves import Curves
 from lifelong_dask.models.series.episodes.fit import Episodes, Naive
+from lifelong_dask.models.series.gp.fit import GP
 from lifelong_dask.models.series.pretrained.fit import Pretrained
 from lifelong_dask.models.series.regimes.fit import Regimes
 from lifelong_dask.train.auto.seasons import with_seasons
@@ -56,10 +57,11 @@ def members(validation: Validation, summary: Summary) -> list[Candidate]:
     amount = validation.splitter.support.amount
     support = int(amount) if amount >= 1 else None
     shipped = _shipped(recipe, sample, support)
+    gp = [Candidate(recipe, GP())] if shipped and _has_known_covariates(recipe) else []
     if shipped and validation.is_long:
         # The others read too short a window of such series to earn their time.
         adapted = Candidate(recipe, Pretrained(adapt=True, seasons="shared", support=support))
-        return [_linear(favourite, sample, "intercept"), *shipped, adapted]
+        return [_linear(favourite, sample, "intercept"), *shipped, *gp, adapted]
     richer = with_levels(with_logarithms(favourite, sample), sample)
     narrow = _encoding(sample, richer).dim <= _MOST_CURVED
     flexible = _flexible(favourite, sample, summary, support) if narrow else []
@@ -72,7 +74,12 @@ def members(validation: Validation, summary: Summary) -> list[Candidate]:
         others = [other for other in others if other.family.is_quadratic()]
     boosted = [_linear(favourite if recipe.roles.time else richer, sample, "intercept", trees=True)] if trees else []
     if recipe.roles.time:
-        found = [_linear(favourite, sample, "intercept"), *shipped, *flexible]
+        if sample.rows > _FEW_ROWS:
+            # These would add more time than accuracy: trees on a second scale, and what `gp` does as well.
+            flexible = [each for each in flexible if each.settings != Episodes("log", support) or recipe.roles.exposure]
+            if gp:
+                flexible, boosted = [each for each in flexible if not isinstance(each.settings, Regimes)], []
+        found = [_linear(favourite, sample, "intercept"), *shipped, *gp, *flexible]
         # Without covariates, the others follow each series' own season and trend at less cost.
         if recipe.features or not shipped or sample.rows <= _FEW_ROWS:
             found += [_linear(favourite, sample, "full"), *boosted]
@@ -106,6 +113,11 @@ def _shipped(recipe: Recipe, sample: Table, support: int | None) -> list[Candida
     if np.mean((np.diff(periods, prepend=np.inf) == 0) & (indices_within(sample.sizes) > 0)) > _MOST_REPEATED:
         return []
     return [Candidate(recipe, Pretrained())]
+
+
+def _has_known_covariates(recipe: Recipe) -> bool:
+    worked_out = {rule.name for rule in recipe.panel.calendar_columns} if recipe.panel else set()
+    return bool(set(recipe.features) - set(recipe.static_covariates) - worked_out)
 
 
 def _flexible(recipe: Recipe, sample: Table, summary: Summary, support: int | None) -> list[Candidate]:

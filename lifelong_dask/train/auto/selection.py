@@ -1,5 +1,6 @@
 """`auto`: fit a short list of members in each fold, and average them by how they did on the rows held out."""
 
+import itertools
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from lifelong_dask.models.ensemble.settings import Candidate, Ensemble, restrict
 from lifelong_dask.models.mixed.fit import PLF
 from lifelong_dask.models.mixed.without_transfer import ridge_likelihood
 from lifelong_dask.models.paper.ridge import Ridge
+from lifelong_dask.models.series.contexts.prior import ContextSettings
 from lifelong_dask.models.series.pretrained.fit import Pretrained
 from lifelong_dask.train.auto.member_weights import HeldOut, learn_mixings, toward_shipped, with_check
 from lifelong_dask.train.auto.members import FEWEST_TASKS, members
@@ -34,8 +36,8 @@ from lifelong_dask.train.validation.folds import best_of
 
 # A model that is harder to read must lower the held-out loss by this share, or a squared error by twice as much.
 _NEGLIGIBLE = 0.002
-# Before any backtest, the adapted prior counts so many times as much as the one that ships.
-_ADAPTED_ODDS = 3
+# Before any backtest, the adapted prior and `gp` each count so many times as much as the prior that ships.
+_LEARNED_ODDS = 3
 # Ridge with another family than the paper's is no closed form, so it gets a coarse grid.
 _COARSE_C = (0.1, 1.0, 10.0, 100.0)
 # A baseline that is no closed form is tuned on so many folds.
@@ -78,7 +80,7 @@ def auto(cv: CrossValidation, summary: Summary) -> Decision:
         held = held.take(later)
     notes = tuple(f"auto left out {member}. {cv.failures[member]}" for member in listed if member not in survivors)
     survivors, held = _without_twins(survivors, held)
-    chosen = _choose(survivors, held, validation.few_rows)
+    chosen = _choose(cv, survivors, held)
     measured = _cross_fitted(cv, survivors, held)
     reason = ""
     if isinstance(chosen.settings, PLF) and not validation.recipe.roles.columns:
@@ -126,15 +128,18 @@ def _without_twins(candidates: Sequence[Candidate], held: HeldOut) -> tuple[list
     return [candidates[index] for index in kept], held.only(kept)
 
 
-def _choose(candidates: Sequence[Candidate], held: HeldOut, few_rows: int) -> Candidate:
+def _choose(cv: CrossValidation, candidates: Sequence[Candidate], held: HeldOut) -> Candidate:
     counts = isinstance(candidates[0].recipe.family, Count)
     mixings = learn_mixings(held, counts)
     settings = [candidate.settings for candidate in candidates]
     shares = np.array(
-        [(_ADAPTED_ODDS if each.adapt else 1) if isinstance(each, Pretrained) else 0 for each in settings]
+        [isinstance(each, ContextSettings) * (1 if each == Pretrained() else _LEARNED_ODDS) for each in settings]
     )
     if shipped := [index for index, each in enumerate(settings) if each == Pretrained()]:
         mixings = with_check(toward_shipped(mixings, held, shares / shares.sum(), counts), held, shipped[0])
+    if any(cv.priors[job].leads for job in itertools.product(candidates, np.unique(held.folds).tolist())):
+        # A lead helps for a few steps only, and a squared error would hardly notice those among the later ones.
+        mixings = *mixings[:2], mixings[2].model_copy(update={"mean_weights": mixings[2].weights})
     weights = np.sum([mixing.shares for mixing in mixings], axis=0)
     linear = [index for index, candidate in enumerate(candidates) if isinstance(candidate.settings, PLF)]
     alone = {index: held.only([index]).loss([Mixing(weights=(1.0,))] * len(mixings), counts) for index in linear}
@@ -145,7 +150,7 @@ def _choose(candidates: Sequence[Candidate], held: HeldOut, few_rows: int) -> Ca
     if not shipped and alone.get(lead, np.inf) * (1 - _NEGLIGIBLE) <= held.loss(uncalibrated, counts):
         return candidates[lead]
     kept = list(dict.fromkeys([lead, *(index for index in np.argsort(-weights).tolist() if weights[index]), *shipped]))
-    return Ensemble.of([candidates[index] for index in kept], restricted(mixings, kept), few_rows)
+    return Ensemble.of([candidates[index] for index in kept], restricted(mixings, kept), cv.validation.few_rows)
 
 
 def _cross_fitted(cv: CrossValidation, candidates: Sequence[Candidate], held: HeldOut) -> Measured:
@@ -158,7 +163,7 @@ def _cross_fitted(cv: CrossValidation, candidates: Sequence[Candidate], held: He
     def job(index: int, choosing: Mask) -> list[Job]:
         if not choosing.any():
             return jobs_of(candidates[0], [index])
-        return [(_choose(candidates, held.take(choosing), cv.validation.few_rows), index)]
+        return [(_choose(cv, candidates, held.take(choosing)), index)]
 
     scored = np.ones(len(sample), dtype=bool)
     if len(cv.folds) == 1 and len(sample) > 1:

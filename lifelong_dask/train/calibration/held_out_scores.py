@@ -68,7 +68,7 @@ def one_step_ahead(cv: CrossValidation, chosen: Candidate, like: Predictor) -> I
     batch, predictor = encoding.batch(table), replace(like, encoding=encoding, prior=prior, knots=None)
     states = prior.adapt(batch.select_rows(past))
     for rows, predictive, query in one_step_forecasts(predictor, states, batch, _ahead(table, past), _PERIODS):
-        yield Scored.of(predictive, query, np.rint(recipe.frequency.periods(time[rows])), np.flatnonzero(rows))
+        yield Scored.of(predictive, query, np.rint(recipe.frequency.periods(time[rows])), rows)
 
 
 def from_origins(cv: CrossValidation, chosen: Candidate, like: Predictor) -> Iterator[Scored]:

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from lifelong_dask.core.numerics.arrays import Floats
-from lifelong_dask.models.series.pretrained.cycles import Cycles
-from lifelong_dask.models.series.pretrained.description import Question, describe
+from lifelong_dask.models.series.contexts.cycles import Cycles
+from lifelong_dask.models.series.contexts.question import Question
+from lifelong_dask.models.series.pretrained.description import describe
 from lifelong_dask.models.series.pretrained.network import Examples, Network, Training, trained
 from lifelong_dask.train.pretraining.simulator import Simulator
 
 # What the weights that ship were trained on.
-SHARDS, PASSES = 160, 8
+SHARDS, PASSES = 240, 16
 _WIDTHS = (192, 160, 160)
 _SLIP_CHANCE = 0.025
 # The share of contexts that are cut short, as those of new series are.

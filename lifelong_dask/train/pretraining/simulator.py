@@ -4,7 +4,7 @@ import numpy as np
 import scipy
 
 from lifelong_dask.core.numerics.arrays import Floats
-from lifelong_dask.models.series.pretrained.cycles import Cycles
+from lifelong_dask.models.series.contexts.cycles import Cycles
 from lifelong_dask.train.pretraining.processes import Processes
 
 _YEAR = 365.25

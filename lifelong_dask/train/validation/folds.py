@@ -20,7 +20,7 @@ from lifelong_dask.models.base import Prior
 from lifelong_dask.models.prediction.predictive import Predictive
 from lifelong_dask.models.prediction.predictor import Predictor
 from lifelong_dask.models.prediction.scores import Score, proper_loss
-from lifelong_dask.models.series.pretrained.cycles import Cycles
+from lifelong_dask.models.series.contexts.cycles import Cycles
 from lifelong_dask.train.validation.origins import backtest_origins
 from lifelong_dask.train.validation.splits import Support, row_folds, splitter_for
 

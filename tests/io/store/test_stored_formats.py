@@ -139,7 +139,7 @@ def test_a_store_and_a_run_of_version_3_open(cli):
     assert cli.json("info", "v3/run")["finished_repeats"] == 1
 
 
-@pytest.mark.parametrize("name", ["auto", "adapted"])
+@pytest.mark.parametrize("name", ["auto", "adapted", "gp"])
 def test_a_prior_of_version_4_forecasts_as_it_did(cli, name):
     Path("prior.json").write_bytes(gzip.decompress((FIXTURES / "v4" / f"{name}.json.gz").read_bytes()))
     cli.json("forecast", "prior.json", "--future", FIXTURES / "v4" / "future.csv", "--out", "out.parquet")

@@ -9,9 +9,11 @@ from lifelong_dask import InputError, LifelongRegressor
 from lifelong_dask.core.numerics.quantiles import LEVELS, pinball
 from lifelong_dask.core.records.prior import Mixing
 from lifelong_dask.models.ensemble.mixing import NORMAL_SCORES, Forecasts, checked
+from lifelong_dask.models.series.contexts.cycles import Cycles
+from lifelong_dask.models.series.contexts.events import spells
+from lifelong_dask.models.series.contexts.question import Question
 from lifelong_dask.models.series.pretrained import network
-from lifelong_dask.models.series.pretrained.cycles import Cycles
-from lifelong_dask.models.series.pretrained.description import CANDIDATES, TRAITS, Question, describe
+from lifelong_dask.models.series.pretrained.description import CANDIDATES, TRAITS, describe
 from lifelong_dask.models.series.pretrained.network import Examples, Network, decile_losses, spread_of
 from lifelong_dask.train.pretraining.corpus import examples_of, shard
 
@@ -145,6 +147,41 @@ def test_it_needs_a_time():
         LifelongRegressor("pretrained").fit(frame[["id", "truth"]], frame["y"], "id")
 
 
+@pytest.mark.parametrize(("frequency", "season", "factor"), [("MS", 12, 0.2), ("W", 52, 0.4), ("QS", 4, 2.0)])
+def test_a_spell_that_has_ended_is_not_forecast_again(frequency, season, factor):
+    past, later = split(panel(frequency, 6 * season, season), season)
+    age = past.groupby("id").cumcount(ascending=False) / season
+    past = past.assign(y=past["y"] * np.where(age.between(1.25, 1.75), factor, 1))
+    assert np.abs(fitted(past).predict(later[["id", "t"]]) / later["truth"] - 1).mean() < 0.025
+
+
+def test_a_lasting_shift_and_a_trend_are_no_spells():
+    ages = np.arange(72.0)
+    y = 100 + np.random.default_rng(0).normal(size=(3, 72)) + [50 * (ages < 18), -5 * ages, 50 * (abs(ages - 18) < 3)]
+    assert spells(y, Cycles(12, 0, 30)).any(axis=1).tolist() == [False, False, True]
+
+
+def test_closed_days_count_for_the_same_days_a_year_later_and_for_no_others():
+    frame = panel("D", 3 * 365, 7)
+    closed = frame["t"].dt.strftime("%m-%d").isin(["11-20", "12-25"])
+    past, later = split(frame.assign(y=frame["y"] * ~closed), 28)
+    lower, upper = (bound / later["truth"] for bound in fitted(past).predict_interval(later[["id", "t"]]))
+    assert lower[closed].max() < 1e-9 and upper[closed].min() > 0.9 and (upper - lower)[~closed].median() < 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 9])
+def test_shared_terms_do_not_cancel_each_other_where_all_series_close_on_holidays(seed):
+    from benchmarks import mixtures
+
+    rows = mixtures.panel(seed)
+    model = LifelongRegressor("pl-f:covariance=intercept", time="day", groups="region", holidays="DE", family="count")
+    X = rows.drop(columns="y")
+    assert (
+        np.abs(model.fit(X, rows["y"], "store").explain(X[rows["y"] > 0].groupby("store").tail(3))).max(axis=None) < 12
+    )
+
+
 def test_a_member_that_leaves_the_reference_loses_its_say():
     means = np.array([[100.0, 103.0], [100.0, 5e13]])
     forecasts = Forecasts(means, means[:, None, :] + 5 * NORMAL_SCORES[:, None])
@@ -165,6 +202,7 @@ def case(mirror):
     ("name", "horizon", "right", "tolerance", "words"),
     [
         ("growth", 24, {"2025-01-01": 1460, "2025-12-01": 1790}, 0.05, ""),
+        ("dip", 12, {"2022-01-01": 150, "2022-07-01": 250}, 0.05, ""),
         ("yearly-peak", 3, {"2023-11-20": 270}, 0.1, ""),
         ("day-of-month", 28, {"2024-03-01": 200, "2024-03-02": 70}, 0.05, ""),
         ("leap-february", 4, {"2024-02-01": 2900}, 0.01, ""),
@@ -183,7 +221,7 @@ def test_the_default_gives_a_sensible_forecast(case, name, horizon, right, toler
 def test_a_closed_day_does_not_move_the_weeks_after_it(case):
     means = case("closed-yesterday", 28)[0][["prediction", "lower", "upper"]].mean()
     assert means["prediction"] == pytest.approx(1610, rel=0.04)
-    assert means["lower"] > 0.75 * 1610 and means["upper"] < 1.25 * 1610
+    assert means["lower"] > 0.8 * 1610 and means["upper"] < 1.2 * 1610
 
 
 @pytest.mark.slow

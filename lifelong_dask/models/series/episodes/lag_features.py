@@ -11,8 +11,8 @@ from lifelong_dask.core.numerics.means import known_mean
 from lifelong_dask.core.records.series import LagFeaturizerRecord
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.sources import MemoryTasks
+from lifelong_dask.models.series.contexts.gaps import ranked
 from lifelong_dask.models.series.naive import seasonal_naive
-from lifelong_dask.models.series.pretrained.gaps import ranked
 from lifelong_dask.models.series.response import Response
 from lifelong_dask.models.series.window import WindowReader, Windows
 from lifelong_dask.models.states import States

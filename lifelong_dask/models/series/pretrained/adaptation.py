@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from lifelong_dask.core.numerics.arrays import Floats, Ints, Mask, indices_among
+from lifelong_dask.core.numerics.arrays import Floats, Ints, Mask, indices_among, owners_of
 from lifelong_dask.core.numerics.boosting import REPEATABLE, lightgbm, loaded_booster
 from lifelong_dask.core.numerics.quantiles import MEDIAN
 from lifelong_dask.core.numerics.threads import lazy
@@ -18,16 +19,17 @@ from lifelong_dask.core.records.series import AdaptationRecord
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.panel.frequency import DAY, WEEK, YEAR
 from lifelong_dask.data.sources import MemoryTasks
-from lifelong_dask.models.series.pretrained.contexts import (
+from lifelong_dask.models.series.contexts.cycles import Cycles
+from lifelong_dask.models.series.contexts.episodes import cut_episodes
+from lifelong_dask.models.series.contexts.gaps import Lookup, recent_means, zeroed
+from lifelong_dask.models.series.contexts.question import Question
+from lifelong_dask.models.series.contexts.reader import (
     ContextReader,
     described_columns,
     kinds_of_columns,
     standardised,
 )
-from lifelong_dask.models.series.pretrained.cycles import Cycles
-from lifelong_dask.models.series.pretrained.description import CANDIDATES, Description, Question, describe
-from lifelong_dask.models.series.pretrained.episodes import cut_episodes
-from lifelong_dask.models.series.pretrained.gaps import Lookup, recent_means, zeroed
+from lifelong_dask.models.series.pretrained.description import CANDIDATES, Description, describe
 from lifelong_dask.models.series.pretrained.network import (
     Examples,
     Network,
@@ -40,6 +42,7 @@ from lifelong_dask.models.series.pretrained.network import (
 _MOST_COLUMNS, _MOST_NAMED_SERIES = 24, 16
 # With fewer rows to learn from or to check on, the shipped prior stays as it is.
 _FEWEST_ROWS = 100
+_FEWEST_OTHER_SERIES, _MOST_COMMON_PERIODS = 5, 20_000
 _HELD_SHARE = 0.3
 # How often episodes ask about one row, on average.
 _MOST_ASKINGS = 6
@@ -104,7 +107,21 @@ class Adaptation:
             found += [*(time % WEEK // DAY == np.arange(7)[:, None])]
             others += [(time + 3 * DAY) % WEEK]
         others += [time % YEAR] * learned.sees_time_of_year
+        others += self._other_series(self.reader.periods(time), question.ahead) if learned.common_changes else []
         return zeroed(np.array(found, float).reshape(-1, len(time)).T).clip(-6, 6), np.column_stack(others)
+
+    def _other_series(self, periods: Floats, ahead: Ints) -> list[Floats]:
+        """How all series moved before the origin, and from there on a season earlier, as far as training saw it."""
+        first, second, _ = self.reader.cycles
+        sums = np.append(0.0, np.cumsum(self.learned.common_changes))
+        origins = self.learned.last_period - periods + ahead
+
+        def moved(age: Floats, count: Ints | int) -> Floats:
+            begin, end = (np.interp(each, np.arange(len(sums)), sums, left=np.nan) for each in (age, age + count))
+            return zeroed(end - begin)
+
+        earlier = [moved(origins + -ahead % length, ahead) for length in (first, second) if length]
+        return [*(moved(origins, count) for count in (1, 3, max(first, 8))), *earlier]
 
     def quantiles(self, described: Description, plain: Floats, question: Question, rows: Batch) -> Floats:
         """Of z. `plain` are those of the shipped network."""
@@ -183,11 +200,23 @@ def _unlearned(sample: MemoryTasks, reader: ContextReader) -> AdaptationRecord:
     columns = np.flatnonzero(np.isin(kinds_of_columns(design), ["covariate", "holiday"]))
     strongest = np.argsort(-np.abs(reader.effects.weights * design.spreads)[columns], kind="stable")[:_MOST_COLUMNS]
     return AdaptationRecord(
+        **_common_changes(sample.batch, reader),
         columns=described_columns(design, columns[strongest]),
         series=keys if 1 < len(keys) <= _MOST_NAMED_SERIES else keys[:0],
         # In a single year it would only tell the trees which rows they have seen.
         sees_time_of_year=bool(reader.cycles[2] and np.ptp(np.asarray(sample.batch.rows.time)) > 2 * YEAR),
     )
+
+
+def _common_changes(batch: Batch, reader: ContextReader) -> dict[str, Any]:
+    """Each series' changes count in its own usual ones. Of a few series, the mean would tell each one's rows."""
+    periods, changes = reader.periods(np.asarray(batch.rows.time)), np.diff(reader.values(batch), prepend=np.nan)
+    changes[np.diff(periods, prepend=np.inf) != 1] = np.nan
+    changes /= pd.Series(np.abs(changes)).groupby(owners_of(batch.sizes)).transform("mean").to_numpy() + 1e-300
+    by_age = pd.Series(changes.clip(-_FARTHEST, _FARTHEST)).groupby(periods.max() - periods)
+    common = by_age.mean().where(by_age.count() >= _FEWEST_OTHER_SERIES).dropna()
+    ages = range(int(min(common.index.to_numpy().max(initial=-1) + 1, _MOST_COMMON_PERIODS)))
+    return {"common_changes": common.reindex(ages, fill_value=0.0).round(2).tolist(), "last_period": periods.max()}
 
 
 def _loss_weights(plain: Floats, examples: Examples) -> Floats:

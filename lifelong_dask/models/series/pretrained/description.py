@@ -4,15 +4,14 @@ Candidates are simple forecasts, which the network weighs. Traits say how the se
 would have done in it. A change to either needs new weights, and a new format for priors that hold the old ones.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lifelong_dask.core.numerics.arrays import Floats, Ints
-from lifelong_dask.models.series.pretrained.cycles import Cycles
-from lifelong_dask.models.series.pretrained.decomposition import Season, scale_of, without_outliers
-from lifelong_dask.models.series.pretrained.gaps import (
+from lifelong_dask.models.series.contexts.cycles import Cycles
+from lifelong_dask.models.series.contexts.decomposition import Season, scale_of, without_outliers
+from lifelong_dask.models.series.contexts.gaps import (
     Lookup,
     by_cycle,
     decays,
@@ -23,6 +22,7 @@ from lifelong_dask.models.series.pretrained.gaps import (
     without_gaps,
     zeroed,
 )
+from lifelong_dask.models.series.contexts.question import Question, spans_of
 from lifelong_dask.models.series.pretrained.kriging import kriged
 from lifelong_dask.models.series.pretrained.own_effects import own_effects
 
@@ -34,31 +34,6 @@ _DAMPING = 0.8
 _PAST_ORIGINS, _SEASONS_BACK = 12, 14
 # Traits are measured on so many of the latest periods.
 _MEASURED = 700
-_CELLS_AT_ONCE, _ROWS_AT_ONCE = 60_000, 4_000
-
-
-class Question(NamedTuple):
-    """Contexts, and the rows that are asked of them."""
-
-    # Of shape (origins, ages), and the known covariates, (origins, ages, covariates).
-    y: Floats
-    x: Floats
-    # For each row, in rising order of its origin: that, the periods ahead, and the covariates.
-    owners: Ints
-    ahead: Ints
-    x_ahead: Floats
-
-    def parts(self) -> Iterator["Question"]:
-        """Small enough for the processor's cache, and without the columns that are empty."""
-        starts, first = np.searchsorted(self.owners, np.arange(len(self.y) + 1)), 0
-        while first < len(self.y):
-            fitting = int(np.searchsorted(starts, starts[first] + _ROWS_AT_ONCE))
-            last = max(min(first + _CELLS_AT_ONCE // self.y.shape[1], fitting, len(self.y)), first + 1)
-            rows, width = slice(starts[first], starts[last]), max(int(_spans(self.y[first:last]).max()), 8)
-            if rows.stop > rows.start:
-                contexts = self.y[first:last, :width], self.x[first:last, :width]
-                yield Question(*contexts, self.owners[rows] - first, self.ahead[rows], self.x_ahead[rows])
-            first = last
 
 
 class Description(NamedTuple):
@@ -77,11 +52,6 @@ def describe(question: Question, cycles: Cycles, usual_scale: float, dtype: Any 
     return Description._make(map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _spans(y: Floats) -> Ints:
-    seen = ~np.isnan(y)
-    return np.asarray((y.shape[1] - seen[:, ::-1].argmax(axis=1)) * seen.any(axis=1))
-
-
 def _correlation(one: Floats, other: Floats) -> Floats:
     """About zero, and drawn toward it where there are few pairs."""
     products = one * other
@@ -96,7 +66,7 @@ class _Describer:
 
     def __init__(self, question: Question, cycles: Cycles, usual_scale: float, dtype: Any) -> None:
         y, x, self.owners, self.ahead, x_ahead = question
-        self.y, self.cycles, self.spans = y, cycles, _spans(y)
+        self.y, self.cycles, self.spans = y, cycles, spans_of(y)
         self.last, self.scale = zeroed(without_gaps(y)[:, 0]), scale_of(y, usual_scale)
         z = np.clip((y - self.last[:, None]) / self.scale[:, None], -1e5, 1e5).astype(dtype)
         self.effects = own_effects(z, x, self.owners, x_ahead, cycles)

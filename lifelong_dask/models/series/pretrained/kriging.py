@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from lifelong_dask.core.numerics.arrays import Floats, Ints
-from lifelong_dask.models.series.pretrained.gaps import Lookup, decays, recent_means, zeroed
+from lifelong_dask.models.series.contexts.gaps import Lookup, decays, recent_means, zeroed
 
 # The share of the variance that counts as noise, so that two equal ages do no harm.
 _NUGGET = 0.01

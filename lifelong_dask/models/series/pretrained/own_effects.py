@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lifelong_dask.core.numerics.arrays import Floats, Ints
-from lifelong_dask.models.series.pretrained.cycles import Cycles
-from lifelong_dask.models.series.pretrained.gaps import decays, mean, older, zeroed
+from lifelong_dask.models.series.contexts.cycles import Cycles
+from lifelong_dask.models.series.contexts.gaps import decays, mean, older, zeroed
 
 # Penalties on a covariate's line and on its two bends, for noise of variance 1.
 _PENALTIES = (3.0, 30.0, 30.0)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lifelong_dask.core.numerics.arrays import Floats, Ints
-from lifelong_dask.models.series.pretrained.gaps import (
+from lifelong_dask.models.series.contexts.gaps import (
     by_cycle,
     mean,
     older,

@@ -5,7 +5,7 @@ import pandas as pd
 
 from lifelong_dask.core.numerics.arrays import Floats
 from lifelong_dask.data.panel.frequency import DAY, Frequency
-from lifelong_dask.models.series.pretrained.gaps import mean, older, ranked
+from lifelong_dask.models.series.contexts.gaps import mean, older, ranked
 
 _DAYS = 31
 # A day has an effect if that is so many standard errors, over at least so many months.

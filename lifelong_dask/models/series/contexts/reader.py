@@ -10,15 +10,18 @@ from lifelong_dask.core.records.series import ContextReaderRecord, SharedEffects
 from lifelong_dask.data.batch import Batch
 from lifelong_dask.data.panel.frequency import Frequency
 from lifelong_dask.data.sources import Design, MemoryTasks
-from lifelong_dask.models.series.pretrained.calendar_effects import (
+from lifelong_dask.models.series.contexts.calendar_effects import (
     day_effect,
     find_day_effects,
     find_length_power,
     log_lengths,
 )
-from lifelong_dask.models.series.pretrained.cycles import Cycles
-from lifelong_dask.models.series.pretrained.decomposition import scale_of, without_outliers
-from lifelong_dask.models.series.pretrained.gaps import without_gaps
+from lifelong_dask.models.series.contexts.cycles import Cycles
+from lifelong_dask.models.series.contexts.decomposition import scale_of, without_outliers
+from lifelong_dask.models.series.contexts.events import spells, without_events
+from lifelong_dask.models.series.contexts.gaps import without_gaps
+from lifelong_dask.models.series.contexts.leads import delayed, find_leads
+from lifelong_dask.models.series.contexts.question import Question
 from lifelong_dask.models.series.response import Response
 from lifelong_dask.models.series.shared_effects import fit_shared_effects, shared_effect
 from lifelong_dask.models.states import States
@@ -35,13 +38,14 @@ _CLOSED, _CLOSED_ZEROS = -2.3, 0.95
 _BEYOND_TRAINING = 1.5
 # A last value is in doubt if it is cut back by so many scales, after so many recent values that are not zero.
 _DOUBTED, _FEWEST_TO_DOUBT = 3.0, 10
+_UNUSUAL_SEASONS = 3
 
 
 @dataclass(frozen=True)
 class Contexts(States):
     """With the newest period first, and NaN where there was no row. Of a period's several rows, the last counts."""
 
-    # Of shape (tasks, ages), and (tasks, ages, own columns).
+    # Of shape (tasks, ages), and (tasks, ages, own columns and leads).
     values: Floats
     covariates: Floats
 
@@ -51,8 +55,9 @@ class ContextReader(ContextReaderRecord):
     frequency: Frequency
 
     @staticmethod
-    def of(sample: MemoryTasks, shares_seasons: bool) -> "ContextReader":
-        return sample.batch.cached(_learned, sample, shares_seasons)
+    def of(sample: MemoryTasks, shares_seasons: bool = False, shares_slopes: bool = True) -> "ContextReader":
+        """Without shared slopes, the effects of the own columns that are quantities are left in the values."""
+        return sample.batch.cached(_learned, sample, shares_seasons, shares_slopes)
 
     def periods(self, times: Floats) -> Floats:
         """−∞ for a series without rows."""
@@ -82,11 +87,14 @@ class ContextReader(ContextReaderRecord):
         return np.where(closed, np.nan, (y - shift) / factor)
 
     def covariates(self, batch: Batch) -> Floats:
-        return standardised(batch.X, self.own_columns)
+        """The own columns, and then the past covariates that lead."""
+        own, past = standardised(batch.X, self.own_columns), batch.rows.past
+        leading = tuple((lead.column, lead.mean, lead.deviation) for lead in self.leads)
+        return own if past is None else np.hstack([own, standardised(past, leading)])
 
     def start(self, tasks: int, length: int | None = None) -> Contexts:
-        shape = tasks, length or self.length
-        values, covariates = np.broadcast_to(np.nan, shape), np.broadcast_to(np.nan, (*shape, len(self.own_columns)))
+        shape = tasks, length or self.length, len(self.own_columns) + len(self.leads)
+        values, covariates = np.broadcast_to(np.nan, shape[:2]), np.broadcast_to(np.nan, shape)
         return Contexts(
             np.zeros((tasks, len(self.effects.weights))), np.zeros(tasks), np.full(tasks, -np.inf), values, covariates
         )
@@ -127,6 +135,17 @@ class ContextReader(ContextReaderRecord):
         ) >= _FEWEST_TO_DOUBT
         return (cut[:, 0] > np.maximum(_DOUBTED, 2 * usual)) & established
 
+    def prepared(self, question: Question) -> tuple[Question, Mask]:
+        """As a forecast takes it, and its rows with a covariate that is only guessed."""
+        y, (question, guessed) = without_events(question.y, Cycles(*self.cycles)), delayed(question, self.leads)
+        return question._replace(y=y, x=np.where(np.isnan(y)[..., None], np.nan, question.x)), guessed
+
+    def is_unusual(self, states: Contexts) -> Mask:
+        """Whether each series ends in an outlier, or had a spell in the seasons that backtests and lags rest on."""
+        cycles = Cycles(*self.cycles)
+        recent = spells(states.values, cycles)[:, : _UNUSUAL_SEASONS * cycles.first]
+        return self.ends_in_outlier(states) | recent.any(axis=1)
+
 
 def standardised(X: Floats, columns: tuple[tuple[int, float, float], ...]) -> Floats:
     indices, means, deviations = np.reshape(columns, (-1, 3)).T
@@ -150,7 +169,7 @@ def kinds_of_columns(design: Design) -> np.ndarray:
     return np.where(design.spreads > 0, np.array(kinds + ["none"] * recipe.intercept), "none")
 
 
-def _learned(batch: Batch, sample: MemoryTasks, shares_seasons: bool) -> ContextReader:
+def _learned(batch: Batch, sample: MemoryTasks, shares_seasons: bool, shares_slopes: bool) -> ContextReader:
     design, frequency = sample.design, sample.design.frequency
     assert frequency and design.encoding
     cycles, response = Cycles.of(frequency, bool(design.encoding.recipe.roles.season)), Response.of(batch, design)
@@ -164,9 +183,13 @@ def _learned(batch: Batch, sample: MemoryTasks, shares_seasons: bool) -> Context
     if (shared & changes).any():
         # The seasons are in the regression in any case, or a covariate that has one would take their effect.
         effects = _only(batch.cached(_all_effects, len(recent), int(recent.sizes.max()), response), shared)
-    effect, strengths = shared_effect(effects, recent), np.abs(effects.weights) * design.spreads
+    strengths = np.abs(effects.weights) * design.spreads
     notable = (kinds == "holiday") & (strengths > _NOTABLE * strengths.max(initial=0))
     own = np.flatnonzero(((kinds == "covariate") | notable) & changes)
+    own = own[np.argsort(-strengths[own], kind="stable")][:_MOST_OWN_COLUMNS]
+    if not shares_slopes:
+        effects = _only(effects, ~(np.isin(np.arange(batch.dim), own) & design.continuous))
+    effect = shared_effect(effects, recent)
     y, low = response.target(recent), effect - np.median(effect) < _CLOSED
     reader = ContextReader(
         response=response,
@@ -177,13 +200,13 @@ def _learned(batch: Batch, sample: MemoryTasks, shares_seasons: bool) -> Context
         day_effects=np.empty(0),
         length_power=0.0,
         effect_range=np.quantile(effect, [0, 0.5, 1]).tolist(),
-        own_columns=described_columns(design, own[np.argsort(-strengths[own], kind="stable")][:_MOST_OWN_COLUMNS]),
+        own_columns=described_columns(design, own),
         has_closures=bool(response.is_amount and low.any() and np.mean(y[low] == 0) >= _CLOSED_ZEROS),
         usual_scale=1.0,
         without_rows=np.empty(0),
         whole=bool(np.allclose(y, np.rint(y), rtol=0, atol=1e-6)),
     )
-    return _with_calendar(reader, recent)
+    return _with_calendar(reader, recent, design.horizon)
 
 
 def _all_effects(batch: Batch, tasks: int, rows: int, response: Response) -> SharedEffectsRecord:
@@ -197,7 +220,7 @@ def _only(effects: SharedEffectsRecord, kept: np.ndarray) -> SharedEffectsRecord
     return SharedEffectsRecord(weights=effects.weights * kept, groupings=groupings)
 
 
-def _with_calendar(reader: ContextReader, rows: Batch) -> ContextReader:
+def _with_calendar(reader: ContextReader, rows: Batch, horizon: int) -> ContextReader:
     """With what takes the series on their grid."""
     contexts, response = reader.update(reader.start(len(rows)), rows), reader.response
     periods = reader.periods(contexts.latest)[:, None] - np.arange(reader.length)
@@ -210,4 +233,9 @@ def _with_calendar(reader: ContextReader, rows: Batch) -> ContextReader:
             "usual_scale": float(np.median(scales[scales > 0])) if scales.any() else 1e-6,
             "without_rows": np.nanquantile(reader.values(rows), LEVELS),
         }
+    if rows.rows.past is not None:
+        past, ages = np.full((*values.shape, rows.rows.past.shape[1]), np.nan), reader.ages(rows, contexts.latest)
+        kept = ages < reader.length
+        past[owners_of(rows.sizes)[kept], ages[kept]] = rows.rows.past[kept]
+        found["leads"] = find_leads(values, past, reader.cycles[0], horizon)
     return reader.model_copy(update=found)

@@ -1,14 +1,15 @@
 """Episodes from a panel's recent history: a past origin's context, and some of the rows that followed it."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from lifelong_dask.core.numerics.arrays import Floats, Ints, owners_of
 from lifelong_dask.data.batch import Batch
-from lifelong_dask.models.series.pretrained.contexts import ContextReader
-from lifelong_dask.models.series.pretrained.cycles import Cycles
-from lifelong_dask.models.series.pretrained.description import Question
+from lifelong_dask.models.series.contexts.cycles import Cycles
+from lifelong_dask.models.series.contexts.question import Question
+from lifelong_dask.models.series.contexts.reader import ContextReader
 
 # Bounds the grid of all series, and the cells of all contexts for each row that is asked about.
 _MOST_CELLS, _CELLS_A_ROW = 2_000_000, 70
@@ -56,4 +57,19 @@ def cut_episodes(batch: Batch, reader: ContextReader, horizon: int, support: int
     y, x = grid.values[cells], grid.covariates.astype(np.float32)[cells]
     y[hidden], x[hidden] = np.nan, np.nan
     ahead = ages[origins][by_origin] - ages[asked]
-    return Episodes(Question(y, x, by_origin, ahead, reader.covariates(batch)[asked]), asked, values[asked])
+    question = Question(y, x, by_origin, ahead, reader.covariates(batch)[asked])
+    return Episodes(reader.prepared(question)[0], asked, values[asked])
+
+
+def cut_contexts(batch: Batch, reader: ContextReader, count: int) -> Iterator[tuple[Floats, Floats]]:
+    """The values and covariates of up to so many contexts that do not overlap, the latest first."""
+    batch = batch.between(0, min(count, len(batch)))
+    turns = -(-count // len(batch))
+    grid = reader.update(reader.start(len(batch), turns * reader.length), batch)
+    y, x = (
+        each.reshape(len(batch), turns, reader.length, *each.shape[2:]).swapaxes(0, 1)
+        for each in (grid.values, grid.covariates)
+    )
+    filled, nothing = ~np.isnan(y).all(axis=2), np.empty(0, dtype=np.int64)
+    question = Question(y[filled][:count], x[filled][:count], nothing, nothing, np.empty((0, x.shape[3])))
+    return zip(*reader.prepared(question)[0][:2], strict=True)
