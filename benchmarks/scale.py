@@ -1,6 +1,6 @@
 """From shuffled Parquet to a prior and predictions, on two workers of 2 GB. Start-up is left out.
 
-`python -m benchmarks.scale [methods|flat|reducer|counts|workers|wide|limited|series] [TASKS…]` runs one part.
+`python -m benchmarks.scale [methods|flat|reducer|counts|workers|wide|limited|series|pair] [TASKS…]` runs one part.
 """
 
 import itertools
@@ -308,8 +308,27 @@ def series(fewer: int = 10**5, more: int = 10**6) -> None:
     target("one more month / the run", month / run, at_most=0.2)
 
 
+def pair(count: int = 200_000) -> None:
+    """What a second worker gains in backtesting and forecasting such series."""
+    with tempfile.TemporaryDirectory() as name:
+        rows, store, out = (Path(name, file) for file in ("rows.parquet", "store", "out"))
+        _monthly(0, count, range(36)).to_parquet(rows)
+        lifelong_dask.ingest(rows, store, time="month", **_COLUMNS)
+        seconds = {}
+        for workers in (1, 2):
+            with Cluster(ClusterOptions(workers=workers, memory_limit="2GB")) as cluster:
+                on = {"scheduler": cluster.dask().client.scheduler.address}
+                lifelong_dask.forecast(_monthly(0, 20, range(36)), f"{out}.csv", time="month", **_COLUMNS, **on)
+                seconds[workers] = (
+                    timed(lifelong_dask.backtest, store, horizon=6, origins=1, **on)[0],
+                    timed(lifelong_dask.forecast, store, f"{out}{workers}/", horizon=12, **on)[0],
+                )
+            print(f"{workers} workers: backtest and forecast in {np.round(seconds[workers])} s", flush=True)
+    target("one worker / two", sum(seconds[1]) / sum(seconds[2]), at_least=1.7)
+
+
 def main() -> None:
-    listed = (wide, limited, methods, flat, reducer, counts, workers, series)
+    listed = (wide, limited, methods, flat, reducer, counts, workers, series, pair)
     parts: dict[str, Any] = {part.__name__: part for part in listed}
     for name in sys.argv[1:2] or parts:
         parts[name](*map(int, sys.argv[2:]))

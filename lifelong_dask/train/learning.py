@@ -161,7 +161,7 @@ class Learner:
         method.check(encoding.design)
         knots = knots_in(self._sample, list(encoding.recipe.roles.monotone))
         candidates = [Candidate(encoding.recipe, settings) for settings in method.candidates(encoding.dim)]
-        searched = len(candidates) != 1 or bool(encoding.recipe.roles.time and self._reports)
+        searched = len(candidates) != 1 or bool(encoding.recipe.roles.time)
         with step("choosing a model"), fitting(method.name):
             if searched:
                 decision, choice = choose(cv, method, summary, encoding.dim)

@@ -60,7 +60,7 @@ def one_step_forecasts(
     Few tasks take several steps in one call, which costs hardly more than one step.
     """
     steps = range(min(int(ahead.max(initial=-1)) + 1, most))
-    together = max(_STATES_AT_ONCE // (len(batch) * (batch.dim + 1)), 1)
+    together = max(_STATES_AT_ONCE // (len(batch) * (batch.dim + 1) + 1), 1)
     for first in steps[::together]:
         by_step, indices, sizes = [], [], []
         for step in steps[first : first + together]:

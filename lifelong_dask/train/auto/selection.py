@@ -1,6 +1,5 @@
 """`auto`: fit a short list of members in each fold, and average them by how they did on the rows held out."""
 
-import itertools
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -80,7 +79,7 @@ def auto(cv: CrossValidation, summary: Summary) -> Decision:
         held = held.take(later)
     notes = tuple(f"auto left out {member}. {cv.failures[member]}" for member in listed if member not in survivors)
     survivors, held = _without_twins(survivors, held)
-    chosen = _choose(cv, survivors, held)
+    chosen = _choose(survivors, held, validation.few_rows, _has_leads(cv, held))
     measured = _cross_fitted(cv, survivors, held)
     reason = ""
     if isinstance(chosen.settings, PLF) and not validation.recipe.roles.columns:
@@ -128,7 +127,11 @@ def _without_twins(candidates: Sequence[Candidate], held: HeldOut) -> tuple[list
     return [candidates[index] for index in kept], held.only(kept)
 
 
-def _choose(cv: CrossValidation, candidates: Sequence[Candidate], held: HeldOut) -> Candidate:
+def _has_leads(cv: CrossValidation, held: HeldOut) -> bool:
+    return any(prior.leads for (_, fold), prior in cv.priors.items() if fold in held.folds)
+
+
+def _choose(candidates: Sequence[Candidate], held: HeldOut, few_rows: int, has_leads: bool = False) -> Candidate:
     counts = isinstance(candidates[0].recipe.family, Count)
     mixings = learn_mixings(held, counts)
     settings = [candidate.settings for candidate in candidates]
@@ -137,7 +140,7 @@ def _choose(cv: CrossValidation, candidates: Sequence[Candidate], held: HeldOut)
     )
     if shipped := [index for index, each in enumerate(settings) if each == Pretrained()]:
         mixings = with_check(toward_shipped(mixings, held, shares / shares.sum(), counts), held, shipped[0])
-    if any(cv.priors[job].leads for job in itertools.product(candidates, np.unique(held.folds).tolist())):
+    if has_leads:
         # A lead helps for a few steps only, and a squared error would hardly notice those among the later ones.
         mixings = *mixings[:2], mixings[2].model_copy(update={"mean_weights": mixings[2].weights})
     weights = np.sum([mixing.shares for mixing in mixings], axis=0)
@@ -150,7 +153,7 @@ def _choose(cv: CrossValidation, candidates: Sequence[Candidate], held: HeldOut)
     if not shipped and alone.get(lead, np.inf) * (1 - _NEGLIGIBLE) <= held.loss(uncalibrated, counts):
         return candidates[lead]
     kept = list(dict.fromkeys([lead, *(index for index in np.argsort(-weights).tolist() if weights[index]), *shipped]))
-    return Ensemble.of([candidates[index] for index in kept], restricted(mixings, kept), cv.validation.few_rows)
+    return Ensemble.of([candidates[index] for index in kept], restricted(mixings, kept), few_rows)
 
 
 def _cross_fitted(cv: CrossValidation, candidates: Sequence[Candidate], held: HeldOut) -> Measured:
@@ -163,7 +166,8 @@ def _cross_fitted(cv: CrossValidation, candidates: Sequence[Candidate], held: He
     def job(index: int, choosing: Mask) -> list[Job]:
         if not choosing.any():
             return jobs_of(candidates[0], [index])
-        return [(_choose(cv, candidates, held.take(choosing)), index)]
+        rows = held.take(choosing)
+        return [(_choose(candidates, rows, cv.validation.few_rows, _has_leads(cv, rows)), index)]
 
     scored = np.ones(len(sample), dtype=bool)
     if len(cv.folds) == 1 and len(sample) > 1:

@@ -62,7 +62,7 @@ def test_what_a_killed_writer_left_is_cleared_by_the_next():
 
 
 def test_a_kernel_runs_after_its_cache_was_emptied_and_without_compiling():
-    code = "import numpy as np; from lifelong_dask.core.numerics.hashing import mix; print(mix(np.ones(1, np.uint64)))"
+    code = "from lifelong_dask.core.numerics.arrays import *; print(sum_by_task(np.ones(3), np.array([0, 1, 3])))"
 
     def run(**settings):
         environment = os.environ | {"NUMBA_CACHE_DIR": "compiled"} | settings
