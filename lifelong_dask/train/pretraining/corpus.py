@@ -11,8 +11,8 @@ from lifelong_dask.models.series.pretrained.description import describe
 from lifelong_dask.models.series.pretrained.network import Examples, Network, Training, trained
 from lifelong_dask.train.pretraining.simulator import Simulator
 
-# What the weights that ship were trained on.
-SHARDS, PASSES = 240, 16
+# What the weights that ship were trained on. Three times as much training forecasts real series no better.
+SHARDS, PASSES = 160, 8
 _WIDTHS = (192, 160, 160)
 _SLIP_CHANCE = 0.025
 # The share of contexts that are cut short, as those of new series are.
