@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import psutil
@@ -16,6 +17,7 @@ from lifelong_dask.app.protocol.planning import make_plan
 from lifelong_dask.core.computing import computing
 from lifelong_dask.evaluate.experiment.plan import Plan
 from lifelong_dask.io.cluster.connection import Cluster
+from lifelong_dask.io.ingestion.sharding import Loaded
 
 _Result = TypeVar("_Result")
 
@@ -50,6 +52,8 @@ def catalogued(name: str, **options: Any) -> Iterator[tuple[Dataset, Plan]]:
     settings = RunOptions.checked(source=name, out=tempfile.gettempdir(), **options)
     with Cluster(settings) as cluster:
         dataset = Dataset.open(settings, cluster)
+        if isinstance(dataset.source, Loaded):
+            dataset = replace(dataset, source=dataset.source.stored(cluster))
         yield dataset, make_plan(dataset, settings)[0]
 
 

@@ -97,14 +97,13 @@ class _Columns:
     has_noise: bool
 
     def __call__(self, batch: Batch, mode: Mode) -> Floats:
-        Z, dual = batch.X @ self.random.basis, mode.slope
-        sums = np.add.reduceat(Z * dual[:, None], batch.starts[:-1])[owners_of(batch.sizes)]
-        one, other = np.array(self.random.entries, dtype=np.int64).reshape(-1, 2).T
-        by_entry = Z[:, one] * sums[:, other] + (one != other) * Z[:, other] * sums[:, one]
+        Z, dual = self.random.basis.T @ batch.X.T, mode.slope
+        sums = np.repeat(np.add.reduceat(Z * dual, batch.starts[:-1], axis=1), batch.sizes, axis=1)
+        by_entry = [Z[one] * sums[other] + (one != other) * Z[other] * sums[one] for one, other in self.random.entries]
         # These two are by the logarithm of a variance.
         noise = dual / mode.covariance.precisions * self.has_noise
         trend = mode.own_eta - scores_by_task(mode.covariance.Z, batch.starts, mode.u)
-        return np.column_stack([batch.X @ self.basis, by_entry, noise, trend * bool(mode.covariance.space)])
+        return np.array([*self.basis.T @ batch.X.T, *by_entry, noise, trend * bool(mode.covariance.space)]).T
 
 
 def mixed_table(model: Model, tasks: TaskSource, sample: MemoryTasks) -> MixedTable:
