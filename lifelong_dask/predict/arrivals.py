@@ -114,7 +114,8 @@ def _refuse_corrections(model: Model, table: Table, seen: Mask) -> None:
     time, y = (table.columns[name or ""].values[rows, None] for name in (recipe.roles.time, recipe.target))
     if (differs := ((kept[..., 0] == time) & ~np.isclose(kept[..., 1], y, rtol=1e-9, atol=0)).any(axis=1)).any():
         raise InputError(
-            f"The {row_of_task(table, int(rows[differs.argmax()]))} corrects a value that the model has learned from. "
+            f"There is {row_of_task(table, int(rows[differs.argmax()]))} that corrects a value that the model has "
+            "learned from. "
             "Fit again with the corrected rows, or give all of the task's rows to a prior that was saved without its "
             "tasks."
         )

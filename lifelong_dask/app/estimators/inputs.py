@@ -134,6 +134,7 @@ def model_columns(model: Model, X: Any, labelled: tuple[Any, Any] | None = None)
             columns |= chunk.columns({censored: encoding.raw_kinds[censored]})
         if len(frame):
             notes: list[str] = []
+            columns |= {name: Column.blank(kind, len(frame)) for name, kind in model.leading.items()}
             columns |= chunk.columns(model.leading_among(chunk.sheet.has, notes))
             warn(notes)
         weight = encoding.recipe.roles.weight

@@ -68,8 +68,6 @@ class Lead(Record):
     # Its index among the encoding's past covariates.
     column: int
     lag: int
-    mean: float
-    deviation: float
     # Its autocorrelation after one period, by which a value that is not known is guessed.
     persistence: float
 

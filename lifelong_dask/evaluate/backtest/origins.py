@@ -87,7 +87,9 @@ def fitted_origins(
         raise InputError("A backtest scores forecasts of a quantity, so it needs --time and a numeric target.")
     refuse_censored(recipe, "A backtest")
     known = _known_ahead(recipe, known)
-    if baseline and (baseline in known or recipe.roles.aggregate or recipe.roles.absent == "zero"):
+    if baseline and (
+        baseline in (*known, *recipe.roles.past) or recipe.roles.aggregate or recipe.roles.absent == "zero"
+    ):
         raise InputError("--baseline needs one row for each period, and a column that has no other role.")
     recipe = recipe.changed(features=tuple(column for column in recipe.features if column != baseline))
     whole = read_panel(given, recipe)

@@ -9,6 +9,7 @@ import numpy as np
 from lifelong_dask.core.numerics.arrays import (
     Floats,
     Ints,
+    Mask,
     cross_products,
     indices_among,
     owners_of,
@@ -37,9 +38,10 @@ def shared_effect(effects: SharedEffectsRecord, batch: Batch) -> Floats:
     return effect
 
 
-def fit_shared_effects(batch: Batch, response: Floats) -> SharedEffectsRecord:
+def fit_shared_effects(batch: Batch, response: Floats, closed: Mask | None = None) -> SharedEffectsRecord:
+    """Rows that are `closed` are no part of the level, or the days after them would seem to have an effect."""
     changes = np.column_stack([batch.X, response])
-    _less_recent_level(changes, batch.starts)
+    _less_recent_level(changes, batch.starts, np.zeros(len(changes), dtype=bool) if closed is None else closed)
     used = np.flatnonzero(np.abs(changes[:, :-1]).max(axis=0) > 1e-9)
     if not len(used) or not changes[:, -1].any():
         return SharedEffectsRecord(weights=np.zeros(batch.dim))
@@ -88,12 +90,14 @@ def _shrunk(X: Floats, y: Floats, codes: Ints) -> Floats:
 
 
 @kernel
-def _less_recent_level(columns: Floats, starts: Ints) -> None:
+def _less_recent_level(columns: Floats, starts: Ints, closed: Mask) -> None:
     """In place. The level is the mean of a task's rows so far, and later their exponentially weighted mean."""
     for task in range(len(starts) - 1):
         for column in range(columns.shape[1]):
-            level = 0.0
+            level, count = 0.0, 0
             for row in range(starts[task], starts[task + 1]):
                 change = columns[row, column] - level
-                level += change * max(_SMOOTHING, 1 / (row - starts[task] + 1))
-                columns[row, column] = change if row > starts[task] else 0.0
+                columns[row, column] = change if count else 0.0
+                if not closed[row]:
+                    count += 1
+                    level += change * max(_SMOOTHING, 1 / count)

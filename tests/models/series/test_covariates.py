@@ -72,6 +72,16 @@ def test_gp_needs_a_time(demand):
         LifelongRegressor("gp").fit(demand[0][["id", "wind"]], demand[0]["y"], "id")
 
 
+def test_gp_takes_a_long_price_cut_for_an_effect_and_goes_on_straight_beyond_it():
+    rng, frame = np.random.default_rng(0), grid(3, 216, "W")
+    week = frame.groupby("id").cumcount()
+    frame["price"] = 10 + rng.normal(0, 0.02, len(frame)) - 2 * (week.between(80, 99) | (week >= 208))
+    past, later = split(frame.assign(y=400 - 30 * frame["price"] + rng.normal(size=len(frame))), 8)
+    model = fitted(past, "gp")
+    np.testing.assert_allclose(model.predict(later), 160, rtol=0.05)
+    assert model.predict(later.assign(price=6.0)).max() < 240
+
+
 def led(lag, persistence=0.0, seed=0):
     """Sales follow the enquiries after so many weeks. The noise has a deviation of 1."""
     rng, frame = np.random.default_rng(seed), grid(12, 90, "W")
@@ -99,6 +109,21 @@ def test_a_past_covariate_that_leads_is_used_for_as_long_as_it_is_known(method, 
 def test_a_column_that_moves_with_the_target_or_not_at_all_is_no_lead(persistence):
     model = fitted(led(0, persistence), "pretrained", past=["enquiries", "other"])
     assert not any("leads" in note for note in model.notes_)
+
+
+def test_a_column_that_follows_the_target_is_no_lead():
+    rng, frame = np.random.default_rng(0), grid(20, 48, "MS")
+    y = 100 + rng.normal(size=(20, 50)).cumsum(axis=1)
+    frame = frame.assign(y=y[:, 2:].ravel(), returns=0.1 * y[:, :-2].ravel() + rng.normal(0, 0.02, len(frame)))
+    assert not any("leads" in note for note in fitted(frame, "pretrained", past="returns").notes_)
+
+
+def test_a_lead_serves_series_of_any_size_and_survives_an_outlier():
+    frame = led(3)
+    frame.loc[40, "enquiries"] = 99_999
+    past, later = split(frame.assign(**{name: frame[name] * 1.6 ** frame["id"] for name in ("enquiries", "y")}), 3)
+    rows = fitted(past, "pretrained", horizon=3, past=["enquiries", "other"]).forecast().merge(later)
+    assert ((rows["prediction"] - rows["y"]).abs() / 1.6 ** rows["id"]).mean() < 1.5
 
 
 def test_later_rows_bring_their_past_covariates_or_get_a_note_and_wider_intervals():

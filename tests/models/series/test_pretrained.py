@@ -158,7 +158,7 @@ def test_a_spell_that_has_ended_is_not_forecast_again(frequency, season, factor)
 def test_a_lasting_shift_and_a_trend_are_no_spells():
     ages = np.arange(72.0)
     y = 100 + np.random.default_rng(0).normal(size=(3, 72)) + [50 * (ages < 18), -5 * ages, 50 * (abs(ages - 18) < 3)]
-    assert spells(y, Cycles(12, 0, 30)).any(axis=1).tolist() == [False, False, True]
+    assert spells(y, np.zeros((3, 72, 0)), Cycles(12, 0, 30)).any(axis=1).tolist() == [False, False, True]
 
 
 def test_closed_days_count_for_the_same_days_a_year_later_and_for_no_others():
@@ -166,7 +166,17 @@ def test_closed_days_count_for_the_same_days_a_year_later_and_for_no_others():
     closed = frame["t"].dt.strftime("%m-%d").isin(["11-20", "12-25"])
     past, later = split(frame.assign(y=frame["y"] * ~closed), 28)
     lower, upper = (bound / later["truth"] for bound in fitted(past).predict_interval(later[["id", "t"]]))
+    assert lower[~closed].min() > 0.85
     assert lower[closed].max() < 1e-9 and upper[closed].min() > 0.9 and (upper - lower)[~closed].median() < 0.1
+
+
+def test_the_day_after_a_closed_holiday_is_an_ordinary_one():
+    frame = panel("D", 3 * 365, 7)
+    past, later = split(frame.assign(y=frame["y"] * (frame["t"].dt.strftime("%m-%d") != "12-25")), 10)
+    shares = (
+        (fitted(past, holidays="US").predict(later[["id", "t"]]) / later["truth"]).groupby(later["t"].dt.day).mean()
+    )
+    assert shares.pop(25) < 0.3 and shares.between(0.96, 1.04).all()
 
 
 @pytest.mark.slow

@@ -12,20 +12,20 @@ from lifelong_dask.models.series.contexts.question import Question
 # A spell lies so many of the smaller changes over a season beyond its neighbours, for a quarter of a season.
 _FAR_SPELL = 10.0
 # Zeros are closures up to this share of a context, if its level is so many of its changes over a season.
-_RARE, _FAR_ZERO = 0.03, 4.0
-# Closed in the only year that was seen gives a chance of 44%, in both of two 76%, and in one of two 19%.
-_DOUBT = 1.25
+RARE_ZEROS, _FAR_ZERO = 0.03, 4.0
+# Closed in the only year that was seen gives a chance of 18%, in both of two 78%, and in one of two under 5%.
+_DOUBT = 4.5
 
 
-def without_events(y: Floats, cycles: Cycles) -> Floats:
-    return np.where(closures(y, cycles), np.nan, y - spells(y, cycles))
+def without_events(y: Floats, x: Floats, cycles: Cycles) -> Floats:
+    return np.where(closures(y, cycles), np.nan, y - spells(y, x, cycles))
 
 
 @np.errstate(all="ignore")
-def spells(y: Floats, cycles: Cycles) -> Floats:
+def spells(y: Floats, x: Floats, cycles: Cycles) -> Floats:
     """How far each value lies from those a year before and after, within a spell that lies far beyond both.
 
-    A trend or a lasting shift lies between the two.
+    A trend or a lasting shift lies between the two. A spell in which a covariate `x` stands out is that one's effect.
     """
     if not (season := cycles.first) or cycles.is_fast:
         return np.zeros(y.shape)
@@ -35,7 +35,11 @@ def spells(y: Floats, cycles: Cycles) -> Floats:
     usual = ranked(np.abs(y - before).T, [1 / 3])[0][:, None]
     runs = np.cumsum(np.diff(np.sign(beyond), prepend=np.nan) != 0).reshape(y.shape)
     far = np.bincount(runs.ravel(), ((np.abs(beyond) > _FAR_SPELL * usual) & (usual > 0)).ravel())
-    return np.where(far[runs] >= max(season // 4, 2), y - (before + after) / 2, 0.0)
+    is_spell, lengths = far >= max(season // 4, 2), np.bincount(runs.ravel())
+    for values in x.transpose(2, 0, 1) if is_spell.any() else ():
+        apart = zeroed(values - (older(values, season) + older(values, -season)) / 2)
+        is_spell &= np.abs(np.bincount(runs.ravel(), apart.ravel())) < lengths
+    return np.where(is_spell[runs], y - (before + after) / 2, 0.0)
 
 
 @np.errstate(all="ignore")
@@ -44,7 +48,7 @@ def closures(y: Floats, cycles: Cycles) -> Mask:
     zeros, has_reopened = y == 0, np.logical_or.accumulate(y > 0, axis=1)
     if not (closed := zeros & has_reopened & cycles.is_fast).any():
         return closed
-    is_rare = zeros.sum(axis=1) <= _RARE * (~np.isnan(y)).sum(axis=1)
+    is_rare = zeros.sum(axis=1) <= RARE_ZEROS * (~np.isnan(y)).sum(axis=1)
     is_far = mean(y, axis=1) > _FAR_ZERO * mean(np.abs(y - older(y, cycles.first)), axis=1)
     return closed & (is_rare & is_far)[:, None]
 
@@ -60,7 +64,10 @@ def closing_chances(question: Question, cycles: Cycles, times: Floats) -> Floats
         calendars.append([(dates - (dates - pd.DateOffset(years=turn))).days for turn in turns])
     ages = np.array(calendars, dtype=np.int64).reshape(len(calendars), -1, len(times)) - question.ahead
     met = np.where(ages < 0, np.nan, Lookup(closed + 0 * question.y, question.owners).at(np.maximum(ages, 0)))
-    return (np.nansum(met, axis=1) ** 2 / ((~np.isnan(met)).sum(axis=1) ** 2 + _DOUBT)).max(axis=0)
+    counts = np.nansum(met, axis=1)
+    # One closure alone is taken to keep its date.
+    counts[0] *= counts[0] > 1
+    return (counts**4 / ((~np.isnan(met)).sum(axis=1) ** 4 + _DOUBT)).max(axis=0)
 
 
 def with_zeros(quantiles: Floats, chances: Floats) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 
 from lifelong_dask.core.numerics.arrays import Floats, Mask
 from lifelong_dask.core.records.series import Lead
-from lifelong_dask.models.series.contexts.gaps import by_cycle, mean, older, zeroed
+from lifelong_dask.models.series.contexts.gaps import by_cycle, mean, older, ranked, zeroed
 from lifelong_dask.models.series.contexts.question import Question
 
 _MOST_LEADS = 3
@@ -14,8 +14,8 @@ _MOST_LEADS = 3
 _FEWEST_LAGS, _MOST_LAGS = 14, 200
 # A lead is so many standard errors, over at least so many periods.
 _CLEAR, _FEWEST_PERIODS = 4.5, 12
-# A change counts as at most so many of its series' usual ones.
-_FARTHEST = 4.0
+# A change counts as at most so many of its series' usual ones, and a value as so many deviations.
+_FARTHEST, _FARTHEST_VALUE = 4.0, 6.0
 
 
 def find_leads(values: Floats, past: Floats, season: int, horizon: int) -> tuple[Lead, ...]:
@@ -29,20 +29,20 @@ def find_leads(values: Floats, past: Floats, season: int, horizon: int) -> tuple
 def _leads(target: Floats, past: Floats, season: int, lags: int) -> Iterator[tuple[float, Lead]]:
     for column, values in enumerate(past.transpose(2, 0, 1)):
         innovations = _innovations(values, season)
-        strengths = [_strength(target * older(innovations, lag)) for lag in range(lags + 1)]
-        # A column that moves with the target echoes at the next lags, and does not lead.
-        if (lag := int(np.argmax(strengths))) and strengths[lag] > _CLEAR:
-            centre = float(np.nanmean(values))
-            yield (
-                strengths[lag],
-                Lead(
-                    column=column,
-                    lag=lag,
-                    mean=centre,
-                    deviation=float(np.nanstd(values)),
-                    persistence=max(_autocorrelation(values - mean(values, axis=1)[:, None]), 0.0),
-                ),
-            )
+        strengths = {lag: _strength(target * older(innovations, lag)) for lag in range(-lags, lags + 1)}
+        # A column that moves with the target, or after it, echoes at other lags, and does not lead.
+        if (lag := max(strengths, key=strengths.__getitem__)) > 0 and strengths[lag] > _CLEAR:
+            persistence = max(_autocorrelation(_standard(values)), 0.0)
+            yield strengths[lag], Lead(column=column, lag=lag, persistence=persistence)
+
+
+@np.errstate(all="ignore")
+def _standard(values: Floats) -> Floats:
+    """In each context's own units, which an outlier does not set. Rare events have no spread between their deciles."""
+    low, median, high = ranked(values.T, [0.1, 0.5, 0.9])[..., None]
+    spread = np.where(high > low, (high - low) / 2.56, np.sqrt(mean(np.square(values - median), axis=1))[:, None])
+    scaled = np.clip((values - median) / (spread + 1e-30), -_FARTHEST_VALUE, _FARTHEST_VALUE)
+    return scaled - mean(scaled, axis=1)[:, None]
 
 
 def _innovations(values: Floats, season: int) -> Floats:
@@ -78,18 +78,17 @@ def delayed(question: Question, leads: Sequence[Lead]) -> tuple[Question, Mask]:
     x, x_ahead, width = question.x.copy(), question.x_ahead.copy(), question.y.shape[1]
     guessed = np.zeros(len(x_ahead), dtype=bool)
     for index, lead in enumerate(leads, -len(leads)):
-        values = question.x[:, :, index]
+        values = _standard(question.x[:, :, index])
         # For each age, the nearest one with a value that is no younger. Beyond the oldest value, that one.
         known = np.where(np.isnan(values), width, np.arange(width))
         sources = np.minimum.accumulate(known[:, ::-1], axis=1)[:, ::-1]
         sources = np.where(sources < width, sources, (known % width).max(axis=1, keepdims=True))
-        centres = zeroed(mean(values, axis=1))
         for out, owners, ages in (
             (x, np.arange(len(x))[:, None], np.arange(width) + lead.lag),
             (x_ahead, question.owners, lead.lag - question.ahead),
         ):
             source = sources[owners, np.clip(ages, 0, width - 1)]
-            deviations, gaps = values[owners, source] - centres[owners], np.abs(source - ages)
-            out[..., index] = centres[owners] + zeroed(deviations) * lead.persistence**gaps
+            deviations, gaps = values[owners, source], np.abs(source - ages)
+            out[..., index] = zeroed(deviations) * lead.persistence**gaps
         guessed |= np.isnan(deviations) | (gaps > 0)
     return question._replace(x=x, x_ahead=x_ahead), guessed

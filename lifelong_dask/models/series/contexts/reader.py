@@ -1,6 +1,7 @@
 """A series' context: its latest periods on the calendar's grid, without the effects that all series share."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from lifelong_dask.models.series.contexts.calendar_effects import (
 )
 from lifelong_dask.models.series.contexts.cycles import Cycles
 from lifelong_dask.models.series.contexts.decomposition import scale_of, without_outliers
-from lifelong_dask.models.series.contexts.events import spells, without_events
+from lifelong_dask.models.series.contexts.events import RARE_ZEROS, spells, without_events
 from lifelong_dask.models.series.contexts.gaps import without_gaps
 from lifelong_dask.models.series.contexts.leads import delayed, find_leads
 from lifelong_dask.models.series.contexts.question import Question
@@ -34,6 +35,8 @@ _LEARNED_ROWS = 20_000
 # Covariates that leave less than a tenth of the usual amount mark a closure, if that share of such rows are zero. Those
 # zeros say nothing of the level.
 _CLOSED, _CLOSED_ZEROS = -2.3, 0.95
+# To find them, logarithms are taken with this share of the usual shift.
+_CLOSURES_SHIFT = 0.01
 # How far an amount's effect, in logarithms, may lie beyond those of training.
 _BEYOND_TRAINING = 1.5
 # A last value is in doubt if it is cut back by so many scales, after so many recent values that are not zero.
@@ -89,8 +92,7 @@ class ContextReader(ContextReaderRecord):
     def covariates(self, batch: Batch) -> Floats:
         """The own columns, and then the past covariates that lead."""
         own, past = standardised(batch.X, self.own_columns), batch.rows.past
-        leading = tuple((lead.column, lead.mean, lead.deviation) for lead in self.leads)
-        return own if past is None else np.hstack([own, standardised(past, leading)])
+        return own if past is None else np.hstack([own, past[:, [lead.column for lead in self.leads]]])
 
     def start(self, tasks: int, length: int | None = None) -> Contexts:
         shape = tasks, length or self.length, len(self.own_columns) + len(self.leads)
@@ -137,13 +139,16 @@ class ContextReader(ContextReaderRecord):
 
     def prepared(self, question: Question) -> tuple[Question, Mask]:
         """As a forecast takes it, and its rows with a covariate that is only guessed."""
-        y, (question, guessed) = without_events(question.y, Cycles(*self.cycles)), delayed(question, self.leads)
+        question, guessed = delayed(question, self.leads)
+        y = without_events(question.y, question.x, Cycles(*self.cycles))
         return question._replace(y=y, x=np.where(np.isnan(y)[..., None], np.nan, question.x)), guessed
 
     def is_unusual(self, states: Contexts) -> Mask:
         """Whether each series ends in an outlier, or had a spell in the seasons that backtests and lags rest on."""
         cycles = Cycles(*self.cycles)
-        recent = spells(states.values, cycles)[:, : _UNUSUAL_SEASONS * cycles.first]
+        recent = spells(states.values, states.covariates[..., : len(self.own_columns)], cycles)[
+            :, : _UNUSUAL_SEASONS * cycles.first
+        ]
         return self.ends_in_outlier(states) | recent.any(axis=1)
 
 
@@ -182,7 +187,10 @@ def _learned(batch: Batch, sample: MemoryTasks, shares_seasons: bool, shares_slo
     effects = SharedEffectsRecord(weights=np.zeros(batch.dim))
     if (shared & changes).any():
         # The seasons are in the regression in any case, or a covariate that has one would take their effect.
-        effects = _only(batch.cached(_all_effects, len(recent), int(recent.sizes.max()), response), shared)
+        fitted = partial(batch.cached, _all_effects, len(recent), int(recent.sizes.max()), response)
+        closing = _only(fitted(True), shared) if response.shift else effects
+        closes = _marks_closures(shared_effect(closing, recent), response.target(recent))
+        effects = closing if closes else _only(fitted(False), shared)
     strengths = np.abs(effects.weights) * design.spreads
     notable = (kinds == "holiday") & (strengths > _NOTABLE * strengths.max(initial=0))
     own = np.flatnonzero(((kinds == "covariate") | notable) & changes)
@@ -190,7 +198,7 @@ def _learned(batch: Batch, sample: MemoryTasks, shares_seasons: bool, shares_slo
     if not shares_slopes:
         effects = _only(effects, ~(np.isin(np.arange(batch.dim), own) & design.continuous))
     effect = shared_effect(effects, recent)
-    y, low = response.target(recent), effect - np.median(effect) < _CLOSED
+    y = response.target(recent)
     reader = ContextReader(
         response=response,
         frequency=frequency,
@@ -201,7 +209,7 @@ def _learned(batch: Batch, sample: MemoryTasks, shares_seasons: bool, shares_slo
         length_power=0.0,
         effect_range=np.quantile(effect, [0, 0.5, 1]).tolist(),
         own_columns=described_columns(design, own),
-        has_closures=bool(response.is_amount and low.any() and np.mean(y[low] == 0) >= _CLOSED_ZEROS),
+        has_closures=response.is_amount and _marks_closures(effect, y),
         usual_scale=1.0,
         without_rows=np.empty(0),
         whole=bool(np.allclose(y, np.rint(y), rtol=0, atol=1e-6)),
@@ -209,10 +217,19 @@ def _learned(batch: Batch, sample: MemoryTasks, shares_seasons: bool, shares_slo
     return _with_calendar(reader, recent, design.horizon)
 
 
-def _all_effects(batch: Batch, tasks: int, rows: int, response: Response) -> SharedEffectsRecord:
+def _marks_closures(effect: Floats, y: Floats) -> bool:
+    low = effect - np.median(effect) < _CLOSED
+    return bool(low.any() and np.mean(y[low] == 0) >= _CLOSED_ZEROS)
+
+
+def _all_effects(batch: Batch, tasks: int, rows: int, response: Response, closures: bool) -> SharedEffectsRecord:
+    """If zeros are `closures`, they lie far below all else. The usual shift would make them look like a halving."""
     recent = batch.between(0, tasks).last_rows(rows)
     y = response.target(recent)
-    return fit_shared_effects(recent, response.logarithm(y) - recent.rows.targets().offset if response.is_amount else y)
+    if closures:
+        response = response.model_copy(update={"shift": _CLOSURES_SHIFT * (response.shift or 0.0)})
+    z = response.logarithm(y) - recent.rows.targets().offset if response.is_amount else y
+    return fit_shared_effects(recent, z, (y == 0) & (closures or np.mean(y == 0) <= RARE_ZEROS))
 
 
 def _only(effects: SharedEffectsRecord, kept: np.ndarray) -> SharedEffectsRecord:

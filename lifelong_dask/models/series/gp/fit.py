@@ -1,5 +1,6 @@
 """A Gaussian process for each context. The prior is its kernel, with the most marginal likelihood on the panel."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,8 +42,8 @@ class _Scale(NamedTuple):
     shift: float | None
     centre: float
     unit: float
-    # No quantile lies further from the centre, before the logarithm is undone.
-    reach: float
+    # Of the context's scaled values. They are at least a unit from the centre.
+    limits: tuple[float, float]
 
     @staticmethod
     def of(y: Floats, usual_change: float) -> "_Scale":
@@ -51,14 +52,19 @@ class _Scale(NamedTuple):
             y, usual_change = np.log(y + shift), min(usual_change / (y.mean() + shift), 1.0)
         deviations = np.abs(y - np.median(y))
         unit = 1.5 * (deviations.sum() + usual_change) / len(y)
-        return _Scale(shift, float(np.median(y)), unit, deviations.max() + 4 * unit)
+        z = np.arcsinh((y - np.median(y)) / unit)
+        return _Scale(shift, float(np.median(y)), unit, (min(z.min(), -1.0), max(z.max(), 1.0)))
 
     def forth(self, y: Floats) -> Floats:
         return np.arcsinh(((np.log(y + self.shift) if self.shift else y) - self.centre) / self.unit)
 
     def back(self, z: Floats) -> Floats:
-        values = self.centre + np.clip(self.unit * np.sinh(z.clip(-20, 20)), -self.reach, self.reach)
-        return np.exp(values) - self.shift if self.shift else values
+        """Beyond the limits it follows the line from the centre, or a straight effect would grow without bound."""
+        inside = z.clip(*self.limits)
+        values, centre = self.centre + self.unit * np.sinh(inside), self.centre
+        if self.shift:
+            values, centre = np.exp(values) - self.shift, math.exp(centre) - self.shift
+        return values + (values - centre) * (z - inside) / np.where(inside, inside, 1.0)
 
 
 class _Window(NamedTuple):
