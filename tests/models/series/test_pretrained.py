@@ -174,9 +174,9 @@ def test_the_day_after_a_closed_holiday_is_an_ordinary_one():
     frame = panel("D", 3 * 365, 7)
     past, later = split(frame.assign(y=frame["y"] * (frame["t"].dt.strftime("%m-%d") != "12-25")), 10)
     shares = (
-        (fitted(past, holidays="US").predict(later[["id", "t"]]) / later["truth"]).groupby(later["t"].dt.day).mean()
+        (fitted(past, holidays="FR").predict(later[["id", "t"]]) / later["truth"]).groupby(later["t"].dt.day).mean()
     )
-    assert shares.pop(25) < 0.3 and shares.between(0.96, 1.04).all()
+    assert shares.pop(25) < 0.03 and shares.between(0.96, 1.04).all()
 
 
 @pytest.mark.slow
