@@ -1,6 +1,6 @@
 """A batch of encoded tasks, which computes once whatever methods ask of it."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -102,6 +102,12 @@ def _taken(array: Any, rows: Any) -> Any:
     return array.take(rows, axis=0) if isinstance(array, np.ndarray) and not isinstance(rows, slice) else array[rows]
 
 
+def _joined(arrays: Sequence[Any]) -> Any:
+    if isinstance(arrays[0], RawRows):
+        return RawRows(arrays[0].source, np.concatenate([each.indices for each in arrays]))
+    return None if arrays[0] is None else np.concatenate(arrays)
+
+
 class Batch(Memo):
     """Tasks with adjacent rows. Rows and statistics are fetched only if a method needs them."""
 
@@ -128,6 +134,14 @@ class Batch(Memo):
     @staticmethod
     def of_rows(rows: Observations, sizes: Ints) -> "Batch":
         return Batch(sizes, rows.X.shape[1], lambda: rows, weighted=rows.weight is not None)
+
+    @staticmethod
+    def concatenate(parts: Sequence["Batch"]) -> "Batch":
+        """Their tasks one after the other. All have rows of one table."""
+        if len(parts) == 1:
+            return parts[0]
+        rows = Observations._make(map(_joined, zip(*(part.rows for part in parts), strict=True)))
+        return Batch.of_rows(rows, np.concatenate([part.sizes for part in parts]))
 
     @staticmethod
     def of_statistics(statistics: Statistics, sizes: Ints) -> "Batch":

@@ -1,5 +1,7 @@
 """The one way from a prior and tasks' states to a predictive distribution."""
 
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -23,6 +25,8 @@ from lifelong_dask.models.states import States
 
 # Backtests say nothing of distances beyond this many steps, so the calibration stays as it is there.
 _FARTHEST_WIDENED = 24
+# Bounds the rows of joined queries, plus their tasks times the columns. Few columns still have a state of some size.
+_JOINED_CELLS, _FEWEST_COLUMNS = 20_000, 16
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,14 @@ class Predictor:
         pairs = ((support.between(*span), query.between(*span)) for span in support.spans())
         parts = [self.predict(self.prior.adapt(shown), asked) for shown, asked in pairs]
         return parts[0] if len(parts) == 1 else Predictive.concatenate(parts)
+
+    def predict_together(self, cases: Iterable[tuple[States, Batch]]) -> Iterator[tuple[Predictive, Batch]]:
+        """Small queries of one table are joined, in their order, since a call costs more than a few rows do."""
+        cases = iter(cases)
+        for first in cases:
+            count = _JOINED_CELLS // (len(first[1]) * max(self.encoding.dim, _FEWEST_COLUMNS) + len(first[1].y) + 1)
+            states, queries = zip(first, *itertools.islice(cases, count), strict=True)
+            yield self.predict(states[0].concatenate(states), query := Batch.concatenate(queries)), query
 
     def _widened(
         self, prediction: Prediction, interval_calibration: IntervalCalibration, states: States, query: Batch

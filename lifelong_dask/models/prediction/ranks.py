@@ -17,8 +17,6 @@ _KNOWN = scipy.special.ndtri(LEVELS)
 # The ranks at which one level's share of the probability ends and the next one's begins.
 _EDGES = np.array([0.0, *(LEVELS[1:] + LEVELS[:-1]) / 2, 1.0])
 _FARTHEST = 10.0
-# Tasks times columns.
-_STATES_AT_ONCE = 30_000
 
 
 def normal_scores(predictive: Predictive, query: Batch) -> Floats:
@@ -55,19 +53,14 @@ def _score_of(ranks: Floats) -> Floats:
 def one_step_forecasts(
     predictor: Predictor, states: States, batch: Batch, ahead: Ints, most: int
 ) -> Iterator[tuple[Ints, Predictive, Batch]]:
-    """Each row from the rows before it, which makes a task's scores independent. `ahead` numbers the rows.
+    """Each row from the rows before it, which makes a task's scores independent. `ahead` numbers the rows."""
 
-    Few tasks take several steps in one call, which costs hardly more than one step.
-    """
-    steps = range(min(int(ahead.max(initial=-1)) + 1, most))
-    together = max(_STATES_AT_ONCE // (len(batch) * (batch.dim + 1) + 1), 1)
-    for first in steps[::together]:
-        by_step, indices, sizes = [], [], []
-        for step in steps[first : first + together]:
-            query = batch.select_rows(ahead == step)
-            by_step.append(states.take(asked := np.flatnonzero(query.sizes)))
-            indices.append(np.flatnonzero(ahead == step))
-            sizes.append(query.sizes[asked])
+    def steps(states: States) -> Iterator[tuple[States, Batch]]:
+        for step in range(min(int(ahead.max(initial=-1)) + 1, most)):
+            yield states, (query := batch.select_rows(ahead == step))
             states = predictor.prior.update(states, query)
-        query = Batch.of_rows(batch.rows.take(rows := np.concatenate(indices)), np.concatenate(sizes))
-        yield rows, predictor.predict(states.concatenate(by_step), query), query
+
+    rows = np.argsort(ahead, kind="stable")[np.count_nonzero(ahead < 0) :]
+    for predictive, query in predictor.predict_together(steps(states)):
+        done, rows = np.split(rows, [len(query.y)])
+        yield done, predictive, query

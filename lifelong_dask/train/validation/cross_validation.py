@@ -78,10 +78,12 @@ def _forecasts(fitted: tuple[Job, Prior], validation: Validation) -> list[Foreca
     (candidate, index), prior = fitted
     fold = validation.under(candidate.recipe).fold(index)
     predictor = Predictor(fold.encoding, prior)
-    found = [Forecasts.of(predictor.predict(prior.adapt(shown), query)) for shown, query in fold.all_trials]
-    if not all(np.isfinite(array).all() for forecasts in found for array in forecasts):
+    cases = ((prior.adapt(shown), query) for shown, query in fold.all_trials)
+    found = Forecasts.join([Forecasts.of(predictive) for predictive, _ in predictor.predict_together(cases)], 0)
+    if not all(np.isfinite(array).all() for array in found):
         raise ArithmeticError("a prediction was not finite")
-    return found
+    ends = np.cumsum([len(query.y) for _, query in fold.all_trials])
+    return list(map(found.take, np.split(np.arange(ends[-1]), ends[:-1])))
 
 
 def _in_fold(

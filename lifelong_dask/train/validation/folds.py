@@ -1,6 +1,6 @@
 """Scoring settings on tasks, or rows, that neither the encoding nor the prior has seen."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -92,10 +92,19 @@ class Fold:
         for support, query in self.trials:
             yield predictor.predict(prior.adapt(support), query), query
 
+    def scores(self, predictor: Predictor, trials: Iterable[tuple[Batch, Batch]], score: Score) -> Floats:
+        """Of shape (trials, scored tasks)."""
+        cases = ((predictor.prior.adapt(shown), query) for shown, query in trials)
+        return np.concatenate([score.of(*pair) for pair in predictor.predict_together(cases)]).reshape(
+            -1, len(self.batch)
+        )
+
     def losses(self, prior: Prior, score: Score) -> Floats:
         """Each scored task's mean over the trials."""
-        predictions = self.predictions(Predictor(self.encoding, prior))
-        return known_mean(np.array([score.of(*pair) for pair in predictions]), axis=0)
+        predictor = Predictor(self.encoding, prior)
+        if not self.trials:
+            return score.of(*next(self.predictions(predictor)))
+        return known_mean(self.scores(predictor, self.trials, score), axis=0)
 
 
 class Validation:

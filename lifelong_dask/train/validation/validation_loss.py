@@ -75,11 +75,9 @@ def _held_out_losses(
     counted: Mask,
 ) -> list[Floats]:
     """For each rule that says how many rows a task adapts on, the losses of the tasks that have rows left."""
-    predictor, results = replace(like, encoding=fold.encoding, prior=prior, interval_calibration=None, knots=None), []
+    predictor = replace(like, encoding=fold.encoding, prior=prior, interval_calibration=None, knots=None)
     if prior.has_uncertainty:
         predictor = replace(predictor, calibration=None)
-    for sizes_of in supports:
-        shown, query = validation.splitter.cut_at(fold.batch, fold.order, sizes_of(fold.batch.sizes))
-        losses = proper_loss(like.family).of(predictor.predict(prior.adapt(shown), query), query)
-        results.append(losses[~np.isnan(losses) & counted[fold.scored]])
-    return results
+    cuts = (validation.splitter.cut_at(fold.batch, fold.order, sizes_of(fold.batch.sizes)) for sizes_of in supports)
+    by_support = fold.scores(predictor, cuts, proper_loss(like.family))
+    return [losses[~np.isnan(losses) & counted[fold.scored]] for losses in by_support]
