@@ -45,12 +45,12 @@ def spells(y: Floats, x: Floats, cycles: Cycles) -> Floats:
 @np.errstate(all="ignore")
 def closures(y: Floats, cycles: Cycles) -> Mask:
     """Rare zeros far below a series' level, after which it has opened again."""
-    zeros, has_reopened = y == 0, np.logical_or.accumulate(y > 0, axis=1)
-    if not (closed := zeros & has_reopened & cycles.is_fast).any():
-        return closed
+    if not (zeros := (y == 0) & cycles.is_fast).any():
+        return zeros
+    has_reopened = np.logical_or.accumulate(y > 0, axis=1)
     is_rare = zeros.sum(axis=1) <= RARE_ZEROS * (~np.isnan(y)).sum(axis=1)
     is_far = mean(y, axis=1) > _FAR_ZERO * mean(np.abs(y - older(y, cycles.first)), axis=1)
-    return closed & (is_rare & is_far)[:, None]
+    return zeros & has_reopened & (is_rare & is_far)[:, None]
 
 
 def closing_chances(question: Question, cycles: Cycles, times: Floats) -> Floats:

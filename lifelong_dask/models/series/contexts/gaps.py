@@ -4,6 +4,7 @@ No result depends on how many empty columns follow a context's oldest value, nor
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -17,15 +18,25 @@ def zeroed(values: Floats) -> Floats:
 def mean(values: Floats, axis: int = 0) -> Floats:
     """NaN where there is no value."""
     missing = np.isnan(values)
-    return np.where(missing, 0, values).sum(axis) / (values.shape[axis] - missing.sum(axis, dtype=values.dtype))
+    if not missing.any():
+        return values.sum(axis) / values.shape[axis]
+    counts = values.shape[axis] - missing.view(np.uint8).sum(axis, dtype=np.uint32)
+    return np.where(missing, 0, values).sum(axis) / counts.astype(values.dtype)
 
 
-def decays(half_lives: Sequence[float], like: Floats) -> Floats:
+def decays(half_lives: tuple[float, ...], like: Floats) -> Floats:
     """Of shape (ages, half-lives). No weight is so small that it slows the arithmetic."""
-    return np.exp2(np.maximum(-np.arange(like.shape[1])[:, None] / np.array(half_lives), -40)).astype(like.dtype)
+    return _decays(half_lives, like.shape[1], like.dtype)
 
 
-def recent_means(values: Floats, half_lives: Sequence[float]) -> Floats:
+@lru_cache(maxsize=256)
+def _decays(half_lives: tuple[float, ...], ages: int, dtype: np.dtype) -> Floats:
+    weights = np.exp2(np.maximum(-np.arange(ages)[:, None] / np.array(half_lives), -40)).astype(dtype)
+    weights.flags.writeable = False
+    return weights
+
+
+def recent_means(values: Floats, half_lives: tuple[float, ...]) -> Floats:
     """Of shape (half-lives, origins)."""
     weights, missing = decays(half_lives, values), np.isnan(values)
     return ((np.where(missing, 0, values) @ weights) / ((~missing).astype(values.dtype) @ weights)).T
@@ -58,8 +69,11 @@ def ranked(values: Floats, levels: Sequence[float]) -> Floats:
 
 def by_cycle(values: Floats, length: int) -> Floats:
     """Of shape (origins, cycles, length)."""
-    padded = np.pad(values, ((0, 0), (0, -values.shape[1] % length)), constant_values=np.nan)
-    return padded.reshape(len(values), -1, length)
+    return _padded(values, -values.shape[1] % length).reshape(len(values), -1, length)
+
+
+def _padded(values: Floats, columns: int) -> Floats:
+    return np.concatenate([values, np.full((len(values), columns), np.nan, values.dtype)], axis=1)
 
 
 class Lookup:
@@ -67,7 +81,7 @@ class Lookup:
 
     def __init__(self, values: Floats, owners: Ints) -> None:
         self._values, self._width = values, values.shape[1]
-        self._flat = np.pad(values, ((0, 0), (0, 1)), constant_values=np.nan).ravel()
+        self._flat = _padded(values, 1).ravel()
         self._firsts = owners * (self._width + 1)
         self._sums: tuple[Floats, Floats] | None = None
 

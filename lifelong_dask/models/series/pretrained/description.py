@@ -74,7 +74,9 @@ class _Describer:
         self.clean = without_outliers(self.own, cycles.first)
         self.season = Season.of(self.clean, cycles.first, self.spans)
         self.level = self.season.removed_from(self.clean)
-        self.packed = without_gaps(self.level)
+        self.packed, self.packed_own = without_gaps(self.level), without_gaps(self.own)
+        # The level with its outliers.
+        self.packed_rough = without_gaps(self.season.removed_from(self.own))
         self.owns, self.cleans, self.levels = (Lookup(each, self.owners) for each in (self.own, self.clean, self.level))
         self.phase, self.steps = -self.ahead % max(cycles.first, 1), self.ahead.astype(dtype)
         self.seasonal = self.season.trusted[self.owners, self.phase]
@@ -117,8 +119,7 @@ class _Describer:
 
     def _levels_and_trends(self) -> None:
         owners, first = self.owners, max(self.cycles.first, 3)
-        latest = without_gaps(self.own)[:, 0]
-        unclipped = without_gaps(self.season.removed_from(self.own))[:, 0]
+        latest, unclipped = self.packed_own[:, 0], self.packed_rough[:, 0]
         levels = [*self.packed[:, :4].T, unclipped, *self.means, ranked(self.packed[:, :5].T, [0.5])[0]]
         found = [each[owners] for each in levels]
         found += [self.levels.mean_from(self.now + back, first) for back in (0, first)]
@@ -144,9 +145,7 @@ class _Describer:
         found += [*(now + slopes * self.steps), *starts[1:4], *(now + slopes[:2] * damped), now + compound]
         found += [now + drift[0] * damped, now + drift[1] * self.steps]
         self.candidates += [each + self.seasonal for each in found]
-        recent = without_gaps(self.own)[
-            :, : int(np.clip(2 * self.cycles.second * (self.cycles.days < 1), 60, _MEASURED))
-        ]
+        recent = self.packed_own[:, : int(np.clip(2 * self.cycles.second * (self.cycles.days < 1), 60, _MEASURED))]
         self.candidates += [latest[owners], *ranked(recent.T, [0, 0.1, 0.5, 0.9, 1])[:, owners]]
 
     def _same_phase(self, length: int, count: int) -> Ints:
@@ -303,7 +302,7 @@ class _Describer:
     def _behaviour(self) -> None:
         y, level = without_gaps(self.y)[:, :_MEASURED], self.packed[:, :_MEASURED]
         changes = {lag: level - older(level, lag) for lag in (1, 2, 4, 12, 36)}
-        rough = without_gaps(self.season.removed_from(self.own))[:, :_MEASURED]
+        rough = self.packed_rough[:, :_MEASURED]
         rough = rough - older(rough, 1)
         sizes = [mean(np.abs(each), axis=1) for each in changes.values()]
         sizes += [*recent_means(np.abs(changes[1]), (1.5, 6, 24)), np.sqrt(mean(np.square(rough), axis=1))]
