@@ -161,11 +161,11 @@ def main() -> None:
     table = pd.DataFrame(results).T
     print(np.exp(np.log(table[["ratio", "seconds"]]).groupby(level=1).mean()).round(3).to_string())
     auto = table.xs("auto", level=1)
-    target("score", np.exp(np.log(auto["ratio"]).mean()), at_most=0.96)
+    target("score", np.exp(np.log(auto["ratio"]).mean()), at_most=0.92)
     target("worst ratio", auto["ratio"].max(), at_most=1.05)
     coverage = auto["coverage"][[not listed[name].mostly_zeros for name in auto.index]]
     target("mean coverage of 80% intervals", coverage.mean(), at_least=0.76, at_most=0.84)
-    target("least coverage", coverage.min(), at_least=0.7)
+    target("least coverage", coverage.min(), at_least=0.72)
 
 
 if __name__ == "__main__":
