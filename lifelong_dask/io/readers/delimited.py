@@ -6,6 +6,7 @@ import csv
 import gzip
 import io
 import itertools
+import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
@@ -23,7 +24,7 @@ from pyarrow import csv as arrow_csv
 
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.options import FormatOptions
-from lifelong_dask.io.readers.paths import opened, stamp
+from lifelong_dask.io.readers.paths import is_remote, opened, stamp
 from lifelong_dask.io.readers.sheet import HEADER_ROWS, Cells, Sheet, clean_name, find_header
 from lifelong_dask.io.readers.stretches import Stretch, stretches_of
 
@@ -199,8 +200,10 @@ class DelimitedFile:
         names = [str(index) for index in range(len(self.header))]
         encoding = "utf8" if self.encoding in ("utf-8", "utf-8-sig") else self.encoding
         with self._open() as file:
+            # Arrow reads ahead on a thread, which aborts the process if it still holds a Python file when that ends.
+            is_plain = isinstance(file, io.BufferedReader) and not is_remote(self.path)
             reader = arrow_csv.open_csv(
-                file,
+                pa.OSFile(os.fsencode(self.path)) if is_plain else file,
                 arrow_csv.ReadOptions(
                     column_names=names,
                     skip_rows=self._skipped_lines,

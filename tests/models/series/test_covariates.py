@@ -41,7 +41,7 @@ def demand():
     rng, frame = np.random.default_rng(0), grid(3, 400, "D")
     frame[["warmth", "wind"]] = rng.normal(size=(len(frame), 2))
     effect = 8 * np.abs(frame["warmth"]) - 6 * frame["wind"] * np.tanh(frame["warmth"])
-    return split(frame.assign(y=100 + 10 * (frame["t"].dt.weekday < 5) + effect + rng.normal(size=len(frame))), 28)
+    return split(frame.assign(y=100 + 10 * (frame["t"].dt.day_of_week < 5) + effect + rng.normal(size=len(frame))), 28)
 
 
 def test_gp_learns_effects_that_bend_and_depend_on_each_other(demand):
