@@ -27,6 +27,11 @@ def limit_threads_from_the_start() -> None:
         _limited_from_the_start = True
 
 
+def is_own_process() -> bool:
+    """And not that of a program which has imported the package."""
+    return _limited_from_the_start
+
+
 def release_freed_memory() -> None:
     """Free what reference cycles hold, and give the heap's gaps back, which glibc does only when asked."""
     gc.collect()

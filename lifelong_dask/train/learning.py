@@ -1,7 +1,7 @@
 """From raw tasks to a model: learn the encoding, choose the settings, fit the prior."""
 
 import itertools
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from lifelong_dask.core.computing import release_freed_memory
 from lifelong_dask.core.errors import NUMERICAL_FAILURES, InputError, fitting
 from lifelong_dask.core.limits import WIDE
 from lifelong_dask.core.numerics.arrays import Floats, owners_of
+from lifelong_dask.core.numerics.head_start import head_start
 from lifelong_dask.core.options import LearningOptions
 from lifelong_dask.core.progress import step
 from lifelong_dask.core.records.prior import IntervalCalibration
@@ -102,7 +103,8 @@ def learn(data: TaskData, recipe: Recipe, request: Request, reports: bool = True
     learner = Learner(data, recipe, scheme, method, reports)
     if recipe.roles.censored:
         learner = Learner(learner.filled_in(method), recipe, scheme, method, reports)
-    model = learner.learn(method)
+    with head_start() if method.name == AUTO and recipe.roles.time else nullcontext():
+        model = learner.learn(method)
     if model.encoding.dim > WIDE:
         # The tasks' states are about to need the room that the folds took.
         release_freed_memory()

@@ -22,6 +22,7 @@ _INTERPRETING = ContextVar("interpreting", default=False)
 # Numba takes a kernel's cache folder from a global setting.
 _SETTING_FOLDER = threading.Lock()
 _MOST_INTERPRETED_CELLS = 100_000
+_LONGEST_WAIT = 30
 # Sums may be reordered to vectorise; NaN keeps its meaning.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}, "no_cfunc_wrapper": True}
 
@@ -58,6 +59,26 @@ def _cache_folder() -> str | None:
     return None
 
 
+@contextlib.contextmanager
+def _in_turn(path: Path) -> Iterator[None]:
+    """A process waits for a kernel that another is compiling, and then loads it. Numba's cache has no such lock."""
+    from filelock import FileLock
+    from numba.core.compiler_lock import global_compiler_lock
+
+    # Numba's lock comes first, or two threads could each hold one of them.
+    with global_compiler_lock, contextlib.ExitStack() as held:
+        # After too long a wait, or with another user's lock file, both processes compile.
+        with contextlib.suppress(OSError):
+            held.enter_context(FileLock(path, timeout=_LONGEST_WAIT))
+        yield
+
+
+def has_compiled(module: str) -> bool:
+    """Whether the cache holds a kernel of that module, or there is no cache."""
+    folder = _cache_folder()
+    return folder is None or any(Path(folder).rglob(f"{module}.*.nbi"))
+
+
 class _Kernel:
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function)
@@ -71,9 +92,12 @@ class _Kernel:
             folder, users = _cache_folder(), numba.config.CACHE_DIR
             numba.config.CACHE_DIR = folder or users
             try:
-                return numba.njit(cache=folder is not None, **_OPTIONS)(self._function)
+                compiled: Any = numba.njit(cache=folder is not None, **_OPTIONS)(self._function)
             finally:
                 numba.config.CACHE_DIR = users
+        if folder and compiled is not self._function:
+            compiled.compile = _in_turn(Path(folder, f"{self._function.__name__}.lock"))(compiled.compile)
+        return compiled
 
     @property
     def _numba_type_(self) -> Any:

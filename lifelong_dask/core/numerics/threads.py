@@ -27,10 +27,13 @@ def part_by_part(function: Callable[[_Item], _Result], parts: Sequence[_Item]) -
     yield from (side_by_side if len(parts) > 2 else map)(function, parts[1:])
 
 
+def free_cores() -> int:
+    """Arrow's count follows OMP_NUM_THREADS. Off the main thread, as on a worker, the other cores are busy."""
+    return min(pa.cpu_count(), _MOST_THREADS) if threading.current_thread() is threading.main_thread() else 1
+
+
 def side_by_side(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
-    # Arrow's count follows OMP_NUM_THREADS. Off the main thread, as on a worker, the other cores are busy.
-    cores = min(pa.cpu_count(), _MOST_THREADS)
-    if cores == 1 or threading.current_thread() is not threading.main_thread():
+    if (cores := free_cores()) == 1:
         yield from map(function, items)
         return
     # It holds NumPy's handling of errors.

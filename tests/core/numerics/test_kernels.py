@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -5,7 +6,7 @@ import numpy as np
 import pytest
 
 from lifelong_dask import LifelongRegressor
-from lifelong_dask.core.numerics import lanes
+from lifelong_dask.core.numerics import head_start, kalman, lanes
 from lifelong_dask.core.numerics.arrays import starts_of
 from lifelong_dask.core.numerics.compiling import interpreted
 from tests.helpers import FAMILIES, estimator_for, fit_panel, outputs, panel
@@ -47,8 +48,9 @@ def test_interpreted_kernels_predict_as_compiled_ones_do(family):
         np.testing.assert_allclose(outputs(model.observe(new[:9], new["y"][:9]), new[9:]), compiled, rtol=1e-7)
 
 
-def test_a_small_predict_loads_neither_the_compiler_nor_the_cluster():
-    fit_panel(LifelongRegressor("pl-f", time="t"), panel(tasks=8)).save("prior.json")
+@pytest.mark.parametrize("method", ["pl-f", "episodes"])
+def test_a_small_predict_loads_only_what_it_needs(method):
+    fit_panel(LifelongRegressor(method, time="t"), panel(tasks=8)).save("prior.json")
     panel(tasks=2, seed=1).to_csv("new.csv", index=False)
     command = ["predict", "prior.json", "--support", "new.csv", "--query", "new.csv", "--out", "out.csv"]
     finished = subprocess.run(
@@ -58,5 +60,25 @@ def test_a_small_predict_loads_neither_the_compiler_nor_the_cluster():
         check=True,
     )
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in finished.stderr.splitlines()}
-    assert "pandas" in imported
-    assert not imported & {"numba", "sklearn", "lightgbm", "dask", "distributed", "prefect", "zarr", "matplotlib"}
+    assert ("lightgbm" in imported) == (method == "episodes")
+    assert not imported & {"numba", "joblib", "dask", "distributed", "prefect", "zarr", "matplotlib"}
+    assert "sklearn.utils.validation" not in finished.stderr
+
+
+def test_processes_that_start_together_compile_a_kernel_once():
+    program = (
+        "import numpy as np; from lifelong_dask.core.numerics import arrays; "
+        "arrays.sum_by_task(np.ones(1), np.array([0, 1])); print(len(arrays._add_by_task._compiled.stats.cache_misses))"
+    )
+    options = {"env": os.environ | {"NUMBA_CACHE_DIR": "compiled"}, "stdout": subprocess.PIPE}
+    processes = [subprocess.Popen([sys.executable, "-c", program], **options) for _ in range(2)]
+    assert sorted(int(each.communicate()[0]) for each in processes) == [0, 1]
+
+
+def test_the_head_start_compiles_for_the_types_that_a_fit_uses():
+    fit_panel(LifelongRegressor("pl-f", time="t"), panel(tasks=8))
+    kernels = kalman._gains, kalman._whiten, kalman._whiten_transposed, kalman._times, lanes._pack, lanes._whiten
+    before = [each._compiled.signatures for each in kernels]
+    head_start._whiten_a_row()
+    head_start._filter_a_row(2)
+    assert [each._compiled.signatures for each in kernels] == before
