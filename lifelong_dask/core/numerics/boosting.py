@@ -1,8 +1,12 @@
 """LightGBM, which is loaded only when trees are used, and its text format for a fitted booster."""
 
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from lifelong_dask.core.computing import is_own_process
 from lifelong_dask.core.errors import LifelongError
 from lifelong_dask.core.records.boosters import trees_only
 
@@ -14,13 +18,27 @@ REPEATABLE |= {"enable_bundle": False, "is_enable_sparse": False}
 
 def lightgbm() -> Any:
     try:
-        import lightgbm
+        with _without_scikit_learn():
+            import lightgbm
     except OSError as error:
         raise LifelongError(
             f"Trees need LightGBM, which cannot load ({error}). Install the OpenMP library: libgomp1 on Debian and "
             "Ubuntu, libomp on macOS."
         ) from None
     return lightgbm
+
+
+@contextmanager
+def _without_scikit_learn() -> Iterator[None]:
+    """LightGBM loads it if it can, which takes a third of a small `predict`. The command has no use for it."""
+    modules: dict[str, Any] = sys.modules
+    if hidden := is_own_process() and not {"sklearn", "lightgbm"} & modules.keys():
+        modules["sklearn"] = None
+    try:
+        yield
+    finally:
+        if hidden:
+            del modules["sklearn"]
 
 
 def loaded_booster(text: str) -> Any:
