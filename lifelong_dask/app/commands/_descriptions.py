@@ -69,7 +69,7 @@ def store_info(store: Store) -> StoreInfo:
     return {
         "type": "store",
         "path": store.root,
-        "format_version": FORMAT_VERSION,
+        "format_version": store.format_version,
         "version": store.version,
         "tasks": sum(block.tasks for block in store.blocks),
         "rows": sum(block.rows for block in store.blocks),

@@ -42,7 +42,7 @@ def execute(settings: InfoOptions) -> PriorInfo | StoreInfo | RunInfo | RunsInfo
     if not exists(absolute(path)):
         raise InputError(f"{path} does not exist.")
     if priors.is_prior(path):
-        return prior_info(priors.load(path), path)
+        return {**prior_info(priors.load(path), path), "format_version": priors.format_version(path)}
     if store := Store.latest(path):
         return store_info(store)
     if RunFolder(path).record():

@@ -89,3 +89,8 @@ def load(location: str | Path, with_tasks: bool = True) -> Model:
 
 def keeps_tasks(location: str) -> bool:
     return _TASKS_KEY in (content_of(location) or b"")
+
+
+def format_version(location: str) -> int:
+    """As it was written. An earlier format is migrated when it is read."""
+    return int(json.loads(content_of(location) or b"")["format_version"])

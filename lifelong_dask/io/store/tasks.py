@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from lifelong_dask.core.errors import InputError, LifelongError
 from lifelong_dask.core.numerics.sums import total
-from lifelong_dask.core.records.migrations import STORE
+from lifelong_dask.core.records.migrations import FORMAT_VERSION, STORE
 from lifelong_dask.core.records.schema import Schema
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Table
@@ -30,6 +30,8 @@ class Store:
     root: str
     version: int
     manifest: Manifest
+    # As it was written. An earlier format is migrated when it is read.
+    format_version: int = FORMAT_VERSION
 
     @staticmethod
     def latest(location: str | Path) -> "Store | None":
@@ -40,7 +42,7 @@ class Store:
         address = manifest_address(root, max(versions))
         fs, path = file_system(address)
         advice = " Removing it brings back the version before it."
-        return Store(root, max(versions), unsealed(fs.cat_file(path), "manifest", Manifest, STORE, address, advice)[0])
+        return Store(root, max(versions), *unsealed(fs.cat_file(path), "manifest", Manifest, STORE, address, advice))
 
     @staticmethod
     def open(location: str | Path) -> "Store":

@@ -22,6 +22,13 @@ def version_1(in_scratch_folder):
     shutil.copytree(FIXTURES / "v1", ".", dirs_exist_ok=True)
 
 
+def test_info_gives_the_format_that_was_written(cli):
+    assert [cli.json("info", path)["format_version"] for path in ("store", "priors/pl-g.json")] == [1, 1]
+    pd.read_csv("table.csv").head(3).to_csv("more.csv", index=False)
+    cli.json("ingest", "more.csv", "--out", "store", "--append")
+    assert cli.json("info", "store")["format_version"] == 4
+
+
 def test_a_store_opens_verifies_and_takes_more_rows(cli):
     assert cli.json("verify", "store")["ok"]
     assert (
