@@ -16,6 +16,10 @@ YEAR = 365.2425 * DAY
 MONTH = YEAR / 12
 # A time within this share of a period from one is that period's.
 _ROUNDING = 1 / 20
+# The calendar repeats after 400 years. NumPy's is slow, so one such cycle is looked up.
+_CYCLE_MONTHS, _CYCLE_DAYS = 4_800, 146_097
+_FIRST_DAYS = np.arange(_CYCLE_MONTHS + 1).astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
+_MONTHS_BY_DAY = np.repeat(np.arange(_CYCLE_MONTHS), np.diff(_FIRST_DAYS))
 
 
 class Frequency(FrequencyRecord):
@@ -107,15 +111,18 @@ class Frequency(FrequencyRecord):
         return np.take_along_axis(later, np.argsort(~is_open, axis=1, kind="stable")[:, :count], axis=1)[indices]
 
 
+@np.errstate(invalid="ignore")
 def months_of(seconds: Floats) -> Any:
     """Since January 1970. An hour's grace keeps a midnight that a change of the clocks has moved in its month."""
-    # The calendar is slow, and few of the times are distinct.
-    indices, distinct = pd.factorize(seconds.ravel() + HOUR, use_na_sentinel=False)
-    return distinct.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)[indices].reshape(seconds.shape)
+    days = np.floor((seconds + HOUR) / DAY).astype(np.int64)
+    cycles = days // _CYCLE_DAYS
+    return cycles * _CYCLE_MONTHS + _MONTHS_BY_DAY.take(days - cycles * _CYCLE_DAYS)
 
 
 def _first_days(months: Any) -> Floats:
-    return months.astype(np.int64).astype("datetime64[M]").astype("datetime64[D]").astype(np.float64)
+    months = months.astype(np.int64)
+    cycles = months // _CYCLE_MONTHS
+    return (cycles * _CYCLE_DAYS + _FIRST_DAYS.take(months - cycles * _CYCLE_MONTHS)).astype(np.float64)
 
 
 def days_of_year(time: Floats) -> Ints:

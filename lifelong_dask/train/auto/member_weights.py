@@ -23,6 +23,7 @@ from lifelong_dask.models.ensemble.mixing import (
 )
 from lifelong_dask.models.ensemble.prior import Mixings, RowKind
 from lifelong_dask.train.calibration.temperature import best_inverse_temperature
+from lifelong_dask.train.validation.cross_validation import MANY_TASKS
 
 # The pseudo-count: how many tasks speak for each member before any row is seen.
 _PRIOR_TASKS = 0.5
@@ -51,7 +52,7 @@ _FAR_MORE, _USUAL_DEPARTURES, _LEAST_LEEWAY, _MOST_LEEWAY = 1.5, 0.99, 4.0, 1e6
 # The shipped prior gets the largest of these shares that raises the held-out loss by less than that factor.
 _SHIPPED_SHARES, _CLEARLY_WORSE = (0.5, 0.35, 0.2, 0.1, 0.0), 1.02
 # The backtests of many tasks are trusted more.
-_MANY_TASKS, _MOST_AMONG_MANY = 300, 0.2
+_MOST_AMONG_MANY = 0.2
 # The factors on the spread are then drawn toward 1 too.
 _SPREAD_POWER = 0.5
 # Every other decile.
@@ -163,7 +164,7 @@ def toward_shipped(mixings: Mixings, held: HeldOut, shipped: Floats, counts: boo
             }
         )
         for share in _SHIPPED_SHARES
-        if share <= _MOST_AMONG_MANY or len(np.unique(rows.tasks)) < _MANY_TASKS
+        if share <= _MOST_AMONG_MANY or len(np.unique(rows.tasks)) < MANY_TASKS
     ]
     losses = np.array([rows.loss([option] * len(mixings), counts) for option in options])
     return *mixings[:2], options[np.argmax(losses <= _CLEARLY_WORSE * losses.min())]

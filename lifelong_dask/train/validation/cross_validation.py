@@ -25,7 +25,7 @@ _Result = TypeVar("_Result")
 # Further folds are not fitted once this many tasks have been scored.
 _ENOUGH_TASKS = 200
 # With backtests too, `auto` fits further folds only until they have this many rows in all. Of many tasks, one will do.
-_MOST_TIMED_ROWS, _FEWEST_TIMED_FOLDS, _MANY_TASKS = 6_000, 2, 300
+_MOST_TIMED_ROWS, _FEWEST_TIMED_FOLDS, MANY_TASKS = 6_000, 2, 300
 
 # A candidate and a fold's index.
 Job = tuple[Candidate, int]
@@ -107,7 +107,7 @@ class CrossValidation:
         self.folds = list(range(min(count, math.ceil(_ENOUGH_TASKS * count / len(validation.sample)))))
         self.backtests = list(range(count, count + len(validation.origins)))
         if brief and self.backtests:
-            fewest = 1 if validation.is_long or len(validation.sample) >= _MANY_TASKS else _FEWEST_TIMED_FOLDS
+            fewest = 1 if validation.is_long or len(validation.sample) >= MANY_TASKS else _FEWEST_TIMED_FOLDS
             self.folds = self.folds[: max(_MOST_TIMED_ROWS // validation.sample.rows, fewest)]
 
     def fold(self, job: Job) -> Fold:

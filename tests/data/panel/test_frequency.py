@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from lifelong_dask import DataWarning, InputError, LifelongRegressor
+from lifelong_dask.data.panel.frequency import DAY, Frequency, months_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
 
@@ -58,3 +59,11 @@ def test_numbers_that_only_look_like_dates():
         fitted([45310, 45311, 45312])
     with pytest.raises(InputError, match="'2021-W53' is no period"):
         fitted(["2021-W51", "2021-W52", "2021-W53"])
+
+
+def test_months_are_numpys_in_any_century():
+    days = np.random.default_rng(0).integers(-400_000, 400_000, 5_000)
+    months = days.astype("datetime64[D]").astype("datetime64[M]")
+    assert (months_of(days * DAY) == months.astype(int)).all()
+    monthly = Frequency(unit="month", step=1, origin=0)
+    assert (monthly.on_grid(days * DAY) == months.astype("datetime64[s]").astype(float)).all()

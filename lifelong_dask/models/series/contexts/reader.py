@@ -214,7 +214,7 @@ def _learned(batch: Batch, sample: MemoryTasks, shares_seasons: bool, shares_slo
         without_rows=np.empty(0),
         whole=bool(np.allclose(y, np.rint(y), rtol=0, atol=1e-6)),
     )
-    return _with_calendar(reader, recent, design.horizon)
+    return _from_grid(reader, recent, design.horizon)
 
 
 def _marks_closures(effect: Floats, y: Floats) -> bool:
@@ -237,8 +237,8 @@ def _only(effects: SharedEffectsRecord, kept: np.ndarray) -> SharedEffectsRecord
     return SharedEffectsRecord(weights=effects.weights * kept, groupings=groupings)
 
 
-def _with_calendar(reader: ContextReader, rows: Batch, horizon: int) -> ContextReader:
-    """With what takes the series on their grid."""
+def _from_grid(reader: ContextReader, rows: Batch, horizon: int) -> ContextReader:
+    """With what only the series on their grid show: the calendar's effects, the usual scale, and the leads."""
     contexts, response = reader.update(reader.start(len(rows)), rows), reader.response
     periods = reader.periods(contexts.latest)[:, None] - np.arange(reader.length)
     with np.errstate(all="ignore"):

@@ -245,8 +245,9 @@ def _fit(sample: MemoryTasks, form: Form, start: Start, support: int | None, mos
         if start != "level":
             # A naive rule is taken at its word.
             errors = (errors - errors[:, ::-1]) / 2
-    learned = EpisodesRecord(featurizer=featurizer, boosters=tuple(boosters), spread=spread, keys=keys, errors=errors)
-    return EpisodesPrior(learned, featurizer)
+    learned = EpisodesRecord(featurizer=featurizer, boosters=(), spread=spread, keys=keys, errors=errors)
+    # A copy is not validated. LightGBM's own text needs no check, which would take a tenth of the time to grow it.
+    return EpisodesPrior(learned.model_copy(update={"boosters": tuple(boosters)}), featurizer)
 
 
 def _growth(asked_rows: int, distinct_rows: int) -> _Growth:

@@ -36,12 +36,26 @@ class Tallies(States):
 
 
 class LagFeatures(NamedTuple):
+    # A naive rule with a time has no use for columns, and gets none.
     matrix: Floats
     # The trees learn (z − start) / unit. For a rate, `start` is the logarithm of a first guess at the target / unit.
     start: Floats
     unit: Floats
     # Columns on which the size of an error may depend.
     reach: Floats
+
+
+class _Scaled(NamedTuple):
+    """Each task's window around its level and in its own unit."""
+
+    level: Floats
+    unit: Floats
+    Z: Floats
+    season: int
+    # For each query row: the periods ahead, the shared effect, and Z at its position in the latest seasons.
+    ahead: Floats
+    effect: Floats
+    seasons: Floats
 
 
 class LagFeaturizer(LagFeaturizerRecord):
@@ -129,6 +143,13 @@ class LagFeaturizer(LagFeaturizerRecord):
         )
         _, last_X, last_z, last_residual, *_ = np.split(states.newest.take(owners, axis=0), edges, axis=1)
         divisor, guess = np.where(count > 0, count, np.nan), self._guess(query)
+        level, reach = guess + residual / (count + 1), np.log1p(count)
+        if self.reader:
+            scaled = self._scaled(self.reader, states.windows[0], query)
+            start, unit, reach = self._first_guess(scaled, states.windows[0], query)
+            level = np.where(np.isnan(start), level[:, 0], start)[:, None]
+            if self.start != "level":
+                return LagFeatures(level[:, :0], level[:, 0], unit, np.column_stack([reach, np.log(unit)]))
         features = [query.X, _rounded(query.X - X / divisor), _rounded(count)]
         if query.rows.offset is not None:
             features += [_rounded(query.rows.offset[:, None] - np.log(exposure / divisor))]
@@ -137,12 +158,9 @@ class LagFeaturizer(LagFeaturizerRecord):
             features.insert(index, indices_among(keys, query.rows.groups[:, index])[:, None].astype(np.float64))
         if query.rows.time is not None:
             features += [_rounded(query.X - last_X)]
-        level = guess + residual / (count + 1)
-        reach = np.log1p(count)
         if self.reader:
-            window_features, start, unit, reach = self._from_window(self.reader, states.windows[0], query)
-            features += [window_features, _rounded((last_residual - residual / divisor) / unit[:, None])]
-            level = np.where(np.isnan(start), level[:, 0], start)[:, None]
+            features += [self._window_columns(scaled, states.windows[0], owners)]
+            features += [_rounded((last_residual - residual / divisor) / unit[:, None])]
         else:
             features += [_rounded(part, self._usual_change) for part in (guess, level, z / divisor, residual / divisor)]
             features += [_rounded(square / divisor - (residual / divisor) ** 2, self._usual_change**2)]
@@ -164,10 +182,7 @@ class LagFeaturizer(LagFeaturizerRecord):
             return LagFeatures(np.hstack(features), start, unit, reach)
         return LagFeatures(np.hstack(features), level[:, 0], unit, np.column_stack([reach, np.log(unit)]))
 
-    def _from_window(
-        self, reader: WindowReader, windows: Windows, query: Batch
-    ) -> tuple[Floats, Floats, Floats, Floats]:
-        """Features, the start in units of z, the unit, and the reach."""
+    def _scaled(self, reader: WindowReader, windows: Windows, query: Batch) -> _Scaled:
         owners, logarithmic = owners_of(query.sizes), self.form != "identity"
         seasonal_period = min(
             (
@@ -202,9 +217,28 @@ class LagFeaturizer(LagFeaturizerRecord):
         Z = (values - level[:, None]) / unit[:, None]
         ahead = reader.periods(query) - windows.periods[owners, 0]
         seasons = seasonal_naive(Z, windows.periods, owners, ahead, seasonal_period)
-        effect = reader.effect(query)
+        return _Scaled(level, unit, Z, season, ahead, reader.effect(query), seasons)
 
-        mean = _means_by_age(Z, filled)
+    def _first_guess(self, scaled: _Scaled, windows: Windows, query: Batch) -> tuple[Floats, Floats, Floats]:
+        """The start in units of z, the unit, and the reach."""
+        owners = owners_of(query.sizes)
+        moved: Floats = np.zeros(len(query.y))
+        if self.start == "season":
+            moved = scaled.seasons[0]
+        elif self.start == "seasons":
+            moved = ranked(scaled.seasons, [0.5])[0]
+        elif self.start == "mean":
+            moved = _means_by_age(scaled.Z, windows.filled)(0, None)[owners]
+        unit, filled = scaled.unit[owners], windows.filled[owners]
+        start = scaled.level[owners] + unit * np.nan_to_num(moved)
+        if self.form != "identity":
+            start = start + scaled.effect - query.rows.targets().offset
+        steps = np.maximum(np.abs(np.nan_to_num(scaled.ahead)), 1.0)
+        return start, unit, np.column_stack([np.log(steps), np.log1p(filled), filled == 0])
+
+    def _window_columns(self, scaled: _Scaled, windows: Windows, owners: Ints) -> Floats:
+        level, unit, Z, season, ahead, effect, seasons = scaled
+        mean = _means_by_age(Z, filled := windows.filled)
         spans = [
             (0, 2),
             (0, 3),
@@ -234,16 +268,7 @@ class LagFeaturizer(LagFeaturizerRecord):
             effect - known_mean(windows.effects, axis=1)[owners],
         ]
         by_row += [seasons[0], *shapes[:2], known_mean(shapes, axis=0)] if season > 1 else []
-        rules = {"season": np.nan_to_num(seasons[0]), "mean": np.nan_to_num(mean(0, None))[owners]}
-        if self.start == "seasons":
-            rules["seasons"] = np.nan_to_num(ranked(seasons, [0.5])[0])
-        start = level[owners] + unit[owners] * rules.get(self.start, 0.0)
-        offset = query.rows.targets().offset
-        start = start + effect - offset if logarithmic else start
-        reach = np.column_stack(
-            [np.log(np.maximum(np.abs(np.nan_to_num(ahead)), 1.0)), np.log1p(filled[owners]), filled[owners] == 0]
-        )
-        return np.hstack([of_tasks.take(owners, axis=0), _rounded(np.array(by_row)).T]), start, unit[owners], reach
+        return np.hstack([of_tasks.take(owners, axis=0), _rounded(np.array(by_row)).T])
 
 
 def _rounded(feature: Floats, unit: float = 1.0) -> Floats:

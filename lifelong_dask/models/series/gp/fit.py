@@ -50,10 +50,10 @@ class _Scale(NamedTuple):
         shift = float(_SHIFT * y.mean()) if y.min() >= 0 and y.any() else None
         if shift:
             y, usual_change = np.log(y + shift), min(usual_change / (y.mean() + shift), 1.0)
-        deviations = np.abs(y - np.median(y))
-        unit = 1.5 * (deviations.sum() + usual_change) / len(y)
-        z = np.arcsinh((y - np.median(y)) / unit)
-        return _Scale(shift, float(np.median(y)), unit, (min(z.min(), -1.0), max(z.max(), 1.0)))
+        centre = float(np.median(y))
+        unit = 1.5 * (np.abs(y - centre).sum() + usual_change) / len(y)
+        low, high = np.arcsinh((np.array([y.min(), y.max()]) - centre) / unit)
+        return _Scale(shift, centre, unit, (min(low, -1.0), max(high, 1.0)))
 
     def forth(self, y: Floats) -> Floats:
         return np.arcsinh(((np.log(y + self.shift) if self.shift else y) - self.centre) / self.unit)

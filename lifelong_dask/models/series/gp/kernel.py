@@ -80,12 +80,11 @@ class Kernel:
 
     def _factors(self, one: Points, other: Points) -> tuple[Ints, Floats, Floats]:
         left, right = one.x / self._lengths, other.x / self._lengths
-        closeness = left @ right.T - np.square(left).sum(axis=1)[:, None] / 2 - np.square(right).sum(axis=1) / 2
-        return (
-            np.abs(one.ages[:, None] - other.ages),
-            np.exp(np.maximum(closeness, -40)),
-            one.x * self._slopes @ other.x.T,
-        )
+        near = left @ right.T
+        near -= np.einsum("ij,ij->i", left, left)[:, None] / 2
+        near -= np.einsum("ij,ij->i", right, right) / 2
+        np.exp(np.maximum(near, -40, out=near), out=near)
+        return np.abs(one.ages[:, None] - other.ages), near, one.x * self._slopes @ other.x.T
 
     def _combined(self, lags: Ints, near: Floats, linear: Floats) -> Floats:
         return self._by_lag[0].take(lags) + self._by_lag[1].take(lags) * near + self._by_lag[2].take(lags) * linear
@@ -121,5 +120,8 @@ class Kernel:
 
 def cholesky(covariance: Floats) -> Floats:
     """Overwrites the matrix."""
-    covariance[np.diag_indices_from(covariance)] += _JITTER
-    return scipy.linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
+    covariance.flat[:: len(covariance) + 1] += _JITTER
+    factor, fault = scipy.linalg.lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
+    if fault:
+        raise np.linalg.LinAlgError("a covariance was not positive definite")
+    return factor

@@ -31,14 +31,14 @@ from lifelong_dask.models.series.window import WindowReader, Windows
 # The power on a window's likelihood, which allows for no regime being quite right.
 TEMPERING = 0.6
 _KEPT = 12
-_EM_STEPS = 7
+
 # The shares are learned from at most so many tasks, and from so much work on those with uneven times.
 _MOST_TASKS = 600
 _MOST_UNEVEN_WORK = 1e9
 # A fit that only weighs the member divides both by this. It still takes a few patterns of times, whatever they cost.
 _ROUGH_SAVING, _FEWEST_PATTERNS = 3, 6
-# The steps of EM after which the scale is fitted again, and the updates of the shares within a step.
-_SCALE_STEPS, _SHARE_UPDATES = (0, 3), 3
+# EM updates the shares so many times in each of its stages. Between two stages the scale is fitted again.
+_SHARE_UPDATES = (3, 9, 9)
 
 
 class Histories(NamedTuple):
@@ -73,8 +73,9 @@ def scale_posterior(prior: ScalePriorRecord, histories: Histories, found: Condit
     return found.log_density + constant - df / 2 * np.log(after), after / df, df
 
 
-def responsibilities(shares: Floats, log_density: Floats) -> Floats:
-    return scipy.special.softmax(np.log(shares)[:, None] + TEMPERING * log_density, axis=0)
+def _tempered(log_density: Floats) -> Floats:
+    """Each task's likelihood under each regime, over that under its best."""
+    return np.exp(TEMPERING * (log_density - log_density.max(axis=0)))
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,8 @@ class RegimesPrior(QuantilePrior[Windows]):
             True,
         )
         log_density, scales, df = scale_posterior(learned.scale, histories, found)
-        weights = responsibilities(learned.shares, log_density)[:, owners]
+        weights = learned.shares[:, None] * _tempered(log_density)
+        weights = (weights / weights.sum(axis=0))[:, owners]
         change = (weights * found.means).sum(axis=0)
         spread = np.sqrt((weights * (scales[:, owners] * found.variances + (found.means - change) ** 2)).sum(axis=0))
         dfs, indices = np.unique(df, return_inverse=True)
@@ -198,14 +200,14 @@ def _shares_and_scale(
 ) -> tuple[Floats, ScalePriorRecord]:
     count, tasks = found.squares.shape
     shares = np.full(count, 1 / count)
-    for step in range(_EM_STEPS):
-        log_density = scale_posterior(scale, histories, found)[0]
-        for _ in range(_SHARE_UPDATES):
-            weights = responsibilities(shares, log_density)
+    for stage, updates in enumerate(_SHARE_UPDATES, 1):
+        likelihoods = _tempered(scale_posterior(scale, histories, found)[0])
+        for _ in range(updates):
+            before, inverse_totals = shares, 1 / (shares @ likelihoods)
             # One pseudo-task that is shared among all regimes keeps each of them possible.
-            shares = (weights.sum(axis=1) + 1 / count) / (tasks + 1)
-        if step in _SCALE_STEPS:
-            scale = _best_scale(histories, (weights * found.squares).sum(axis=0), scale)
+            shares = (before * (likelihoods @ inverse_totals) + 1 / count) / (tasks + 1)
+        if stage < len(_SHARE_UPDATES):
+            scale = _best_scale(histories, before @ (likelihoods * found.squares) * inverse_totals, scale)
     return shares, scale
 
 
@@ -237,10 +239,9 @@ def _best_scale(histories: Histories, squares: Floats, before: ScalePriorRecord)
 
 def _distinct_favourites(shares: Floats, log_density: Floats) -> Ints:
     """A few regimes that together explain the tasks as the whole grid does, picked one at a time."""
-    likelihoods = np.exp(TEMPERING * (log_density - log_density.max(axis=0)))
-    chosen = [int(shares.argmax())]
+    likelihoods, chosen = _tempered(log_density), [int(shares.argmax())]
     while len(chosen) < _KEPT:
-        gains = np.log(likelihoods[chosen].sum(axis=0) + likelihoods + 1e-12).sum(axis=1)
+        gains = np.log(likelihoods + (likelihoods[chosen].sum(axis=0) + 1e-12)).sum(axis=1)
         gains[chosen] = -np.inf
         chosen.append(int(gains.argmax()))
     return np.array(chosen)
