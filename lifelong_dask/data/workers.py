@@ -22,6 +22,11 @@ class Workers(Protocol):
     def sum(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> _Result:
         """Their sum, by a tree whose shape depends on the number of items alone."""
 
+    def gather(
+        self, then: Callable[..., _Result], function: Callable[..., Any], items: Sequence[Any], *arguments: Any
+    ) -> _Result:
+        """`then(*results)` of such a map, on one worker, so that the results never reach the driver."""
+
 
 def reduce_tree(parts: list[Any], combine: Callable[[list[Any]], Any]) -> Any:
     while len(parts) > 1:
@@ -35,6 +40,11 @@ class InProcess:
 
     def sum(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> _Result:
         return reduce_tree(self.map(function, items, *arguments), total)
+
+    def gather(
+        self, then: Callable[..., _Result], function: Callable[..., Any], items: Sequence[Any], *arguments: Any
+    ) -> _Result:
+        return then(*self.map(function, items, *arguments))
 
 
 IN_TURN = InProcess()

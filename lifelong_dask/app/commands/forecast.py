@@ -17,6 +17,7 @@ from lifelong_dask.app.inputs.later import later_rows
 from lifelong_dask.app.report.forecasts import answer, rounded, totals_grids
 from lifelong_dask.app.report.view import Folded, View
 from lifelong_dask.core.errors import InputError
+from lifelong_dask.core.numerics.arrays import Ints
 from lifelong_dask.core.numerics.compiling import interpreted
 from lifelong_dask.core.options import ColumnOptions, FormatOptions, LearningOptions
 from lifelong_dask.core.phrases import listing, plural
@@ -29,7 +30,7 @@ from lifelong_dask.data.panel.reading import Read, varying_covariates, with_past
 from lifelong_dask.data.table import Table
 from lifelong_dask.data.workers import InProcess
 from lifelong_dask.io.cluster.connection import Cluster
-from lifelong_dask.io.cluster.outputs import Sink, check_table_output, table_output
+from lifelong_dask.io.cluster.outputs import Sink, check_table_output, check_writable_by, table_output
 from lifelong_dask.io.store import priors
 from lifelong_dask.io.store.files import check_output, write_whole
 from lifelong_dask.io.store.history import History
@@ -69,7 +70,7 @@ class Forecast(TypedDict):
 
 
 def execute(settings: ForecastOptions) -> Forecast:
-    as_page = settings.out.lower().endswith((".html", ".htm"))
+    as_page = _is_page(settings.out)
     inputs = settings.future, settings.compare, settings.history, *settings.source
     (check_output if as_page else check_table_output)(settings.out, *inputs)
     saved, notes = len(settings.source) == 1 and priors.is_prior(settings.source[0]), list[str]()
@@ -77,8 +78,7 @@ def execute(settings: ForecastOptions) -> Forecast:
     kernels = interpreted() if settings.method == Pretrained.method else nullcontext()
     with Cluster(settings) as cluster, kernels:
         forecaster, roster, data = (_loaded if saved else _fitted)(settings, cluster, notes)
-        model, schedule, new = forecaster.model, forecaster.schedule, forecaster.plan.new
-        sizes = np.append(schedule.sizes(roster), np.bincount(new[0].values) if new else np.empty(0, dtype=np.int64))
+        model, schedule, sizes = forecaster.model, forecaster.schedule, _sizes(forecaster.plan, roster)
         series, level, quantiles = (
             int(np.count_nonzero(sizes)),
             settings.level,
@@ -122,6 +122,16 @@ def execute(settings: ForecastOptions) -> Forecast:
         "choice": None if saved else choice,
         "notes": list(dict.fromkeys(notes)),
     }
+
+
+def _is_page(out: str) -> bool:
+    return out.lower().endswith((".html", ".htm"))
+
+
+def _sizes(plan: Plan, roster: Roster) -> Ints:
+    """The rows that each series gets, new series last."""
+    new = np.bincount(plan.new[0].values) if plan.new else np.empty(0, dtype=np.int64)
+    return np.append(plan.schedule.sizes(roster), new)
 
 
 def _write(
@@ -192,6 +202,8 @@ def _fitted(settings: ForecastOptions, cluster: Cluster, notes: list[str]) -> _P
     roster = Roster.of_data(read.data, read.recipe)
     read = read._replace(recipe=_without_unplanned(read, form, settings, notes))
     plan = _planned(learn_encoding(read.data, read.recipe), form, roster, settings, notes)
+    if not _is_page(settings.out) and settings.total_by is None and _sizes(plan, roster).sum() > _MOST_SUMMED_ROWS:
+        check_writable_by(read.data.workers, settings.out, cluster)
     model = dataset.learn(read, request, reports=bool(settings.compare))
     notes += model.warnings
     return Forecaster(model, plan), roster, read.data

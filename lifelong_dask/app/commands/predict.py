@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
 import numpy as np
@@ -21,13 +21,15 @@ from lifelong_dask.core.numerics.sums import total
 from lifelong_dask.core.phrases import plural
 from lifelong_dask.core.progress import step
 from lifelong_dask.data.encoding.novelty import surprise_notes
+from lifelong_dask.data.encoding.recipe import Recipe
 from lifelong_dask.data.encoding.spelling import id_notes
 from lifelong_dask.data.panel.reading import later_tidier
+from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Column, Rows, Table
 from lifelong_dask.data.workers import InProcess, Workers
 from lifelong_dask.io.cluster.connection import Cluster, check_visible, readers_of
 from lifelong_dask.io.cluster.outputs import Sink, check_table_output, is_folder, table_output
-from lifelong_dask.io.cluster.shuffle import group_by_task
+from lifelong_dask.io.cluster.shuffle import Piece, group_by_task
 from lifelong_dask.io.cluster.spill import Spilled, name_after, spill
 from lifelong_dask.io.ingestion.spooling import Part
 from lifelong_dask.io.readers.reader import reading_options
@@ -66,9 +68,7 @@ def execute(settings: PredictOptions) -> Predicted:
         raise InputError("--explain splits single predictions, so it does not go with --total-by.")
     inputs = QueryFiles(model, reading_options(settings, model.form), output_names(model, quantiles), by)
     with Cluster(settings) as cluster:
-        # Which periods are whole, and which are empty, is decided on all rows together.
-        roles = model.encoding.recipe.roles
-        here = bool(roles.aggregate or roles.absent == "zero" or not cluster.needs_workers(inputs.cells))
+        here = not cluster.needs_workers(inputs.cells)
         scratch, readers = cluster.scratch(shared=not here), InProcess() if here else readers_of(inputs.files, cluster)
         predictor = _Predictor(model, settings.level, quantiles, settings.explain, scratch)
         if here:
@@ -104,13 +104,19 @@ def _on_workers(predictor: "_Predictor", inputs: QueryFiles, cluster: Cluster, r
     if inputs.store:
         check_visible(workers, manifest_address(inputs.store.root, inputs.store.version))
     pieces = inputs.pieces(predictor.folder, readers)
+    if not pieces:
+        return []
+    reads, recipe = [piece for piece, _ in pieces], predictor.model.encoding.recipe
+    if recipe.roles.aggregate or recipe.roles.absent == "zero":
+        # Which periods are whole, and which are empty, is decided on all rows together.
+        predictor = replace(predictor, support=workers.sum(_support_summary, reads, recipe))
     partitions = sum(rows for _, rows in pieces) * (predictor.model.encoding.dim + 2) // _CELLS_A_PARTITION + 1
-    token = name_after(predictor.folder)
-    return (
-        group_by_task(workers, [piece for piece, _ in pieces], inputs.kinds, partitions, predictor, token)
-        if pieces
-        else []
-    )
+    return group_by_task(workers, reads, inputs.kinds, partitions, predictor, name_after(predictor.folder))
+
+
+def _support_summary(piece: Piece, recipe: Recipe) -> Summary:
+    rows, names = piece(), (recipe.target, recipe.roles.time or "")
+    return Summary.of(replace(rows, columns={name: rows.columns[name] for name in names}).group(), recipe.target)
 
 
 def _is_slight(inputs: QueryFiles, model: Model) -> bool:
@@ -153,6 +159,8 @@ class _Predictor:
     quantiles: tuple[float, ...]
     explain: bool
     folder: str
+    # Of all support rows, if this gets only some of the tasks and must know of the others.
+    support: Summary | None = None
 
     def __call__(self, rows: Rows) -> str:
         """Saves each query row's index and its added columns, and answers with counts."""
@@ -160,7 +168,7 @@ class _Predictor:
         asked = ~table.columns[QUERY_ROW].missing
         labelled = ~table.columns[self.model.encoding.recipe.target].missing
         support, query = table.select_rows(labelled), table.select_rows(asked)
-        support = tidied(self.model, support, later_tidier(self.model.encoding.recipe, support))
+        support = tidied(self.model, support, later_tidier(self.model.encoding.recipe, self.support or support))
         fresh = fresh_rows(self.model, support)[0]
         model = self.model.only(table.tasks).observe(fresh)
         if len(query) and TOTAL in query.columns:

@@ -1,6 +1,7 @@
 """`lifelong update`: take in an inbox's new files, refit, and publish the prior."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
@@ -10,7 +11,7 @@ from lifelong_dask.app.commands.options import UpdateOptions
 from lifelong_dask.app.inputs.dataset import Dataset
 from lifelong_dask.app.report.view import Folded, Grid, View
 from lifelong_dask.app.updating.extension import still_serves
-from lifelong_dask.app.updating.intake import Judge, decided
+from lifelong_dask.app.updating.intake import decided, judged
 from lifelong_dask.app.updating.review import suspects
 from lifelong_dask.core.errors import CheckFailed, InputError, LifelongError
 from lifelong_dask.core.options import ColumnOptions, LearningOptions
@@ -19,7 +20,7 @@ from lifelong_dask.evaluate.monitor.gate import decline
 from lifelong_dask.io.cluster.connection import Cluster
 from lifelong_dask.io.ingestion.inbox import Arrivals, scan
 from lifelong_dask.io.ingestion.inputs import Inputs, file_options
-from lifelong_dask.io.ingestion.sharding import Ingested, keyed_by_period, shard
+from lifelong_dask.io.ingestion.sharding import Ingested, Intake, keyed_by_period, shard
 from lifelong_dask.io.readers.paths import path_of
 from lifelong_dask.io.store import priors
 from lifelong_dask.io.store.files import absolute
@@ -123,11 +124,14 @@ def execute(settings: UpdateOptions, step: Step = directly) -> Updated:
             store = decided(store, cluster, store.manifest.aside)
         if arrivals.ready:
             published = priors.load(settings.prior, with_tasks=False) if priors.is_prior(settings.prior) else None
-            judge = Judge(store, published, cluster.workers_for(store.cells)) if store and not settings.force else None
-            taken: Ingested = step("shard", _take_in, settings, arrivals, store, cluster, judge)
+            verdicts: list[str] = []
+            intake = None
+            if store and not settings.force:
+                intake = partial(judged, store, published, cluster.workers_for(store.cells), verdicts)
+            taken: Ingested = step("shard", _take_in, settings, arrivals, store, cluster, intake)
             store = taken.store
             result |= {"added": list(map(str, taken.added)), "replaced": list(map(str, taken.replaced))}
-            result["notes"] += [*taken.notes, *(judge.notes if judge else ())]
+            result["notes"] += [*taken.notes, *verdicts]
         if store is None:
             if arrivals.rejected:
                 raise InputError(f"No file of the inbox could be taken in. {next(iter(arrivals.rejected.values()))}")
@@ -252,7 +256,7 @@ def failure(result: Updated) -> LifelongError | None:
 
 
 def _take_in(
-    settings: UpdateOptions, arrivals: Arrivals, store: Store | None, cluster: Cluster, judge: Judge | None
+    settings: UpdateOptions, arrivals: Arrivals, store: Store | None, cluster: Cluster, intake: Intake | None
 ) -> Ingested:
     options = file_options(settings, arrivals.ready, True, store)
     inputs = Inputs(
@@ -263,7 +267,7 @@ def _take_in(
         parsed=arrivals.parsed,
         inbox=str(path_of(settings.inbox).resolve()),
     )
-    return shard(inputs, absolute(settings.store), store, cluster, settings.block_rows, judge)
+    return shard(inputs, absolute(settings.store), store, cluster, settings.block_rows, intake)
 
 
 def view(result: Updated) -> View:

@@ -1,15 +1,15 @@
 """Judging each new file on its own, before it joins the store. The least that will do is set aside."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Literal
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from lifelong_dask.app.updating.history import Wanted, recent_rows, sources_at
-from lifelong_dask.core.numerics.arrays import Mask, Texts
+from lifelong_dask.app.updating.history import Recalled, Wanted, recalled
+from lifelong_dask.core.numerics.arrays import Mask
 from lifelong_dask.core.options import DEFAULT_BLOCK_ROWS
 from lifelong_dask.core.phrases import plural
 from lifelong_dask.data.duplicates import keyed_rows, latest_rows
@@ -55,6 +55,12 @@ class _Held:
     rows: Table
 
 
+class _Verdict(NamedTuple):
+    taken: Table
+    held: list[_Held]
+    notes: list[str]
+
+
 def rows_of(item: Aside, store: Store) -> Table:
     return Table.concatenate([read_all_rows(block, store.root, store.schema) for block in item.blocks])
 
@@ -67,61 +73,81 @@ def decided(store: Store, cluster: Cluster, accepted: Sequence[Aside], discarded
         return draft.commit(cluster.workers_for(store.cells), blocks, store.sources, aside=left)
 
 
-@dataclass
-class Judge:
-    """The intake of one update."""
+def judged(
+    store: Store,
+    published: Model | None,
+    workers: Workers,
+    notes: list[str],
+    table: Table,
+    ledger: Ledger,
+    writer: BlockWriter,
+) -> tuple[Table, tuple[Aside, ...]]:
+    """The intake of one update. The new rows go to a worker, and the store's stay with the workers."""
+    for number in ledger.fresh:
+        ledger.sources[number] = ledger.sources[number].model_copy(update={"judged": True})
+    time, by_file = store.schema.roles.time, (table.select_rows(table.sources == number) for number in ledger.fresh)
+    wanted = Wanted(
+        arriving=table.keys,
+        judged=np.concatenate([rows.keys[:_ENOUGH_TASKS] for rows in by_file]),
+        since=table.columns[time].values.min(initial=np.inf) if time else np.inf,
+        replaced=list(ledger.replaced),
+        end=_end_of(store),
+    )
+    verdict = store.gather(workers, partial(_verdict, store, published, table, ledger), recalled, store.schema, wanted)
+    notes += verdict.notes
+    aside = (
+        Aside(source=each.source, kind=each.kind, cause=each.cause, blocks=tuple(writer.write(each.rows)))
+        for each in verdict.held
+    )
+    return verdict.taken, tuple(aside)
 
-    store: Store
-    published: Model | None
-    workers: Workers
-    notes: list[str] = field(default_factory=list)
 
-    def __call__(self, table: Table, ledger: Ledger, writer: BlockWriter) -> tuple[Table, tuple[Aside, ...]]:
-        self._ledger, self._arrived, self._taken = ledger, table, [table.between(0, 0)]
-        self._known, self._history = self._read_store(table)
-        before = [item for item in self.store.manifest.aside if item.source not in ledger.replaced]
-        self._held = [_Held(item.source, item.kind, item.cause, rows_of(item, self.store)) for item in before]
-        for number in ledger.fresh:
-            ledger.sources[number] = ledger.sources[number].model_copy(update={"judged": True})
-            if len(rows := table.select_rows(table.sources == number)):
+def _end_of(store: Store) -> float:
+    time = store.schema.roles.time
+    return store.summary.columns[time].extremes[1] if time else np.inf
+
+
+def _verdict(store: Store, published: Model | None, table: Table, ledger: Ledger, *parts: Recalled) -> _Verdict:
+    return _Judge(store, published, table, ledger, Recalled.concatenate(parts)).verdict()
+
+
+class _Judge:
+    def __init__(self, store: Store, published: Model | None, table: Table, ledger: Ledger, stored: Recalled) -> None:
+        self._store, self._published, self._arrived, self._ledger = store, published, table, ledger
+        self._known, self._history, self._end = stored.ids, stored.rows, _end_of(store)
+        # How many series the last period has from the one file that gave it most.
+        self._series_a_file = int(np.bincount(stored.last_sources).max(initial=0))
+        before = [item for item in store.manifest.aside if item.source not in ledger.replaced]
+        self._held = [_Held(item.source, item.kind, item.cause, rows_of(item, store)) for item in before]
+        self._taken, self._notes = [table.between(0, 0)], list[str]()
+
+    def verdict(self) -> _Verdict:
+        for number in self._ledger.fresh:
+            if len(rows := self._arrived.select_rows(self._arrived.sources == number)):
                 self._judge(number, rows)
-        held = [each for each in self._held if len(each.rows)]
-        aside = (
-            Aside(source=each.source, kind=each.kind, cause=each.cause, blocks=tuple(writer.write(each.rows)))
-            for each in held
-        )
-        return Table.merge(self._taken), tuple(aside)
+        return _Verdict(Table.merge(self._taken), [each for each in self._held if len(each.rows)], self._notes)
 
     @property
     def _time(self) -> str | None:
-        return self.store.schema.roles.time
+        return self._store.schema.roles.time
 
     @property
     def _has_series_values(self) -> bool:
         """Whether a row is the quantity of one series in one period."""
-        return bool(self._time) and self.store.schema.kind == "regression" and not self.store.schema.roles.aggregate
-
-    def _read_store(self, table: Table) -> tuple[Texts, Table]:
-        """All of its ids, and what the checks need of the arriving tasks' rows."""
-        by_file = (table.select_rows(table.sources == number) for number in self._ledger.fresh)
-        judged = np.concatenate([rows.keys[:_ENOUGH_TASKS] for rows in by_file])
-        since = table.columns[self._time].values.min(initial=np.inf) if self._time else np.inf
-        wanted = Wanted(table.keys, judged, since, list(self._ledger.replaced))
-        ids, parts = zip(*self.store.map(self.workers, recent_rows, self.store.schema, wanted), strict=True)
-        return np.concatenate(ids), Table.concatenate(parts)
+        return bool(self._time) and self._store.schema.kind == "regression" and not self._store.schema.roles.aggregate
 
     def _frame(self, table: Table) -> pd.DataFrame:
-        return frame_of(table, self._time or "", self.store.schema.target)
+        return frame_of(table, self._time or "", self._store.schema.target)
 
     def _judge(self, number: int, rows: Table) -> None:
         """A file's rows that the store has already are not judged again."""
-        schema = self.store.schema
+        schema = self._store.schema
         history = (
             latest_rows(Table.merge([self._history, *self._taken]), schema.key)
             if len(self._taken) > 1
             else self._history
         )
-        unchanged = np.isin(keyed_rows(rows, rows.columns), keyed_rows(history, rows.columns)) & bool(self._time)
+        unchanged = self._unchanged(rows, history)
         faulty = self._faulty_rows(rows, history, unchanged)
         any_fault = np.logical_or.reduce(list(faulty.values()))
         found = None
@@ -143,7 +169,7 @@ class Judge:
         for cause, which in faulty.items():
             if which.any():
                 self._held.append(_Held(number, "rows", cause, rows.select_rows(which)))
-                self.notes.append(
+                self._notes.append(
                     f"{self._ledger.fresh[number]}: set aside {plural(int(which.sum()), 'row')} with {cause}."
                 )
         rows = rows.select_rows(~any_fault)
@@ -152,6 +178,12 @@ class Judge:
         elif len(rows):
             self._release_surprises(rows)
             self._taken.append(rows)
+
+    def _unchanged(self, rows: Table, history: Table) -> Mask:
+        if not self._time:
+            return np.zeros(rows.rows, dtype=bool)
+        overlap = history.select_rows(history.columns[self._time].values >= rows.columns[self._time].values.min())
+        return np.isin(keyed_rows(rows, rows.columns), keyed_rows(overlap, rows.columns))
 
     def _faulty_rows(self, rows: Table, history: Table, unchanged: Mask) -> dict[str, Mask]:
         found = {"ids that look like known ones, spelled otherwise": respelled_ids(rows, self._known)}
@@ -174,7 +206,7 @@ class Judge:
         return absurd
 
     def _of_file(self, rows: Table, news: Table, history: Table) -> Suspicion | None:
-        schema, published = self.store.schema, self.published
+        schema, published = self._store.schema, self._published
         if self._time and self._lacks_series(rows):
             return Suspicion("it lacks many of the series, as an export does that was cut off")
         if published is None or schema.unfit(published.encoding.labelled_kinds):
@@ -195,19 +227,9 @@ class Judge:
             return Suspicion(f"{cause}: {found.cause}")
         return found
 
-    @cached_property
-    def _end(self) -> float:
-        return self.store.summary.columns[self._time or ""].extremes[1]
-
-    @cached_property
-    def _series_a_file(self) -> int:
-        """How many series the last period has from the one file that gave it most."""
-        last = self.store.map(self.workers, sources_at, self._time, self._end)
-        return int(np.bincount(np.concatenate(last)).max())
-
     def _lacks_series(self, rows: Table) -> bool:
         """Only a file that brings a later period can. Files that arrive together may share the series between them."""
-        schema = self.store.schema
+        schema = self._store.schema
         if not schema.key or schema.roles.absent == "zero" or rows.columns[self._time or ""].values.max() <= self._end:
             return False
         return is_cut_off(self._frame(self._arrived), self._series_a_file)
@@ -233,13 +255,13 @@ class Judge:
         ]:
             self._held.remove(held)
             self._taken.append(held.rows)
-            self.notes.append(
+            self._notes.append(
                 f"Took in {self._ledger.sources[held.source].path}: later periods show that its surprise was real."
             )
 
     def _drop_corrected(self, number: int, rows: Table) -> None:
         """What was set aside is void once its file's next version covers its periods, or another file has its keys."""
-        sources, key = self._ledger.sources, self.store.schema.key
+        sources, key = self._ledger.sources, self._store.schema.key
         for held in (each for each in self._held if self._time and len(each.rows) and len(rows)):
             times, now = (each.columns[self._time or ""].values for each in (held.rows, rows))
             void = np.isin(keyed_rows(held.rows, key), keyed_rows(rows, key)) & bool(key)

@@ -11,7 +11,7 @@ from lifelong_dask.data.table import Table
 from lifelong_dask.data.workers import Workers
 from lifelong_dask.evaluate.monitor.gate import suspicion
 from lifelong_dask.io.store.blocks import read_block
-from lifelong_dask.io.store.manifest import BlockRef
+from lifelong_dask.io.store.manifest import BlockRef, SourceFile
 from lifelong_dask.io.store.tasks import Store
 from lifelong_dask.predict.model import Model
 
@@ -26,6 +26,10 @@ def suspects(store: Store, published: Model, workers: Workers) -> list[str]:
         return []
     learned = set(published.files)
     pending = {source.number: source for source in store.sources if not (source.judged or source.short_hash in learned)}
+    return workers.map(_findings, [pending], store, published)[0] if pending else []
+
+
+def _findings(pending: dict[int, SourceFile], store: Store, published: Model) -> list[str]:
     unlearned = list(pending)
     parts: dict[int, list[tuple[Table, Table]]] = defaultdict(list)
     findings, tidier = [], later_tidier(published.encoding.recipe, store.summary)
@@ -33,7 +37,7 @@ def suspects(store: Store, published: Model, workers: Workers) -> list[str]:
     for block in store.blocks:
         if not (wanted := [number for number in block.sources if number in pending]):
             continue
-        (found_rows,) = workers.map(_of_files, [block], store, wanted, unlearned, tidier)
+        found_rows = _of_files(block, store, wanted, unlearned, tidier)
         for number, pair in zip(wanted, found_rows, strict=True):
             parts[number].append(pair)
             tasks, count = np.sum([(len(part), part.rows) for part, _ in parts[number]], axis=0)

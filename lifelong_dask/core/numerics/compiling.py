@@ -96,7 +96,8 @@ class _Kernel:
             finally:
                 numba.config.CACHE_DIR = users
         if folder and compiled is not self._function:
-            compiled.compile = _in_turn(Path(folder, f"{self._function.__name__}.lock"))(compiled.compile)
+            lock = Path(folder, f"{self.__module__}.{self._function.__name__}.lock")
+            compiled.compile = _in_turn(lock)(compiled.compile)
         return compiled
 
     @property

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from lifelong_dask.core.numerics.arrays import Floats, Mask, Texts, owners_of
+from lifelong_dask.core.numerics.arrays import Floats, Mask, Texts
 from lifelong_dask.data.encoding.spelling import plain_id
 from lifelong_dask.data.table import Table
 
@@ -24,7 +24,7 @@ _SHUFFLE = "its targets seem shuffled between the series"
 
 def frame_of(table: Table, time: str, target: str) -> pd.DataFrame:
     columns = {"time": table.columns[time].values, "y": table.columns[target].values}
-    return pd.DataFrame({"task": table.tasks[owners_of(table.sizes)], **columns})
+    return pd.DataFrame({"task": np.repeat(table.keys, table.sizes), **columns})
 
 
 def respelled_ids(table: Table, known: Texts) -> Mask:

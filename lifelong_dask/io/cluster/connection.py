@@ -119,7 +119,7 @@ class Cluster:
     def _beside_a_url(self) -> str | None:
         """Of the command's output or data. A reader of that folder passes over a name with a dot."""
         options = self._options
-        given = [getattr(options, name, None) for name in ("out", "store", "support", "query")]
+        given = [getattr(options, name, None) for name in ("out", "store", "history", "support", "query")]
         urls = [str(each).rstrip("/") for each in (*given, *getattr(options, "source", ())) if "://" in str(each)]
         return next((url.rpartition("/")[0] if url.count("/") > 2 else url for url in urls), None)
 
@@ -136,11 +136,13 @@ class Cluster:
         import dask
         from distributed import Client, LocalCluster
 
-        if address := self._options.scheduler:
-            if dask.config.get("distributed.comm.require-encryption") and not address.startswith(("tls://", "wss://")):
-                raise InputError(
-                    f"Dask is set to require encryption, and {address} has none. Give the scheduler's tls:// address."
-                )
+        address = self._options.scheduler or ""
+        if dask.config.get("distributed.comm.require-encryption") and not address.startswith(("tls://", "wss://")):
+            raise InputError(
+                f"Dask is set to require encryption, and {address or 'a local cluster'} has none. Give a scheduler's "
+                "tls:// address with --scheduler."
+            )
+        if address:
             try:
                 client = Client(address, set_as_default=False)
             except (OSError, ValueError, TypeError) as error:

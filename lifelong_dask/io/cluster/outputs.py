@@ -3,7 +3,7 @@
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +37,12 @@ def check_table_output(out: str, *inputs: str | None) -> None:
         raise InputError(f"{out} holds other files, so it cannot be the output. Choose an empty folder.")
 
 
+def check_writable_by(workers: Workers, out: str, cluster: Cluster) -> None:
+    """What `table_output` would refuse, for before a long fit."""
+    with _parts_folder(out, cluster, workers):
+        pass
+
+
 @dataclass(frozen=True)
 class Sink:
     folder: str
@@ -61,19 +67,24 @@ class Sink:
 @contextmanager
 def table_output(out: str, cluster: Cluster, workers: Workers, write: Any = write_table) -> Iterator[Sink]:
     """An earlier output stays until all parts are there. `write` makes one file of frames."""
-    if not is_folder(out):
-        check_visible(workers, folder := cluster.scratch(shared=not isinstance(workers, InProcess)))
-        yield Sink(folder, final=False)
-        write(out, Spilled(folder).in_order())
-        return
-    root = absolute(out)
-    mark(draft := f"{root}/_temporary/{uuid.uuid4().hex}")
-    try:
-        check_visible(workers, draft)
-        yield Sink(draft, final=True)
-        _publish(draft, root)
-    finally:
-        remove(f"{root}/_temporary")
+    with _parts_folder(out, cluster, workers) as folder:
+        yield Sink(folder, final=is_folder(out))
+        if is_folder(out):
+            _publish(folder, absolute(out))
+        else:
+            write(out, Spilled(folder).in_order())
+
+
+@contextmanager
+def _parts_folder(out: str, cluster: Cluster, workers: Workers) -> Iterator[str]:
+    with ExitStack() as stack:
+        if is_folder(out):
+            mark(folder := f"{absolute(out)}/_temporary/{uuid.uuid4().hex}")
+            stack.callback(remove, f"{absolute(out)}/_temporary")
+        else:
+            folder = cluster.scratch(shared=not isinstance(workers, InProcess))
+        check_visible(workers, folder)
+        yield folder
 
 
 def _publish(draft: str, root: str) -> None:

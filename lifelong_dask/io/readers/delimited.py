@@ -10,7 +10,7 @@ import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
@@ -24,12 +24,13 @@ from pyarrow import csv as arrow_csv
 
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.options import FormatOptions
-from lifelong_dask.io.readers.paths import is_remote, opened, stamp
+from lifelong_dask.io.readers.paths import is_remote, opened, opened_in_part, version_of
 from lifelong_dask.io.readers.sheet import HEADER_ROWS, Cells, Sheet, clean_name, find_header
 from lifelong_dask.io.readers.stretches import Stretch, stretches_of
 
 SEPARATORS = ",;\t| "
-_HEAD_BYTES = 2**20
+# So much of a file shows its format and how dense its cells are, and so much its encoding and its header.
+_PEEKED_BYTES, _HEAD_BYTES = 2**15, 2**20
 _CHUNK_BYTES = 2**24
 _CHUNK_CELLS = 2_000_000
 _ROW_NAMES = "\0row names"
@@ -49,16 +50,23 @@ _ENCODINGS = (
 )
 
 
-@cached(LRUCache(8), lambda path: (path.resolve(), stamp(path)), threading.Lock())
+@cached(LRUCache(1_000), version_of, threading.Lock())
 def peek(path: Path) -> tuple[Any, bytes]:
     """The function that opens a file, which may be compressed, and its first bytes after that."""
+    with opened_in_part(path) as file:
+        head = file.read(_PEEKED_BYTES)
+        opener: Any = gzip.open if head[:2] == b"\x1f\x8b" else bz2.open if re.match(rb"BZh\d1AY&SY", head) else open
+        if opener is open:
+            return open, head
+        file.seek(0)
+        return opener, opener(file, "rb").read(_PEEKED_BYTES)
+
+
+@contextmanager
+def _unpacked(path: Path) -> Iterator[IO[bytes]]:
+    opener = peek(path)[0]
     with opened(path) as file:
-        head = file.read(_HEAD_BYTES)
-    opener: Any = gzip.open if head[:2] == b"\x1f\x8b" else bz2.open if re.match(rb"BZh\d1AY&SY", head) else open
-    if opener is open:
-        return open, head
-    with opened(path) as packed, opener(packed, "rb") as file:
-        return opener, file.read(_HEAD_BYTES)
+        yield file if opener is open else opener(file, "rb")
 
 
 def given_separator(options: FormatOptions) -> str | None:
@@ -97,7 +105,8 @@ class DelimitedFile:
 
     @staticmethod
     def sniff(path: Path, wanted: Sequence[str], options: FormatOptions) -> "DelimitedFile":
-        head = peek(path)[1]
+        with _unpacked(path) as file:
+            head = file.read(_HEAD_BYTES)
         encoding = (
             options.encoding
             or chardet.detect(head, max_bytes=_HEAD_BYTES, include_encodings=_ENCODINGS)["encoding"]
@@ -149,11 +158,8 @@ class DelimitedFile:
             held = sheet
         yield held.tidied(last=self.stretch is None or self.stretch.last)
 
-    @contextmanager
-    def _open(self) -> Iterator[IO[bytes]]:
-        opener: Any = open if self.stretch else peek(self.path)[0]
-        with io.BytesIO(self.stretch.read(self.path)) if self.stretch else opened(self.path) as file:
-            yield file if opener is open else opener(file, "rb")
+    def _open(self) -> AbstractContextManager[IO[bytes]]:
+        return io.BytesIO(self.stretch.read(self.path)) if self.stretch else _unpacked(self.path)
 
     @property
     def _skipped_lines(self) -> int:

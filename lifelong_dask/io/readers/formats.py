@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+import threading
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from cachetools import LRUCache, cached
 
 from lifelong_dask.core.errors import InputError
 from lifelong_dask.core.options import FormatOptions
@@ -21,7 +23,7 @@ from lifelong_dask.io.readers.delimited import DelimitedFile, in_stretches, peek
 from lifelong_dask.io.readers.folders import Partition, folder_files, partition_values
 from lifelong_dask.io.readers.matlab import matlab_sheet
 from lifelong_dask.io.readers.packages import package_frame
-from lifelong_dask.io.readers.paths import is_remote, opened, path_of
+from lifelong_dask.io.readers.paths import is_remote, opened, opened_in_part, path_of, version_of
 from lifelong_dask.io.readers.sheet import Cells, Sheet, clean_name
 from lifelong_dask.io.readers.workbooks import workbook_sheet
 
@@ -75,10 +77,11 @@ def folder_tables(folder: Path) -> tuple[list[Path], list[Path]]:
 
 
 def parquet_metadata(path: Path) -> Any:
-    with _reading(path), opened(path) as file:
+    with _reading(path), opened_in_part(path) as file:
         return pq.read_metadata(file)
 
 
+@cached(LRUCache(100_000), version_of, threading.Lock())
 def estimated_cells(path: Path) -> int:
     size, kind = path.stat().st_size, format_of(path)
     if kind == "parquet":

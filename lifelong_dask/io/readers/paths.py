@@ -41,12 +41,22 @@ def stamp(path: Path) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def version_of(path: Path) -> tuple[Path, tuple[int, ...]]:
+    """A key for what is remembered of a file."""
+    return path.resolve(), stamp(path)
+
+
 def opened(path: Path) -> IO[bytes]:
     if not is_remote(path):
         return path.open("rb")
     if (now := stamp(path))[0] <= _MOST_KEPT_BYTES:
         return io.BytesIO(_fetched(path, now))
     return cast(Any, path).open("rb", block_size=_BLOCK_BYTES)
+
+
+def opened_in_part(path: Path) -> IO[bytes]:
+    """For a look at its start or its end. Of an object, only what is read is fetched."""
+    return cast(Any, path).open("rb", cache_type="none") if is_remote(path) else path.open("rb")
 
 
 @cached(LRUCache(4 * _MOST_KEPT_BYTES, len), lock=threading.Lock())

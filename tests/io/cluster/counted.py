@@ -1,4 +1,4 @@
-"""The command line, which then writes to bytes.json how much it has fetched from each of a bucket's folders."""
+"""The command line, which then writes to bytes.json how much it got from each of a bucket's folders and from Dask."""
 
 import json
 import sys
@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 import s3fs
+from distributed.comm import tcp
 
 from lifelong_dask.app.cli.main import main
 
@@ -18,7 +19,11 @@ if __name__ == "__main__":
             fetched[options["Key"].partition("/")[0]] += answer["ContentLength"]
         return answer
 
-    s3fs.S3FileSystem._call_s3 = counting
+    async def receiving(stream, size, read=tcp.read_bytes_rw):
+        fetched["from Dask"] += size
+        return await read(stream, size)
+
+    s3fs.S3FileSystem._call_s3, tcp.read_bytes_rw = counting, receiving
     status = main(sys.argv[1:])
     Path("bytes.json").write_text(json.dumps(fetched))
     sys.exit(status)

@@ -6,16 +6,22 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import dask
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import LocalCluster, get_task_stream
 
 from lifelong_dask import LifelongRegressor, load
+from lifelong_dask.app.commands import forecast, predict
+from lifelong_dask.app.inputs.dataset import Dataset
+from lifelong_dask.app.updating import intake
 from lifelong_dask.io.cluster import shuffle
 from lifelong_dask.io.cluster.workers import DaskWorkers
 from lifelong_dask.io.ingestion import pieces, sharding, spooling
 from lifelong_dask.io.readers import delimited
 from tests.helpers import COLUMNS, FIXED, ROOT, free_port, messy, quick_for, running, scores_of, synthetic
+from tests.sales import spiky_sales
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
 
@@ -177,6 +183,48 @@ def test_a_store_that_the_workers_cannot_see(cli, scheduler):
     )
 
 
+def test_a_forecast_that_the_workers_cannot_write_is_refused_before_the_fit(cli, scheduler, monkeypatch):
+    monkeypatch.setattr(forecast, "_MOST_SUMMED_ROWS", 0)
+    monkeypatch.setattr(Dataset, "learn", None)
+    spiky_sales(8, 20, 0).to_csv("sales.csv", index=False)
+    options = ("--time", "week", "--out", "memory://forecasts/", "--scheduler", scheduler)
+    assert "cannot see memory://forecasts" in cli.refusal("forecast", "sales.csv", *COLUMNS, *options)
+
+
+def test_workers_judge_a_new_file(cli, scheduler, monkeypatch):
+    frame, options = spiky_sales(8, 31, 0), (*COLUMNS, "--time", "week", "--method", "pl-f", "--settle", 0)
+    update = ("update", "inbox", "--store", "store", "--prior", "prior.json", "--no-prefect", *options)
+    Path("inbox").mkdir()
+    frame[frame["week"] < 30].to_csv("inbox/past.csv", index=False)
+    cli.json(*update)
+    frame[frame["week"] == 30].assign(y=1.0).to_csv("inbox/ones.csv", index=False)
+    # In this process only.
+    monkeypatch.setattr(intake, "_Judge", None)
+    outcome = cli(*update, "--scheduler", scheduler)
+    assert outcome.status == 3 and "all of its targets are 1" in outcome.err
+
+
+def test_workers_fill_absent_periods_up_to_the_last_of_all_series(cli, scheduler, client, monkeypatch):
+    monkeypatch.setattr(predict, "_CELLS_A_PARTITION", 50)
+    frame = spiky_sales(8, 30, 0)
+    frame.to_csv("sales.csv", index=False)
+    cli.json("fit", "sales.csv", *COLUMNS, "--time", "week", "--absent", "zero", "--method", "pl-f", "--out", "p.json")
+    frame[(frame["week"] < 25) | (frame["task"] == frame["task"].iloc[0])].to_csv("support.csv", index=False)
+    frame[frame["week"] == 29].assign(week=30).drop(columns="y").to_csv("query.csv", index=False)
+    command = ("predict", "p.json", "--support", "support.csv", "--query", "query.csv", "--out")
+    assert cli.json(*command, "here.csv")["support_rows"] == len(frame)
+    with get_task_stream(client) as stream:
+        cli.json(*command, "there.csv", "--scheduler", scheduler)
+    assert any("summary" in str(task["key"]) for task in stream.data)
+    pd.testing.assert_frame_equal(pd.read_csv("there.csv"), pd.read_csv("here.csv"))
+
+
+@pytest.mark.parametrize("cluster", [("--workers", 1), ("--scheduler", "tcp://127.0.0.1:1")])
+def test_a_cluster_without_the_required_encryption(cli, cluster):
+    with dask.config.set({"distributed.comm.require-encryption": True}):
+        assert "tls://" in cli.refusal("fit", "synthetic", "--out", "prior.json", *cluster)
+
+
 def test_a_worker_with_another_version(cli):
     shutil.copytree(ROOT / "lifelong_dask", "other/lifelong_dask", ignore=shutil.ignore_patterns("__pycache__"))
     Path("other/lifelong_dask/_version.py").write_text('__version__ = "0.0.1"\n')
@@ -200,8 +248,6 @@ def test_a_worker_with_another_version(cli):
 
 
 def test_a_scheduler_that_is_not_there(cli):
-    import dask
-
     with dask.config.set({"distributed.comm.timeouts.connect": "1s"}):
         assert "Cannot reach" in cli.refusal(
             "fit", "synthetic", "--out", "prior.json", "--scheduler", f"tcp://127.0.0.1:{free_port()}"

@@ -39,7 +39,7 @@ def test_a_cluster_gives_what_one_process_does(bucket, monkeypatch, cli):
         for folder in (bucket, own):
             (rows.to_csv if name.endswith(".csv") else rows.to_parquet)(f"{folder}/{name}", index=False)
 
-    def both(*command, counted=True):
+    def both(*command):
         """Its results on the cluster and in this process. @ stands for the bucket, or for a folder on the disk."""
         words = [str(word).replace("@", bucket) for word in command]
         settings = {"LIFELONG_HOME": own / "home", "TMPDIR": own, "LIFELONG_MEMORY_BUDGET": "2MB", "PYTHONPATH": ROOT}
@@ -54,7 +54,7 @@ def test_a_cluster_gives_what_one_process_does(bucket, monkeypatch, cli):
             f"{command[0]}: the driver read {share:.1%} of the store's {stored:,} bytes. In all: {fetched}",
             file=sys.__stdout__,
         )
-        assert share < 0.05 or not counted
+        assert share < 0.05
         return json.loads(finished.stdout), cli.json(*(str(word).replace("@", str(own)) for word in command))
 
     def blocks():
@@ -71,8 +71,8 @@ def test_a_cluster_gives_what_one_process_does(bucket, monkeypatch, cli):
         update = ("update", "@/inbox", "--store", "@/store", "--prior", "@/prior.json", "--no-prefect", "--settle", 0)
         put(frame[frame["week"] < WEEKS[60]], "inbox/2022.csv")
         put(frame[frame["week"].between(WEEKS[60], WEEKS[119])], "inbox/2023.parquet")
-        # The driver reads the start of each file, to see how large it is.
-        both(*update, *ROLES, "--block-rows", 60_000, counted=False)
+
+        both(*update, *ROLES, "--block-rows", 60_000)
         put(frame[frame["week"] == WEEKS[120]], "inbox/latest.csv")
         there, here = both(*update, "--block-rows", 60_000)
         assert there["published"] and there["store"]["data_hash"] == here["store"]["data_hash"]
