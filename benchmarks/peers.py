@@ -128,7 +128,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("datasets", nargs="*", default=DATASETS)
     parser.add_argument("--first-seed", type=int, default=2000)
-    parser.add_argument("--seeds", type=int, default=30)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_args()
     seeds, gains = range(options.first_seed, options.first_seed + options.seeds), []

@@ -227,6 +227,10 @@ class StoredTasks:
         return data.workers.map(function, items, StoredTasks(data.in_process(), self._encoding, self.census))
 
     def head(self) -> Batch:
+        return self._head
+
+    @cached_property
+    def _head(self) -> Batch:
         return Batch.of_rows(*self._data.workers.map(_first_rows, self._data.shards[:1], self._encoding)[0])
 
     def batches(self) -> Iterator[Batch]:

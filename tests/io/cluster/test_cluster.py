@@ -201,7 +201,7 @@ def test_workers_judge_a_new_file(cli, scheduler, monkeypatch):
     # In this process only.
     monkeypatch.setattr(intake, "_Judge", None)
     outcome = cli(*update, "--scheduler", scheduler)
-    assert outcome.status == 3 and "all of its targets are 1" in outcome.err
+    assert outcome.status == 3 and "absurd for their series" in outcome.err
 
 
 def test_workers_fill_absent_periods_up_to_the_last_of_all_series(cli, scheduler, client, monkeypatch):

@@ -17,8 +17,9 @@ from tests.helpers import LIFELONG, ROOT, wait_until
 from tests.servers import tls_cluster
 
 pytestmark = [pytest.mark.cluster, pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")]
-ROLES = ("--task", "store", "--time", "week", "--target", "sales", "--horizon", 2)
-WEEKS = pd.date_range("2022-01-03", periods=123, freq="7D")
+# With so many rows to forecast, the workers write them.
+ROLES = ("--task", "store", "--time", "week", "--target", "sales", "--horizon", 7)
+WEEKS = pd.date_range("2022-01-03", periods=128, freq="7D")
 
 
 def sales(stores=3_000):
@@ -90,7 +91,7 @@ def test_a_cluster_gives_what_one_process_does(bucket, monkeypatch, cli):
         both("forecast", "@/prior.json", "--history", "@/store", "--future", "@/plans.csv", "--out", "@/forecast/")
         killer.join()
         assert workers[0].poll() is not None
-        assert len(assert_same("forecast", "store", "week")) == 6_000 and len(s3.glob(f"{bucket}/forecast/part-*")) > 1
+        assert len(assert_same("forecast", "store", "week")) == 21_000 and len(s3.glob(f"{bucket}/forecast/part-*")) > 1
 
         both("fit", "@/store", "--method", "pl-f", "--out", "@/linear.json")
         both("predict", "@/linear.json", "--support", "@/store", "--query", "@/plans.csv", "--out", "@/predicted/")
