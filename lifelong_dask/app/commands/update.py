@@ -103,9 +103,8 @@ def execute(settings: UpdateOptions, step: Step = directly) -> Updated:
     with history.locked(), Cluster(settings) as cluster:
         if store := Store.latest(settings.store):
             store = keyed_by_period(store, cluster, settings.block_rows) if not store.manifest.priors else store
-        arrivals = step(
-            "scan the inbox", scan, path_of(settings.inbox), settings, store, settings.prior, settings.settle, cluster
-        )
+        inbox, root = path_of(settings.inbox), absolute(settings.store)
+        arrivals = step("scan the inbox", scan, inbox, settings, root, store, settings.prior, settings.settle, cluster)
         result: Updated = {
             "published": False,
             "refitted": False,

@@ -11,9 +11,9 @@ import psutil
 from lifelong_dask.core.options import ColumnOptions
 from lifelong_dask.core.phrases import listing, plural
 from lifelong_dask.core.records.schema import Schema
-from lifelong_dask.data.table import Rows
 from lifelong_dask.io.cluster.connection import Cluster
 from lifelong_dask.io.ingestion.inputs import file_options
+from lifelong_dask.io.ingestion.pieces import Parsed
 from lifelong_dask.io.ingestion.screening import screen
 from lifelong_dask.io.readers.formats import folder_tables
 from lifelong_dask.io.readers.paths import is_remote, stamp
@@ -31,11 +31,11 @@ class Arrivals:
     rejected: dict[Path, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     schema: Schema | None = None
-    parsed: dict[str, tuple[Rows, list[str]]] = field(default_factory=dict)
+    parsed: dict[str, Parsed] = field(default_factory=dict)
 
 
 def scan(
-    inbox: Path, settings: ColumnOptions, store: Store | None, prior: str, settle: float, cluster: Cluster
+    inbox: Path, settings: ColumnOptions, root: str, store: Store | None, prior: str, settle: float, cluster: Cluster
 ) -> Arrivals:
     arrivals = Arrivals()
     tables, others = folder_tables(inbox)
@@ -57,7 +57,7 @@ def scan(
     if settled:
         options = file_options(settings, settled, True, store)
         arrivals.schema, arrivals.rejected, arrivals.parsed = screen(
-            settled, options, store, inbox.resolve().name, cluster
+            settled, options, root, store, inbox.resolve().name, cluster
         )
         arrivals.ready = [path for path in settled if path not in arrivals.rejected]
     arrivals.notes += [f"{path} is still being written, and waits for the next update." for path in arrivals.waiting]

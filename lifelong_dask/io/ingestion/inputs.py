@@ -8,8 +8,9 @@ from lifelong_dask.core.errors import InputError, unknown
 from lifelong_dask.core.options import ColumnOptions, FormatOptions
 from lifelong_dask.core.phrases import listing
 from lifelong_dask.core.records.schema import Schema
-from lifelong_dask.data.table import Rows, plain_name
+from lifelong_dask.data.table import plain_name
 from lifelong_dask.io.catalogue.entries import CATALOGUE
+from lifelong_dask.io.ingestion.pieces import Parsed
 from lifelong_dask.io.readers.formats import table_stem
 from lifelong_dask.io.readers.paths import path_of
 from lifelong_dask.io.readers.reader import reading_options, table_files, with_defaults, with_roles
@@ -30,8 +31,8 @@ class Inputs:
     inbox: str | None = None
     # The files that were named one by one, and not found in a folder.
     named: Collection[str] = ()
-    # By path: the rows and the notes of files that have been parsed under that schema already.
-    parsed: Mapping[str, tuple[Rows, list[str]]] = field(default_factory=dict)
+    # By path: the files that have been parsed under that schema already.
+    parsed: Mapping[str, Parsed] = field(default_factory=dict)
 
 
 def locate(locations: Sequence[str], options: ColumnOptions, into: Store | None = None) -> Inputs:

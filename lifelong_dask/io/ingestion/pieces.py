@@ -1,9 +1,10 @@
 """Cutting large inputs into pieces that workers can read on their own."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,6 +40,22 @@ class RowGroups:
         sheets = parquet_sheets(self.path, self.groups, self.first, self.stop)
         chunks = (Chunk(with_partition(sheet, self.partition), self.options, self.source) for sheet in sheets)
         return Rows.concatenate([chunk.rows_for(self.schema) for chunk in chunks])
+
+
+class Parsed(NamedTuple):
+    """A file that has been read, and whose rows wait in memory or in a folder."""
+
+    # With their numbers of rows.
+    pieces: list[tuple[Piece, int]]
+    notes: list[str]
+
+    def numbered(self, source: int) -> list[tuple[Piece, int]]:
+        """With the number that the file has got since."""
+        return [(partial(_of_source, piece, source), rows) for piece, rows in self.pieces]
+
+
+def _of_source(piece: Piece, source: int) -> Rows:
+    return replace(rows := piece(), sources=np.full(len(rows), source, dtype=np.int32))
 
 
 def row_group_pieces(path: Path, schema: Schema, options: FormatOptions, source: int) -> list[tuple[Piece, int]] | None:

@@ -1,8 +1,11 @@
 """Finding the files that must not go into a store, so that the others can."""
 
 import itertools
+import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,37 +18,39 @@ from lifelong_dask.core.records.schema import Schema
 from lifelong_dask.data.summary import ColumnSummary
 from lifelong_dask.data.table import Rows, plain_name
 from lifelong_dask.data.workers import InProcess, Workers
-from lifelong_dask.io.cluster.connection import Cluster, readers_of
+from lifelong_dask.io.cluster.connection import Cluster, check_visible, readers_of
 from lifelong_dask.io.ingestion.inputs import continued
+from lifelong_dask.io.ingestion.pieces import Parsed, spool
 from lifelong_dask.io.readers.folders import anchored
-from lifelong_dask.io.readers.formats import estimated_cells
-from lifelong_dask.io.readers.reader import file_chunks, infer_schema, schema_rows, wanted_names
+from lifelong_dask.io.readers.formats import estimated_cells, format_of
+from lifelong_dask.io.readers.reader import Chunk, file_chunks, infer_schema, schema_rows, wanted_names
 from lifelong_dask.io.store.draft import settled
-from lifelong_dask.io.store.tasks import Store
+from lifelong_dask.io.store.tasks import Store, check_new_store
 
 
 class Screened(NamedTuple):
     # The one that the files must fit, and what is wrong with each that does not.
     schema: Schema | None
     rejected: dict[Path, str]
-    # See `Inputs.parsed`. Empty unless the files are small.
-    parsed: dict[str, tuple[Rows, list[str]]]
+    # By path. Large Parquet files are not among them, since they are read as fast as a copy would be.
+    parsed: dict[str, Parsed]
 
 
 class _Read(NamedTuple):
     summaries: dict[str, ColumnSummary]
-    rows: Rows | None
-    notes: list[str]
+    parsed: Parsed | None
 
 
-def screen(files: Sequence[Path], options: ColumnOptions, store: Store | None, name: str, cluster: Cluster) -> Screened:
+def screen(
+    files: Sequence[Path], options: ColumnOptions, root: str, store: Store | None, name: str, cluster: Cluster
+) -> Screened:
     readable, rejected = [], {}
     for path in files:
         if isinstance(cause := _or_its_fault(path, estimated_cells), str):
             rejected[path] = cause
         else:
             readable.append(path)
-    workers, keep = readers_of(readable, cluster), cluster.fits_in_memory(sum(map(estimated_cells, readable)))
+    workers, small = readers_of(readable, cluster), cluster.fits_in_memory(sum(map(estimated_cells, readable)))
     schema = (
         continued(store.schema, options) if store else _commonest_schema(readable, options, name, rejected, workers)
     )
@@ -53,14 +58,19 @@ def screen(files: Sequence[Path], options: ColumnOptions, store: Store | None, n
     if schema is None:
         return screened
     readable = [path for path in readable if path not in rejected]
-    for path, read in zip(readable, _on_each(workers, readable, _read, schema, options, keep), strict=True):
+    folder = None
+    if not small:
+        if store is None:
+            check_new_store(root)
+        check_visible(workers, folder := cluster.scratch_in(f"{root}/staging"))
+    for path, read in zip(readable, _on_each(workers, readable, _read, schema, options, folder), strict=True):
         found = read if isinstance(read, str) else _or_its_fault(path, _with_file, held, read.summaries, schema)
         if isinstance(found, str):
             rejected[path] = found
             continue
         held = found
-        if keep:
-            screened.parsed[str(path)] = read.rows, read.notes
+        if read.parsed:
+            screened.parsed[str(path)] = read.parsed
     return screened
 
 
@@ -88,18 +98,27 @@ def _layout(path: Path, options: ColumnOptions, name: str) -> frozenset[str]:
     return frozenset(map(plain_name, _schema_of([path], options, name).kinds))
 
 
-def _read(path: Path, schema: Schema, options: ColumnOptions, keep: bool) -> _Read:
+def _read(path: Path, schema: Schema, options: ColumnOptions, folder: str | None) -> _Read:
+    """The rows stay in memory, unless there is a folder for them."""
     summaries: dict[str, ColumnSummary] = {}
-    kept, count, notes = list[Rows](), 0, list[str]()
-    for rows in (schema_rows(chunk, schema, notes) for chunk in file_chunks(path, schema.wanted, options, notes)):
-        count, kept = count + len(rows), [*kept, rows] if keep else []
+    notes: list[str] = []
+
+    def summarised(chunk: Chunk) -> Rows:
+        rows = schema_rows(chunk, schema, notes)
         for name, column in rows.columns.items():
             if column.kind == "text" or name == schema.target:
                 summary = ColumnSummary.of(column, np.zeros(len(rows), dtype=np.int64))
                 summaries[name] = summaries[name] + summary if name in summaries else summary
-    if not count:
+        return rows
+
+    parts, parsed = map(summarised, file_chunks(path, schema.wanted, options, notes)), None
+    if folder is None:
+        parsed = Parsed([(partial(replace, rows), len(rows)) for rows in parts], notes)
+    elif format_of(path) != "parquet":
+        parsed = Parsed(list(spool(parts, f"{folder}/{uuid.uuid4().hex}", schema.kinds)), notes)
+    if not sum((rows for _, rows in parsed.pieces) if parsed else map(len, parts)):
         raise InputError(f"{path} has a header but no rows.")
-    return _Read(summaries, Rows.concatenate(kept) if keep else None, notes)
+    return _Read(summaries, parsed)
 
 
 def _commonest_schema(

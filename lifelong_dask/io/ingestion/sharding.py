@@ -92,7 +92,7 @@ def staged(inputs: Inputs, cluster: Cluster) -> tuple[Store | Loaded, list[str]]
         return result.store, result.notes
     ledger = Ledger.of(None, inputs.files, inputs.options.task is None)
     notes = [*inputs.notes, *ledger.notes()]
-    schema, chunks = _chunks(inputs, ledger, inputs.schema, notes, math.inf)
+    schema, chunks = _chunks(inputs, ledger.fresh, inputs.schema, notes, math.inf)
     if not len(table := _grouped((schema_rows(chunk, schema, notes) for chunk in chunks), schema, notes)):
         raise InputError(NO_ROWS)
     ledger.check_unchanged()
@@ -103,10 +103,10 @@ def staged(inputs: Inputs, cluster: Cluster) -> tuple[Store | Loaded, list[str]]
 
 
 def _chunks(
-    inputs: Inputs, ledger: Ledger, schema: Schema | None, notes: list[str], deciding: float
+    inputs: Inputs, files: Mapping[int, Path], schema: Schema | None, notes: list[str], deciding: float
 ) -> tuple[Schema, Iterator[Chunk]]:
     wanted = schema.wanted if schema else wanted_names(inputs.options)
-    by_file = (file_chunks(path, wanted, inputs.options, notes, number) for number, path in ledger.fresh.items())
+    by_file = (file_chunks(path, wanted, inputs.options, notes, number) for number, path in files.items())
     chunks: Iterator[Chunk] = itertools.chain.from_iterable(by_file)
     if schema is None:
         schema, chunks = infer_schema(chunks, inputs.options, inputs.name, deciding)
@@ -116,13 +116,6 @@ def _chunks(
 
 def _typed(schema: Schema, chunk: Chunk, place: int, notes: list[str]) -> Rows:
     return schema_rows(chunk, schema, notes)
-
-
-def _parsed_before(inputs: Inputs, ledger: Ledger, notes: list[str]) -> Iterator[Rows]:
-    for number, path in ledger.fresh.items():
-        rows, found = inputs.parsed[str(path)]
-        notes += found
-        yield replace(rows, sources=np.full(len(rows), number, dtype=np.int32))
 
 
 def _grouped(parts: Iterable[Rows], schema: Schema, notes: list[str]) -> Table:
@@ -163,15 +156,19 @@ def shard(
                 workers = cluster.workers_for(earlier.cells)
                 earlier = draft.commit(workers, [], list(ledger.sources.values()), ledger.replaced, inbox=inbox)
         return Ingested(earlier, notes=notes)
+    parsed = {number: inputs.parsed[str(path)] for number, path in ledger.fresh.items() if str(path) in inputs.parsed}
+    waiting = [piece for number, each in parsed.items() for piece in each.numbered(number)]
+    unread = {number: path for number, path in ledger.fresh.items() if number not in parsed}
+    notes += [note for each in parsed.values() for note in each.notes]
     small = cluster.fits_in_memory(sum(map(estimated_cells, ledger.fresh.values())))
     known = continued(earlier.schema, options) if earlier else inputs.schema
     # Large files are read again from their start, and give their notes then.
-    schema, stream = _chunks(inputs, ledger, known, notes if small else [], math.inf if small else DECIDING_CELLS)
+    schema, stream = _chunks(inputs, unread, known, notes if small else [], math.inf if small else DECIDING_CELLS)
     further: dict[str, Any] = {"inbox": inbox}
     with Draft(root, earlier, schema, block_rows) as draft:
         if small:
             parts = (schema_rows(chunk, schema, notes) for chunk in stream)
-            table = _grouped(_parsed_before(inputs, ledger, notes) if inputs.parsed else parts, schema, notes)
+            table = _grouped(itertools.chain((piece() for piece, _ in waiting), parts), schema, notes)
             if intake:
                 table, further["aside"] = intake(draft.writer.remembered(table), ledger, draft.writer)
             with step("writing blocks"):
@@ -181,13 +178,13 @@ def shard(
             check_visible(cluster.dask(), draft.staging)
             direct = {
                 number: None if isinstance(readers, InProcess) else row_group_pieces(path, schema, options, number)
-                for number, path in ledger.fresh.items()
+                for number, path in unread.items()
             }
-            others = {number: path for number, path in ledger.fresh.items() if not direct[number]}
+            others = {number: path for number, path in unread.items() if not direct[number]}
             spooler = Spooler(schema.wanted, schema.kinds, options, draft.staging, partial(_typed, schema))
             spooled = spooler.pieces(spooler.parts(others, readers), readers, notes)
             blocks = _shuffle_into_blocks(
-                [*(p for pieces in direct.values() for p in pieces or ()), *spooled], draft.writer, cluster
+                [*waiting, *(p for pieces in direct.values() for p in pieces or ()), *spooled], draft.writer, cluster
             )
         ledger.check_unchanged()
         workers = cluster.workers_for(earlier.cells) if earlier else InProcess()

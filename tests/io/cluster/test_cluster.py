@@ -204,6 +204,24 @@ def test_workers_judge_a_new_file(cli, scheduler, monkeypatch):
     assert outcome.status == 3 and "absurd for their series" in outcome.err
 
 
+def test_an_update_parses_large_files_once(cli, scheduler, client, out_of_core):
+    frame, options = synthetic(), (*COLUMNS, "--method", FIXED, "--settle", 0, "--no-prefect")
+    Path("inbox").mkdir()
+    frame[:200].to_csv("inbox/a.csv", index=False)
+    frame[200:300].to_parquet("inbox/b.parquet")
+    frame[300:].to_csv("inbox/c.csv", index=False)
+    here = cli.json("update", "inbox", "--store", "here", "--prior", "here.json", *options)
+    out_of_core()
+    with get_task_stream(client) as stream:
+        there = cli.json(
+            "update", "inbox", "--store", "there", "--prior", "there.json", *options, "--scheduler", scheduler
+        )
+    assert not any(str(task["key"]).startswith("parse") for task in stream.data)
+    assert there["store"]["data_hash"] == here["store"]["data_hash"]
+    assert cli.json("forget", "there", "--file", "inbox/c.csv")["rows_removed"] == len(frame) - 300
+    assert not list(Path("there/staging").iterdir())
+
+
 def test_workers_fill_absent_periods_up_to_the_last_of_all_series(cli, scheduler, client, monkeypatch):
     monkeypatch.setattr(predict, "_CELLS_A_PARTITION", 50)
     frame = spiky_sales(8, 30, 0)
