@@ -101,6 +101,14 @@ def mixed(forecasts: Forecasts, mixing: Mixing) -> tuple[Floats, Floats]:
     return mean, quantiles
 
 
+def as_whole(quantiles: Floats, mean: Floats) -> Floats:
+    """The outer ones still hold the mean, but for what the chance beyond them can add to it."""
+    whole = np.rint(quantiles)
+    whole[:, 0] = np.minimum(whole[:, 0], np.floor(mean + LEVELS[0]))
+    whole[:, -1] = np.maximum(whole[:, -1], np.ceil(mean - LEVELS[0]) + 0.0)
+    return whole
+
+
 def _quantiles(forecasts: Forecasts, weights: Floats, mixing: Mixing) -> Floats:
     median, offsets = median_and_offsets(forecasts, weights)
     factors = np.interp(LEVELS, SPREAD_LEVELS, mixing.spread)

@@ -17,7 +17,7 @@ from lifelong_dask.data.encoding.encoder import Encoding
 from lifelong_dask.data.families.base import Prediction
 from lifelong_dask.models import registry
 from lifelong_dask.models.base import Errors, Parts, Prior, PriorSummary, worst_ending
-from lifelong_dask.models.ensemble.mixing import Forecasts, checked, mixed
+from lifelong_dask.models.ensemble.mixing import Forecasts, as_whole, checked, mixed
 from lifelong_dask.models.prediction.predictor import Predictor
 from lifelong_dask.models.series.contexts.reader import Contexts
 from lifelong_dask.models.series.pretrained.fit import PretrainedPrior
@@ -139,7 +139,7 @@ class EnsemblePrior(Prior[EnsembleStates]):
         if forecasts.of_classes:
             return _of_classes(first.encoded, mean)
         if self._shipped and self._shipped.reader.whole:
-            quantiles = np.rint(quantiles)
+            quantiles[:] = as_whole(quantiles, mean)
         if first.encoding.recipe.nonnegative:
             quantiles = np.maximum(quantiles, 0.0)
         mean, quantiles = ((values - first.encoding.origin) / first.encoding.unit for values in (mean, quantiles))

@@ -5,7 +5,7 @@ import pytest
 from benchmarks.arena.tables import problems
 from lifelong_dask import DataWarning, InputError, LifelongRegressor, load
 from lifelong_dask.core.records.prior import Mixing
-from lifelong_dask.models.ensemble.mixing import NORMAL_SCORES, Forecasts, mixed
+from lifelong_dask.models.ensemble.mixing import NORMAL_SCORES, Forecasts, as_whole, mixed
 from lifelong_dask.models.series.regimes.fit import Regimes
 from lifelong_dask.train.auto.member_weights import HeldOut, learn_mixings
 from lifelong_dask.train.auto.members import members
@@ -120,7 +120,13 @@ def test_one_wild_member_moves_the_stack_little():
     assert quantiles.max() < 16
 
 
-@pytest.mark.parametrize("seed", quick_for([*range(28), 101, 164, 351, 484], *range(7)))
+def test_whole_quantiles_hold_the_mean_unless_the_event_is_rarer_than_their_tail():
+    mean = np.array([0.001, 0.023, 6.9, 7.0])
+    quantiles = as_whole(np.repeat(mean[:, None], len(NORMAL_SCORES), axis=1), mean)
+    assert quantiles[:, [0, 1, -2, -1]].tolist() == [[0, 0, 0, 0], [0, 0, 0, 1], [6, 7, 7, 7], [7, 7, 7, 7]]
+
+
+@pytest.mark.parametrize("seed", quick_for([*range(28), 94, 101, 122, 164, 351, 484], *range(7)))
 def test_an_awkward_panel_gives_sane_predictions_or_a_refusal(seed):
     found = awkward.outcome(seed)
     assert found == "refused" or found < 10
