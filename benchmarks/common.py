@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from lifelong_dask.app.commands.options import RunOptions
 from lifelong_dask.app.inputs.dataset import Dataset
+from lifelong_dask.app.protocol.fan_out import Experiment, whole_repeat
 from lifelong_dask.app.protocol.planning import make_plan
 from lifelong_dask.core.computing import computing
 from lifelong_dask.evaluate.experiment.plan import Plan
@@ -55,6 +56,13 @@ def catalogued(name: str, **options: Any) -> Iterator[tuple[Dataset, Plan]]:
         if isinstance(dataset.source, Loaded):
             dataset = replace(dataset, source=dataset.source.stored(cluster))
         yield dataset, make_plan(dataset, settings)[0]
+
+
+def bare_repeats(experiment: Experiment, indices: range) -> None:
+    """Not in its benchmark, since a process that starts beside a local cluster does not import the main module."""
+    with computing():
+        for index in indices:
+            whole_repeat(experiment, index)
 
 
 def target(name: str, value: float, at_least: float | None = None, at_most: float | None = None) -> None:

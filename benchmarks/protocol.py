@@ -8,9 +8,8 @@ from functools import partial
 import numpy as np
 
 from benchmarks import plain
-from benchmarks.common import catalogued, one_core, target, timed
-from lifelong_dask.app.protocol.fan_out import Experiment, fan_out_repeats, whole_repeat
-from lifelong_dask.core.computing import computing
+from benchmarks.common import bare_repeats, catalogued, one_core, target, timed
+from lifelong_dask.app.protocol.fan_out import Experiment, fan_out_repeats
 from lifelong_dask.core.options import ClusterOptions
 from lifelong_dask.evaluate.experiment.repeat import Repeat
 from lifelong_dask.io.cluster.connection import Cluster
@@ -43,12 +42,6 @@ def against_plain(name: str) -> None:
     target(f"{name}: plain / tuned", seconds["plain"] / seconds["tuned"], at_least=_SPEED_UPS[name])
 
 
-def _bare_repeats(experiment: Experiment, indices: range) -> None:
-    with computing():
-        for index in indices:
-            whole_repeat(experiment, index)
-
-
 def against_bare_processes() -> None:
     """They take turns, so that the machine's changing speed falls on both. Each is timed once it is warm."""
     halves, seconds = [range(first, _TURN, 2) for first in range(2)], []
@@ -57,7 +50,7 @@ def against_bare_processes() -> None:
         jobs = [(experiment, index) for index in range(_TURN)]
         for _ in range(_ROUNDS):
             with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-                bare = [timed(lambda: list(pool.map(partial(_bare_repeats, experiment), halves)))[0] for _ in range(2)]
+                bare = [timed(lambda: list(pool.map(partial(bare_repeats, experiment), halves)))[0] for _ in range(2)]
             with Cluster(ClusterOptions(workers=2)) as cluster:
                 dask = [timed(lambda: list(fan_out_repeats(cluster.dask(), jobs)))[0] for _ in range(2)]
             seconds.append((bare[1], dask[1]))
