@@ -19,7 +19,7 @@ from lifelong_dask.predict.forecast.gains import gains
 from lifelong_dask.predict.model import Model
 
 DRAWS = Draws(1_000, 0)
-_ROWS_AT_ONCE = 4_000
+_ROWS_AT_ONCE = 2_000
 
 
 @dataclass(frozen=True)
