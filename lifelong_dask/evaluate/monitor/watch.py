@@ -84,8 +84,10 @@ def shift_evidence(model: Model, clusters: pd.DataFrame) -> Floats:
         # The far rows raise that mean themselves, so it counts up to two deviations of such a shock.
         distance = -scipy.special.ndtri(chance / 2) - np.minimum(np.abs(sums[0] / rows), 2 * usual.correlation**0.5)
         given = np.clip(2 * scipy.special.ndtr(-distance / np.sqrt(1 - usual.correlation)), chance, 1 / 2)
-        found = chance_of_so_many(counts, rows.astype(np.int64), given, min(usual.correlation, _MOST_LEFT_SHARED))
-        chances.append(np.where(counts >= np.maximum(_LEAST_FAR_SHARE * rows, 2), found, 1.0))
+        many, found = counts >= np.maximum(_LEAST_FAR_SHARE * rows, 2), np.ones(len(rows))
+        shared = min(usual.correlation, _MOST_LEFT_SHARED)
+        found[many] = chance_of_so_many(counts[many], rows[many].astype(np.int64), given[many], shared)
+        chances.append(found)
     evidence = [
         *(log_evidence_of_shift(each / rows, rows, usual) for each in sums),
         log_evidence_of_chances(np.array(chances)),
