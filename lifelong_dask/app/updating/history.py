@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from lifelong_dask.core.numerics.arrays import Ints, Keys, Texts, among_last, owners_of
+from lifelong_dask.core.numerics.arrays import Ints, Keys, Texts
 from lifelong_dask.core.records.schema import Schema
 from lifelong_dask.data.table import Table
+from lifelong_dask.evaluate.monitor.faults import frame_of, ranges_of
 from lifelong_dask.io.store.draft import with_keys
 
-# A task that the model judges shows so many rows, and any other so many and its extremes.
-_MOST_ROWS, _FEW_ROWS = 2_000, 6
+# A series is judged from so many of its latest rows.
+_MOST_ROWS = 2_000
 
 
 class Wanted(NamedTuple):
@@ -27,31 +28,25 @@ class Wanted(NamedTuple):
 
 class Recalled(NamedTuple):
     ids: Texts
-    # Some rows of the tasks that arrive.
+    # The rows of the tasks that the model judges, and of the other arriving ones those that new rows may repeat.
     rows: Table
+    # Of those tasks' earlier rows, so that many series take little memory.
+    ranges: pd.DataFrame
     # The file of each row that has the store's latest time.
     last_sources: Ints
 
     @staticmethod
     def concatenate(parts: Sequence["Recalled"]) -> "Recalled":
-        ids, rows, last_sources = zip(*parts, strict=True)
-        return Recalled(np.concatenate(ids), Table.concatenate(rows), np.concatenate(last_sources))
+        ids, rows, ranges, last_sources = zip(*parts, strict=True)
+        return Recalled(np.concatenate(ids), Table.concatenate(rows), pd.concat(ranges), np.concatenate(last_sources))
 
 
 def recalled(block: Table, schema: Schema, wanted: Wanted) -> Recalled:
-    time = schema.roles.time
-    last_sources = block.sources[block.columns[time].values == wanted.end] if time else block.sources[:0]
-    return Recalled(block.tasks, _recent_rows(block, schema, wanted), last_sources.astype(np.int64))
-
-
-def _recent_rows(block: Table, schema: Schema, wanted: Wanted) -> Table:
     table = with_keys(block.select_rows(~np.isin(block.sources, wanted.replaced)), wanted.arriving)
-    if not (schema.roles.time and len(table)):
-        return with_keys(table, wanted.judged)
-    table = table.in_order_of(schema.roles.time).last_rows(_MOST_ROWS)
-    kept = np.repeat(np.isin(table.keys, wanted.judged), table.sizes) | among_last(table.sizes, _FEW_ROWS)
-    kept |= table.columns[schema.roles.time].values >= wanted.since
-    values = pd.Series(table.columns[schema.target].values).dropna()
-    by_task = values.groupby(owners_of(table.sizes)[values.index])
-    kept[[*by_task.idxmin(), *by_task.idxmax()]] = True
-    return table.select_rows(kept)
+    if not (time := schema.roles.time):
+        return Recalled(block.tasks, with_keys(table, wanted.judged), pd.DataFrame(), np.empty(0, dtype=np.int64))
+    table = table.in_order_of(time).last_rows(_MOST_ROWS)
+    kept = np.repeat(np.isin(table.keys, wanted.judged), table.sizes) | (table.columns[time].values >= wanted.since)
+    ranges = ranges_of(frame_of(table, time, schema.target)[~kept])
+    last_sources = block.sources[block.columns[time].values == wanted.end].astype(np.int64)
+    return Recalled(block.tasks, table.select_rows(kept), ranges, last_sources)

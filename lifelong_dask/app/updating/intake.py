@@ -114,7 +114,7 @@ def _verdict(store: Store, published: Model | None, table: Table, ledger: Ledger
 class _Judge:
     def __init__(self, store: Store, published: Model | None, table: Table, ledger: Ledger, stored: Recalled) -> None:
         self._store, self._published, self._arrived, self._ledger = store, published, table, ledger
-        self._known, self._history, self._end = stored.ids, stored.rows, _end_of(store)
+        self._known, self._history, self._ranges, self._end = stored.ids, stored.rows, stored.ranges, _end_of(store)
         # How many series the last period has from the one file that gave it most.
         self._series_a_file = int(np.bincount(stored.last_sources).max(initial=0))
         before = [item for item in store.manifest.aside if item.source not in ledger.replaced]
@@ -190,7 +190,7 @@ class _Judge:
         if self._has_series_values:
             now, before = self._frame(rows), self._frame(history)
             found["dates far from all others"] = stray_dates(now, before) & ~unchanged
-            found[_ABSURD] = self._but_confirmed(now, absurd_values(now, before) & ~unchanged)
+            found[_ABSURD] = self._but_confirmed(now, absurd_values(now, before, self._ranges) & ~unchanged)
         return found
 
     def _but_confirmed(self, now: pd.DataFrame, absurd: Mask) -> Mask:

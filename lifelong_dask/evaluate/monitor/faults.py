@@ -35,9 +35,15 @@ def respelled_ids(table: Table, known: Texts) -> Mask:
     return np.repeat(new, table.sizes)
 
 
-def absurd_values(rows: pd.DataFrame, history: pd.DataFrame) -> Mask:
-    known = history.groupby("task")["y"].agg(["min", "max", "count"]).reindex(rows["task"])
-    (low, high, count), y = known.to_numpy().T, rows["y"].to_numpy()
+def ranges_of(history: pd.DataFrame) -> pd.DataFrame:
+    """Each task's least and largest target, and how many it has."""
+    return history.groupby("task")["y"].agg(["min", "max", "count"])
+
+
+def absurd_values(rows: pd.DataFrame, history: pd.DataFrame, further: pd.DataFrame) -> Mask:
+    """`further` are the ranges of rows that the history leaves out."""
+    known = pd.concat([ranges_of(history), further]).groupby("task").agg({"min": "min", "max": "max", "count": "sum"})
+    (low, high, count), y = known.reindex(rows["task"]).to_numpy().T, rows["y"].to_numpy()
     huge = (np.abs(y) > _ABSURD * np.maximum(np.abs(low), np.abs(high))) & ((high != 0) | (low != 0))
     tiny = (y > 0) & (y * _ABSURD < low) & (low * _ABSURD > high)
     negative = (y < 0) & (low >= 0) & ((y < low - (high - low)) | np.isin(y, _CODES))

@@ -204,6 +204,18 @@ def test_workers_judge_a_new_file(cli, scheduler, monkeypatch):
     assert outcome.status == 3 and "absurd for their series" in outcome.err
 
 
+def test_a_series_beyond_those_that_the_model_judges_is_checked_against_its_range(cli, monkeypatch):
+    monkeypatch.setattr(intake, "_ENOUGH_TASKS", 2)
+    frame, options = spiky_sales(8, 31, 0), (*COLUMNS, "--time", "week", "--method", "pl-f", "--settle", 0)
+    update = ("update", "inbox", "--store", "store", "--prior", "prior.json", "--no-prefect", *options)
+    Path("inbox").mkdir()
+    frame[frame["week"] < 30].to_csv("inbox/past.csv", index=False)
+    cli.json(*update)
+    new = frame[frame["week"] == 30]
+    new.assign(y=new["y"].mask(new["task"] == new["task"].max(), 1e9)).to_csv("inbox/new.csv", index=False)
+    assert any("set aside 1 row with values that are absurd" in note for note in cli.json(*update)["notes"])
+
+
 def test_an_update_parses_large_files_once(cli, scheduler, client, out_of_core):
     frame, options = synthetic(), (*COLUMNS, "--method", FIXED, "--settle", 0, "--no-prefect")
     Path("inbox").mkdir()
