@@ -50,6 +50,10 @@ def _gathered(then: Callable[..., _Result], *parts: Any) -> _Result:
     return then(*parts)
 
 
+def _unpacked(function: Callable[..., _Result], item: Any, arguments: Sequence[Any]) -> _Result:
+    return function(item, *arguments)
+
+
 def _timed_calls(function: Callable[..., _Result], calls: Sequence[Sequence[Any]]) -> tuple[list[_Result], float]:
     began = time.perf_counter()
     return [function(*call) for call in calls], (time.perf_counter() - began) / len(calls)
@@ -88,19 +92,18 @@ class DaskWorkers:
         return [results[index] for index in range(len(items))]
 
     def sum(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> _Result:
-        parts = self._parts(function, items, arguments)
+        # An item goes to the same worker in every pass, which may still hold it. An idle worker can take it over.
+        homes = itertools.cycle(sorted(self.client.nthreads()) or [None])
+        parts = [self.submit(function, item, *arguments, home=next(homes)) for item in items]
         return self._awaited(reduce_tree(parts, lambda group: self.submit(_total, after=group)), parts)
 
     def gather(
         self, then: Callable[..., _Result], function: Callable[..., Any], items: Sequence[Any], *arguments: Any
     ) -> _Result:
-        parts = self._parts(function, items, arguments)
+        # The arguments are sent once. Within each call, the scheduler and the workers would hold a copy for every item.
+        shared = self.submit(tuple, arguments)
+        parts = [self.submit(_unpacked, function, item, after=[shared]) for item in items]
         return self._awaited(self.submit(_gathered, then, after=parts), parts)
-
-    def _parts(self, function: Callable[..., Any], items: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
-        # An item goes to the same worker in every pass, which may still hold it. An idle worker can take it over.
-        homes = itertools.cycle(sorted(self.client.nthreads()) or [None])
-        return [self.submit(function, item, *arguments, home=next(homes)) for item in items]
 
     def _awaited(self, whole: Any, parts: Sequence[Any]) -> Any:
         with step(lambda: f"{sum(part.done() for part in parts):,} of {len(parts):,} parts"):
