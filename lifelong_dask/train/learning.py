@@ -13,7 +13,6 @@ from lifelong_dask.core.computing import release_freed_memory
 from lifelong_dask.core.errors import NUMERICAL_FAILURES, InputError, fitting
 from lifelong_dask.core.limits import WIDE
 from lifelong_dask.core.numerics.arrays import Floats, owners_of
-from lifelong_dask.core.numerics.head_start import head_start
 from lifelong_dask.core.options import LearningOptions
 from lifelong_dask.core.progress import step
 from lifelong_dask.core.records.prior import IntervalCalibration
@@ -51,6 +50,7 @@ from lifelong_dask.train.calibration.held_out_scores import Scored, from_origins
 from lifelong_dask.train.calibration.intervals import calibrate_intervals, with_slope_error
 from lifelong_dask.train.calibration.reference_scores import learn_reference_scores
 from lifelong_dask.train.calibration.temperature import calibrate_temperature
+from lifelong_dask.train.head_start import head_start
 from lifelong_dask.train.inference.effects import with_effects
 from lifelong_dask.train.inference.mixed_table import mixed_table
 from lifelong_dask.train.notes import collinearity_notes, doubted_ends, lead_notes, suspicious_columns, training_notes

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from lifelong_dask import LifelongRegressor
-from lifelong_dask.core.numerics import head_start, kalman, lanes
+from lifelong_dask.core.numerics import cholesky, kalman, lanes
 from lifelong_dask.core.numerics.arrays import starts_of
 from lifelong_dask.core.numerics.compiling import interpreted
+from lifelong_dask.train import head_start
 from tests.helpers import FAMILIES, estimator_for, fit_panel, outputs, panel
 
 pytestmark = pytest.mark.filterwarnings("ignore::lifelong_dask.DataWarning")
@@ -77,8 +78,7 @@ def test_processes_that_start_together_compile_a_kernel_once():
 
 def test_the_head_start_compiles_for_the_types_that_a_fit_uses():
     fit_panel(LifelongRegressor("pl-f", time="t"), panel(tasks=8))
-    kernels = kalman._gains, kalman._whiten, kalman._whiten_transposed, kalman._times, lanes._pack, lanes._whiten
+    kernels = kalman._form_gradient, kalman._precision_diagonal, lanes._pack, lanes._whiten, cholesky.solve
     before = [each._compiled.signatures for each in kernels]
-    head_start._whiten_a_row()
-    head_start._filter_a_row(2)
+    head_start._use_kernels()
     assert [each._compiled.signatures for each in kernels] == before
