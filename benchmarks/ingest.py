@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 import lifelong_dask
 from benchmarks.common import one_core, target, timed
@@ -13,7 +14,9 @@ def _compare(table: Path, rounds: int = 7) -> float:
     theirs, ours = [], []
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as store:
-            theirs.append(timed(pd.read_csv, table)[0])
+            # Left to itself, pandas would keep to the cores that it found in its first call.
+            with pd.option_context("mode.max_threads", pa.cpu_count()):
+                theirs.append(timed(pd.read_csv, table)[0])
             ours.append(timed(lifelong_dask.ingest, table, store, task="task", target="y")[0])
     print(f"{table.stem}: pandas.read_csv {min(theirs):.2f} s, ingest {min(ours):.2f} s (best of {rounds})")
     return min(ours) / min(theirs)

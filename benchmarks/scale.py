@@ -88,10 +88,12 @@ def measure(tasks: int, folder: Path, cluster: Cluster) -> dict[str, Any]:
         pd.DataFrame(full["weights"][:-1]),
         np.linalg.norm(lifelong_dask.load(prior).coef_ - truth["mean"]),
     )
-    lifelong_dask.synth(folder / "new.parquet", tasks=tasks // 100, seed=1)
+    # Another seed would give another environment, whose tasks the gate holds back.
+    lifelong_dask.synth(folder / "new.parquet", tasks=tasks // 100)
     new = pd.read_parquet(folder / "new.parquet")
     new.assign(task="new " + new["task"]).to_parquet(inbox / "new.parquet")
-    update, _ = timed(lifelong_dask.update, inbox, store, prior, method=_PL_G, settle=0, prefect=False, **on)
+    update, result = timed(lifelong_dask.update, inbox, store, prior, method=_PL_G, settle=0, prefect=False, **on)
+    assert result["published"], result["reason"]
     return (
         {"ingest": ingest, "pl-g": fit, "bare pass": bare, "pl-f": pl_f, "auto": auto, "update": update}
         | peaks

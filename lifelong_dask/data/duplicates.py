@@ -12,7 +12,7 @@ from lifelong_dask.data.table import Column, Rows, Table, row_keys
 
 
 def _identities(tasks: Keys, columns: Mapping[str, Column], names: Iterable[str]) -> Keys:
-    return mix(row_keys({name: columns[name] for name in names})[1]) ^ tasks
+    return mix(row_keys({name: columns[name] for name in names})) ^ tasks
 
 
 def keyed_rows(table: Table, key: Iterable[str]) -> Keys:
@@ -22,9 +22,12 @@ def keyed_rows(table: Table, key: Iterable[str]) -> Keys:
 
 def _is_last(identities: Keys, ranks: NDArray[Any]) -> Mask:
     """Of equal ranks, the later row counts."""
+    # Most tables repeat no row, and a plain sort shows that in a tenth of the time.
+    if np.diff(np.sort(identities)).all():
+        return np.ones(len(identities), dtype=bool)
     order = np.lexsort((ranks, identities))
     last = np.empty(len(order), dtype=bool)
-    last[order] = np.append(identities[order][1:] != identities[order][:-1], True)[: len(order)]
+    last[order] = np.append(identities[order][1:] != identities[order][:-1], True)
     return last
 
 
@@ -48,11 +51,8 @@ def overlaps(table: Table) -> tuple[tuple[int, int, int, int], ...]:
     if table.sources.min() == table.sources.max():
         return ((int(table.sources[0]), table.rows, 0, 0),)
     identities = _identities(np.repeat(table.keys, table.sizes), table.columns, table.columns)
-    first_anywhere = first_in_file = np.ones(table.rows, dtype=bool)
-    # Most tables repeat no row, and a plain sort shows that in a tenth of the time.
-    if not np.diff(np.sort(identities)).all():
-        first_anywhere = _is_last(identities, -table.sources)
-        first_in_file = _is_last(identities + mix(table.sources.astype(np.uint64)), table.sources)
+    first_anywhere = _is_last(identities, -table.sources)
+    first_in_file = _is_last(identities + mix(table.sources.astype(np.uint64)), table.sources)
     masks = (np.ones(table.rows), first_in_file & ~first_anywhere, ~first_in_file)
     counts = np.column_stack([np.bincount(table.sources, mask) for mask in masks]).astype(np.int64)
     return tuple((file, rows, known, repeated) for file, (rows, known, repeated) in enumerate(counts.tolist()) if rows)

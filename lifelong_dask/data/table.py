@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -101,11 +101,11 @@ class Column:
         return values.view(np.uint64)
 
 
-def row_keys(columns: Mapping[str, Column]) -> Keys:
-    """Two hashes of each row, of its rounded and of its exact content, whatever the columns' order and letter case."""
-    keys = np.zeros((2, len(next(iter(columns.values())).values)), dtype=np.uint64)
+def row_keys(columns: Mapping[str, Column], rounded: bool = False) -> Keys:
+    """A hash of each row's content, whatever the columns' order and letter case."""
+    keys = np.zeros(len(next(iter(columns.values())).values), dtype=np.uint64)
     for salt, column in zip(text_keys([plain_name(name) for name in columns]), columns.values(), strict=True):
-        add_cell_keys(keys, column.bits(), salt)
+        add_cell_keys(keys, column.bits(), salt, rounded)
     return keys
 
 
@@ -128,8 +128,7 @@ class Table(Memo):
     def group(tasks: Column, columns: Mapping[str, Column], sources: NDArray[np.int32] | None = None) -> "Table":
         """Order tasks by id and rows by content, so that nothing depends on the order of the input."""
         tasks = tasks.compact()
-        # Rounded values lead, so that a spreadsheet's loss of the last digit reorders nothing.
-        order = _by_task_and_key(tasks, _content_order(row_keys(columns)))
+        order = _by_task_and_key(tasks, _content_order(partial(row_keys, columns), len(tasks.values)))
         sizes = np.bincount(tasks.values, minlength=len(tasks.labels))
         if len(sizes) and sizes.max() > MAX_TASK_ROWS:
             raise InputError(
@@ -214,22 +213,22 @@ class Table(Memo):
         ranks, distinct = pd.factorize(values, sort=True, use_na_sentinel=False)
         order = np.argsort(owners * len(distinct) + ranks)
         if ((np.diff(values[order]) == 0) & (np.diff(owners) == 0)).any():
-            order = np.lexsort((_content_order(self._varying_keys()), values, owners))
+            order = np.lexsort((_content_order(self._varying_keys, self.rows), values, owners))
         return Table(
             self.tasks, self.sizes, _reordered(self.columns, order), self.sources[order], self.known_statistics
         )
 
-    def _varying_keys(self) -> Keys:
-        keys = np.zeros((2, self.rows), dtype=np.uint64)
+    def _varying_keys(self, rounded: bool) -> Keys:
+        keys = np.zeros(self.rows, dtype=np.uint64)
         for name, column in self.columns.items():
             bits = column.bits()
             varies = count_by_task(bits != bits[np.repeat(self.starts[:-1], self.sizes)], self.starts) > 0
-            keys += row_keys({name: column}) * np.repeat(varies, self.sizes)
+            keys += row_keys({name: column}, rounded) * np.repeat(varies, self.sizes)
         return keys
 
     def fingerprint(self) -> int:
         """A hash of the content that adds over tables modulo 2⁶⁴, so it ignores how tasks are sharded."""
-        return int(mix(row_keys(self.columns)[1] ^ np.repeat(self.keys, self.sizes)).sum())
+        return int(mix(row_keys(self.columns) ^ np.repeat(self.keys, self.sizes)).sum())
 
 
 def _reordered(columns: Mapping[str, Column], order: Ints) -> dict[str, Column]:
@@ -237,8 +236,9 @@ def _reordered(columns: Mapping[str, Column], order: Ints) -> dict[str, Column]:
     return dict(zip(columns, taken, strict=True))
 
 
-def _content_order(keys: Keys) -> Keys:
-    low, (rounded, exact) = np.uint64(2**24 - 1), keys
+def _content_order(keys_of: Callable[[bool], Keys], rows: int) -> Keys:
+    """Rounded values lead, so that a spreadsheet's loss of the last digit reorders nothing."""
+    low, (rounded, exact) = np.uint64(2**24 - 1), on_threads(keys_of, (True, False), rows)
     return (rounded & ~low) | (exact & low)
 
 

@@ -10,7 +10,9 @@ from lifelong_dask.core.numerics.arrays import Ints, Keys, Texts
 from lifelong_dask.core.records.schema import Schema
 from lifelong_dask.data.table import Table
 from lifelong_dask.evaluate.monitor.faults import frame_of, ranges_of
+from lifelong_dask.io.store.blocks import read_block, read_ids
 from lifelong_dask.io.store.draft import with_keys
+from lifelong_dask.io.store.manifest import BlockRef
 
 # A series is judged from so many of its latest rows.
 _MOST_ROWS = 2_000
@@ -29,7 +31,7 @@ class Wanted(NamedTuple):
 class Recalled(NamedTuple):
     ids: Texts
     # The rows of the tasks that the model judges, and of the other arriving ones those that new rows may repeat.
-    rows: Table
+    rows: list[Table]
     # Of those tasks' earlier rows, so that many series take little memory.
     ranges: pd.DataFrame
     # The file of each row that has the store's latest time.
@@ -38,15 +40,27 @@ class Recalled(NamedTuple):
     @staticmethod
     def concatenate(parts: Sequence["Recalled"]) -> "Recalled":
         ids, rows, ranges, last_sources = zip(*parts, strict=True)
-        return Recalled(np.concatenate(ids), Table.concatenate(rows), pd.concat(ranges), np.concatenate(last_sources))
+        tables = [table for some in rows for table in some]
+        return Recalled(np.concatenate(ids), tables, pd.concat(ranges), np.concatenate(last_sources))
 
 
-def recalled(block: Table, schema: Schema, wanted: Wanted) -> Recalled:
-    table = with_keys(block.select_rows(~np.isin(block.sources, wanted.replaced)), wanted.arriving)
-    if not (time := schema.roles.time):
-        return Recalled(block.tasks, with_keys(table, wanted.judged), pd.DataFrame(), np.empty(0, dtype=np.int64))
-    table = table.in_order_of(time).last_rows(_MOST_ROWS)
+def recalled(block: BlockRef, root: str, schema: Schema, wanted: Wanted) -> Recalled:
+    if schema.roles.time:
+        return _of_series(read_block(block, root, schema), schema.roles.time, schema.target, wanted)
+    ids, keys = read_ids(block, root)
+    # Without a time most new rows are of new tasks, and most blocks need not be read.
+    needed = [read_block(block, root, schema)] if np.isin(keys, wanted.judged).any() else []
+    rows = [with_keys(_staying(table, wanted), wanted.judged) for table in needed]
+    return Recalled(ids, rows, pd.DataFrame(), np.empty(0, dtype=np.int64))
+
+
+def _staying(table: Table, wanted: Wanted) -> Table:
+    return table.select_rows(~np.isin(table.sources, wanted.replaced))
+
+
+def _of_series(block: Table, time: str, target: str, wanted: Wanted) -> Recalled:
+    table = with_keys(_staying(block, wanted), wanted.arriving).in_order_of(time).last_rows(_MOST_ROWS)
     kept = np.repeat(np.isin(table.keys, wanted.judged), table.sizes) | (table.columns[time].values >= wanted.since)
-    ranges = ranges_of(frame_of(table, time, schema.target)[~kept])
+    ranges = ranges_of(frame_of(table, time, target)[~kept])
     last_sources = block.sources[block.columns[time].values == wanted.end].astype(np.int64)
-    return Recalled(block.tasks, table.select_rows(kept), ranges, last_sources)
+    return Recalled(block.tasks, [table.select_rows(kept)], ranges, last_sources)

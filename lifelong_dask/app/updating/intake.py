@@ -93,7 +93,8 @@ def judged(
         replaced=list(ledger.replaced),
         end=_end_of(store),
     )
-    verdict = store.gather(workers, partial(_verdict, store, published, table, ledger), recalled, store.schema, wanted)
+    judge = partial(_verdict, store, published, table, ledger)
+    verdict = workers.gather(judge, recalled, store.blocks, store.root, store.schema, wanted)
     notes += verdict.notes
     aside = (
         Aside(source=each.source, kind=each.kind, cause=each.cause, blocks=tuple(writer.write(each.rows)))
@@ -114,7 +115,8 @@ def _verdict(store: Store, published: Model | None, table: Table, ledger: Ledger
 class _Judge:
     def __init__(self, store: Store, published: Model | None, table: Table, ledger: Ledger, stored: Recalled) -> None:
         self._store, self._published, self._arrived, self._ledger = store, published, table, ledger
-        self._known, self._history, self._ranges, self._end = stored.ids, stored.rows, stored.ranges, _end_of(store)
+        self._known, self._ranges, self._end = stored.ids, stored.ranges, _end_of(store)
+        self._history = Table.concatenate(stored.rows or [table.between(0, 0)])
         # How many series the last period has from the one file that gave it most.
         self._series_a_file = int(np.bincount(stored.last_sources).max(initial=0))
         before = [item for item in store.manifest.aside if item.source not in ledger.replaced]

@@ -34,11 +34,11 @@ def mix(values: Keys) -> Keys:
     return mixed
 
 
-def add_cell_keys(keys: Keys, bits: Keys, salt: np.uint64) -> None:
-    """To the first row of `keys` the hashes of the cells rounded to single precision, to the second as they are."""
+def add_cell_keys(keys: Keys, bits: Keys, salt: np.uint64, rounded: bool) -> None:
+    """Add the hashes of the cells to `keys`. Rounding is to single precision."""
     for rows in (slice(first, first + _AT_ONCE) for first in range(0, len(bits), _AT_ONCE)):
-        keys[0, rows] += _scramble(((bits[rows] + np.uint64(2**28)) >> np.uint64(29)) ^ salt)
-        keys[1, rows] += _scramble(bits[rows] ^ salt)
+        cells = (bits[rows] + np.uint64(2**28)) >> np.uint64(29) if rounded else bits[rows]
+        keys[rows] += _scramble(cells ^ salt)
 
 
 def _fnv1a(data: NDArray[np.uint8], offsets: Ints) -> Keys:

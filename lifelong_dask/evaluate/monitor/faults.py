@@ -29,8 +29,10 @@ def frame_of(table: Table, time: str, target: str) -> pd.DataFrame:
 
 def respelled_ids(table: Table, known: Texts) -> Mask:
     """The rows of new ids that look like a known one, which the file lacks."""
-    new = ~pd.Index(table.tasks).isin(known)
-    lacking = set(map(plain_id, known[~pd.Index(known).isin(table.tasks)])) if new.any() else set()
+    # As pandas's own strings, they would take fifteen times as long.
+    arrived, stored = (pd.Index(ids, dtype=object) for ids in (table.tasks, known))
+    new = ~arrived.isin(stored)
+    lacking = set(map(plain_id, known[~stored.isin(arrived)])) if new.any() else set()
     new[new] = [plain_id(task) in lacking for task in table.tasks[new]]
     return np.repeat(new, table.sizes)
 

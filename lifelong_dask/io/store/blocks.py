@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lifelong_dask.core.numerics.arrays import Ints, Keys, count_by_task
+from lifelong_dask.core.numerics.arrays import Ints, Keys, Texts, count_by_task
+from lifelong_dask.core.numerics.hashing import text_keys
 from lifelong_dask.core.numerics.threads import on_threads
 from lifelong_dask.core.records.migrations import FORMAT_VERSION
 from lifelong_dask.core.records.schema import Schema
@@ -15,7 +16,7 @@ from lifelong_dask.data.duplicates import latest_rows, overlaps
 from lifelong_dask.data.summary import Summary
 from lifelong_dask.data.table import Column, Table
 from lifelong_dask.io.store.files import flush_folder
-from lifelong_dask.io.store.groups import Variable, digest, read_group, write_group
+from lifelong_dask.io.store.groups import Variable, check_digest, digest, read_array, read_group, write_group
 from lifelong_dask.io.store.manifest import BlockRef
 
 _ROSTER = ("task_key", "labelled_size")
@@ -111,3 +112,12 @@ def read_roster(block: BlockRef, root: str) -> tuple[Keys, Ints]:
     """Each task's key and its number of labelled rows."""
     keys, sizes = read_group(f"{root}/{block.path}", _ROSTER, block.roster_sha256).values()
     return keys, sizes
+
+
+def read_ids(block: BlockRef, root: str) -> tuple[Texts, Keys]:
+    """The tasks' ids and their keys, without the rows."""
+    location = f"{root}/{block.path}"
+    ids = read_array(location, "task")
+    keys = text_keys(ids)
+    check_digest(location, (keys, read_array(location, "labelled_size")), block.roster_sha256)
+    return ids, keys

@@ -76,25 +76,30 @@ def digest(arrays: Iterable[NDArray[Any]]) -> str:
 
 def read_group(location: str, names: Iterable[str], expected: str) -> dict[str, NDArray[Any]]:
     """The arrays, checked against the digest that they had when they were written."""
+    arrays = {name: read_array(location, name) for name in names}
+    check_digest(location, arrays.values(), expected)
+    return arrays
+
+
+def read_array(location: str, name: str) -> NDArray[Any]:
+    """A lost chunk is read as fill values, which only a digest shows."""
     import zarr
 
-    arrays = {}
-    for name in names:
-        try:
-            values = zarr.open_array(_store(location), path=name, mode="r", zarr_format=3)[...]
-        except (MemoryError, PermissionError):
-            raise
-        except Exception as error:  # Every codec and the metadata's parser has error types of its own.
-            unreachable = isinstance(error, OSError) or type(error).__module__.startswith(("botocore", "aio"))
-            if "://" in location and unreachable and not isinstance(error, FileNotFoundError):
-                raise LifelongError(
-                    f"Cannot reach {location} ({error}). That is no sign of damage: try again."
-                ) from None
-            cause = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({str(error)[:100]})"
-            raise DamagedStoreError(f"{location} is damaged: its array {name!r} {cause}.") from None
-        arrays[name] = values.astype(object) if values.dtype.kind == "T" else values
-    if digest(arrays.values()) != expected:
+    try:
+        values: Any = zarr.open_array(_store(location), path=name, mode="r", zarr_format=3)[...]
+    except (MemoryError, PermissionError):
+        raise
+    except Exception as error:  # Every codec and the metadata's parser has error types of its own.
+        unreachable = isinstance(error, OSError) or type(error).__module__.startswith(("botocore", "aio"))
+        if "://" in location and unreachable and not isinstance(error, FileNotFoundError):
+            raise LifelongError(f"Cannot reach {location} ({error}). That is no sign of damage: try again.") from None
+        cause = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({str(error)[:100]})"
+        raise DamagedStoreError(f"{location} is damaged: its array {name!r} {cause}.") from None
+    return values.astype(object) if values.dtype.kind == "T" else values
+
+
+def check_digest(location: str, arrays: Iterable[NDArray[Any]], expected: str) -> None:
+    if digest(arrays) != expected:
         raise DamagedStoreError(
             f"{location} is damaged: a chunk is missing or altered, so its checksum does not match."
         )
-    return arrays

@@ -93,12 +93,6 @@ class Store:
         """`function(table, *arguments)` for each block, where the workers are."""
         return workers.map(_on_block, self.blocks, self.root, self.schema, function, *arguments)
 
-    def gather(
-        self, workers: Workers, then: Callable[..., _Result], function: Callable[..., Any], *arguments: Any
-    ) -> _Result:
-        """`then(*results)` of that, on one worker."""
-        return workers.gather(then, _on_block, self.blocks, self.root, self.schema, function, *arguments)
-
     @cached_property
     def summary(self) -> Summary:
         return total(block.summary for block in self.blocks)

@@ -7,6 +7,8 @@ import pytest
 import xarray as xr
 
 from lifelong_dask import open_store
+from lifelong_dask.core.errors import DamagedStoreError
+from lifelong_dask.io.store.blocks import read_ids
 from lifelong_dask.io.store.tasks import Store
 from tests.helpers import COLUMNS, FIXED, contents, messy, scores_of, synthetic
 
@@ -115,6 +117,17 @@ def test_damage_is_named_and_never_read_as_data(ingest, cli, scheduler, damage, 
     assert block in cli.refusal("fit", "store", "--method", FIXED, "--out", "prior.json")
     assert block in cli.refusal("fit", "store", "--method", FIXED, "--out", "prior.json", "--scheduler", scheduler)
     assert not Path("prior.json").exists()
+
+
+def test_ids_that_are_read_without_their_rows_are_checked_too(ingest):
+    ingest(synthetic())
+    store = Store.open("store")
+    block, table = store.blocks[0], next(store.tables())
+    ids, keys = read_ids(block, store.root)
+    assert (ids.tolist(), keys.tolist()) == (table.tasks.tolist(), table.keys.tolist())
+    Path("store", block.path, "task/c/0").unlink()
+    with pytest.raises(DamagedStoreError, match="checksum"):
+        read_ids(block, store.root)
 
 
 @pytest.mark.parametrize("damage", [flip, Path.unlink])
