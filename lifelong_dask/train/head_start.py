@@ -3,7 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 
@@ -22,15 +22,14 @@ def head_start() -> Iterator[None]:
 
     Only the command starts one: in another program, `sys.executable` need not be a Python.
     """
-    if not is_own_process() or free_cores() == 1 or has_compiled("kalman"):
+    with ExitStack() as stack:
+        if is_own_process() and free_cores() > 1 and not has_compiled("kalman"):
+            command, quiet = [sys.executable, "-P", "-m", __name__], subprocess.DEVNULL
+            # Where no further process may start, the fit only takes longer.
+            with suppress(OSError):
+                other = stack.enter_context(subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet))
+                stack.callback(other.kill)
         yield
-        return
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen([sys.executable, "-P", "-m", __name__], stdin=quiet, stdout=quiet, stderr=quiet) as other:
-        try:
-            yield
-        finally:
-            other.kill()
 
 
 def _filtered(entries: int) -> tuple[StateSpace, Filter]:
