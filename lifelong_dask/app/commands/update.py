@@ -1,5 +1,6 @@
 """`lifelong update`: take in an inbox's new files, refit, and publish the prior."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ from lifelong_dask.io.ingestion.inputs import Inputs, file_options
 from lifelong_dask.io.ingestion.sharding import Ingested, Intake, keyed_by_period, shard
 from lifelong_dask.io.readers.paths import path_of
 from lifelong_dask.io.store import priors
+from lifelong_dask.io.store.draft import staging_folder
 from lifelong_dask.io.store.files import absolute
 from lifelong_dask.io.store.history import History
 from lifelong_dask.io.store.tasks import Store
@@ -100,11 +102,16 @@ def execute(settings: UpdateOptions, step: Step = directly) -> Updated:
     check(settings)
     settings, notes = continued(settings)
     history = History(settings.prior)
-    with history.locked(), Cluster(settings) as cluster:
+    with history.locked(), Cluster(settings) as cluster, ExitStack() as staged:
         if store := Store.latest(settings.store):
             store = keyed_by_period(store, cluster, settings.block_rows) if not store.manifest.priors else store
-        inbox, root = path_of(settings.inbox), absolute(settings.store)
-        arrivals = step("scan the inbox", scan, inbox, settings, root, store, settings.prior, settings.settle, cluster)
+        inbox, staging = (
+            path_of(settings.inbox),
+            partial(staged.enter_context, staging_folder(absolute(settings.store))),
+        )
+        arrivals = step(
+            "scan the inbox", scan, inbox, settings, store, settings.prior, settings.settle, cluster, staging
+        )
         result: Updated = {
             "published": False,
             "refitted": False,
@@ -131,6 +138,7 @@ def execute(settings: UpdateOptions, step: Step = directly) -> Updated:
             store = taken.store
             result |= {"added": list(map(str, taken.added)), "replaced": list(map(str, taken.replaced))}
             result["notes"] += [*taken.notes, *verdicts]
+        staged.close()
         if store is None:
             if arrivals.rejected:
                 raise InputError(f"No file of the inbox could be taken in. {next(iter(arrivals.rejected.values()))}")
@@ -264,6 +272,7 @@ def _take_in(
         arrivals.ready,
         schema=arrivals.schema,
         parsed=arrivals.parsed,
+        stamps=arrivals.stamps,
         inbox=str(path_of(settings.inbox).resolve()),
     )
     return shard(inputs, absolute(settings.store), store, cluster, settings.block_rows, intake)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from lifelong_dask.core.numerics.arrays import Ints, Keys, Texts
+from lifelong_dask.core.numerics.arrays import Ints, Keys, Texts, count_by_task
 from lifelong_dask.core.records.schema import Schema
+from lifelong_dask.data.duplicates import keyed_rows
 from lifelong_dask.data.table import Table
 from lifelong_dask.evaluate.monitor.faults import frame_of, ranges_of
 from lifelong_dask.io.store.blocks import read_block, read_ids
@@ -42,6 +43,27 @@ class Recalled(NamedTuple):
         ids, rows, ranges, last_sources = zip(*parts, strict=True)
         tables = [table for some in rows for table in some]
         return Recalled(np.concatenate(ids), tables, pd.concat(ranges), np.concatenate(last_sources))
+
+
+def recent_hashes(block: BlockRef, root: str, schema: Schema, wanted: Wanted) -> Keys:
+    """Of the stored rows that new ones may repeat."""
+    table = with_keys(_staying(read_block(block, root, schema), wanted), wanted.arriving)
+    return keyed_rows(table.select_rows(table.columns[schema.roles.time or ""].values >= wanted.since), table.columns)
+
+
+def judged_tasks(arrived: Table, most: int, *stored: Keys) -> Keys:
+    """A random sample of each file's tasks. Those come first that have a row which is neither stored nor in an
+    earlier file.
+    """
+    seen, samples = list(stored), [np.empty(0, dtype=np.uint64)]
+    for number in np.unique(arrived.sources):
+        rows = arrived.select_rows(arrived.sources == number)
+        hashes = keyed_rows(rows, rows.columns)
+        repeated = pd.Index(hashes).isin(np.concatenate(seen) if seen and len(rows) > most else [])
+        is_repeated = count_by_task(~repeated, rows.starts) == 0
+        samples.append(rows.keys[np.lexsort((rows.keys, is_repeated))[:most]])
+        seen.append(hashes)
+    return np.concatenate(samples)
 
 
 def recalled(block: BlockRef, root: str, schema: Schema, wanted: Wanted) -> Recalled:

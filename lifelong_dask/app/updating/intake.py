@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from lifelong_dask.app.updating.history import Recalled, Wanted, recalled
-from lifelong_dask.core.numerics.arrays import Mask
+from lifelong_dask.app.updating.history import Recalled, Wanted, judged_tasks, recalled, recent_hashes
+from lifelong_dask.core.numerics.arrays import Keys, Mask
 from lifelong_dask.core.options import DEFAULT_BLOCK_ROWS
 from lifelong_dask.core.phrases import plural
 from lifelong_dask.data.duplicates import keyed_rows, latest_rows
@@ -34,7 +34,7 @@ from lifelong_dask.io.store.manifest import Aside
 from lifelong_dask.io.store.tasks import Store
 from lifelong_dask.predict.model import Model
 
-# A file is scored by so many of its tasks, and a series is judged from so many of its latest rows.
+# A file is scored by so many of its tasks.
 _ENOUGH_TASKS = 2_000
 # A file with so many new periods has shown itself how its surprise went on.
 _SETTLED_PERIODS = 3
@@ -85,15 +85,21 @@ def judged(
     """The intake of one update. The new rows go to a worker, and the store's stay with the workers."""
     for number in ledger.fresh:
         ledger.sources[number] = ledger.sources[number].model_copy(update={"judged": True})
-    time, by_file = store.schema.roles.time, (table.select_rows(table.sources == number) for number in ledger.fresh)
+    time = store.schema.roles.time
     wanted = Wanted(
         arriving=table.keys,
-        judged=np.concatenate([rows.keys[:_ENOUGH_TASKS] for rows in by_file]),
+        judged=table.keys,
         since=table.columns[time].values.min(initial=np.inf) if time else np.inf,
         replaced=list(ledger.replaced),
         end=_end_of(store),
     )
-    judge = partial(_verdict, store, published, table, ledger)
+    if len(table) > _ENOUGH_TASKS:
+        overlapping = store.blocks if time and wanted.since <= wanted.end else ()
+        sample = partial(judged_tasks, table, _ENOUGH_TASKS)
+        wanted = wanted._replace(
+            judged=workers.gather(sample, recent_hashes, overlapping, store.root, store.schema, wanted)
+        )
+    judge = partial(_verdict, store, published, table, wanted.judged, ledger)
     verdict = workers.gather(judge, recalled, store.blocks, store.root, store.schema, wanted)
     notes += verdict.notes
     aside = (
@@ -108,12 +114,17 @@ def _end_of(store: Store) -> float:
     return store.summary.columns[time].extremes[1] if time else np.inf
 
 
-def _verdict(store: Store, published: Model | None, table: Table, ledger: Ledger, *parts: Recalled) -> _Verdict:
-    return _Judge(store, published, table, ledger, Recalled.concatenate(parts)).verdict()
+def _verdict(
+    store: Store, published: Model | None, table: Table, sample: Keys, ledger: Ledger, *parts: Recalled
+) -> _Verdict:
+    return _Judge(store, published, table, sample, ledger, Recalled.concatenate(parts)).verdict()
 
 
 class _Judge:
-    def __init__(self, store: Store, published: Model | None, table: Table, ledger: Ledger, stored: Recalled) -> None:
+    def __init__(
+        self, store: Store, published: Model | None, table: Table, sample: Keys, ledger: Ledger, stored: Recalled
+    ) -> None:
+        self._sample = sample
         self._store, self._published, self._arrived, self._ledger = store, published, table, ledger
         self._known, self._ranges, self._end = stored.ids, stored.ranges, _end_of(store)
         self._history = Table.concatenate(stored.rows or [table.between(0, 0)])
@@ -211,9 +222,11 @@ class _Judge:
         schema, published = self._store.schema, self._published
         if self._time and self._lacks_series(rows):
             return Suspicion("it lacks many of the series, as an export does that was cut off")
-        if published is None or schema.unfit(published.encoding.labelled_kinds):
+        # Only these have their history at hand.
+        news = with_keys(news, self._sample)
+        if published is None or not len(news) or schema.unfit(published.encoding.labelled_kinds):
             return None
-        news = news.between(0, min(len(news), _ENOUGH_TASKS))
+        news = with_keys(news, np.sort(news.keys)[:_ENOUGH_TASKS])
         history = with_keys(history, news.keys)
         if tidier := later_tidier(published.encoding.recipe, self._arrived):
             news = tidier(news.labelled(schema.target).in_order_of(self._time or ""))

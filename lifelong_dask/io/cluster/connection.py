@@ -113,11 +113,8 @@ class Cluster:
         if not (shared and self.attached):
             return self._stack.enter_context(temporary_folder(Path(tempfile.gettempdir())))
         if parent := remote_home() or self._beside_a_url():
-            return self.scratch_in(parent)
+            return self._stack.enter_context(temporary_prefix(parent))
         return self._stack.enter_context(temporary_folder(home_folder() / "scratch"))
-
-    def scratch_in(self, parent: str) -> str:
-        return self._stack.enter_context(temporary_prefix(parent))
 
     def _beside_a_url(self) -> str | None:
         """Of the command's output or data. A reader of that folder passes over a name with a dot."""

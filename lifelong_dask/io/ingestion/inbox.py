@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,11 +33,19 @@ class Arrivals:
     notes: list[str] = field(default_factory=list)
     schema: Schema | None = None
     parsed: dict[str, Parsed] = field(default_factory=dict)
+    stamps: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 def scan(
-    inbox: Path, settings: ColumnOptions, root: str, store: Store | None, prior: str, settle: float, cluster: Cluster
+    inbox: Path,
+    settings: ColumnOptions,
+    store: Store | None,
+    prior: str,
+    settle: float,
+    cluster: Cluster,
+    staging: Callable[[], str],
 ) -> Arrivals:
+    """`staging` makes a folder in which the rows of large files can wait."""
     arrivals = Arrivals()
     tables, others = folder_tables(inbox)
     published = absolute(prior)
@@ -57,9 +66,10 @@ def scan(
     if settled:
         options = file_options(settings, settled, True, store)
         arrivals.schema, arrivals.rejected, arrivals.parsed = screen(
-            settled, options, root, store, inbox.resolve().name, cluster
+            settled, options, store, inbox.resolve().name, cluster, staging
         )
         arrivals.ready = [path for path in settled if path not in arrivals.rejected]
+        arrivals.stamps = {str(path): changed[path] for path in arrivals.ready}
     arrivals.notes += [f"{path} is still being written, and waits for the next update." for path in arrivals.waiting]
     arrivals.notes += [f"Skipped {path}: {cause}" for path, cause in arrivals.rejected.items()]
     return arrivals

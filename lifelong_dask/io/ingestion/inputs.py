@@ -33,6 +33,8 @@ class Inputs:
     named: Collection[str] = ()
     # By path: the files that have been parsed under that schema already.
     parsed: Mapping[str, Parsed] = field(default_factory=dict)
+    # By path: the stamps that files had before they were screened.
+    stamps: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 def locate(locations: Sequence[str], options: ColumnOptions, into: Store | None = None) -> Inputs:

@@ -25,7 +25,7 @@ from lifelong_dask.io.readers.folders import anchored
 from lifelong_dask.io.readers.formats import estimated_cells, format_of
 from lifelong_dask.io.readers.reader import Chunk, file_chunks, infer_schema, schema_rows, wanted_names
 from lifelong_dask.io.store.draft import settled
-from lifelong_dask.io.store.tasks import Store, check_new_store
+from lifelong_dask.io.store.tasks import Store
 
 
 class Screened(NamedTuple):
@@ -42,7 +42,12 @@ class _Read(NamedTuple):
 
 
 def screen(
-    files: Sequence[Path], options: ColumnOptions, root: str, store: Store | None, name: str, cluster: Cluster
+    files: Sequence[Path],
+    options: ColumnOptions,
+    store: Store | None,
+    name: str,
+    cluster: Cluster,
+    staging: Callable[[], str],
 ) -> Screened:
     readable, rejected = [], {}
     for path in files:
@@ -58,11 +63,8 @@ def screen(
     if schema is None:
         return screened
     readable = [path for path in readable if path not in rejected]
-    folder = None
-    if not small:
-        if store is None:
-            check_new_store(root)
-        check_visible(workers, folder := cluster.scratch_in(f"{root}/staging"))
+    if folder := None if small else staging():
+        check_visible(workers, folder)
     for path, read in zip(readable, _on_each(workers, readable, _read, schema, options, folder), strict=True):
         found = read if isinstance(read, str) else _or_its_fault(path, _with_file, held, read.summaries, schema)
         if isinstance(found, str):

@@ -95,7 +95,7 @@ def staged(inputs: Inputs, cluster: Cluster) -> tuple[Store | Loaded, list[str]]
     schema, chunks = _chunks(inputs, ledger.fresh, inputs.schema, notes, math.inf)
     if not len(table := _grouped((schema_rows(chunk, schema, notes) for chunk in chunks), schema, notes)):
         raise InputError(NO_ROWS)
-    ledger.check_unchanged()
+    ledger.check_unchanged(inputs.stamps)
     notes += _overlap_notes(() if schema.key else overlaps(table), ledger.fresh)
     loaded = Loaded(schema, latest_rows(table, schema.key), tuple(ledger.sources.values()))
     settled(schema, loaded.summary.columns[schema.target], None)
@@ -186,7 +186,7 @@ def shard(
             blocks = _shuffle_into_blocks(
                 [*waiting, *(p for pieces in direct.values() for p in pieces or ()), *spooled], draft.writer, cluster
             )
-        ledger.check_unchanged()
+        ledger.check_unchanged(inputs.stamps)
         workers = cluster.workers_for(earlier.cells) if earlier else InProcess()
         check_visible(workers, draft.staging)
         store = draft.commit(workers, blocks, list(ledger.sources.values()), ledger.replaced, **further)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import uuid
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -25,7 +25,7 @@ from lifelong_dask.io.store.blocks import read_all_rows, read_roster, rows_per_b
 from lifelong_dask.io.store.files import mark, names_in, remove
 from lifelong_dask.io.store.manifest import BlockRef, Manifest, SourceFile
 from lifelong_dask.io.store.revisions import earlier_versions, revised
-from lifelong_dask.io.store.tasks import Store
+from lifelong_dask.io.store.tasks import Store, check_new_store
 
 # Small blocks are packed together once there are this many.
 _MOST_SMALL_BLOCKS = 16
@@ -92,10 +92,8 @@ class Draft:
             for name in names_in(f"{root}/blocks"):
                 if name.startswith(self.writer.token) and f"blocks/{name}" not in kept:
                     remove(f"{root}/blocks/{name}")
-            if "://" not in root and not store:
-                for folder in (Path(root, "staging"), Path(root, "blocks"), Path(root)):
-                    with contextlib.suppress(OSError):
-                        folder.rmdir()
+            if not store:
+                _remove_empty_folders(root)
 
     def commit(
         self,
@@ -214,6 +212,27 @@ class Draft:
             return blocks
         (packed,) = workers.map(_Rewrite.pack, [small], self.writer)
         return [block for block in blocks if block not in small] + packed
+
+
+@contextlib.contextmanager
+def staging_folder(root: str) -> Iterator[str]:
+    """For rows that wait for a draft, also the first of a store."""
+    if is_new := Store.latest(root) is None:
+        check_new_store(root)
+    mark(folder := f"{root}/staging/{uuid.uuid4().hex[:12]}")
+    try:
+        yield folder
+    finally:
+        with contextlib.suppress(OSError):
+            remove(folder)
+        if is_new:
+            _remove_empty_folders(root)
+
+
+def _remove_empty_folders(root: str) -> None:
+    for folder in () if "://" in root else (Path(root, "staging"), Path(root, "blocks"), Path(root)):
+        with contextlib.suppress(OSError):
+            folder.rmdir()
 
 
 @dataclass(frozen=True)

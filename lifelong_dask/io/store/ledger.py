@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
@@ -47,9 +47,10 @@ class Ledger:
         if len(self.sources) > 1 and any(format_by_name(path) == "matlab" for path in self.fresh.values()):
             yield "Cells with the same number in different MATLAB files are one task."
 
-    def check_unchanged(self) -> None:
+    def check_unchanged(self, earlier: Mapping[str, tuple[int, ...]]) -> None:
+        """`earlier` has the stamps, by path, of the files that were read before this ledger was made."""
         for number, path in self.fresh.items():
-            if stamp(path) != self.sources[number].stamp:
+            if stamp(path) != earlier.get(str(path), self.sources[number].stamp):
                 raise InputError(f"{path} changed while it was being read. Run the command again once it is complete.")
 
     @staticmethod

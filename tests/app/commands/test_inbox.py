@@ -11,7 +11,10 @@ import pytest
 
 import lifelong_dask
 from lifelong_dask import InputError, LifelongRegressor
+from lifelong_dask.app.commands import update
+from lifelong_dask.app.updating import intake
 from lifelong_dask.data.table import Rows, Table
+from lifelong_dask.io.ingestion.inbox import scan
 from lifelong_dask.io.store.tasks import Store
 from tests.sales import spiky_sales
 
@@ -334,3 +337,33 @@ def test_observe_counts_a_resent_row_once_and_takes_a_correction(key):
     pd.testing.assert_frame_equal(observed(model, typo, weeks(40).query("store == 'S001'")), right)
     with pytest.raises(InputError, match="corrects a value"):
         observed(model, changed(weeks(39), "S001", 39, sales=5.0))
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_rows_that_are_appended_after_a_file_was_screened_are_not_lost(started, monkeypatch, large):
+    def scan_and_append(*arguments):
+        arrivals = scan(*arguments)
+        weeks(41).to_csv("inbox/next.csv", mode="a", header=False, index=False)
+        return arrivals
+
+    started.put(weeks(40), "next")
+    with monkeypatch.context() as patch:
+        patch.setattr(update, "scan", scan_and_append)
+        patch.setenv("LIFELONG_MEMORY_BUDGET", "100B" if large else "1GB")
+        outcome = started.update()
+    assert outcome.status == 2 and "next.csv changed while it was being read" in outcome.err
+    assert not list(Path("store/staging").iterdir())
+    assert started.update().status == 0
+    assert stored() == values(weeks(0, 42))
+
+
+@pytest.mark.parametrize("period", [39, 40])
+def test_the_gate_samples_from_all_series_whose_rows_are_new(inbox, monkeypatch, period):
+    """Only the series whose ids sort last are ruined. In period 39 the others repeat what the store has."""
+    monkeypatch.setattr(intake, "_ENOUGH_TASKS", 10 if period == 39 else 24)
+    frame = sales(stores=48)
+    inbox.take(weeks(0, 40, frame), "history")
+    rows = weeks(period, frame=frame).reset_index(drop=True)
+    late = rows.index[-10 if period == 39 else -24 :]
+    rows.loc[late, "sales"] = rows.loc[late, "sales"].to_numpy()[::-1]
+    assert "Held back" in inbox.take(rows, "next", status=3)
