@@ -14,6 +14,7 @@ from lifelong_dask.data.table import Column, Table
 
 # The first rows answer some questions for nearly every column, which saves a pass or a sort.
 _SETTLING_ROWS = 256
+_STEADY_BITS = 38
 
 
 class ColumnSummary(Record):
@@ -93,6 +94,12 @@ class ColumnSummary(Record):
             counts=None if counts is None or len(counts) > MAX_CATEGORIES else counts,
         )
 
+    def rounded(self) -> "ColumnSummary":
+        """Without the last bits, which depend on how the rows were cut into blocks."""
+        deviation = math.sqrt(self.squares / self.present) if self.present else 0.0
+        changes = {"mean": _rounded(self.mean, deviation), "squares": _rounded(self.squares, self.squares)}
+        return self.model_copy(update=changes)
+
     @property
     def deviation(self) -> float:
         return math.sqrt(self.squares / self.present) if len(self.values) > 1 else 0.0
@@ -100,6 +107,11 @@ class ColumnSummary(Record):
     @property
     def extremes(self) -> tuple[float, float]:
         return (self.values[0], self.values[-1]) if self.values else (0.0, 0.0)
+
+
+def _rounded(value: float, size: float) -> float:
+    step = math.ldexp(1.0, math.frexp(size)[1] - _STEADY_BITS)
+    return value - math.remainder(value, step) if size and step and math.isfinite(value) else value
 
 
 def _first_between(values: Floats, low: float, high: float) -> float:

@@ -42,7 +42,8 @@ class Encoding(EncodingRecord):
     @staticmethod
     def learn(recipe: Recipe, summary: Summary, prepared: dict[str, ColumnSummary] | None = None) -> "Encoding":
         """`summary` is of the raw columns. Where the recipe derives columns or weighs rows, `prepared` is of those."""
-        columns = prepared or summary.columns
+        # Trees, and searches along a flat likelihood, would magnify a difference in the last bit.
+        columns = {name: column.rounded() for name, column in (prepared or summary.columns).items()}
         rows = columns[recipe.target].present
         features = [Feature.learn(name, columns[name], rows) for name in recipe.inputs]
         dim = sum(len(feature.terms) for feature in features)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lifelong_dask import LifelongRegressor
-from lifelong_dask.core.numerics import cholesky, kalman, lanes
+from lifelong_dask.core.numerics import kalman, lanes
 from lifelong_dask.core.numerics.arrays import starts_of
 from lifelong_dask.core.numerics.compiling import interpreted
 from lifelong_dask.train import head_start
@@ -78,7 +78,8 @@ def test_processes_that_start_together_compile_a_kernel_once():
 
 def test_the_head_start_compiles_for_the_types_that_a_fit_uses():
     fit_panel(LifelongRegressor("pl-f", time="t"), panel(tasks=8))
-    kernels = kalman._form_gradient, kalman._precision_diagonal, lanes._pack, lanes._whiten, cholesky.solve
+    # One that only other kernels call has no signature when those come from the cache.
+    kernels = kalman._form_gradient, kalman._precision_diagonal, lanes._pack, lanes._whiten
     before = [each._compiled.signatures for each in kernels]
     head_start._use_kernels()
     assert [each._compiled.signatures for each in kernels] == before

@@ -119,3 +119,14 @@ def test_limits_are_refused_by_name(monkeypatch):
     monkeypatch.setattr(table_module, "MAX_TASK_ROWS", 10)
     with pytest.raises(InputError, match="has 12 rows; the limit is 10"):
         fit(LifelongRegressor(), frame)
+
+
+@pytest.mark.parametrize("blocks", [2, 3, 7])
+def test_an_encoding_is_the_same_to_the_last_bit_however_the_tasks_are_cut_into_blocks(blocks):
+    learned = training(synthetic())
+    table, recipe = learned.data.collect(), learned.dataset.recipe
+    parts = (table.take(np.arange(first, len(table), blocks)) for first in range(blocks))
+    summed = total(Summary.of(part, "y") for part in parts)
+    assert summed != learned.data.summary
+    one, other = (Encoding.learn(recipe, summary) for summary in (summed, learned.data.summary))
+    assert (one.features, one.target) == (other.features, other.target)
