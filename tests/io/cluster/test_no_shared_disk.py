@@ -93,7 +93,8 @@ def test_a_cluster_gives_what_one_process_does(bucket, monkeypatch, cli):
         assert workers[0].poll() is not None
         assert len(assert_same("forecast", "store", "week")) == 21_000 and len(s3.glob(f"{bucket}/forecast/part-*")) > 1
 
-        both("fit", "@/store", "--method", "pl-f", "--out", "@/linear.json")
+        # These sales are log-normal. As normal ones they have a flat likelihood, on which two searches end 10⁻⁴ apart.
+        both("fit", "@/store", "--method", "pl-f", "--family", "positive", "--out", "@/linear.json")
         both("predict", "@/linear.json", "--support", "@/store", "--query", "@/plans.csv", "--out", "@/predicted/")
         assert_same("predicted", "store", "week")
         there, here = both(
