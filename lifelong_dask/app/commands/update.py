@@ -273,6 +273,7 @@ def _take_in(
         schema=arrivals.schema,
         parsed=arrivals.parsed,
         stamps=arrivals.stamps,
+        prior=History(settings.prior).prior,
         inbox=str(path_of(settings.inbox).resolve()),
     )
     return shard(inputs, absolute(settings.store), store, cluster, settings.block_rows, intake)

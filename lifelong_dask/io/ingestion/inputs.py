@@ -29,6 +29,8 @@ class Inputs:
     # If it is decided already.
     schema: Schema | None = None
     inbox: str | None = None
+    # The prior that is to be published from a new store.
+    prior: str | None = None
     # The files that were named one by one, and not found in a folder.
     named: Collection[str] = ()
     # By path: the files that have been parsed under that schema already.

@@ -165,6 +165,8 @@ def shard(
     # Large files are read again from their start, and give their notes then.
     schema, stream = _chunks(inputs, unread, known, notes if small else [], math.inf if small else DECIDING_CELLS)
     further: dict[str, Any] = {"inbox": inbox}
+    if inputs.prior and not earlier:
+        further["priors"] = ((root, inputs.prior),)
     with Draft(root, earlier, schema, block_rows) as draft:
         if small:
             parts = (schema_rows(chunk, schema, notes) for chunk in stream)

@@ -46,7 +46,7 @@ def test_the_model_is_fitted_anew_if_anything_speaks_against_it(published, cause
     rows, options = ROWS[ROWS["t"].between(30, 37)], {"asked": {"search": True}, "option": {"seed": 1}}.get(cause, {})
     if cause == "alarm":
         # Too little for the gate, in any one period.
-        rows = rows.assign(y=rows["y"] + 0.9)
+        rows = rows.assign(y=rows["y"] + 1.3)
     elif cause == "earlier rows":
         rows = pd.concat([rows, ROWS[(ROWS["task"] == 5) & (ROWS["t"] < 30)].assign(task=99)])
     elif cause == "forgotten":
