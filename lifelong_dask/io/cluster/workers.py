@@ -4,7 +4,7 @@ import itertools
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any, TypeVar
 
 from lifelong_dask.core.computing import ProcessSetting
@@ -14,6 +14,7 @@ from lifelong_dask.core.progress import step
 from lifelong_dask.data.workers import reduce_tree
 
 _Result = TypeVar("_Result")
+_LOOK_SECONDS = 2
 # A Dask task costs about 10 ms in messages, so calls much shorter than this go several to a task.
 _TASK_SECONDS = 0.5
 _QUEUED_A_THREAD = 3
@@ -59,6 +60,16 @@ def _timed_calls(function: Callable[..., _Result], calls: Sequence[Sequence[Any]
     return [function(*call) for call in calls], (time.perf_counter() - began) / len(calls)
 
 
+class _HomesLost(Exception):
+    """After a moment with no worker at all, Dask never gives a call with a home to one that joins later."""
+
+
+def _ends_soon(future: Any) -> bool:
+    with suppress(TimeoutError):
+        future.exception(timeout=_LOOK_SECONDS)
+    return bool(future.done())
+
+
 def _key(function: Callable[..., Any]) -> str:
     return f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
 
@@ -93,9 +104,14 @@ class DaskWorkers:
 
     def sum(self, function: Callable[..., _Result], items: Sequence[Any], *arguments: Any) -> _Result:
         # An item goes to the same worker in every pass, which may still hold it. An idle worker can take it over.
-        homes = itertools.cycle(sorted(self.client.nthreads()) or [None])
-        parts = [self.submit(function, item, *arguments, home=next(homes)) for item in items]
-        return self._awaited(reduce_tree(parts, lambda group: self.submit(_total, after=group)), parts)
+        def summed(homes: Sequence[str]) -> _Result:
+            turns = itertools.cycle(homes or [None])
+            parts = [self.submit(function, item, *arguments, home=next(turns)) for item in items]
+            return self._awaited(reduce_tree(parts, lambda group: self.submit(_total, after=group)), parts, homes)
+
+        with suppress(_HomesLost):
+            return summed(sorted(self.client.nthreads()))
+        return summed(())
 
     def gather(
         self, then: Callable[..., _Result], function: Callable[..., Any], items: Sequence[Any], *arguments: Any
@@ -105,12 +121,15 @@ class DaskWorkers:
         parts = [self.submit(_unpacked, function, item, after=[shared]) for item in items]
         return self._awaited(self.submit(_gathered, then, after=parts), parts)
 
-    def _awaited(self, whole: Any, parts: Sequence[Any]) -> Any:
+    def _awaited(self, whole: Any, parts: Sequence[Any], homes: Sequence[str] = ()) -> Any:
         with step(lambda: f"{sum(part.done() for part in parts):,} of {len(parts):,} parts"):
             try:
+                while homes and not _ends_soon(whole):
+                    if not self.client.nthreads().keys() & homes:
+                        raise _HomesLost
                 return self.client.gather(whole)
             except BaseException:
-                self.client.cancel(whole)
+                self.client.cancel([whole, *parts])
                 raise
 
     def as_completed(self, futures: dict[Any, int]) -> Iterator[tuple[int, Any]]:
