@@ -105,10 +105,8 @@ def execute(settings: UpdateOptions, step: Step = directly) -> Updated:
     with history.locked(), Cluster(settings) as cluster, ExitStack() as staged:
         if store := Store.latest(settings.store):
             store = keyed_by_period(store, cluster, settings.block_rows) if not store.manifest.priors else store
-        inbox, staging = (
-            path_of(settings.inbox),
-            partial(staged.enter_context, staging_folder(absolute(settings.store))),
-        )
+        inbox = path_of(settings.inbox)
+        staging = partial(staged.enter_context, staging_folder(absolute(settings.store)))
         arrivals = step(
             "scan the inbox", scan, inbox, settings, store, settings.prior, settings.settle, cluster, staging
         )

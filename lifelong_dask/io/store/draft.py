@@ -22,7 +22,7 @@ from lifelong_dask.data.summary import ColumnSummary
 from lifelong_dask.data.table import Rows, Table
 from lifelong_dask.data.workers import Workers
 from lifelong_dask.io.store.blocks import read_all_rows, read_roster, rows_per_block, write_blocks
-from lifelong_dask.io.store.files import mark, names_in, remove
+from lifelong_dask.io.store.files import mark, names_in, remove, temporary_prefix
 from lifelong_dask.io.store.manifest import BlockRef, Manifest, SourceFile
 from lifelong_dask.io.store.revisions import earlier_versions, revised
 from lifelong_dask.io.store.tasks import Store, check_new_store
@@ -219,12 +219,10 @@ def staging_folder(root: str) -> Iterator[str]:
     """For rows that wait for a draft, also the first of a store."""
     if is_new := Store.latest(root) is None:
         check_new_store(root)
-    mark(folder := f"{root}/staging/{uuid.uuid4().hex[:12]}")
     try:
-        yield folder
+        with temporary_prefix(f"{root}/staging") as folder:
+            yield folder
     finally:
-        with contextlib.suppress(OSError):
-            remove(folder)
         if is_new:
             _remove_empty_folders(root)
 
